@@ -1,0 +1,45 @@
+"""Every test runs in a scratch HOME, with none of the caller's environment."""
+
+import os
+from unittest import mock
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+import support  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def clean_path(tmp_path_factory):
+    """The system folders, after one that holds the Python under test as python3."""
+    folder = tmp_path_factory.mktemp("bin")
+    (folder / "python3").symlink_to(support.PYTHON)
+    return f"{folder}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path, clean_path):
+    """An empty HOME. The test starts in tmp_path, the folder above it."""
+    folder = tmp_path / "home"
+    folder.mkdir()
+    env = {"HOME": str(folder), "PATH": clean_path, "GIT_CONFIG_NOSYSTEM": "1"}
+    for role in ("AUTHOR", "COMMITTER"):
+        env.update({f"GIT_{role}_NAME": "Test", f"GIT_{role}_EMAIL": "test@example.invalid"})
+    with mock.patch.dict(os.environ, env, clear=True), pytest.MonkeyPatch.context() as patch:
+        patch.chdir(tmp_path)
+        yield folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    """A folder beside HOME, with an empty .claude and no repository."""
+    folder = tmp_path / "project"
+    (folder / ".claude").mkdir(parents=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def zipapp(tmp_path_factory):
+    """The path of a zipapp built from this checkout. Tests share it: change only a copy."""
+    return support.build_zipapp(support.ROOT, tmp_path_factory.mktemp("dist") / "hooktool.pyz")

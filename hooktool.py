@@ -1,0 +1,5913 @@
+#!/usr/bin/env python3
+"""Show which Claude Code hooks run, in which agent, with what result, and prove that guards still block.
+
+Each section has one job and uses only the sections above it.
+
+The runtime runs on every tool call, from its own bytecode, and imports next to nothing:
+
+    System        the C modules beneath os, json and hashlib
+    Client        what Claude Code does: events, matchers, payloads
+    Tag           which project a directory belongs to
+    Shell words   the programs and scripts that a command runs
+    Process       a child whose three streams pass through us
+    Verdict       what the client makes of a hook's answer, and why a hook failed
+    Config        hooktool.json, read strictly
+    Log writer    one line per firing, within bounds
+    Globs         paths and names, matched as in .gitignore
+    Rules         the `check` hook
+    Wrapper       the launcher, and the observer that it starts
+
+The commands follow, with ordinary imports:
+
+    Terminal      text for people, and the table of commands
+    Safe files    the lock, the atomic writer, the caches
+    Frontmatter   a reader for the YAML that people write there
+    Documents     settings and frontmatter, edited in place
+    Projects      the places that hold hooks, and what we remember of them
+    Inventory     every hook, from every source, as the client loads it
+    Installation  our own files: the copy, the bytecode, the launcher
+    Drafts        pending changes, shown or written
+    Templates     a shared hook set, deployed to a project
+    Verify        `verify`
+    Log reader    `log`
+    Tally         the whole log, summed up and cached
+    Transcripts   the occasions that hooks had
+    Checks        what can be wrong with one hook
+    Doctor        the checks, run over projects
+    Repairs       `doctor`, and its `--fix`
+    Commits       our changes in git, and nobody else's
+    Install       `install` and `uninstall`
+    Probe         `probe` and `watch`
+    Statuses      alive, broken, dead, idle or unmeasured
+    Page          the report as HTML
+    Report        `report`
+    Command line  `tag`, `run`, `check` and `main`
+"""
+
+from __future__ import annotations
+
+import posix
+import sys
+import time
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    import signal as _signal
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+    from typing import Any, NoReturn
+
+    Json = dict[str, Any]
+    Keys = tuple[Any, ...]  # the way to a value in a document: ("hooks", "Stop", 0)
+else:
+    import _signal
+
+__version__ = "0.1.0"
+
+
+# === System ===
+# `import json` alone costs most of a Python start, and `os`, `socket` and `hashlib` the rest of our budget. So the
+# runtime calls the C modules beneath them, loading each when it is first needed: mostly while the hook runs.
+
+MAX_FILE = 8 << 20
+MAX_DEPTH = 100
+TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+FILE_TYPE, REGULAR, SOCKET = 0o170000, 0o100000, 0o140000
+
+
+class Problem(Exception):
+    """An expected failure. The message says what failed, where, and what to do next."""
+
+
+def getenv(name: str) -> str:
+    return decode_path(posix.environ.get(name.encode(), b""))
+
+
+def decode_path(raw: bytes) -> str:
+    return raw.decode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def our_path(name: str = "") -> str:
+    return f"{getenv('HOME')}/.claude/hooktool/{name}"
+
+
+def digest(text: str) -> str:
+    from _blake2 import blake2s
+
+    return blake2s(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
+
+
+def open_regular(path: str, flags: int) -> int:
+    """Open without waiting on a FIFO, then judge the descriptor: a look at the path first could be raced."""
+    fd = posix.open(path, flags | posix.O_NONBLOCK, 0o600)
+    status = posix.fstat(fd)
+    if status.st_mode & FILE_TYPE != REGULAR:
+        problem = "not a regular file"
+    elif flags & (posix.O_WRONLY | posix.O_RDWR) and status.st_nlink > 1:
+        problem = "a hardlink to another file"
+    else:
+        return fd
+    posix.close(fd)
+    raise OSError(0, problem, path)
+
+
+def read_file(path: str, limit: int = MAX_FILE) -> bytes | None:
+    """A regular file's bytes, or None when there is no such file."""
+    try:
+        fd = open_regular(path, posix.O_RDONLY)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    with open(fd, "rb") as file:
+        if posix.fstat(fd).st_size > limit:
+            raise OSError(0, f"larger than the limit of {limit >> 20} MB", path)
+        return file.read()
+
+
+def write_all(fd: int, data: bytes) -> None:
+    while data:
+        data = data[posix.write(fd, data) :]
+
+
+def exists(path: str) -> bool:
+    return posix.access(path, posix.F_OK)
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def basename(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def ancestors(path: str) -> Iterator[str]:
+    yield path
+    while path != "/":
+        path = parent(path)
+        yield path
+
+
+def real_path(path: str, links: int = 40) -> str:
+    """`os.path.realpath`, following at most `links` symlinks."""
+    todo = (path if path.startswith("/") else f"{posix.getcwd()}/{path}").split("/")[::-1]
+    done = ""
+    while todo:
+        name = todo.pop()
+        if name == "..":
+            done = done.rpartition("/")[0]
+        elif name not in ("", "."):
+            target = attempt(posix.readlink, f"{done}/{name}") if links else None
+            if target is None:
+                done += f"/{name}"
+            else:
+                done, links = "" if target.startswith("/") else done, links - 1
+                todo += target.split("/")[::-1]
+    return done or "/"
+
+
+def attempt(function: Callable[..., Any], *args: Any) -> Any:
+    """The function's result, or None if it fails. For work that must never take a hook down with it."""
+    try:
+        return function(*args)
+    except Exception:
+        return None
+
+
+def stream_pair(like: int | None) -> tuple[int, int]:
+    """A read end and a write end: sockets, as the client gives, unless the descriptor `like` is something else."""
+    if like is not None and posix.fstat(like).st_mode & FILE_TYPE != SOCKET:
+        return posix.pipe()
+    from _socket import socketpair
+
+    one, other = socketpair()
+    return one.detach(), other.detach()
+
+
+def encoding_of(data: bytes) -> str:
+    """The client reads UTF-8, and UTF-16 as Windows saves it. A BOM stays in the text, so it is written back."""
+    return "utf-16-le" if data.startswith(b"\xff\xfe") else "utf-8"
+
+
+def decode(data: bytes) -> str:
+    return data.decode(encoding_of(data), "surrogateescape")
+
+
+class JsonDialect:
+    """The C scanner's settings: JSON as JavaScript reads it."""
+
+    strict = True
+    object_hook = None
+    object_pairs_hook: Any = None
+    parse_float = float
+    parse_int = int
+
+    @staticmethod
+    def parse_constant(name: str) -> NoReturn:
+        raise ValueError(f"{name} is not JSON")
+
+
+def scan_json(text: str, start: int, dialect: Any = JsonDialect) -> tuple[Any, int]:
+    """The value at `start`, and where it ends."""
+    from _json import make_scanner
+
+    try:
+        return make_scanner(dialect)(text, start)
+    except RecursionError:
+        raise ValueError(TOO_DEEP) from None
+    except (StopIteration, SystemError):  # the scanner leaves it to `json` to word its errors
+        import json
+
+        return json.JSONDecoder().raw_decode(text, start)
+
+
+def skip(text: str, at: int, characters: str = " \t\r\n") -> int:
+    while at < len(text) and text[at] in characters:
+        at += 1
+    return at
+
+
+def json_start(text: str) -> int:
+    return skip(text, int(text.startswith("\ufeff")))
+
+
+def parse_json(text: str, dialect: Any = JsonDialect) -> Any:
+    value, end = scan_json(text, json_start(text), dialect)
+    if skip(text, end) < len(text):
+        import json
+
+        raise json.JSONDecodeError("Extra data", text, skip(text, end))
+    return value
+
+
+def members(text: str, start: int) -> Iterator[tuple[Any, Any, int, int, int]]:
+    """For each member of the object or array at `start`: key, value, its start, the value's start, its end."""
+    at, index = skip(text, start + 1), 0
+    while text[at : at + 1] not in ("]", "}"):
+        key, value_at = index, at
+        if text[start] == "{":
+            key, value_at = scan_json(text, at)
+            value_at = skip(text, value_at, " \t\r\n:")
+        value, end = scan_json(text, value_at)
+        yield key, value, at, value_at, end
+        at, index = skip(text, end, " \t\r\n,"), index + 1
+
+
+def dump_json(value: Any) -> str:
+    """Compact ASCII JSON, so that no name can break a line."""
+    from _json import encode_basestring_ascii as quote
+
+    if isinstance(value, str):
+        return quote(value)
+    if isinstance(value, dict):
+        return "{" + ",".join([f"{quote(key)}:{dump_json(item)}" for key, item in value.items()]) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dump_json, value)) + "]"
+    return "null" if value is None else repr(value).lower()
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """value[key][key]..., or None where the data has another shape."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+# === Client ===
+# Measured with Claude Code 2.1.358. tests/client/ holds these tables to the real client.
+
+PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "
+
+# event: (the payload field that matchers test, whether exit 2 blocks)
+EVENTS = {
+    "PreToolUse": ("tool_name", True),
+    "PermissionRequest": ("tool_name", False),
+    "PermissionDenied": ("tool_name", False),
+    "PostToolUse": ("tool_name", False),
+    "PostToolUseFailure": ("tool_name", False),
+    "PostToolBatch": ("", True),
+    "PreSkillShellCommand": ("tool_name", True),
+    "UserPromptSubmit": ("", True),
+    "UserPromptExpansion": ("command_name", True),
+    "Stop": ("", True),
+    "SubagentStop": ("agent_type", True),
+    "SubagentStart": ("agent_type", False),
+    "SessionStart": ("source", False),
+    "SessionEnd": ("reason", False),
+    "Setup": ("trigger", False),
+    "InstructionsLoaded": ("load_reason", False),
+    "CwdChanged": ("", False),
+    "MessageDisplay": ("", False),
+    "PreCompact": ("trigger", True),
+    "PostCompact": ("trigger", False),
+    "TaskCreated": ("", True),
+    "TaskCompleted": ("", True),
+    "TeammateIdle": ("", True),
+    "WorktreeCreate": ("", True),
+    "WorktreeRemove": ("", True),
+    "ConfigChange": ("source", True),
+    "PreModelSwitch": ("to_model", True),
+    "PostModelSwitch": ("to_model", False),
+    "Elicitation": ("mcp_server_name", True),
+    "ElicitationResult": ("mcp_server_name", True),
+    "FileChanged": ("file_path", False),
+    "Notification": ("notification_type", False),
+    "StopFailure": ("error", False),
+    "DirectoryAdded": ("source", False),
+    "Interrupt": ("", False),
+}
+STOP_EVENTS = ("Stop", "SubagentStop")
+EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
+PATH_FIELDS = ("file_path", "notebook_path", "path")
+NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+PAYLOAD_HEAD = 1 << 16
+PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
+
+
+def config_dir() -> str:
+    return getenv("CLAUDE_CONFIG_DIR") or f"{getenv('HOME')}/.claude"
+
+
+def unwrapped(command: str) -> str:
+    at = 0
+    while command.startswith(PREFIX, at):
+        at += len(PREFIX)
+    return command[at:]
+
+
+def subject_field(event: str | None) -> str:
+    return EVENTS.get(event or "", ("", False))[0]
+
+
+def handlers_in(settings: Any) -> Iterator[tuple[Keys, Any, Json]]:
+    """Each handler's keys, matcher and fields, passing over whatever has another shape."""
+    for event, groups in mapping(dig(settings, "hooks")).items():
+        for g, group in enumerate(listed(groups)):
+            for h, handler in enumerate(listed(dig(group, "hooks"))):
+                if isinstance(handler, dict):
+                    yield ("hooks", event, g, "hooks", h), group.get("matcher", ""), handler
+
+
+def exact_names(matcher: str) -> list[str] | None:
+    """The names in a matcher that is a plain list; None for a catch-all or a regex."""
+    if not matcher or matcher.strip(NAME_CHARACTERS + "- ,|"):
+        return None
+    return [name.strip() for name in matcher.replace(",", "|").split("|") if name.strip()]
+
+
+def js_regex(pattern: str) -> Any:
+    """A JavaScript regex in Python's dialect, or None when JavaScript would reject it."""
+    import re
+    import warnings
+
+    def translate(found: re.Match[str]) -> str:
+        token = found[0]
+        if token.startswith("\\k<"):
+            return f"(?P={token[3:-1]})"
+        if token.startswith("\\"):  # JavaScript reads an unknown escape, such as \Z, as the letter
+            return token[1] if token[1].isalpha() and token[1] not in "bBdDsSwWfnrtvxu" else token
+        if token.startswith("["):
+            return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, token)
+        return {"(?<": "(?P<", "{,": r"\{,"}.get(token, "(?invalid")  # inline flags and possessives are Python's
+
+    tokens = r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return attempt(re.compile, re.sub(tokens, translate, pattern), re.ASCII)
+
+
+def simple_regex(pattern: str) -> list[str] | None:
+    """The usual regexes, such as `^(Edit|Write)$` or `mcp__.*`, as globs: `re` takes most of a start to import."""
+    if pattern.startswith("^(") and pattern.endswith(")$"):
+        pattern = "^" + pattern[2:-2].replace("|", "$|^") + "$"
+    globs = []
+    for branch in pattern.split("|"):
+        body = branch.removeprefix("^").removesuffix("$")
+        if body.replace(".*", "").strip(NAME_CHARACTERS + "-"):
+            return None
+        globs.append("*" * (not branch.startswith("^")) + body.replace(".*", "*") + "*" * (not branch.endswith("$")))
+    return globs
+
+
+def wildcard(pattern: Sequence[Any], items: Sequence[Any], star: Any, same: Callable[[Any, Any], bool]) -> bool:
+    """Whether `items` fit `pattern`, in which `star` stands for any run. It backtracks to the last star only."""
+    at = index = resume = 0
+    last_star = -1
+    while index < len(items):
+        if at < len(pattern) and pattern[at] == star:
+            last_star, resume, at = at, index, at + 1
+        elif at < len(pattern) and same(pattern[at], items[index]):
+            at, index = at + 1, index + 1
+        elif last_star >= 0:
+            resume += 1
+            at, index = last_star + 1, resume
+        else:
+            return False
+    return all(part == star for part in pattern[at:])
+
+
+def matches(matcher: str, subject: str) -> bool:
+    """Whether the client would run a hook with this matcher for this tool, agent or source."""
+    if matcher in ("", "*"):
+        return True
+    subjects = (subject, "Task") if subject == "Agent" else (subject,)
+    if (names := exact_names(matcher)) is not None:
+        return subject in names or subjects[-1] in names
+    if (globs := simple_regex(matcher)) is not None:
+        return any(wildcard(glob, name, "*", str.__eq__) for glob in globs for name in subjects)
+    regex = js_regex(matcher)
+    return regex is not None and any(map(regex.search, subjects))
+
+
+def payload_fields(data: bytes) -> Json:
+    """A payload's top-level fields, as far as they can be read. In a large one, all that we record comes first."""
+    text = data.decode(errors="replace")
+    start = json_start(text)
+    fields: Json = {}
+    try:
+        for key, value, *_ in members(text, start) if text.startswith("{", start) else ():
+            fields[key] = value
+            if len(data) >= PAYLOAD_HEAD and "hook_event_name" in fields:
+                wanted = subject_field(fields["hook_event_name"])
+                if not wanted or wanted in fields:
+                    break
+    except (ValueError, TypeError):
+        pass
+    return fields
+
+
+# === Tag ===
+
+PROJECT_MARKS = (".claude/settings.json", ".claude/settings.local.json", ".git")
+
+
+def start_dir() -> str:
+    return real_path(getenv("CLAUDE_PROJECT_DIR") or ".")
+
+
+def nearest(start: str, marks: Sequence[str]) -> str | None:
+    """The first folder from `start` upwards that has one of `marks`. Home never claims the folders below it."""
+    home = real_path(getenv("HOME") or "/")
+    for folder in ancestors(start):
+        if folder == home != start:
+            break
+        if any(exists(f"{folder}/{mark}") for mark in marks):
+            return folder
+    return None
+
+
+def project_root(start: str) -> str:
+    return nearest(start, PROJECT_MARKS) or start
+
+
+def main_checkout(checkout: str) -> str:
+    """The checkout that a linked git worktree belongs to; any other checkout is its own."""
+    pointer = decode_path(attempt(read_file, f"{checkout}/.git") or b"").rstrip("\r\n")
+    if not pointer.startswith("gitdir: "):
+        return checkout
+    private = join_path(checkout, pointer.removeprefix("gitdir: "))
+    common = attempt(read_file, f"{private}/commondir")  # a submodule has none
+    if not common:
+        return checkout
+    return real_path(join_path(private, decode_path(common).rstrip("\r\n"))).removesuffix("/.git")
+
+
+def join_path(folder: str, path: str) -> str:
+    return path if path.startswith("/") else f"{folder}/{path}"
+
+
+def in_main_checkout(path: str) -> str:
+    """Where a real path inside a linked worktree lies in the main checkout."""
+    checkout = nearest(path, (".git",))
+    return main_checkout(checkout) + path[len(checkout) :] if checkout else path
+
+
+def whereabouts() -> Json:
+    """This session's tag, and whether it started away from the project's root, where other settings load."""
+    start = start_dir()
+    root = in_main_checkout(project_root(start))
+    return {"tag": tag_of(root), "away": start != root}
+
+
+def project_tag(start: str) -> str:
+    return tag_of(in_main_checkout(project_root(start)))
+
+
+def tag_of(root: str) -> str:
+    root = root.encode(sys.getfilesystemencoding(), "surrogateescape").decode(errors="surrogateescape")  # any locale
+    name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(root)[:40])
+    return f"{name or 'root'}-{digest(root)[:8]}"
+
+
+# === Shell words ===
+
+UNKNOWN = "\0"  # stands in a word for an expansion whose value cannot be known without running something
+SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".php", ".go")
+SHELLS = ("sh", "bash", "dash", "zsh")
+INTERPRETERS = (*SHELLS, ".", "source", "python", "node", "ruby", "perl", "php")
+RUNNERS = ("uv", "bun", "deno", "npx", "bunx", "tsx", "ts-node", "go", "poetry", "pipenv")
+LEAD_INS = ("if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "nohup", "export")
+BUILTINS = (
+    *("", ":", ".", "[", "[[", "}", "cd", "command", "done", "echo", "eval", "exit", "false", "fi", "for", "function"),
+    *("hash", "kill", "local", "printf", "pwd", "read", "readonly", "return", "set", "shift", "source", "test"),
+    *("trap", "true", "type", "ulimit", "umask", "unset", "wait", "break", "continue", "getopts", "case", "esac"),
+)
+
+
+class Word:
+    """One shell word, expanded as far as `variables` allow. An operator is a word with `operator` set."""
+
+    def __init__(self, text: str, start: int, variables: Mapping[str, str]) -> None:
+        self.start, self.value = start, ""
+        self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
+        self.operator = text[start] in ";&|()<>\n"
+        if self.operator:
+            self.end = start + 1 if text[start] in "()\n" else skip(text, start, ";&|<>")
+            self.value = text[start : self.end]
+        else:
+            self.end = self.read(text, start, variables)
+
+    def read(self, text: str, at: int, variables: Mapping[str, str]) -> int:
+        pieces, quoted = [], False
+        while at < len(text) and (quoted or text[at] not in " \t\n;&|()<>"):
+            piece, end = text[at], at + 1
+            if piece == '"':
+                piece, quoted = "", not quoted
+            elif piece == "'" and not quoted:
+                end = text.find("'", end) + 1 or len(text)
+                piece = text[at + 1 : end - 1]
+            elif piece == "\\" and (not quoted or text[end : end + 1] in '$`"\\\n'):
+                piece, end = text[end : end + 1].strip("\n"), end + 1
+            elif piece in "$`":
+                piece, end = self.expand(text, at, quoted, variables)
+            elif piece == "~" and not quoted and (at == self.start or text[at - 1] == "="):
+                piece = variables.get("HOME", UNKNOWN) if text.startswith("/", end) else UNKNOWN
+            elif piece in "*?" and not quoted:
+                piece = UNKNOWN
+            pieces.append(piece)
+            at = end
+        self.value = "".join(pieces)
+        return min(at, len(text))
+
+    def expand(self, text: str, at: int, quoted: bool, variables: Mapping[str, str]) -> tuple[str, int]:
+        if text[at] == "`":
+            return UNKNOWN, text.find("`", at + 1) + 1 or len(text)
+        braced = text.startswith(("(", "{"), at + 1)
+        end = closing(text, at + 1) if braced else skip(text, at + 1, NAME_CHARACTERS)
+        name = text[at + 1 : end].strip("{}")
+        if name.isidentifier():
+            self.uses.append((name, quoted, at, end))
+        return variables.get(name) or variables.get(name.partition(":-")[0], UNKNOWN), end
+
+
+def closing(text: str, at: int) -> int:
+    """The end of the bracket that opens at `at`, past any quotes and brackets inside it."""
+    awaited = [")" if text[at] == "(" else "}"]
+    while awaited and (at := at + 1) < len(text):
+        character = text[at]
+        if character == awaited[-1]:
+            awaited.pop()
+        elif awaited[-1] == "'":
+            continue
+        elif character == "\\":
+            at += 1
+        elif character in "({" and (awaited[-1] != '"' or text[at - 1] == "$"):
+            awaited.append(")" if character == "(" else "}")
+        elif character in "'\"" and awaited[-1] != '"':
+            awaited.append(character)
+    return min(at + 1, len(text))
+
+
+def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
+    """The words of a command, less comments and the text of here-documents."""
+    variables, at, delimiter = dict(known), 0, ""
+    words: list[Word] = []
+    while (at := skip(text, at, " \t")) < len(text):
+        if text[at] == "#":
+            at = text.find("\n", at) % (len(text) + 1)
+            continue
+        word = Word(text, at, variables)
+        if words and words[-1].value == "<<":
+            delimiter = word.value.removeprefix("-")
+        if delimiter and word.value == "\n":
+            word.end, delimiter = text.find(f"{delimiter}\n", at) % (len(text) + 1) + len(delimiter), ""
+        if name := assigned(word):  # after a second assignment, the value depends on the path taken
+            variables[name] = UNKNOWN if name in variables else word.value[len(name) + 1 :][:4096]
+        if text[at : word.end] != "\\\n":
+            words.append(word)
+        at = word.end
+    return words
+
+
+def assigned(word: Word) -> str:
+    name, equals, _ = word.value.partition("=")
+    return name if equals and name.isidentifier() else ""
+
+
+class Call:
+    """One simple command: its program, the script that it runs if any, and the operator after it."""
+
+    def __init__(self, words: list[Word], then: str) -> None:
+        self.program, self.args, self.then = words[0], words[1:], then
+        self.name = basename(self.program.value)
+        self.kind = self.name.rstrip("0123456789.") or self.name  # python3.12 is a python
+        self.script = self.program if "/" in self.program.value or self.name.endswith(SCRIPT_SUFFIXES) else None
+        if self.kind in INTERPRETERS or self.kind in RUNNERS:
+            self.script = self.script_argument()
+
+    def script_argument(self) -> Word | None:
+        after_option = False
+        for word in self.args:
+            text = word.value
+            if text in ("-m", "-p", "--eval", "--print") or (text[:1] == "-" != text[1:2] and self.is_inline(text)):
+                return None
+            if text.endswith(SCRIPT_SUFFIXES) and not text.startswith("-"):
+                return word
+            if not (text.startswith("-") or after_option or text in ("run", "python", "python3", *RUNNERS)):
+                return word if self.kind in INTERPRETERS else None
+            after_option = text.startswith("-")
+        return None
+
+    def is_inline(self, option: str) -> bool:
+        return "c" in option or (self.kind not in SHELLS and option[-1] in "eEr")
+
+
+def calls_in(words: list[Word]) -> list[Call]:
+    calls: list[Call] = []
+    current: list[Word] = []
+    redirected = in_case = False
+    for word in [*words, Word(";", 0, {})]:
+        in_case = in_case or word.value == "case"
+        if word.operator and ("<" in word.value or ">" in word.value):
+            redirected = True
+            if current and current[-1].value.isdigit() and current[-1].end == word.start:
+                current.pop()
+        elif word.operator:
+            is_pattern = in_case and len(current) == 1 and word.value in ("|", ")")
+            calls += [Call(current, word.value)] if current and not is_pattern else []
+            current, redirected = [], False
+        elif redirected:
+            redirected = False
+        elif len(current) == 1 and current[0].value == "timeout" and word.value[:1].isdigit():
+            current = []
+        elif current or not (assigned(word) or word.value in LEAD_INS or word.value.startswith("-")):
+            current.append(word)
+    return calls
+
+
+def hook_name(command: str) -> str:
+    """The script's file name, else the program. Never an argument or a variable's value: they can hold secrets."""
+    calls = calls_in(shell_words(command[:PAYLOAD_HEAD], {}))
+    scripts = [basename(call.script.value) for call in calls if call.script]
+    names = [name for name in scripts if name.endswith(SCRIPT_SUFFIXES)] + scripts
+    names += [call.name for call in calls if call.name not in BUILTINS] + [call.name for call in calls]
+    return next((name[:200] for name in names if name and UNKNOWN not in name), "sh")
+
+
+# === Process ===
+
+CHUNK = 1 << 18
+MAX_KEPT = 64 << 20
+ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to children that a hook leaves behind
+
+
+class Stream:
+    """Bytes on their way from `source` to `sink`, with a copy kept. Either end may be absent."""
+
+    def __init__(self, source: int | None, sink: int | None, pending: bytes = b"") -> None:
+        self.source, self.sink, self.pending = source, sink, memoryview(pending)
+        self.chunks: list[bytes] = []
+        self.size = 0
+        self.open = True
+
+    def read(self) -> bytes:
+        data = attempt(posix.read, self.source, CHUNK) or b""
+        if data and self.size < MAX_KEPT:
+            self.chunks.append(data)
+            self.size += len(data)
+        return data
+
+    def advance(self) -> None:
+        if not self.pending:
+            data = self.read()
+            self.pending = memoryview(b"" if self.sink is None else data)
+            if not data:
+                self.close()
+        elif self.sink is not None:
+            try:
+                self.pending = self.pending[posix.write(self.sink, self.pending) :]
+            except BlockingIOError:
+                return
+            except OSError:
+                self.close()
+        if self.source is None and not self.pending:
+            self.close()
+
+    def close(self) -> None:
+        if self.open:
+            self.open = False
+            attempt(posix.close, self.sink)
+            attempt(posix.close, self.source)
+
+    def text(self) -> str:
+        return b"".join(self.chunks).decode(errors="replace")
+
+
+class Process:
+    """A running hook. Its streams are relayed to `outer`, three descriptors, or fed `payload` and only kept."""
+
+    def __init__(self, outer: Sequence[int | None] = (None, None, None), payload: bytes = b"\n") -> None:
+        from select import select
+
+        self.select = select
+        (read, write), out, err = (stream_pair(fd) for fd in outer)
+        posix.set_blocking(write, False)
+        self.inner = (read, out[1], err[1])
+        self.stdin = Stream(None, write, payload) if outer[0] is None else Stream(posix.dup(outer[0]), write)
+        self.stdout, self.stderr = Stream(out[0], outer[1]), Stream(err[0], outer[2])
+        self.wakeup = posix.pipe()
+        posix.set_blocking(self.wakeup[1], False)
+        self.status: int | None = None  # negative for a signal
+        self.killed = self.forwards = self.went_quiet = False
+        self.began = self.ended = time.monotonic()
+
+    def start(self, program: str, argv: Sequence[Any], env: Mapping[Any, Any], prepare: Callable[[], Any]) -> None:
+        """Fork, call `prepare` in the child, and exec. (glibc's posix_spawn leaves two signals ignored.)"""
+        caught = [_signal.SIGCHLD, *(n for n in ENDING_SIGNALS if _signal.getsignal(n) != _signal.SIG_IGN)]
+        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, caught)  # until each side has its own handlers
+        self.began, self.pid = time.monotonic(), posix.fork()
+        if self.pid == 0:
+            try:
+                for number in (_signal.SIGINT,) * (_signal.SIGINT in caught) + (_signal.SIGPIPE, _signal.SIGXFSZ):
+                    _signal.signal(number, _signal.SIG_DFL)
+                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+                prepare()
+                for target, fd in enumerate(self.inner):
+                    posix.dup2(fd, target)
+                posix.execve(program, list(argv), env)
+            finally:
+                posix._exit(127)
+        for fd in self.inner:
+            posix.close(fd)
+        self.handlers = {number: _signal.signal(number, self.on_signal) for number in caught}
+        _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
+        for number in _signal.sigpending().intersection(caught[1:]):  # sent before there was a child to hear it
+            posix.kill(self.pid, number)
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+
+    def on_signal(self, number: int, frame: object) -> None:
+        if number != _signal.SIGCHLD:
+            self.killed = True
+            if self.forwards and self.status is None:
+                attempt(posix.kill, self.pid, number)
+
+    def step(self, timeout: float | None) -> bool:
+        """Move whatever is ready, and say whether anything was."""
+        streams = [stream for stream in (self.stdin, self.stdout, self.stderr) if stream.open]
+        readers: dict[Any, Stream] = {stream.source: stream for stream in streams if not stream.pending}
+        writers: dict[Any, Stream] = {stream.sink: stream for stream in streams if stream.pending}
+        hangup = [self.stdin.sink] if self.stdin.open else []  # readable once nobody holds the hook's stdin
+        readable, writable, _ = self.select([self.wakeup[0], *readers, *hangup], list(writers), [], timeout)
+        for stream in [readers[fd] for fd in readable if fd in readers] + [writers[fd] for fd in writable]:
+            stream.advance()
+        if self.stdin.open and self.stdin.sink in readable and not attempt(posix.read, self.stdin.sink, CHUNK):
+            self.stdin.close()
+        if self.wakeup[0] in readable:
+            posix.read(self.wakeup[0], 512)
+        if self.status is None and (ending := posix.waitpid(self.pid, posix.WNOHANG))[0]:
+            self.status, self.ended = posix.waitstatus_to_exitcode(ending[1]), time.monotonic()
+        return bool(readable or writable)
+
+    def wait(self, seconds: float = 1e8, until_killed: bool = False) -> None:
+        deadline = time.monotonic() + seconds
+        while self.status is None and not (until_killed and self.killed) and time.monotonic() < deadline:
+            self.step(max(0, deadline - time.monotonic()))
+
+    def drain(self) -> None:
+        """Pass on what the hook wrote before it ended. Bounded, as a child that it left may write for ever."""
+        for _ in range(64):
+            unsent = any(stream.open and stream.pending for stream in (self.stdout, self.stderr))
+            if not self.busy() or not self.step(None if unsent else 0):
+                break
+
+    def talking(self) -> bool:
+        return self.stdout.open or self.stderr.open
+
+    def busy(self) -> bool:
+        return self.stdin.open or self.talking()
+
+    def hear_out(self) -> None:
+        """Listen to leftover children for as long as the client does: a late answer still counts."""
+        while self.talking() and not self.killed and not self.went_quiet:
+            self.went_quiet = not self.step(QUIET_SECONDS) or time.monotonic() > self.ended + LEFTOVER_SECONDS
+
+    def ms(self) -> float:
+        return round(((time.monotonic() if self.status is None else self.ended) - self.began) * 1000, 1)
+
+    def close(self) -> None:
+        _signal.set_wakeup_fd(-1)
+        for number, handler in self.handlers.items():
+            _signal.signal(number, handler)
+        for stream in (self.stdin, self.stdout, self.stderr):
+            stream.close()
+        for fd in self.wakeup:
+            posix.close(fd)
+
+
+def run_as_client(argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[Any, Any], timeout: float) -> Process:
+    """Run a hook to its end as the client would: on sockets, in a session of its own, killed when time is up."""
+
+    def prepare() -> None:
+        posix.setsid()
+        posix.chdir(cwd)
+
+    hook = Process(payload=payload)
+    hook.start(argv[0], argv, env, prepare)
+    hook.wait(min(timeout, 1e8), until_killed=True)
+    interrupted = hook.killed
+    if hook.status is None:
+        hook.killed = True
+        for number in (_signal.SIGTERM, _signal.SIGKILL):
+            attempt(posix.killpg, hook.pid, number)
+            hook.wait(1)
+    hook.hear_out()
+    hook.close()
+    if interrupted:
+        raise KeyboardInterrupt
+    return hook
+
+
+# === Verdict ===
+
+# The client discards a whole answer when a field that it knows has another type or value.
+ANSWER_FIELDS: Json = {
+    "continue": bool,
+    "suppressOutput": bool,
+    "stopReason": str,
+    "decision": ("approve", "block"),
+    "reason": str,
+    "systemMessage": str,
+    "hookSpecificOutput": dict,
+}
+SPECIFIC_FIELDS: Json = {
+    "PreToolUse": {
+        "permissionDecision": ("allow", "deny", "ask", "defer"),
+        "permissionDecisionReason": str,
+        "updatedInput": dict,
+        "additionalContext": str,
+    },
+    "PermissionRequest": {"decision": dict},
+}
+NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
+FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # exit 2 blocks nothing there, but is how to tell the model
+
+# How shells and interpreters end a line on stderr when something cannot be started.
+START_FAILURES = (
+    (": command not found", "not-found"),
+    (": not found", "not-found"),
+    (": cannot execute: required file not found", "not-found"),
+    (": No such file or directory", "not-found"),
+    (": No such file", "not-found"),
+    (": Permission denied", "not-executable"),
+)
+
+
+class Verdict:
+    """`effect` is what the client does; `fault` is why the hook did not do its job. They are judged apart."""
+
+    def __init__(self, effect: str, cause: tuple[str, str] | None = None, answer: Json | None = None) -> None:
+        self.effect = effect
+        self.fault: str | None = cause[0] if cause else None
+        self.detail: str | None = cause[1] if cause else None
+        self.answer: Json = answer or {}
+
+
+def fits(value: Json, fields: Json) -> bool:
+    known = [(value[key], kind) for key, kind in fields.items() if key in value]
+    return all(item in kind if isinstance(kind, tuple) else isinstance(item, kind) for item, kind in known)
+
+
+def read_answer(event: str, stdout: str) -> tuple[Json, str | None, bool]:
+    """The JSON answer that the client accepts; else what is wrong, and whether the client sees that as an error."""
+    text = stdout.strip().lstrip("\ufeff").strip()
+    several = "\n" in text and all(line[:1] + line[-1:] == "{}" for line in map(str.strip, text.split("\n")) if line)
+    if not (text.startswith("{") and text.endswith("}")):
+        squeezed = text.replace(" ", "")
+        lost = any(sign in squeezed for sign in ('"permissionDecision":"deny"', '"decision":"block"'))
+        return {}, "other output around the JSON answer" if lost else None, False
+    answer = attempt(parse_json, text)
+    if answer is None:
+        return {}, "more than one JSON answer" if several else "invalid JSON", not several
+    specific = mapping(answer.get("hookSpecificOutput"))
+    if "hookSpecificOutput" in answer and specific.get("hookEventName") != event:
+        return {}, "hookEventName is missing or wrong", True
+    if not fits(answer, ANSWER_FIELDS) or not fits(specific, SPECIFIC_FIELDS.get(event, {})):
+        return {}, "a field has the wrong type or value", True
+    misplaced = answer.get("permissionDecision") in ("deny", "ask") and decision(event, answer) == "pass"
+    return answer, "permissionDecision outside hookSpecificOutput" if misplaced else None, False
+
+
+def decision(event: str, answer: Json) -> str:
+    specific = answer.get("hookSpecificOutput", {})
+    permission = specific.get("permissionDecision") if event in ("PreToolUse", "PreSkillShellCommand") else None
+    if answer.get("continue") is False and event in (*STOP_EVENTS, "UserPromptSubmit", "PostToolBatch"):
+        return "pass" if event in STOP_EVENTS else "block"
+    if (
+        permission == "deny"
+        or (answer.get("decision") == "block" and can_block(event))
+        or (event == "PermissionRequest" and dig(specific, "decision", "behavior") == "deny")
+        or (event.startswith("Elicitation") and specific.get("action") in ("decline", "cancel"))
+    ):
+        return "block"
+    return "ask" if permission in ("ask", "defer") else "pass"
+
+
+def can_block(event: str) -> bool:
+    return EVENTS.get(event, ("", False))[1]
+
+
+def start_failure(line: str, status: int) -> tuple[str, str] | None:
+    """The fault and the program, if this line is a shell's or an interpreter's word that one would not start."""
+    speaker, _, rest = line.partition(": ")
+    place, _, message = rest.partition(": ")
+    if place.startswith("can't open file '"):
+        return "not-executable" if "Errno 13" in message else "not-found", place.split("'")[2]
+    if line.startswith("Error: Cannot find module '") and status == 1:
+        return "not-found", line.split("'")[1]
+    numbered = place.removeprefix("line ").isdigit()
+    for ending, fault in START_FAILURES:
+        if line.endswith(ending) and (numbered or basename(speaker) in (*SHELLS, "env") or "bad interpreter" in line):
+            # A failed redirection ends the same way, so a file counts only when the status agrees.
+            certain = "found" in ending or status in (126, 127) or (status == 2 and place == "0")
+            name = (message if numbered else rest).partition(": ")[0].removeprefix("cannot open ")
+            return (fault, name.strip("'\u2018\u2019")) if certain else None
+    return None
+
+
+def find_fault(status: int, stderr: str) -> tuple[str, str] | None:
+    """Why a hook broke, from its status and the shapes of known messages. Details never quote its output."""
+    lines = (stderr if len(stderr) < 16384 else f"{stderr[:8192]}\n{stderr[-8192:]}").rstrip().split("\n")
+    for line in lines:
+        if failure := start_failure(line, status):
+            name = basename(failure[1])
+            plain = 0 < len(name) <= 64 and not name.strip(NAME_CHARACTERS + ".-+")
+            return failure[0], f"{name if plain else 'a program'}: {failure[0].replace('-', ' ')}"
+    if status in (126, 127):
+        return ("not-found", "a program: not found") if status == 127 else ("not-executable", "cannot be executed")
+    if status < 0 or status - 128 in (4, 6, 8, 9, 11, 15):
+        number = -status if status < 0 else status - 128
+        return "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash", f"signal {number}"
+    for line in reversed(lines if status else []):
+        name, _, rest = line.partition(": ")
+        place, _, message = rest.partition(": ")
+        if place.removeprefix("line ").isdigit() or place == "-c":
+            if "yntax error" in message or message.startswith(("Bad substitution", "unexpected EOF")):
+                return "crash", "shell syntax error"
+            if message.startswith(("cannot create", "cannot open")) or message.endswith(("not set", "variable")):
+                return "crash", "shell error"
+        raised = name.endswith(("Error", "Exception")) and name.replace(".", "").isidentifier() and len(name) <= 64
+        if raised and status == 1 and ('  File "' in stderr or "\n    at " in stderr):
+            return "crash", name
+    return None
+
+
+def in_background(handler: Json, stdout: str) -> bool:
+    first = stdout.partition("\n")[0]
+    declared = '"async"' in first and dig(attempt(parse_json, first), "async") is True
+    rewakes = handler.get("asyncRewake") is True and getenv("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli"  # -p waits for it
+    return declared or rewakes or handler.get("async") is True
+
+
+def judge(event: str, handler: Json, hook: Process) -> Verdict:
+    """What the client does with a finished hook, given the handler's `async` and `onFailure`."""
+    stdout, stderr, status = hook.stdout.text(), hook.stderr.text(), hook.status
+    background = in_background(handler, stdout)
+    blocks = can_block(event) and not background
+    decides = blocks or (event == "PermissionRequest" and not background)
+    closed = decides and handler.get("onFailure") == "block" and event not in NEVER_FAIL_CLOSED
+    if hook.killed or status is None:
+        return Verdict(
+            "block" if closed or event == "PreModelSwitch" else "pass", ("killed", "timed out or interrupted")
+        )
+    answer, flaw, rejected = ({}, None, False) if background else read_answer(event, stdout)
+    effect = decision(event, answer)
+    fault = find_fault(status, stderr)
+    if status == 2 and blocks:
+        forgiven = event in (*STOP_EVENTS, "TaskCompleted") and not stdout.strip() and "no such file" in stderr.lower()
+        overruled = event in STOP_EVENTS and answer.get("continue") is False
+        lost = ("exit-status", "exit 2 taken for a missing script") if forgiven else None
+        return Verdict("pass" if forgiven or overruled else "block", fault or lost, answer)
+    if flaw and not fault:
+        fault = "bad-output", flaw
+    deliberate = effect != "pass" or (status == 2 and (event in FEEDBACK_EVENTS or background))
+    if status and not fault and not deliberate:
+        fault = "exit-status", f"exit {status}"
+    allows = dig(answer, "hookSpecificOutput", "permissionDecision") == "allow"
+    unfinished = stdout.lstrip().startswith("{") and not stdout.rstrip().endswith("}")
+    if hook.went_quiet and event == "PreToolUse" and blocks and effect != "block" and (allows or unfinished):
+        return Verdict("block", ("bad-output", "a leftover child held the output open"))
+    no_worktree = event.startswith("Worktree") and (status or (event == "WorktreeCreate" and not stdout.strip()))
+    if no_worktree or (closed and (status not in (0, 2) or rejected)):
+        effect = "block"
+    return Verdict(effect, fault, answer)
+
+
+# === Config ===
+
+CONFIG_KEYS: Json = {"rules": list, "probes": list, "silence": list, "log": dict, "$schema": str, "description": str}
+RULE_KEYS: Json = {
+    "name": str,
+    "description": str,
+    "agents": list,
+    "tools": str,
+    "paths": list,
+    "deny": str,
+    "ask": str,
+    "run": str,
+    "timeout": (int, float),
+}
+LOG_KEYS: Json = {"days": (int, float), "megabytes": (int, float)}
+KIND_NAMES = {str: "a string", list: "a list", dict: "an object", (int, float): "a number above 0"}
+
+
+class ConfigProblem(Problem):
+    def __init__(self, path: str, line: int, cause: str) -> None:
+        super().__init__(f"{path}:{line}: {cause}")
+        self.line, self.cause = line, cause
+
+
+class UniqueKeys(JsonDialect):
+    @staticmethod
+    def object_pairs_hook(pairs: list[tuple[str, Any]]) -> Json:
+        value = dict(pairs)
+        if len(value) < len(pairs):
+            repeated = next(key for (key, _), kept in zip(pairs, [*value, None]) if key != kept)
+            raise ValueError(f'the key "{repeated}" appears twice in one object')
+        return value
+
+
+def json_failure(error: ValueError) -> tuple[int, str]:
+    """The line of a JSON error, and its cause."""
+    place = f" at line {error.lineno}, column {error.colno}" if hasattr(error, "lineno") else ""  # type: ignore[attr-defined]
+    return getattr(error, "lineno", 1), f"not valid JSON{place}: {getattr(error, 'msg', error)}"
+
+
+def suggestion(word: str, choices: Iterable[str]) -> str:
+    from difflib import get_close_matches
+
+    by_lower = {choice.lower(): choice for choice in choices}
+    return "".join(by_lower[close] for close in get_close_matches(word[:100].lower(), by_lower, 1))
+
+
+class Config:
+    """A hooktool.json. Anything unclear is an error: a rule that silently matches nothing is a guard turned off."""
+
+    def __init__(self, path: str) -> None:
+        self.path = path
+        try:
+            self.text = decode(read_file(path, 1 << 20) or b"")
+            blank = json_start(self.text) == len(self.text)
+            self.data: Json = {} if blank and not exists(path) else parse_json(self.text, UniqueKeys)
+        except OSError as error:
+            raise ConfigProblem(path, 1, f"cannot be read: {error.strerror}") from None
+        except ValueError as error:
+            raise ConfigProblem(path, *json_failure(error)) from None
+        self.expect((), self.data, CONFIG_KEYS)
+
+    def line(self, keys: Keys) -> int:
+        at = json_start(self.text)
+        for wanted in keys:
+            at = next(value_at for key, _, _, value_at, _ in members(self.text, at) if key == wanted)
+        return self.text.count("\n", 0, at) + 1
+
+    def refuse(self, keys: Keys, cause: str) -> NoReturn:
+        raise ConfigProblem(self.path, self.line(keys), cause)
+
+    def expect(self, keys: Keys, value: Any, kinds: Json, required: Sequence[str] = ()) -> None:
+        if not isinstance(value, dict):
+            self.refuse(keys, "expected an object")
+        for key, item in value.items():
+            if key not in kinds:
+                close = suggestion(key, kinds)
+                hint = f'did you mean "{close}"?' if close else f"the keys are {', '.join(kinds)}"
+                self.refuse((*keys, key), f'unknown key "{key}"; {hint}')
+            if not isinstance(item, kinds[key]) or (isinstance(item, (int, float)) and (item is True or item <= 0)):
+                self.refuse((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
+        for key in required:
+            if not value.get(key):
+                self.refuse(keys, f'"{key}" is missing or empty')
+
+    def entries(self, section: str, kinds: Json, required: Sequence[str]) -> list[Json]:
+        entries: list[Json] = self.data.get(section, [])
+        for index, entry in enumerate(entries):
+            self.expect((section, index), entry, kinds, required)
+        return entries
+
+    def log_bounds(self) -> tuple[float, float]:
+        """Days and bytes."""
+        bounds = self.data.get("log", {})
+        self.expect(("log",), bounds, LOG_KEYS)
+        return bounds.get("days", 90), bounds.get("megabytes", 512) * (1 << 20)
+
+
+def user_config_path() -> str:
+    return f"{getenv('HOME')}/.claude/hooktool.json"
+
+
+# === Log writer ===
+
+RECORD_VERSION = 1
+RECORD_KEYS = (
+    *("v", "ts", "tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away"),
+    *("agent_type", "agent_id", "session", "exit", "ms", "effect", "fault", "detail"),
+)
+OPTIONAL_KEYS = ("match", "rule", "probe", "away")
+UNRECORDED_SUBJECTS = ("", "tool_name", "agent_type", "file_path")  # recorded under their own keys, or private
+PRUNE_EVERY = 1 << 16  # bytes appended
+
+
+def timestamp(seconds: float) -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+
+
+def encode_record(record: Json) -> bytes:
+    """The keys come in one order, which lets the tally read most lines without parsing them."""
+    ordered = {key: record.get(key) for key in RECORD_KEYS if key not in OPTIONAL_KEYS or record.get(key)}
+    return dump_json(ordered).encode() + b"\n"
+
+
+def log_firing(hook: Json, payload: Json, verdict: Verdict, status: int | None, ms: float) -> None:
+    """Append one record. `hook` gives the keys that say which hook this is."""
+    event = payload.get("hook_event_name")
+    subject = subject_field(event) if isinstance(event, str) else ""
+    texts = {
+        **hook,
+        "event": event,
+        "tool": payload.get("tool_name"),
+        "match": None if subject in UNRECORDED_SUBJECTS else payload.get(subject),
+        "agent_type": payload.get("agent_type"),
+        "agent_id": payload.get("agent_id"),
+        "session": payload.get("session_id"),
+    }
+    record: Json = {key: v[:200].encode(errors="replace").decode() for key, v in texts.items() if isinstance(v, str)}
+    now = time.time()
+    record.update(v=RECORD_VERSION, ts=timestamp(now - ms / 1000), exit=status, ms=ms, rule=hook.get("rule"))
+    record.update(effect=verdict.effect, fault=verdict.fault, detail=verdict.detail)
+    record.update(probe=record.get("session") == PROBE_SESSION, away=hook.get("away"))
+    if record.get("session") != SELF_TEST_SESSION:
+        append_to_log(f"{timestamp(now)[:10]}.jsonl", encode_record(record))
+
+
+def append(path: str, line: bytes, flags: int = posix.O_CREAT) -> int:
+    """One write to a file opened for appending, so that parallel hooks never interleave. Returns the new size."""
+    fd = open_regular(path, posix.O_WRONLY | posix.O_APPEND | posix.O_NOFOLLOW | flags)
+    try:
+        posix.write(fd, line)
+        return posix.lseek(fd, 0, 1)
+    finally:
+        posix.close(fd)
+
+
+def append_to_log(name: str, line: bytes) -> None:
+    path = our_path(f"log/{name}")
+    try:
+        size = append(path, line, 0)
+    except FileNotFoundError:
+        attempt(posix.mkdir, our_path("log"), 0o700)
+        size = append(path, line)
+    if size == len(line):  # the list of files ever begun tells a quiet day from a deleted one
+        attempt(append, our_path("days"), f"{name} {time.time()}\n".encode())
+    if size == len(line) or size % PRUNE_EVERY < len(line):
+        prune_log(name)
+
+
+def log_files() -> list[str]:
+    """The log's file names, oldest first."""
+    names = attempt(posix.listdir, our_path("log")) or []
+    return sorted(name for name in names if name.endswith(".jsonl") and name[:10].replace("-", "").isdigit())
+
+
+def prune_log(today: str) -> None:
+    """Delete the oldest files past either bound. Unreadable bounds raise: a typo must not cost anyone their log."""
+    days, limit = Config(user_config_path()).log_bounds()
+    if posix.stat(our_path(f"log/{today}")).st_size > limit / 2:  # so that one busy day can go piece by piece
+        posix.rename(our_path(f"log/{today}"), our_path(f"log/{today[:10]}.{time.time_ns()}.jsonl"))
+    oldest_kept = timestamp(max(0, time.time() - days * 86400))[:10]
+    total = PRUNE_EVERY
+    for index, name in enumerate(reversed(log_files())):
+        total += posix.lstat(our_path(f"log/{name}")).st_size
+        if name < oldest_kept or (total > limit and index):
+            posix.unlink(our_path(f"log/{name}"))
+
+
+# === Globs ===
+
+STAR, ANY = ("*",), (True, ())  # the parts of a name pattern: these, a character, or (negated, ranges)
+CHARACTER_CLASSES = {
+    **{"alpha": "azAZ", "digit": "09", "alnum": "azAZ09", "upper": "AZ", "lower": "az", "xdigit": "09afAF"},
+    **{"space": "\t\r  ", "blank": "\t\t  ", "punct": "!/:@[`{~", "graph": "!~", "print": " ~", "cntrl": "\0\x1f"},
+}
+
+
+def bracket(pattern: str, at: int) -> tuple[Any, int]:
+    """The set of characters whose `[` is just before `at`, and its end."""
+    negated = pattern.startswith(("!", "^"), at)
+    first = at = at + negated
+    ranges: list[tuple[str, str]] = []
+    while pattern[at] != "]" or at == first:
+        end = pattern.find("]", at + 2)
+        if pattern.startswith("[:", at) and end > at + 2 and pattern[end - 1] == ":":
+            bounds = CHARACTER_CLASSES[pattern[at + 2 : end - 1]]
+            ranges += zip(bounds[::2], bounds[1::2])
+            at = end + 1
+            continue
+        at += pattern[at] == "\\"
+        low = high = pattern[at]
+        if pattern[at + 1] == "-" and pattern[at + 2] != "]":
+            at += 2 + (pattern[at + 2] == "\\")
+            high = pattern[at]
+        ranges += [(low, low), (low, high)]
+        at += 1
+    return (negated, ranges), at + 1
+
+
+def name_parts(pattern: str) -> list[Any]:
+    """Raises LookupError for an unclosed bracket, an unknown class or a final backslash."""
+    parts, at = [], 0
+    while at < len(pattern):
+        part: Any = pattern[at]
+        at += 1
+        if part == "\\":
+            part, at = pattern[at], at + 1
+        elif part == "[":
+            part, at = bracket(pattern, at)
+        elif part in "*?":
+            part = STAR if part == "*" else ANY
+        parts.append(part)
+    return parts
+
+
+def character_fits(part: Any, character: str) -> bool:
+    if isinstance(part, str):
+        return part == character
+    return bool(part[0] != any(low <= character <= high for low, high in part[1]))
+
+
+def name_fits(pattern: str, name: str) -> bool:
+    if "[" not in pattern and "\\" not in pattern and "?" not in pattern:
+        head, star, tail = pattern.partition("*")
+        if not star:
+            return pattern == name
+        if "*" not in tail:
+            return name.startswith(head) and name[len(head) :].endswith(tail)
+    return wildcard(name_parts(pattern), name, STAR, character_fits)
+
+
+def glob_fault(pattern: str) -> str | None:
+    """Why a pattern could never match as its author means."""
+    names = pattern.removeprefix("!").strip("/").split("/")
+    if "" in names or "." in names or ".." in names or names[0] == "~" or pattern.startswith("#"):
+        return "must be a path from the project root, without `.`, `..`, `~`, `//` or a leading `#`"
+    if "," in pattern.partition("{")[2].rpartition("}")[0] and "\\{" not in pattern:
+        return "uses braces, which .gitignore patterns lack; list each pattern"
+    if ("[" in pattern or "\\" in pattern) and not all(attempt(name_parts, name) for name in names):
+        return "has an unclosed bracket or a stray backslash"
+    return None
+
+
+def path_fits(patterns: Sequence[str], path: str, is_folder: bool = False) -> bool:
+    """Whether git would ignore `path`: the last matching pattern wins, and a matched folder takes all inside it."""
+    names = path.split("/")
+    globs = []
+    for pattern in patterns:
+        trimmed = pattern.rstrip(" ")
+        body = (pattern[: len(trimmed) + 1] if trimmed.endswith("\\") else trimmed).removeprefix("!")
+        parts = body.strip("/").split("/") if "/" in body.rstrip("/") else ["**", body.rstrip("/")]
+        parts = ["**" if part.startswith("**") and not part.strip("*") else part for part in parts]
+        if parts[0] == "**" or name_fits(parts[0], names[0]):
+            globs.append((pattern[0] != "!", body.endswith("/"), [*parts, "*"] if parts[-1] == "**" else parts))
+    for depth in range(1, len(names) + 1) if globs else ():
+        for included, folders_only, parts in reversed(globs):
+            if folders_only and depth == len(names) and not is_folder:
+                continue
+            if name_fits(parts[-1], names[depth - 1]) and wildcard(parts, names[:depth], "**", name_fits):
+                if included:
+                    return True
+                break
+    return False
+
+
+# === Rules ===
+
+ACTIONS = ("deny", "ask", "run")
+RUN_TIMEOUT = 60
+CHECK_BROKE, RULES_BROKE = "its check broke", "hooktool cannot apply the rules"
+PROJECT_COPY = ".claude/hooks/hooktool.py"
+
+
+def permission(kind: str, reason: str) -> Json:
+    decided = {"hookEventName": "PreToolUse", "permissionDecision": kind, "permissionDecisionReason": reason}
+    return {"hookSpecificOutput": decided}
+
+
+def check_command(scope: str) -> str:
+    """The hook that applies a rules file. If it cannot run it asks, since a block would stop the repair too."""
+    copy = f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}' if scope == "project" else "~/.claude/hooktool/hooktool.py"
+    cause = f"python3 or {PROJECT_COPY if scope == 'project' else copy} is missing or damaged"
+    answer = dump_json(permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."))
+    return f"test -s {copy} && python3 -I -S {copy} check --{scope} || echo '{answer}'"
+
+
+def rules_in(config: Config) -> list[Json]:
+    rules = config.entries("rules", RULE_KEYS, ("name",))
+    names = set()
+    for index, rule in enumerate(rules):
+        cause = "has the name of an earlier rule" if rule["name"] in names else rule_fault(rule)
+        if cause:
+            config.refuse(("rules", index), f'rule "{rule["name"]}" {cause}')
+        names.add(rule["name"])
+    return rules
+
+
+def rule_fault(rule: Json) -> str | None:
+    actions = [rule[action] for action in ACTIONS if action in rule]
+    if len(actions) != 1 or not actions[0].strip():
+        return 'needs exactly one of "deny", "ask" and "run", with some text'
+    for key in ("agents", "paths"):
+        patterns = rule.get(key, ["*"])
+        if not patterns or not all(isinstance(pattern, str) and pattern.strip() for pattern in patterns):
+            return f'needs one or more patterns in "{key}"'
+        for pattern in rule.get(key, ()):
+            if fault := glob_fault(pattern):
+                return f'has the pattern "{pattern}", which {fault}'
+    tools = rule.get("tools", "*")
+    if tools != "*" and not (exact_names(tools) or simple_regex(tools) or (tools.strip() and js_regex(tools))):
+        return f'has "tools": "{tools}", which is neither a list of names nor a regex'
+    return None
+
+
+def rule_tools(rule: Json) -> str:
+    return str(rule.get("tools", EDITING_TOOLS if "paths" in rule else "*"))
+
+
+def rule_covers(rule: Json, agent: str) -> bool:
+    return "agents" not in rule or any(name_fits(pattern, agent) for pattern in rule["agents"])
+
+
+def fold(text: str) -> str:
+    """A name as a case-insensitive disk compares it."""
+    if not text.isascii():
+        from unicodedata import normalize
+
+        text = normalize("NFC", text)
+    return text.lower()
+
+
+def ignores_case(root: str) -> bool:
+    for path in (f"{root}/.claude", root):
+        other = f"{parent(path)}/{basename(path).swapcase()}"
+        if other != path and exists(path):
+            return exists(other) and posix.stat(other)[1:3] == posix.stat(path)[1:3]  # inode and device
+    return False
+
+
+class Target:
+    """The file that a tool call names, as paths from the project root: as written, and with links followed."""
+
+    def __init__(self, payload: Json, root: str) -> None:
+        named = [path for key in PATH_FIELDS if isinstance(path := dig(payload, "tool_input", key), str) and path]
+        self.spell: Callable[[str], str] = fold if named and ignores_case(root) else str
+        self.real = self.shown = ""
+        self.paths: list[str] = []
+        if not named:
+            return
+        path = getenv("HOME") + named[0][1:] if named[0].startswith("~/") else named[0]
+        path = join_path(payload.get("cwd") or root, path)
+        written, self.real = real_path(path, links=0), real_path(path)
+        spellings = {self.real, real_path(written)}  # the client drops `..` before it follows links
+        if written != self.real:  # any link on the way may be the name that a rule knows
+            spellings.update(real_path(folder) + written[len(folder) :] for folder in ancestors(parent(written)))
+        inside = self.spell(in_main_checkout(root).rstrip("/") + "/")
+        own = self.spell(root.rstrip("/") + "/")
+        for spelling in sorted(spellings):
+            for base, full in ((inside, in_main_checkout(spelling)), (own, spelling)):
+                if self.spell(full).startswith(base):
+                    self.paths.append("/".join(full.split("/")[base.count("/") :]))
+                    break
+
+    def fits(self, patterns: list[str]) -> bool:
+        is_folder = exists(f"{self.real}/.")
+        spelt = [self.spell(pattern) for pattern in patterns]
+        self.shown = next((path for path in self.paths if path_fits(spelt, self.spell(path), is_folder)), "")
+        return bool(self.shown)
+
+
+def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tuple[Verdict, str, int | None]:
+    """One rule's verdict, its reason and its exit status. A `run` that breaks blocks."""
+    if "run" not in rule:
+        return Verdict("block" if "deny" in rule else "ask"), rule.get("deny") or rule["ask"], 0
+    hook = run_as_client(["/bin/sh", "-c", rule["run"]], data, root, env, rule.get("timeout", RUN_TIMEOUT))
+    verdict = judge("PreToolUse", {}, hook)
+    stated = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or verdict.answer.get("reason")
+    reason = stated or hook.stderr.text().strip()[-2000:] or "its check refused."
+    if verdict.fault:
+        verdict.effect = "block"
+        reason = f"{CHECK_BROKE} ({verdict.fault}: {verdict.detail}), so the call is blocked. Repair `{rule['run']}`."
+    return verdict, reason, hook.status
+
+
+def merge_answers(outcomes: list[tuple[Verdict, str]]) -> Json:
+    """One answer for all the rules that applied. Deny beats ask, and `allow` is never passed on."""
+    answer: Json = {}
+    specific: Json = {}
+    for verdict, _ in outcomes:
+        given = verdict.answer.get("hookSpecificOutput", {})
+        for merged, part, keys in (
+            (answer, verdict.answer, ("systemMessage", "continue", "stopReason")),
+            (specific, given, ("additionalContext", "updatedInput")),
+        ):
+            for key in keys:
+                if part.get(key, True) is not True:
+                    joins = isinstance(merged.get(key), str)
+                    merged[key] = f"{merged[key]}\n{part[key]}" if joins else part[key]
+    for effect, kind in (("ask", "ask"), ("block", "deny")):
+        if reasons := [reason for verdict, reason in outcomes if verdict.effect == effect]:
+            specific.update(permission(kind, "\n".join(reasons))["hookSpecificOutput"])
+    return {**answer, "hookSpecificOutput": {"hookEventName": "PreToolUse", **specific}} if specific else answer
+
+
+def decide(scope: str, data: bytes, payload: Json, env: Mapping[Any, Any], log: Callable[..., Any]) -> Json:
+    root = project_root(start_dir())
+    files = {"user": user_config_path(), "project": f"{root}/.claude/hooktool.json"}
+    tool, agent, target = payload["tool_name"], payload.get("agent_type") or "main", Target(payload, root)
+    try:
+        rules = rules_in(Config(files[scope]))
+    except Problem as problem:
+        repairs = matches(f"Read|{EDITING_TOOLS}", tool) and target.real in map(real_path, files.values())
+        log({}, Verdict("pass" if repairs else "block", ("crash", "unreadable rules")), 0, None)
+        return {} if repairs else permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
+    outcomes = []
+    for rule in rules:
+        by_path = "paths" in rule
+        if rule_covers(rule, agent) and matches(rule_tools(rule), tool) and (not by_path or target.fits(rule["paths"])):
+            began = time.monotonic()
+            verdict, reason, status = apply_rule(rule, data, root, env)
+            log({"hook": rule["name"], "rule": True}, verdict, status, began)
+            where = target.shown if by_path else "".join(target.paths[:1])
+            outcomes.append((verdict, f'Rule "{rule["name"]}"{f" on {where}" if where else ""}: {reason}'))
+    if not outcomes:
+        log({}, Verdict("pass"), 0, None)
+    return merge_answers(outcomes)
+
+
+def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
+    """Answer one PreToolUse call from one rules file."""
+    started = time.monotonic()
+
+    def log(rule: Json, verdict: Verdict, status: int | None, began: float | None) -> None:
+        hook = {**whereabouts(), "scope": scope, "id": digest(check_command(scope))}
+        ms = round((time.monotonic() - (began or started)) * 1000, 1)
+        attempt(log_firing, {**hook, "hook": "hooktool.py", **rule}, payload, verdict, status, ms)
+
+    payload: Json = {}
+    try:
+        with open(stdin, "rb", closefd=False) as file:
+            data = file.read()
+        payload = mapping(parse_json(data.decode(errors="replace")))
+        answer = decide(scope, data, payload, env, log)
+    except Exception as error:  # our own failure may neither let the call through nor block it
+        cause = type(error).__name__ if "tool_name" in payload else "the input is not a tool call in JSON"
+        answer = permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
+        attempt(log, {}, Verdict("ask", ("crash", type(error).__name__)), 0, None)
+    if answer:
+        write_all(stdout, dump_json(answer).encode() + b"\n")
+
+
+# === Wrapper ===
+
+# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until Python says
+# "started", any failure at all falls through to the original command; afterwards the shell ends as the hook did.
+# The braces make a truncated file a syntax error, which `command .` survives. The traps keep the shell alive while
+# the hook handles a signal sent to the group. The bytecode is hashed before it is trusted.
+LAUNCHER = """\
+{
+# Written by `hooktool install`. Without this file, every wrapped hook simply runs.
+hooktool_signal=
+trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
+{ hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp
+d=open(sys.argv[1],"rb").read()
+if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]):exec(marshal.loads(d[16:]));launched(*sys.argv[2:])' \\
+  ~/.claude/hooktool/runtime.pyc $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
+); } 7<&0 8>&1 9>&2 </dev/null 2>/dev/null
+trap - HUP INT QUIT TERM
+case $hooktool_said in
+  "hooktool-started -"*) kill "${hooktool_said#* }" $$; exit 1 ;;
+  "hooktool-started "*) exit "${hooktool_said#* }" ;;
+  hooktool-started) kill "${hooktool_signal:--9}" $$; exit 1 ;;
+esac
+test -z "$hooktool_signal" || kill "$hooktool_signal" $$
+unset hooktool_signal hooktool_said
+}
+"""
+STARTED = b"hooktool-started"
+KILL_GRACE = 1  # seconds; the client follows SIGTERM with SIGKILL after 1.5, and the record must be out by then
+
+
+def settings_files(start: str) -> list[tuple[str, str]]:
+    """The scopes and files that a client started in `start` loads; the last copy of a hook is the one that counts."""
+    user, checkout = f"{config_dir()}/settings.json", nearest(start, (".git",))
+    folders = dict.fromkeys([main_checkout(checkout) if checkout else start, start])
+    project = [] if real_path(config_dir()) == f"{start}/.claude" else [("project", f"{start}/.claude/settings.json")]
+    return [("user", user), *project, *(("local", f"{folder}/.claude/settings.local.json") for folder in folders)]
+
+
+class Firing:
+    """What can be learnt about a hook while it runs. Nothing tells it which registration the client is running."""
+
+    def __init__(self, command: str) -> None:
+        self.hook: Json = {**whereabouts(), "hook": hook_name(command), "id": digest(command)}
+        self.registered = []
+        for scope, path in settings_files(start_dir()):
+            text = attempt(decode, attempt(read_file, path)) or ""
+            for keys, matcher, handler in handlers_in(attempt(parse_json, text) if "hooktool" in text else None):
+                if handler.get("command") == PREFIX + command:
+                    self.registered.append((scope, keys[1], str(matcher), handler))
+
+    def registration(self, event: str, payload: Json) -> tuple[str | None, Json]:
+        """The scope and the handler's fields."""
+        skill, agent = getenv("CLAUDE_PLUGIN_ROOT"), payload.get("agent_type")
+        scope = f"skill:{basename(skill)}" if skill and exists(f"{skill}/SKILL.md") else None
+        found = [entry for entry in self.registered if entry[1] == event and not scope]
+        if len(found) > 1 and isinstance(subject := payload.get(subject_field(event)), str):
+            found = [entry for entry in found if matches(entry[2], subject)] or found
+        if found:
+            return found[-1][0], found[-1][3]
+        index = attempt(parse_json, decode(attempt(read_file, our_path("frontmatter.json")) or b"{}"))
+        known = {**mapping(dig(index, "", self.hook["id"])), **mapping(dig(index, self.hook["tag"], self.hook["id"]))}
+        if not scope and agent and (f"agent:{agent}" in known or payload.get("agent_id") or not known):
+            scope = f"agent:{agent}"
+        scope = scope or next((name for name in known if name.startswith("skill:")), None)  # a command sets nothing
+        return scope, mapping(dig(known, scope or "", "Stop" if event in STOP_EVENTS else event))
+
+    def record(self, hook: Process, stdin: int) -> None:
+        payload = payload_fields(gather(hook, stdin, PAYLOAD_HEAD))
+        if "hook_event_name" not in payload:
+            payload = payload_fields(gather(hook, stdin, MAX_KEPT))
+        event = str(payload.get("hook_event_name"))
+        scope, handler = attempt(self.registration, event, payload) or (None, {})
+        log_firing({**self.hook, "scope": scope}, payload, judge(event, handler, hook), hook.status, hook.ms())
+
+
+def gather(hook: Process, stdin: int, size: int) -> bytes:
+    """The first `size` bytes of the payload, read now if the hook ended without them."""
+    stream = hook.stdin
+    if not stream.open and hook.status is not None:
+        stream.source = stdin
+        while stream.size < size and not (stream.chunks and stream.chunks[-1].endswith(b"}\n")):
+            if not hook.select([stdin], [], [], 0.05)[0] or not stream.read():
+                break
+    return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
+
+
+def observe(hook: Process, command: str, stdin: int) -> int:
+    """Relay a started hook's streams, record its firing, and return its status as soon as it has one."""
+    firing = attempt(Firing, command)
+    hook.wait(until_killed=True)
+    hook.wait(KILL_GRACE)
+    if hook.status is not None:
+        hook.drain()
+    if firing and (hook.killed or not hook.talking()):
+        attempt(firing.record, hook, stdin)
+        firing = None
+    hook.wait()
+    hook.drain()
+    if hook.busy() and attempt(posix.fork) == 0:  # children that the hook left behind still need their streams
+        try:
+            posix.closerange(1, 3)
+            hook.hear_out()
+            if firing:
+                attempt(firing.record, hook, stdin)
+            while hook.busy():
+                hook.step(None)
+        finally:
+            posix._exit(0)
+    if firing and not hook.busy():
+        attempt(firing.record, hook, stdin)
+    return hook.status or 0
+
+
+def initial_environment(pid: str) -> dict[bytes, bytes] | None:
+    """A process's environment before its shell or Python added to it. None without /proc."""
+    block = attempt(read_file, f"/proc/{pid}/environ")
+    return dict(entry.split(b"=", 1) for entry in block.split(b"\0") if b"=" in entry) if block else None
+
+
+def invocation(pid: str, zero: str, bash: str, text: str, level: str, ctype: str) -> tuple[str, list[str], Any]:
+    """The program, arguments and environment of the hook's shell: from /proc, else from what bash told us."""
+    if (env := initial_environment(pid)) is not None:
+        argv = decode_path(read_file(f"/proc/{pid}/cmdline") or b"").split("\0")[:-1]
+        program = argv[0] if argv[0].startswith("/") else posix.readlink(f"/proc/{pid}/exe")
+        return program, argv, env
+    env = {key: value for key, value in posix.environ.items() if key != b"LC_CTYPE"}  # Python may have set it
+    if b"BASH_EXECUTION_STRING" in env:
+        raise Problem("the command text was inherited, so it may not be this hook's")
+    restored = {b"SHLVL": str(int(level) - 1), **({b"LC_CTYPE": ctype[1:]} if ctype else {})}
+    return bash, [zero, "-c", text], {**env, **restored}
+
+
+def launched(*told: str) -> None:
+    """The launcher's way in. The hook's streams are descriptors 7 to 9; stdout leads back to the launcher."""
+    program, argv, env = invocation(*told)
+    at = argv.index("-c") + 1
+    command = unwrapped(argv[at])
+    if command == argv[at] or not posix.access(program, posix.X_OK):
+        return
+    for fd in (7, 8, 9):
+        posix.set_inheritable(fd, False)
+    scope = next((scope for scope in ("project", "user") if f" check --{scope} || " in command), None)
+    if scope and command == check_command(scope):
+        copy = read_file(our_path("hooktool.py"))
+        if scope == "project" and (not copy or copy != read_file(f"{start_dir()}/{PROJECT_COPY}")):
+            return  # the project pins another version, which must be the one to answer
+        posix.write(1, STARTED)
+        check(scope, 7, 8, env)
+        status = 0
+    else:
+        hook = Process((7, 8, 9))
+        hook.start(program, [*argv[:at], command, *argv[at + 1 :]], env, lambda: posix.write(1, STARTED))
+        status = observe(hook, command, 7)
+    posix.write(1, b" %d" % status)
+    posix._exit(0)
+
+
+# === Terminal ===
+# The runtime ends above this banner: `install` compiles it alone.
+
+import __future__
+
+import _imp
+import argparse
+import contextlib
+import copy
+import fcntl
+import gc
+import json
+import marshal
+import os
+import re
+import shlex
+import stat
+import subprocess
+import zlib
+from array import array
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from functools import cache, cached_property, lru_cache
+from itertools import accumulate, chain, islice, repeat
+from operator import itemgetter, sub
+from pathlib import Path
+
+COLOURS = {
+    **dict.fromkeys(("broken", "dead", "error", "differs", "missing", "FAIL", "block"), 31),
+    **dict.fromkeys(("unmeasured", "warning", "unchecked", "ask"), 33),
+    **dict.fromkeys(("alive", "same", "ok"), 32),
+}
+COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int], tuple[tuple[str, Json], ...]]] = {}
+
+
+class UsageProblem(Problem):
+    """Options that do not go together."""
+
+
+def command(*options: tuple[str, Json]) -> Callable[[Any], Any]:
+    """Register `do_NAME` as a command. Its docstring is the help: a summary, then examples."""
+    return lambda function: COMMANDS.setdefault(function.__name__.removeprefix("do_"), (function, options))[0]
+
+
+def option(name: str, text: str, **settings: Any) -> tuple[str, Json]:
+    return name, {"help": text, **(settings or {"action": "store_true"})}
+
+
+def printable(text: object) -> str:
+    """Users' text stays text: no name can move the cursor or begin a line."""
+    shown = str(text)
+    return shown if shown.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def warn(message: object) -> None:
+    sys.stdout.flush()
+    print(f"hooktool: {printable(message)}", file=sys.stderr)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{short(error.filename)}: {error.strerror}"
+    return str(error)
+
+
+def paint(word: str) -> str:
+    colour = COLOURS.get(word.strip()) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else None
+    return f"\033[{colour}m{word}\033[0m" if colour else word
+
+
+def table(rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None) -> None:
+    """Aligned columns, numbers to the right. Rows past `limit` are counted."""
+    shown = [*([header] if header and rows else []), *rows[:limit]]
+    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in shown]
+    widths = [max(map(len, column)) for column in zip(*cells)]
+    aligns = [str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust for column in zip(*shown)]
+    for row in cells:
+        print("  " + "  ".join(paint(align(cell, n)) for cell, n, align in zip(row, widths, aligns)).rstrip())
+    if limit is not None and len(rows) > limit:
+        say(f"  ... and {len(rows) - limit:,} more (--all)")
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def progress(message: str = "") -> None:
+    """A line on a terminal that the next one replaces. With no message, clear it."""
+    if sys.stderr.isatty():
+        print(f"\r\033[K{printable(message)[:78]}", end="", file=sys.stderr, flush=True)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{100 * part // whole}%" if whole else "0%"
+
+
+def short(path: object) -> str:
+    text, home = str(path), getenv("HOME").rstrip("/")
+    return "~" + text[len(home) :] if home and f"{text}/".startswith(f"{home}/") else text
+
+
+def moment(text: str) -> float:
+    """A time given as `7d`, `12h`, `30m` or a date, in seconds since 1970."""
+    if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
+        return max(0, time.time() - int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[found[2]])
+    try:
+        when = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30m, 12h, 7d or 2027-01-31") from None
+    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
+
+
+def how_to_run(arguments: str) -> str:
+    """A command line that the user can paste."""
+    program = sys.argv[0]
+    if not program.endswith((".py", ".pyz")):
+        return f"hooktool {arguments}"
+    home, _, rest = short(program).partition("~/")
+    return f"python3 {shlex.quote(program) if home else '~/' + shlex.quote(rest)} {arguments}"
+
+
+PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
+USER = option("--user", "the user's own hooks, in ~/.claude")
+SCAN = option("--scan", "every project found under DIR", action="append", default=[], metavar="DIR")
+DRY_RUN = option("--dry-run", "show the changes as a diff, and write nothing")
+AS_JSON = option("--json", "print JSON")
+SINCE = option("--since", "only from this time: 30m, 12h, 7d or a date (UTC)", type=moment, default=0, metavar="WHEN")
+
+
+# === Safe files ===
+
+LOCK_WAIT = 10
+
+
+class Changed(Problem):
+    """Another program wrote to a file between our reading it and our replacing it."""
+
+
+def private_folder(name: str = "") -> Path:
+    Path(our_path()).parent.mkdir(exist_ok=True)
+    for folder in (our_path(), our_path(name)):
+        Path(folder).mkdir(mode=0o700, exist_ok=True)
+    return Path(our_path(name))
+
+
+@contextlib.contextmanager
+def locked() -> Iterator[None]:
+    """Keep other hooktools out; it binds nobody else. The file is never unlinked, or two could hold a lock each."""
+    path = private_folder() / "lock"
+    try:
+        fd = open_regular(str(path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
+    except OSError as error:
+        cause = "a symlink" if path.is_symlink() else error.strerror
+        raise Problem(f"cannot use the lock {short(path)}: {cause}. Nothing was written. Remove it.") from None
+    deadline = time.monotonic() + LOCK_WAIT
+    with open(fd, "rb"):
+        while True:
+            try:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                break
+            except BlockingIOError:
+                if time.monotonic() > deadline:
+                    raise Problem(f"another hooktool holds the lock {short(path)}. Nothing was written.") from None
+                time.sleep(0.02)
+        yield
+
+
+def replace(path: Path, data: bytes, mode: int = 0o600, check: Callable[[], None] | None = None) -> None:
+    """Write beside the target, sync, and rename: a reader finds the old content or the new, and no link is entered.
+
+    `check` runs just before the rename. It narrows the window for an outside writer; it cannot close it.
+    """
+    temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.hooktool-tmp")
+    for name in os.listdir(path.parent):
+        left = name.endswith(".hooktool-tmp") and re.search(r"\.(\d{1,9})\.[^.]*$", name)
+        if left and (name == temporary.name or not is_running(int(left[1]))):
+            attempt(os.unlink, path.parent / name)
+    try:
+        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+            file.flush()
+            if old := attempt(os.lstat, path):
+                attempt(os.fchown, file.fileno(), old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+            os.fchmod(file.fileno(), mode)
+            os.fsync(file.fileno())
+        if check:
+            check()
+        os.replace(temporary, path)
+    except OSError as error:
+        raise Problem(f"cannot write {short(path)}: {error.strerror}") from None
+    finally:
+        attempt(os.unlink, temporary)
+
+
+def is_running(pid: int) -> bool:
+    try:
+        os.kill(pid, 0)
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    return True
+
+
+def keep(path: Path, data: bytes) -> bool:
+    """Make one of our own files hold `data`. True if it had to be written."""
+    if not path.is_symlink() and attempt(read_file, str(path), MAX_KEPT) == data:
+        return False
+    replace(path, data)
+    return True
+
+
+def read_json(path: object) -> Json:
+    """An object kept by us or by the client; empty if it is missing or unreadable."""
+    return mapping(attempt(parse_json, decode(attempt(read_file, str(path), MAX_KEPT) or b"")))
+
+
+@cache
+def cache_seed() -> int:
+    """Another hooktool, or another Python, never trusts this one's caches."""
+    return zlib.crc32(Path(__file__).read_bytes() + sys.version.encode())
+
+
+def load_cache(name: str) -> Any:
+    data = memoryview(attempt(read_file, our_path(f"cache/{name}"), 1 << 31) or b"")
+    return marshal.loads(data[:-4]) if data[-4:] == zlib.crc32(data[:-4], cache_seed()).to_bytes(4, "big") else None
+
+
+def save_cache(name: str, value: Any) -> None:
+    """Only where hooktool is installed, and only if it can: nothing depends on a cache."""
+    if exists(our_path()):
+        data = marshal.dumps(value)
+        data += zlib.crc32(data, cache_seed()).to_bytes(4, "big")
+        attempt(lambda: replace(private_folder("cache") / name, data))
+
+
+def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None) -> bytes:
+    """Git's output. A cloned repository's own programs (fsmonitor, hooks) are not run."""
+    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
+    argv = ["git", "-C", str(root), "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", *args]
+    env.update({"GIT_INDEX_FILE": str(index)} if index else {})
+    done = subprocess.run(argv, input=feed, capture_output=True, env=env, check=False)
+    if done.returncode:
+        raise Problem(f"git {args[0]} failed in {short(root)}: {decode_path(done.stderr).strip()}")
+    return done.stdout
+
+
+def git_name(root: Path, path: Path) -> str:
+    """A file's name in the index: from the top of the repository, which may lie above the project."""
+    return str(path.relative_to(nearest(str(root), (".git",)) or root))
+
+
+def git_entries(root: Path, *args: str) -> dict[Path, tuple[int, str]]:
+    """Each file's mode and blob, from `ls-files --stage` or `ls-tree`."""
+    lines = [line.split("\t", 1) for line in decode_path(run_git(root, args[0], "-z", *args[1:])).split("\0") if line]
+    return {root / name: (int(facts.split()[0], 8), max(facts.split(), key=len)) for facts, name in lines}
+
+
+# === Frontmatter ===
+
+YAML_GAP = r"(?:\s+|#.*)*"
+YAML_DASH = r"-(?=\s)"
+YAML_KEY = r"""("[^"\\\n]*"|'[^'\n]*'|[\w$][\w$./ -]*):(?=\s)"""
+YAML_QUOTED = r""""(?:[^"\\]|\\[\s\S])*"|'(?:[^']|'')*'"""
+YAML_WORDS = {"true": True, "false": False, "null": None, "~": None}
+YAML_ESCAPES = dict(zip('0abt\tnvfre "/\\N_LP', '\0\a\b\t\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
+
+
+class Unreadable(ValueError):
+    def __init__(self, line: int, cause: str) -> None:
+        super().__init__(cause)
+        self.line = line
+
+
+def fold_lines(text: str) -> str:
+    """In a plain or quoted scalar one line break is a space, and each further one is itself."""
+    return re.sub(r"[ \t\n]+", lambda gap: "\n" * (gap[0].count("\n") - 1) or (" " if "\n" in gap[0] else gap[0]), text)
+
+
+class Frontmatter:
+    """Reads `name` and `hooks`, and passes over the other keys, which are often not YAML at all."""
+
+    def __init__(self, text: str) -> None:
+        lines = text.split("\n")
+        fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
+        raw = lines[: next(fences, 0)] if next(fences, None) == 0 else []
+        body = [line.removesuffix("\r") for line in raw[1:]]
+        if any(line.startswith("\t") for line in body):  # not YAML, but the client takes a tab for two spaces
+            body = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in body]
+        self.text, self.at = "\n".join(["", *body, ""]), 0
+        self.ends = list(accumulate(len(line) + 1 for line in ["", *body]))
+        self.true_ends = [end - line.endswith("\r") for line, end in zip(raw, accumulate(len(x) + 1 for x in raw))]
+        self.spans: dict[Keys, tuple[int, int, int]] = {}  # start, start of a scalar's text, end
+
+    def offset(self, at: int) -> int:
+        """Where a place in our tidied text lies in the file."""
+        row = min(bisect_right(self.ends, at), len(self.ends) - 1)
+        return self.true_ends[row] - (self.ends[row] - at)
+
+    def fail(self, cause: str) -> NoReturn:
+        raise Unreadable(self.text.count("\n", 0, self.at) + 1, cause)
+
+    def take(self, pattern: str, advance: bool = True) -> re.Match[str] | None:
+        found = re.compile(pattern).match(self.text, self.at)
+        self.at = found.end() if found and advance else self.at
+        return found
+
+    def column(self) -> int:
+        """Move to the next token and give its column, or -1 at the end."""
+        self.take(YAML_GAP)
+        return self.at - self.text.rfind("\n", 0, self.at) - 1 if self.at < len(self.text) else -1
+
+    def read(self) -> Json:
+        data: Json = {}
+        has_hooks = re.search(r"""(?m)^\s*["']?hooks["']?\s*:""", self.text)
+        top = self.column()
+        while self.column() >= 0:
+            found = self.take(YAML_KEY) if self.column() == top else None
+            key = found[1].strip("\"' ") if found else ""
+            if has_hooks and (not found or key in data):
+                self.fail("a line that is not a key of its own")
+            if key == "hooks":
+                data[key] = self.node((key,), top, after_key=True)
+                continue
+            start = self.at
+            data[key] = attempt(self.node, (key,), top, True) if key == "name" else None
+            self.at = start
+            rest = self.take(rf".*(?:\n+(?: {{{top}}}[ #-].*| *$))*")
+            data[key] = data[key] or (rest[0].strip() if rest else "")
+        return data
+
+    def node(self, keys: Keys, parent: int, after_key: bool) -> Any:
+        """The value after a key or a dash that stands in column `parent`."""
+        before, column = self.at, self.column()
+        new_line = "\n" in self.text[before : self.at]
+        self.mark(keys, before, before, before)
+        dash = self.take(YAML_DASH, advance=False)
+        if new_line and column <= parent and not (dash and after_key and column == parent):
+            return None
+        if (after_key and not new_line) or not (dash or self.take(YAML_KEY, advance=False)):
+            value = self.scalar(keys, parent)
+            if not self.take(r"[ \t]*(?:(?<=\s)#.*)?(?=\n)"):
+                self.fail("text after the end of a value")
+            return value
+        self.mark(keys, self.at, self.at, self.at)
+        items: dict[Any, Any] = {}
+        while self.column() == column and (found := self.take(YAML_DASH if dash else YAML_KEY)):
+            key = len(items) if dash else found[1].strip().strip("\"'")
+            if key in items:
+                self.fail(f"the key {key} appears twice")
+            items[key] = self.node((*keys, key), column, after_key=not dash)
+        if self.column() > column:
+            self.fail("unexpected indentation")
+        return list(items.values()) if dash else items
+
+    def mark(self, keys: Keys, *places: int) -> None:
+        if len(keys) > MAX_DEPTH:
+            self.fail(TOO_DEEP)
+        self.spans[keys] = self.offset(places[0]), self.offset(places[1]), self.offset(places[2])
+
+    def scalar(self, keys: Keys, parent: int, in_flow: bool = False) -> Any:
+        start = self.at
+        if self.text[start : start + 1] in ("[", "{"):
+            return self.flow(keys, parent)
+        if not in_flow and (header := self.take(r"([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+(?:#.*)?)?(?=\n)")):
+            return self.block_scalar(keys, parent, header)
+        if found := self.take(YAML_QUOTED):
+            self.mark(keys, start, start + 1, self.at)
+            return self.unquote(found[0])
+        plain = r"(?:[^\s:,\[\]{}]|:(?![\s,\[\]{}]))" if in_flow else r"(?:[^\s:]|:(?!\s))"
+        gap = rf"[ \t]+|[ \t]*\n(?:[ \t]*\n)* {{{parent + 1},}}"
+        if not (found := self.take(rf"""(?![-?]\s|[&*!|>%@`"'#,\]}}]){plain}+(?:(?:{gap})(?!#){plain}+)*""")):
+            self.fail("an anchor, a tag or a value that needs quotes")
+        self.mark(keys, start, start, self.at)
+        text = fold_lines(found[0])
+        if re.fullmatch(r"[-+]?\d{1,99}(\.\d*)?", text):
+            return float(text) if "." in text else int(text)
+        return YAML_WORDS.get(text.lower(), text) if text in (text.lower(), text.upper(), text.title()) else text
+
+    def unquote(self, quoted: str) -> str:
+        def unescape(found: re.Match[str]) -> str:
+            code = found[1]
+            if code is None or code[0] == "\n":
+                return fold_lines(found[0]) if code is None else "\n" * (code.count("\n") - 1)
+            character = YAML_ESCAPES.get(code) or (attempt(chr, int(code[1:], 16)) if code[1:] else None)
+            return character or self.fail(f"the unknown escape \\{code}")
+
+        if quoted[0] == "'":
+            return fold_lines(quoted[1:-1]).replace("''", "'")
+        escapes = r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\n[ \t\n]*|.)|[ \t\n]+"
+        return re.sub(escapes, unescape, quoted[1:-1])
+
+    def block_scalar(self, keys: Keys, parent: int, header: re.Match[str]) -> str:
+        first = self.take(r"(?:\n *(?=\n))*\n( *)", advance=False)
+        indent = parent + int(header[3]) if header[3] else max(len(first[1]) if first else 0, parent + 1)
+        body = self.take(rf"(?:\n(?: {{{indent}}}.*| *(?=\n)))*")
+        raw = body[0] if body else ""
+        self.mark(keys, header.start(), header.end() + 1 + indent, header.end() + len(raw.rstrip()))
+        text = "".join(f"{line[indent:]}\n" for line in raw.split("\n")[1:])
+        content = text.rstrip("\n")
+        ending = {"+": text[len(content) :], "-": "", "": "\n" * bool(content)}[header[2] or header[4]]
+        if header[1] == ">":  # breaks fold only between lines that are not indented further
+            content = re.sub(r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])", lambda m: m[1] + (m[2] or " "), content)
+        return content + ending
+
+    def flow(self, keys: Keys, parent: int) -> Any:
+        self.mark(keys, self.at, self.at, self.at)
+        is_list = self.text[self.at] == "["
+        closer = r"\]" if is_list else r"\}"
+        self.at += 1
+        items: dict[Any, Any] = {}
+        while self.take(YAML_GAP) and not self.take(closer):
+            key = len(items) if is_list else self.scalar((*keys, None), parent, in_flow=True)
+            if not is_list and (not isinstance(key, str) or key in items or not self.take(r"\s*:\s*")):
+                self.fail("expected a key of its own and a colon")
+            items[key] = self.scalar((*keys, key), parent, in_flow=True)
+            if not (self.take(YAML_GAP) and self.take(f",|(?={closer})")):
+                self.fail("expected a comma or a closing bracket")
+        return list(items.values()) if is_list else items
+
+
+# === Documents ===
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        level = [x for v in level for x in (v.values() if isinstance(v, dict) else v) if isinstance(x, (dict, list))]
+        if not level:
+            return
+    raise ValueError(TOO_DEEP)
+
+
+class Document:
+    """A settings file or a Markdown file with frontmatter. An edit gives a new document that differs only there."""
+
+    def __init__(self, path: Path, raw: bytes | None) -> None:
+        self.path, self.raw, self.text = path, raw, ""
+        self.data: Json = {}
+        self.error: tuple[int, str] | None = None
+        self.is_json = path.suffix != ".md"
+        self.known_members: dict[Keys, dict[Any, tuple[int, int, int]]] = {}
+        try:
+            self.text = decode(raw or b"")
+            if not self.is_json:
+                self.frontmatter = Frontmatter(self.text)
+                self.data = self.frontmatter.read()
+            elif json_start(self.text) < len(self.text):
+                data = parse_json(self.text)
+                if not isinstance(data, dict):
+                    raise ValueError("the top level is not an object")
+                check_depth(data)
+                self.data = data
+        except Unreadable as error:
+            self.error = error.line, f"cannot read the frontmatter at line {error.line}: {error}"
+        except ValueError as error:
+            self.error = json_failure(error)
+
+    def get(self, keys: Keys) -> Any:
+        value: Any = self.data
+        for key in keys:
+            value = value[key] if isinstance(key, int) else dig(value, key)
+        return value
+
+    def members(self, keys: Keys) -> dict[Any, tuple[int, int, int]]:
+        """Where each member starts, where its value starts, and its end. Of duplicate keys the last counts."""
+        if keys not in self.known_members:
+            found = members(self.text, self.span(keys)[0])
+            self.known_members[keys] = {key: (at, value_at, end) for key, _, at, value_at, end in found}
+        return self.known_members[keys]
+
+    def span(self, keys: Keys) -> tuple[int, int, int]:
+        """Where a value starts, where a string's own text starts, and its end."""
+        if not self.is_json:
+            return self.frontmatter.spans.get(keys, (0, 0, 0))
+        root = 0, json_start(self.text), len(self.text.rstrip(" \t\r\n"))
+        _, start, end = self.members(keys[:-1])[keys[-1]] if keys else root
+        return start, start + 1, end
+
+    @cached_property
+    def line_ends(self) -> list[int]:
+        return list(accumulate(len(line) + 1 for line in self.text.split("\n")))
+
+    @property
+    def newline(self) -> str:
+        return "\r\n" if "\r\n" in self.text else "\n"
+
+    def line(self, keys: Keys) -> int:
+        return self.error[0] if self.error else bisect_right(self.line_ends, self.span(keys)[0]) + 1
+
+    def spliced(self, *edits: tuple[int, int, str]) -> Document:
+        pieces, at = [], 0
+        for start, end, text in sorted(edits):
+            pieces += [self.text[at:start], text]
+            at = end
+        text = "".join(pieces) + self.text[at:]
+        result = Document(self.path, text.encode(encoding_of(self.raw or b""), "surrogateescape"))
+        if result.error:
+            raise Problem(f"cannot edit {short(self.path)} with certainty")
+        return result
+
+    def with_strings(self, changes: Mapping[Keys, str]) -> Document:
+        """Set string values. Our prefix comes and goes as pure insertion. The result is read back and compared."""
+        edits, expected = [], copy.deepcopy(self.data)
+        for keys, new in changes.items():
+            start, inner, end = self.span(keys)
+            old = self.get(keys)
+            if new == PREFIX + old:
+                edits.append((inner, inner, PREFIX))
+            elif old == PREFIX + new and self.text.startswith(PREFIX, inner):
+                edits.append((inner, inner + len(PREFIX), ""))
+            else:
+                edits.append((start, end, to_json(new)))
+            holder = expected
+            for key in keys[:-1]:
+                holder = holder[key]
+            holder[keys[-1]] = new
+        result = self.spliced(*edits)
+        if result.data != expected:
+            raise Problem(f"cannot edit {short(self.path)} with certainty")
+        return result
+
+    def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
+        """Add a member to the object (or, with no key, the array) at `keys`, laid out like its neighbours."""
+        if not self.is_json:  # as a line of its own, after a handler's command
+            start, _, end = self.span((*keys, "command"))
+            line = self.text[self.text.rfind("\n", 0, start) + 1 : start]
+            end += len(self.text[end:].partition("\n")[0].rstrip("\r"))
+            margin = line[: skip(line, 0, " \t-")].replace("-", " ")
+            result = self.spliced((end, end, f"{self.newline}{margin}{key}: {value}"))
+            if result.get(keys) != {**self.get(keys), key: value}:
+                raise Problem(f"cannot edit {short(self.path)} with certainty")
+            return result
+        start, inner, end = self.span(keys)
+        newline = self.newline
+        unit = (re.findall(r"\n([ \t]+)", self.text[:4096]) or ["  "])[0]
+        last = max(self.members(keys).values(), default=None)
+        anchor = last[0] if last else start
+        line = self.text[self.text.rfind("\n", 0, anchor) + 1 : anchor]
+        margin = line[: skip(line, 0, " \t")]
+        one_line = line.strip() if last else keys and "\n" not in self.text.strip()
+        text = (f"{to_json(key)}: " if key else "") + to_json(value, None if one_line else unit)
+        if last:
+            return self.spliced(
+                (last[2], last[2], "," + (f" {text}" if one_line else f"\n{text}").replace("\n", newline + margin))
+            )
+        text = text if one_line else f"\n{text}".replace("\n", newline + margin + unit) + newline + margin
+        return self.spliced((inner, end - 1, text))
+
+    def without(self, keys: Keys) -> Document:
+        """Remove a member: the inverse of `with_member`."""
+        _, inner, end = self.span(keys[:-1])
+        places = [place[2:] for place in members(self.text, inner - 1)]
+        at = places.index(self.members(keys[:-1])[keys[-1]])
+        if at:
+            return self.spliced((places[at - 1][2], places[at][2], ""))
+        return self.spliced((places[0][0], places[1][0], "") if places[1:] else (inner, end - 1, ""))
+
+
+def to_json(value: Any, indent: str | None = None) -> str:
+    """As the client writes it, but for what no encoding can hold."""
+    text = json.dumps(value, ensure_ascii=False, indent=indent)
+    return text.encode(errors="backslashreplace").decode()
+
+
+def add_group(document: Document, event: str, group: Json, found_empty: Json) -> Document:
+    """Register a matcher group. `found_empty` notes what was empty before, so that removal can be exact."""
+    if json_start(document.text) == len(document.text):
+        found_empty["file"] = None if document.raw is None else document.text
+        document = document.spliced((int(document.text.startswith("\ufeff")), len(document.text), "{}\n"))
+    keys: Keys = ("hooks", event)
+    key, value = None, copy.copy(group)
+    while keys and (not isinstance(document.get(keys[:-1]), dict) or keys[-1] not in document.get(keys[:-1])):
+        keys, key, value = keys[:-1], keys[-1], {key: value} if key else [value]  # type: ignore[assignment]
+    if not isinstance(document.get(keys), dict if key else list):
+        raise Problem(f"{short(document.path)}:{document.line(keys)}: {keys[-1]} has the wrong type; see `doctor`")
+    if not document.get(keys) and "file" not in found_empty:
+        start, _, end = document.span(keys)
+        found_empty["/".join(keys)] = document.text[start:end]
+    return document.with_member(keys, key, value)
+
+
+def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Document:
+    """Remove a handler, and each container that held nothing else and was not there before."""
+    if len(document.get(keys[:-1])) == 1:
+        keys = keys[:3]
+        while len(keys) > 1 and len(document.get(keys[:-1])) == 1 and "/".join(keys[:-1]) not in found_empty:
+            keys = keys[:-1]
+    document, holder = document.without(keys), keys[:-1]
+    if not document.data and "file" in found_empty:
+        blank = found_empty.pop("file")
+        return Document(document.path, None) if blank is None else document.spliced((0, len(document.text), blank))
+    if not document.get(holder) and "/".join(holder) in found_empty:
+        start, _, end = document.span(holder)
+        return document.spliced((start, end, found_empty.pop("/".join(holder))))
+    return document
+
+
+# === Projects ===
+
+UNSCANNED = (
+    *("node_modules", "bower_components", "vendor", "site-packages", "venv", ".venv", ".tox", ".nox", "__pycache__"),
+    *(".cache", "Caches", ".npm", ".pnpm-store", ".yarn", ".cargo", ".rustup", ".gradle", ".m2", ".pyenv", ".nvm"),
+    *(".shiv", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".next", ".terraform", ".Trash"),
+)
+
+
+@dataclass(frozen=True)
+class Project:
+    """A folder with hooks of its own. The user's scope is the project with no root."""
+
+    root: Path | None
+
+    def __str__(self) -> str:
+        return short(self.root) if self.root else "user"
+
+    @cached_property
+    def folder(self) -> Path:
+        return self.root / ".claude" if self.root else Path(config_dir()).absolute()
+
+    @cached_property
+    def tag(self) -> str | None:
+        return project_tag(str(self.root)) if self.root else None
+
+    @cached_property
+    def shares_user_folder(self) -> bool:
+        return bool(self.root) and real_path(str(self.folder)) == real_path(config_dir())
+
+    @cached_property
+    def outer(self) -> Project:
+        """The repository whose local settings load here too."""
+        checkout = self.root and nearest(str(self.root), (".git",))
+        return Project(Path(main_checkout(checkout))) if checkout else self
+
+    @property
+    def scope(self) -> str:
+        return "project" if self.root else "user"
+
+    @cached_property
+    def config_path(self) -> Path:
+        return self.folder / "hooktool.json" if self.root else Path(user_config_path())
+
+    def destination(self, path: Path) -> Path:
+        """The file that a write to `path` must replace, or a refusal."""
+        real = Path(real_path(str(path)))
+        if self.root and not real.is_relative_to(self.root):
+            raise Problem(f"{short(path)} leads outside the project, to {short(real)}; hooktool does not write there")
+        folder = next(folder for folder in real.parents if folder.exists())
+        for part in (real, folder) if real.exists() else (folder,):
+            if not (os.access(part, os.W_OK) and part.stat().st_mode & 0o222):
+                raise Problem(f"{short(part)} is read-only; make it writable, or leave it out")
+        return real
+
+
+EVERYWHERE = Project(None)
+
+
+def project_at(path: str) -> Project:
+    if not os.path.isdir(path):
+        raise Problem(f"{path}: no such folder")
+    return Project(Path(project_root(real_path(path))))
+
+
+def scan(top: str) -> list[Project]:
+    """The projects under a folder. Links are not followed, and whatever is passed over is said."""
+    if not os.path.isdir(top):
+        raise Problem(f"{top}: no such folder")
+    found: list[Project] = []
+    todo = [real_path(top)]
+    skipped: Counter[str] = Counter()
+    while todo:
+        folder = todo.pop()
+        progress(f"scanning: {count(len(found), 'project')}, {short(folder)}")
+        try:
+            entries = [entry for entry in os.scandir(folder) if attempt(entry.is_dir)]
+        except OSError as error:
+            warn(f"could not read {explain(error)}")
+            continue
+        for entry in entries:
+            if entry.name == ".claude":
+                parts = ("settings.json", "settings.local.json", "hooktool.json", "agents", "skills", "commands")
+                holds_hooks = not os.access(entry, os.X_OK) or any(os.path.lexists(f"{entry.path}/{p}") for p in parts)
+                found += [Project(Path(folder))] if holds_hooks else []
+            elif entry.name in UNSCANNED or entry.is_symlink():
+                skipped["links" if entry.is_symlink() else entry.name] += 1
+            elif entry.name != ".git":
+                todo.append(entry.path)
+    progress()
+    if skipped:
+        warn("the scan skipped " + ", ".join(f"{name} ({number})" for name, number in sorted(skipped.items())))
+    if not found:
+        warn(f"no projects under {short(top)}")
+    return sorted((project for project in found if not project.shares_user_folder), key=str)
+
+
+def chosen_projects(args: argparse.Namespace) -> tuple[list[Project], bool]:
+    """The projects named, or else the current one; and whether every name was good. Home stands for the user too."""
+    projects, sound = [EVERYWHERE] * getattr(args, "user", False), True
+    folders = getattr(args, "scan", [])
+    for path in args.projects or ([] if projects or folders else [start_dir() if args.name == "probe" else "."]):
+        try:
+            project = project_at(path)
+            projects += [EVERYWHERE, project] if project.shares_user_folder else [project]
+        except Problem as problem:
+            warn(problem)
+            sound = False
+    return list(dict.fromkeys(chain(projects, *map(scan, folders)))), sound
+
+
+def client_projects() -> Json:
+    """The folders that the client has been started in, with what it remembers of each."""
+    return mapping(read_json(f"{getenv('CLAUDE_CONFIG_DIR') or getenv('HOME')}/.claude.json").get("projects"))
+
+
+class Memory:
+    """What `install` remembers: the projects, the interpreter, and for each file what was wrapped and when."""
+
+    def __init__(self) -> None:
+        self.path = Path(our_path("state.json"))
+        self.data = read_json(self.path)
+        if self.data.get("v", 1) != 1:
+            raise Problem(f"{short(self.path)} was written by a later hooktool; use that one")
+        if not self.data and self.path.exists():
+            warn(f"{short(self.path)} is damaged, so the installed projects are forgotten; install them again")
+
+    @property
+    def projects(self) -> list[Project]:
+        return [Project(Path(root)) for root in listed(self.data.get("projects")) if isinstance(root, str)]
+
+    def of(self, path: Path, topic: str) -> Json:
+        """The notes on one file, to read or change."""
+        holder = self.data
+        for key in ("files", str(path), topic):
+            holder = holder.setdefault(key, {})
+        return holder
+
+    def save(self) -> None:
+        files = {path: {k: v for k, v in notes.items() if v} for path, notes in self.data.get("files", {}).items()}
+        data = {**self.data, "v": 1, "files": {path: notes for path, notes in files.items() if notes}}
+        keep(self.path, json.dumps(data, sort_keys=True).encode())
+
+
+def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
+    """These projects, and all that may hold a copy of their hooks: for the user's, each that we or the client know."""
+    if EVERYWHERE not in projects:
+        return projects + [other for other in memory.projects if other.outer in projects]
+    seen = [Project(Path(real_path(root))) for root in client_projects()]
+    return [*projects, project_at("."), *memory.projects, *seen]
+
+
+# === Inventory ===
+
+MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+GUARD_EVENTS = ("PreToolUse", "PermissionRequest")  # one flaw under these makes the client drop the whole file
+HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "prompt": "prompt", "agent": "prompt"}
+HANDLER_FIELDS: Json = {
+    **{"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str},
+    **{"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str},
+}
+SETTING_TYPES = {
+    **{"model": str, "statusLine": dict, "permissions": dict, "disableAllHooks": bool, "enabledPlugins": dict},
+    **{"cleanupPeriodDays": int, "permissions.allow": list, "permissions.deny": list, "permissions.ask": list},
+}
+WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
+CHECK_COMMANDS = (check_command("project"), check_command("user"))
+
+
+@dataclass(frozen=True)
+class Flaw:
+    """Something that makes the client pass over a handler, a group or, with `whole`, a file."""
+
+    code: str
+    keys: Keys
+    cause: str
+    whole: bool = False
+
+
+@dataclass(eq=False)
+class Source:
+    """One file that can register hooks."""
+
+    project: Project
+    scope: str
+    document: Document
+    plugin: Path | None = None
+    hooks: list[Hook] = field(default_factory=list)
+    flaws: list[Flaw] = field(default_factory=list)
+
+    @property
+    def kind(self) -> str:
+        return self.scope.partition(":")[0]
+
+    @property
+    def is_ours_to_edit(self) -> bool:
+        return not self.plugin and self.kind not in ("managed", "plugin")
+
+    @property
+    def settings(self) -> Json:
+        return {} if any(flaw.whole for flaw in self.flaws) else self.document.data
+
+
+@dataclass(eq=False)
+class Hook:
+    """A registered handler, a rule (type `rule`), or the stand-in for a file that cannot be read (type `file`)."""
+
+    source: Source
+    keys: Keys
+    event: str
+    matcher: str
+    handler: Json
+    off: Flaw | None = None
+
+    def __post_init__(self) -> None:
+        self.project, self.scope, self.type = self.source.project, self.source.scope, str(self.handler.get("type"))
+        text = self.handler.get("run" if self.type == "rule" else "command")
+        self.text = text if isinstance(text, str) else ""
+        self.command = unwrapped(self.text)
+        self.wrapped = self.command != self.text
+        self.id = digest(check_command(self.scope) if self.type == "rule" else self.command)
+        self.key = digest(repr((self.event, self.matcher, self.command, self.handler.get("if"))))
+
+    @cached_property
+    def name(self) -> str:
+        if self.type in ("rule", "file"):
+            return str(self.handler["name"])[:200]
+        return hook_name(self.shell_text) if self.type == "command" else f"({self.type})"
+
+    @property
+    def shell_text(self) -> str:
+        """The command as a shell would be given it, an exec-form hook's included."""
+        if "args" not in self.handler:
+            return self.command
+        text = shlex.join(map(str, [self.command, *listed(self.handler["args"])]))
+        return re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", lambda found: f"'\"{found[0]}\"'", text)
+
+    @property
+    def is_own(self) -> bool:
+        return self.command == WATCH_COMMAND or self.command in CHECK_COMMANDS
+
+    @property
+    def merge_key(self) -> str:
+        """What the client compares, less our prefix."""
+        return repr((self.event, self.command, self.handler.get("args"), self.handler.get("if")))
+
+    @property
+    def agent(self) -> str | None:
+        return self.scope.partition(":")[2] if self.source.kind == "agent" else None
+
+    def unwrappable(self) -> str | None:
+        if not self.source.is_ours_to_edit:
+            return "managed hook" if self.scope == "managed" else "plugin hook"
+        if self.type != "command":
+            return "unreadable file" if self.type == "file" else f"{self.type} hook"
+        if "args" in self.handler or self.handler.get("shell") == "powershell":
+            return "exec form (args)" if "args" in self.handler else "PowerShell hook"
+        if not self.command.strip():
+            return "no command"
+        if not self.is_own and re.search(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b", self.command):
+            return "it calls hooktool itself"
+        return None
+
+    def takes(self, subject: str | None) -> bool:
+        """Whether its matcher accepts an occasion. A subject that is not known fits a catch-all only."""
+        matcher = self.matcher if subject_field(self.event) else ""
+        return matcher in ("", "*", ".*") if subject is None else cached_matches(matcher, subject)
+
+    def loads_in(self, project: Project) -> bool:
+        return self.project in (EVERYWHERE, project) or (self.scope == "local" and self.project == project.outer)
+
+    def overlaps(self, other: Hook) -> bool:
+        """Whether one occasion can run both."""
+        names, others = (exact_names(hook.matcher) if subject_field(self.event) else None for hook in (self, other))
+        apart = (names and not any(map(other.takes, names))) or (others and not any(map(self.takes, others)))
+        two_agents = self.agent and other.agent and self.source is not other.source
+        return not apart and not two_agents and (self.loads_in(other.project) or other.loads_in(self.project))
+
+
+cached_matches = lru_cache(maxsize=1 << 16)(matches)
+
+
+def handler_flaw(handler: Any) -> str | None:
+    if not isinstance(handler, dict):
+        return "a handler is not an object"
+    needed = HANDLER_NEEDS.get(str(handler.get("type")))
+    if not needed or not isinstance(handler.get(needed), str):
+        return f'a handler has no "{needed}" text' if needed else 'a handler\'s "type" is missing or unknown'
+    timeout = handler.get("timeout", 1)
+    if type(timeout) not in (int, float) or timeout <= 0:
+        return 'a handler\'s "timeout" is not a number above 0'
+    wrong = (key for key, kind in HANDLER_FIELDS.items() if not fits(handler, {key: kind}))
+    return next((f'a handler\'s "{key}" has the wrong type or value' for key in wrong), None)
+
+
+def hook_flaws(hooks: Any) -> Iterator[tuple[Keys, str]]:
+    if not isinstance(hooks, dict):
+        yield ("hooks",), '"hooks" is not an object'
+    for event, groups in mapping(hooks).items():
+        if event in EVENTS and not isinstance(groups, list):
+            yield ("hooks", event), f"{event} is not a list of matcher groups"
+        for g, group in enumerate(listed(groups) if event in EVENTS else []):
+            if not isinstance(dig(group, "hooks"), list):
+                yield ("hooks", event, g), 'a matcher group has no "hooks" list'
+            elif not isinstance(group.get("matcher", ""), str):
+                yield ("hooks", event, g), 'a "matcher" is not a string'
+            for h, handler in enumerate(listed(dig(group, "hooks"))):
+                if cause := handler_flaw(handler):
+                    yield ("hooks", event, g, "hooks", h), cause
+
+
+def holds_guards(key: Any, value: Any) -> bool:
+    """Whether the client takes this for hooks that have gone astray."""
+    if key in EVENTS:
+        return key in GUARD_EVENTS and bool(value)
+    if listed(dig(value, "hooks")) and all(isinstance(item, dict) for item in value["hooks"]):
+        return True
+    return any(holds_guards(*item) for item in (value.items() if isinstance(value, dict) else enumerate(listed(value))))
+
+
+def flaws_in(source: Source) -> Iterator[Flaw]:
+    data = source.document.data
+    for keys, cause in hook_flaws(data.get("hooks", {}) if source.document.is_json else data.get("hooks") or {}):
+        whole = len(keys) == 1 or keys[1] in GUARD_EVENTS
+        yield Flaw("ignored-file" if whole else "ignored-hook", keys, cause, whole)
+    for event in mapping(data.get("hooks")):
+        if event not in EVENTS:
+            yield Flaw("unknown-event", ("hooks", event), f"{event} is not an event that we know")
+    if source.kind == "agent" and data.get("hooks"):
+        if source.plugin:
+            yield Flaw("ignored-hook", ("hooks",), "the client ignores the hooks of a plugin's agent")
+        elif not (data.get("name") and data.get("description")):
+            yield Flaw("ignored-file", ("hooks",), "an agent needs a name and a description", True)
+    if source.kind in ("user", "project", "local"):
+        for name, kind in SETTING_TYPES.items():
+            *outer, key = name.split(".")
+            if not fits(mapping(dig(data, *outer)), {key: kind}):
+                yield Flaw("ignored-file", (*outer, key), f'"{name}" has the wrong type', True)
+        for key, value in data.items():
+            if key != "hooks" and holds_guards(key, value):
+                yield Flaw("ignored-file", (key,), f'"{key}" holds hooks outside "hooks"', True)
+
+
+def read_document(path: Path) -> Document:
+    return Document(path, read_file(str(path)))
+
+
+def load_source(project: Project, scope: str, path: Path, read: Callable[[Path], Document], **more: Any) -> Source:
+    try:
+        document = read(path)
+    except OSError as error:
+        document = Document(path, None)
+        document.error = 1, f"cannot be read: {error.strerror}"
+    name = document.data.get("name") if scope.startswith("agent:") else None
+    source = Source(project, f"{scope.rpartition(':')[0]}:{name}" if name else scope, document, **more)
+    if document.error:  # the client's limits and its YAML are not ours: only broken JSON is surely ignored
+        ignored = document.is_json and document.raw is not None and TOO_DEEP not in document.error[1]
+        source.flaws = [Flaw("ignored-file" if ignored else "unreadable-file", (), document.error[1], ignored)]
+        source.hooks = [Hook(source, (), "?", "", {"type": "file", "name": path.name}, source.flaws[0])]
+        return source
+    source.flaws = list(flaws_in(source))
+    whole, by_place = next((flaw for flaw in source.flaws if flaw.whole), None), {f.keys: f for f in source.flaws}
+    for keys, matcher, handler in handlers_in(document.data):
+        event = "SubagentStop" if source.kind == "agent" and keys[1] == "Stop" else keys[1]
+        off = whole or next((by_place[keys[:n]] for n in (5, 3, 2, 1) if keys[:n] in by_place), None)
+        source.hooks.append(Hook(source, keys, event, str(matcher), handler, off))
+    return source
+
+
+def frontmatter_files(folder: Path, owner: str = "") -> Iterator[tuple[str, Path]]:
+    """Agents, commands and skills, each with its scope. Folder links are followed, as the client does, but once."""
+    seen = set()
+    for kind in ("agents", "commands"):
+        for place, folders, names in os.walk(folder / kind, followlinks=True):
+            if real_path(place) in seen:
+                folders[:], names = [], []
+            seen.add(real_path(place))
+            for path in (Path(place, name) for name in sorted(names) if name.endswith(".md")):
+                name = ":".join(path.relative_to(folder / kind).with_suffix("").parts)
+                yield f"agent:{owner}{path.stem}" if kind == "agents" else f"skill:{owner}{name}", path
+    for name in sorted(attempt(os.listdir, folder / "skills") or []):
+        if exists(f"{folder}/skills/{name}/SKILL.md"):
+            yield f"skill:{owner}{name}", folder / "skills" / name / "SKILL.md"
+
+
+def own_files(project: Project) -> list[tuple[str, Path]]:
+    local = [("local", project.folder / "settings.local.json")] if project.root else []
+    if project.shares_user_folder:
+        return local
+    return [(project.scope, project.folder / "settings.json"), *local, *frontmatter_files(project.folder)]
+
+
+def plugin_folder(name: str, project: Project) -> Path | None:
+    plugins, (plugin, _, market) = EVERYWHERE.folder / "plugins", name.partition("@")
+    origin = dig(read_json(plugins / "known_marketplaces.json"), market, "source")
+    if dig(origin, "source") == "directory":  # a local marketplace runs from its source, not from the cache
+        for entry in listed(read_json(f"{origin.get('path')}/.claude-plugin/marketplace.json").get("plugins")):
+            if dig(entry, "name") == plugin and isinstance(entry.get("source"), str):
+                return Path(str(origin.get("path")), entry["source"])
+    installs = dig(read_json(plugins / "installed_plugins.json"), "plugins", name)
+    found = [item for item in listed(installs) or [installs] if isinstance(dig(item, "installPath"), str)]
+    found.sort(key=lambda item: (item.get("projectPath") != str(project.root), item.get("scope") != "user"))
+    return Path(found[0]["installPath"]) if found else None
+
+
+def plugin_files(name: str, folder: Path) -> list[tuple[str, Path]]:
+    manifest, plugin = folder / ".claude-plugin/plugin.json", name.partition("@")[0]
+    declared = read_json(manifest).get("hooks")
+    paths = [folder / path for path in ["hooks/hooks.json", *(listed(declared) or [declared])] if isinstance(path, str)]
+    paths += [manifest] if isinstance(declared, dict) else []
+    return [*((f"plugin:{plugin}", path) for path in dict.fromkeys(paths)), *frontmatter_files(folder, f"{plugin}:")]
+
+
+class Inventory:
+    """Every source of hooks for the user and some projects, and what the client makes of them together."""
+
+    def __init__(self, projects: Iterable[Project], read: Callable[[Path], Document] = read_document) -> None:
+        self.read = read
+        self.sources: dict[Project, list[Source]] = {}
+        self.configs: dict[Project, Config | ConfigProblem] = {}
+        for project in (EVERYWHERE, *projects):
+            self.include(project)
+        self.by_merge_key: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)
+        for hook in self.hooks(self.sources):
+            if hook.type == "command" and not hook.off and hook.source.kind != "skill" and not hook.source.plugin:
+                for place in (hook.project.outer, None):
+                    self.by_merge_key[hook.merge_key, place].append(hook)
+        for project, sources in self.sources.items():
+            cause = self.switched_off(project)
+            if cause and (project.root or all(map(self.switched_off, self.sources))):
+                for hook in (hook for source in sources for hook in source.hooks if source.scope != "managed"):
+                    hook.off = hook.off or Flaw("hooks-disabled", hook.keys, cause)
+
+    def include(self, project: Project) -> None:
+        for each in (project, project.outer):
+            if each not in self.sources:
+                self.load(each)
+
+    def load(self, project: Project) -> None:
+        managed = [] if project.root else [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("*.d/*.json"))]
+        files = [*(("managed", path) for path in managed), *own_files(project)]
+        sources = self.sources[project] = [load_source(project, scope, path, self.read) for scope, path in files]
+        for name in self.plugins(project):
+            if (not project.root or name not in self.plugins(EVERYWHERE)) and (folder := plugin_folder(name, project)):
+                sources += [
+                    load_source(project, *file, self.read, plugin=folder) for file in plugin_files(name, folder)
+                ]
+        if exists(str(project.config_path)) and not (project.root and project.config_path == EVERYWHERE.config_path):
+            sources.append(self.load_rules(project))
+
+    def load_rules(self, project: Project) -> Source:
+        document = attempt(self.read, project.config_path) or Document(project.config_path, None)
+        source = Source(project, project.scope, document)
+        try:
+            config = self.configs[project] = Config(str(project.config_path))
+            for index, rule in enumerate(rules_in(config)):
+                source.hooks.append(
+                    Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), {**rule, "type": "rule"})
+                )
+        except ConfigProblem as problem:
+            self.configs[project] = problem
+        return source
+
+    def hooks(self, projects: Iterable[Project]) -> list[Hook]:
+        return [hook for project in projects for source in self.sources[project] for hook in source.hooks]
+
+    def values(self, project: Project, key: str) -> dict[str, Any]:
+        """A setting's value in each scope that has it, from the weakest scope to the strongest."""
+        sources = self.sources[EVERYWHERE] + self.sources[project]
+        found = {
+            source.scope: source.settings[key] for source in sources if key in source.document.data and source.settings
+        }
+        return {scope: found[scope] for scope in ("user", "project", "local", "managed") if scope in found}
+
+    def merged(self, project: Project, key: str) -> Json:
+        return {name: item for value in self.values(project, key).values() for name, item in mapping(value).items()}
+
+    def plugins(self, project: Project) -> list[str]:
+        return [name for name, enabled in self.merged(project, "enabledPlugins").items() if enabled]
+
+    def switched_off(self, project: Project) -> str | None:
+        """Why no hook of the user's or the project's runs there. Only a local `false` undoes a `true`."""
+        if self.values(project, "allowManagedHooksOnly").get("managed") is True:
+            return "allowManagedHooksOnly is set in the managed settings"
+        values = self.values(project, "disableAllHooks")
+        scopes = [
+            scope for scope in values if values[scope] and (scope == "managed" or values.get("local") is not False)
+        ]
+        return f"disableAllHooks is set in the {scopes[-1]} settings" if scopes else None
+
+    def running_in(self, project: Project) -> list[Hook]:
+        """The hooks that a client started in the project loads. A project's agent hides the user's of that name."""
+        plugins = [f"plugin:{name.partition('@')[0]}" for name in self.plugins(project)]
+        hidden = [source.scope for source in self.sources[project] if source.kind == "agent" and project.root]
+        off = self.switched_off(project)
+        return [
+            hook
+            for hook in self.hooks(dict.fromkeys([EVERYWHERE, project.outer, project]))
+            if hook.loads_in(project) and not hook.off and (not off or hook.scope == "managed")
+            if (hook.source.kind != "plugin" or hook.scope in plugins)
+            and (hook.project.root or hook.scope not in hidden)
+        ]
+
+    def copies(self, hook: Hook) -> list[Hook]:
+        if hook.source.kind == "skill" or hook.source.plugin or hook.type != "command":
+            return []
+        places = (hook.project.outer, EVERYWHERE) if hook.project.root else (None,)
+        return [other for place in places for other in self.by_merge_key.get((hook.merge_key, place), ())]
+
+    def twins(self, hook: Hook) -> list[Hook]:
+        """The other copies that the client runs as one with this hook, so long as their text is the same."""
+        return [other for other in self.copies(hook) if other is not hook and hook.overlaps(other)]
+
+    def families(self, hooks: Iterable[Hook]) -> Iterator[list[Hook]]:
+        """Each hook with its twins, and theirs: they must change together or not at all."""
+        seen = set()
+        for first in hooks:
+            family = [] if first in seen else [first]
+            seen.add(first)
+            for hook in family:
+                family += (new := [twin for twin in self.twins(hook) if twin not in seen])
+                seen.update(new)
+            yield from [family] if family else []
+
+    def dispatcher(self, project: Project) -> Hook | None:
+        wanted = check_command(project.scope)
+        return next((hook for hook in self.hooks([project]) if hook.command == wanted and not hook.off), None)
+
+
+def analyse(hook: Hook, project: Project | None = None) -> list[Word]:
+    """A hook's words, with the variables that are known where it runs."""
+    root, known = (project or hook.project).root, {"HOME": getenv("HOME")}
+    if root:
+        names = ("CLAUDE_PROJECT_DIR", "(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
+        known.update(dict.fromkeys(names if exists(f"{root}/.git") else names[:1], str(root)))
+    if hook.source.plugin or hook.source.document.path.name == "SKILL.md":
+        known["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin or hook.source.document.path.parent)
+    return shell_words(hook.shell_text, known)
+
+
+@dataclass
+class Script:
+    """A file that a hook runs. A relative one is found only while the session stays in the project's root."""
+
+    call: Call
+    word: Word
+    path: str | None
+    relative: bool
+
+    @property
+    def direct(self) -> bool:
+        return self.word is self.call.program
+
+    @cached_property
+    def content(self) -> bytes | None:
+        return attempt(read_file, self.path, 1 << 20) if self.path else None
+
+    @cached_property
+    def text(self) -> str:
+        """Its source; empty for a compiled program."""
+        return "" if not self.content or b"\0" in self.content[:512] else self.content.decode("utf-8-sig", "replace")
+
+
+def scripts_of(hook: Hook, project: Project | None = None, calls: list[Call] | None = None) -> list[Script]:
+    root = (project or hook.project).root
+    scripts, cwd, moved = [], str(root or UNKNOWN), hook.type == "rule"
+    for call in calls_in(analyse(hook, project)) if calls is None else calls:
+        if call.name in ("cd", "pushd") or any(word.value.startswith(("--directory", "--cwd")) for word in call.args):
+            cwd, moved = join_path(cwd, call.args[-1].value) if call.name == "cd" and call.args else UNKNOWN, True
+        if call.script and (call.script is not call.program or "/" in call.script.value):
+            path = join_path(cwd, call.script.value)
+            relative = not moved and not call.script.value.startswith(("/", UNKNOWN))
+            scripts.append(Script(call, call.script, None if UNKNOWN in path else os.path.normpath(path), relative))
+    return scripts
+
+
+def duplicates_in(inventory: Inventory, projects: Iterable[Project]) -> list[tuple[Hook, Hook, bool]]:
+    """Pairs that register the same thing for one occasion, and whether the client merges them or runs both."""
+    pairs: dict[tuple[Hook, Hook], bool] = {}
+    for project in projects:
+        alike: dict[str, list[Hook]] = defaultdict(list)
+        for hook in inventory.running_in(project):
+            if hook.type == "command" and not hook.is_own:
+                words = analyse(hook, project)
+                calls = calls_in(words)
+                paths = {script.word: script.path for script in scripts_of(hook, project, calls) if script.path}
+                starters = [call.program for call in calls if call.script in paths and call.script is not call.program]
+                spelling = [paths.get(word) or word.value for word in words if word not in starters]
+                doubtful = any(UNKNOWN in part for part in spelling)
+                alike[repr((hook.event, hook.handler.get("if"), hook.command if doubtful else spelling))].append(hook)
+        for hooks in alike.values():
+            for index, hook in enumerate(hooks):
+                if first := next((other for other in islice(hooks, index) if hook.overlaps(other)), None):
+                    pairs[first, hook] = first.text == hook.text and first in inventory.twins(hook)
+    return [(*pair, merged) for pair, merged in pairs.items()]
+
+
+# === Installation ===
+
+ARCHIVE_MEMBER = "site-packages/hooktool.py"
+
+
+def own_file() -> Path:
+    """The file that the user started: the zipapp, or hooktool.py."""
+    archive = getattr(getattr(sys.modules["__main__"], "__loader__", None), "archive", None)
+    return Path(archive or __file__).absolute()
+
+
+def source_in(data: bytes) -> bytes:
+    """hooktool.py, from itself or from a zipapp's own bytes: shiv's unpacked cache is not covered by the pin."""
+    if b"PK\x05\x06" not in data[-22:]:
+        return data
+    import io
+    import zipfile
+
+    return zipfile.ZipFile(io.BytesIO(data)).read(ARCHIVE_MEMBER)
+
+
+@cache
+def own_source() -> bytes:
+    return source_in(own_file().read_bytes())
+
+
+def interpreter() -> str:
+    """The real Python behind any venv or shim, so that wrapped hooks outlive the environment that installed them."""
+    real = real_path(getattr(sys, "_base_executable", sys.executable))
+    base = f"{sys.base_prefix}/bin/python{sys.version_info[0]}.{sys.version_info[1]}"
+    return real_path(base) if sys.prefix != sys.base_prefix and real.startswith(f"{real_path(sys.prefix)}/") else real
+
+
+def bytecode(source: bytes) -> bytes:
+    """The runtime alone, behind the hash that the launcher checks. Marshal format 2 is the same on every build."""
+    from importlib.util import MAGIC_NUMBER
+
+    runtime = source.partition(b"\n# === Terminal ===")[0].replace(b"from __future__ import annotations", b"", 1)
+    code = compile(runtime, "hooktool.py", "exec", __future__.annotations.compiler_flag, True, optimize=2)
+    body = marshal.dumps(code, 2)
+    return MAGIC_NUMBER + b"\1\0\0\0" + _imp.source_hash(sys.hexversion & ~0xFF00, body) + body
+
+
+def installed_files(source: bytes) -> dict[str, bytes]:
+    """What ~/.claude/hooktool must hold, in the order of writing: the launcher comes last."""
+    launcher = os.fsencode(LAUNCHER % shlex.quote(interpreter()))
+    return {"hooktool.py": source, "runtime.pyc": bytecode(source), "run": launcher}
+
+
+def self_test() -> str | None:
+    """Fire a hook through the real launcher, and say why firings would not be recorded."""
+    if not exists(our_path("run")):
+        return f"the launcher {short(our_path('run'))} is missing"
+    # Observed, the hook is the child of our Python; unobserved, it is our own.
+    payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
+    hook = run_as_client(["/bin/sh", "-c", f"{PREFIX}echo $PPID; exit 3"], payload, "/", os.environ, 10)
+    if hook.status != 3 or hook.stderr.text() or hook.stdout.text().strip() in ("", str(os.getpid())):
+        return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
+    folder, today = our_path("log" * exists(our_path("log"))), our_path(f"log/{timestamp(time.time())[:10]}.jsonl")
+    writable = (
+        attempt(append, today, b"", 0) is not None if os.path.lexists(today) else os.access(f"{folder}/.", os.W_OK)
+    )
+    return None if writable and os.statvfs(folder).f_bavail else f"the log, {short(folder)}, cannot be written"
+
+
+def install_runtime(memory: Memory) -> None:
+    if exists(our_path("run")) and self_test():  # firings may have been lost, so earlier silence is no evidence
+        memory.data["repaired"] = time.time()
+    private_folder("log")
+    os.chmod(our_path(), 0o700)
+    for name, data in installed_files(own_source()).items():
+        keep(Path(our_path(name)), data)
+    memory.data["python"] = interpreter()
+
+
+def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) -> None:
+    """Note since when each hook has been wrapped, and tell the runtime about frontmatter, which it does not read."""
+    index = read_json(our_path("frontmatter.json"))
+    for project in projects:
+        entries: Json = {}
+        for path in remembered_files(memory, project):
+            if not path.exists():
+                memory.data["files"].pop(str(path))
+        for source in inventory.sources[project]:
+            if source.is_ours_to_edit and not source.document.error:
+                notes = memory.of(source.document.path, "wrapped")
+                wrapped = [hook for hook in source.hooks if hook.wrapped]
+                now = {h.key: notes.get(h.key) or [time.time(), h.event, h.name] for h in wrapped if not h.off}
+                notes.clear()
+                notes.update(now)
+                for hook in wrapped if not source.document.is_json else ():
+                    traits = {
+                        key: hook.handler[key] for key in ("async", "asyncRewake", "onFailure") if key in hook.handler
+                    }
+                    event = "Stop" if hook.event in STOP_EVENTS else hook.event
+                    entries.setdefault(hook.id, {}).setdefault(hook.scope, {})[event] = traits
+        index[project.tag or ""] = entries
+    keep(Path(our_path("frontmatter.json")), json.dumps({k: v for k, v in sorted(index.items()) if v}).encode())
+    memory.save()
+
+
+def remembered_files(memory: Memory, project: Project) -> list[Path]:
+    inside = f"{project.folder}/"
+    paths = [name[len(inside) :] for name in memory.data.get("files", {}) if name.startswith(inside)]
+    mine = (lambda name: name == "settings.local.json") if project.shares_user_folder else (lambda name: True)
+    others = ("settings.local.json",) if not project.root else ()
+    return [project.folder / name for name in paths if "/.claude/" not in name and mine(name) and name not in others]
+
+
+def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> list[Json]:
+    """The hooks that were wrapped and have since vanished or lost their prefix."""
+    sources = {source.document.path: source for source in inventory.sources[project]}
+    lost = []
+    for path in remembered_files(memory, project):
+        hooks = sources[path].hooks if path in sources else []
+        wrapped = {hook.key for hook in hooks if hook.wrapped} | {(h.event, h.name) for h in hooks if h.wrapped}
+        bare = {hook.key for hook in hooks}
+        for key, (_, event, name) in memory.of(path, "wrapped").items():
+            if key not in wrapped and (key in bare or (event, name) not in wrapped):  # an edited hook is not lost
+                change = "lost its prefix" if key in bare else "vanished"
+                lost.append({"file": str(path), "event": event, "hook": name, "change": change})
+    return [item for item in lost if not (Path(item["file"]) in sources and sources[Path(item["file"])].document.error)]
+
+
+# === Drafts ===
+
+ATTEMPTS = 20
+
+
+class Draft:
+    """Changes that are decided but not made. Reads see them, so that each step can build on the last."""
+
+    def __init__(self, read: Callable[[Path], bytes | None] = lambda path: read_file(str(path))) -> None:
+        self.original = lru_cache(maxsize=None)(read)
+        self.documents: dict[Path, Document] = {}
+        self.changes: dict[Path, tuple[Project, bytes | None, int | None]] = {}  # in the order of writing
+
+    def document(self, path: Path) -> Document:
+        if path not in self.documents:
+            self.documents[path] = Document(path, self.original(path))
+        return self.documents[path]
+
+    def edit(self, project: Project, document: Document) -> None:
+        self.put(project, document.path, document.raw)
+        self.documents[document.path] = document
+
+    def put(self, project: Project, path: Path, data: bytes | None, mode: int | None = None) -> None:
+        """With a mode, the file is ours to replace, whatever it is. Without, links to it and its mode are kept."""
+        self.changes.pop(path, None)
+        if mode is not None or data != self.original(path):
+            project.destination(path if mode is None else path.with_name(".new"))
+            self.changes[path] = project, data, mode
+
+    def abandon(self, project: Project) -> None:
+        for path in [path for path, change in self.changes.items() if change[0] == project]:
+            del self.changes[path]
+            self.documents.pop(path, None)
+
+    def write(self, path: Path) -> None:
+        project, data, mode = self.changes[path]
+
+        def unchanged() -> None:
+            if mode is None and read_file(str(path)) != self.original(path):
+                raise Changed(f"another program keeps changing {short(path)}; try again when it has finished")
+
+        target = project.destination(path) if mode is None else path
+        if data is None:
+            unchanged()
+            path.unlink()
+            return
+        target.parent.mkdir(parents=True, exist_ok=True)
+        kept = stat.S_IMODE(target.stat().st_mode) if mode is None and target.exists() else 0o644
+        replace(target, data, mode or kept, unchanged)
+
+    def show(self) -> None:
+        from difflib import unified_diff
+
+        for path, (_, data, mode) in self.changes.items():
+            old = attempt(self.original, path)
+            if data is None or (mode and (old in (None, data) or path.name == "hooktool.py")):
+                say(f"{'remove' if data is None else f'write, with mode {mode:o},'} {path}")
+                continue
+            sides = [decode(side or b"").replace("\r\n", "\n").split("\n") for side in (old, data)]
+            say(*(line.expandtabs(4) for line in unified_diff(sides[0], sides[1], str(path), str(path), lineterm="")))
+
+
+def carry_out(plan: Callable[[Draft], Any], failures: dict[Project, str], dry_run: bool) -> list[tuple[Draft, Any]]:
+    """Plan and write, and do both again from the new content while another program gets in between."""
+    rounds = []
+    for attempts_left in reversed(range(ATTEMPTS)):
+        draft = Draft()
+        rounds.append((draft, plan(draft)))
+        known_failures = len(failures)
+        for path, (project, _, _) in list(draft.changes.items()) if not dry_run else ():
+            try:
+                draft.write(path)
+            except (Problem, OSError) as error:
+                if not (isinstance(error, Changed) and attempts_left):
+                    failures[project] = explain(error)
+                known_failures = -1  # twins were decided together, so decide again without this project
+                break
+        if len(failures) == known_failures:
+            break
+    return rounds
+
+
+def register(
+    draft: Draft, memory: Memory, project: Project, have: list[Hook], want: list[tuple[str, str, Json]]
+) -> bool:
+    """Replace the handlers `have` with `want`, each an event, a matcher and a handler. True if they differed."""
+
+    def essence(event: str, matcher: str, handler: Json) -> str:
+        return json.dumps(
+            [event, matcher, {**handler, "command": unwrapped(handler.get("command", ""))}], sort_keys=True
+        )
+
+    missing = {essence(*entry): entry for entry in want}
+    surplus = [hook for hook in have if not missing.pop(essence(hook.event, hook.matcher, hook.handler), None)]
+    for hook in sorted(surplus, key=lambda hook: hook.keys, reverse=True):
+        path = hook.source.document.path
+        draft.edit(project, remove_handler(draft.document(path), hook.keys, memory.of(path, "empty")))
+    path = project.folder / "settings.json"
+    for event, matcher, handler in missing.values():
+        group = {**({"matcher": matcher} if matcher else {}), "hooks": [handler]}
+        draft.edit(project, add_group(draft.document(path), event, group, memory.of(path, "empty")))
+    return bool(surplus or missing)
+
+
+def settings_hooks(draft: Draft, project: Project) -> list[Hook]:
+    files = [(scope, path) for scope, path in own_files(project) if path.suffix == ".json"]
+    sources = [load_source(project, scope, path, draft.document) for scope, path in files]
+    for document in (source.document for source in sources):
+        if document.error:
+            raise Problem(f"{short(document.path)}: {document.error[1]}. It was left as it is.")
+    return [hook for source in sources for hook in source.hooks]
+
+
+# === Templates ===
+
+
+class Template:
+    """A folder like `.claude`, with the hooks and scripts that several projects share."""
+
+    def __init__(self, path: str) -> None:
+        self.folder = Path(real_path(path))
+        if not (self.folder / "settings.json").is_file():
+            raise Problem(f"{path} is not a template: it has no settings.json")
+        source = load_source(Project(self.folder), "project", self.folder / "settings.json", read_document)
+        for flaw in (flaw for flaw in source.flaws if flaw.code != "unknown-event"):
+            raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
+        self.hooks = [hook for hook in source.hooks if not hook.is_own]
+        self.scripts = {
+            str(path.relative_to(self.folder)): (read_file(str(path), MAX_KEPT) or b"", path.stat().st_mode & 0o777)
+            for path in sorted(self.folder.glob("hooks/**/*"))
+            if path.is_file() and "__pycache__" not in path.parts and path != self.folder / "hooks/hooktool.py"
+        }
+
+    def script_named(self, hook: Hook, project: Project) -> str | None:
+        """The template's script that a hook runs, however the way to it is spelt."""
+        for call in calls_in(analyse(hook, project)):
+            path = os.path.normpath(call.script.value) if call.script else ""
+            _, inside, name = f"/{path}".rpartition("/.claude/")
+            users = project.root and path.startswith(f"{getenv('HOME')}/.claude/")
+            if inside and name in self.scripts and not users:
+                return name
+        found = [os.path.relpath(script.path, project.folder) for script in scripts_of(hook, project) if script.path]
+        return next((name for name in found if name in self.scripts), None)
+
+    def deploy(self, draft: Draft, memory: Memory, project: Project, force: bool) -> list[tuple[str, str]]:
+        """Scripts first, then their registrations. Returns what differed, each with its state."""
+        states = [(name, self.place(draft, memory, project, name, force)) for name in self.scripts]
+        earlier = memory.of(project.folder / "settings.json", "deployed")
+        wanted = {(hook.event, self.script_named(hook, project) or hook.merge_key) for hook in self.hooks}
+        have = [
+            hook
+            for hook in settings_hooks(draft, project)
+            if (hook.event, self.script_named(hook, project) or hook.merge_key) in wanted
+            or earlier.get(hook.key) == str(self.folder)
+            if hook.type == "command" or any(hook.handler == ours.handler for ours in self.hooks)
+        ]
+        want = [
+            (h.event, h.matcher, {**h.handler, **({"command": h.command} if h.wrapped else {})}) for h in self.hooks
+        ]
+        states.append(("settings.json", "differs" if register(draft, memory, project, have, want) else "same"))
+        for key in [key for key, origin in earlier.items() if origin == str(self.folder)]:
+            del earlier[key]
+        earlier.update({hook.key: str(self.folder) for hook in self.hooks})
+        return [(name, state) for name, state in states if state != "same"]
+
+    def place(self, draft: Draft, memory: Memory, project: Project, name: str, force: bool) -> str:
+        (data, mode), path = self.scripts[name], project.folder / name
+        notes, status = memory.of(path, "script"), attempt(os.lstat, path)
+        if status and not stat.S_ISREG(status.st_mode):
+            if not force or stat.S_ISDIR(status.st_mode):
+                raise Problem(f"{short(path)} is a link or not a regular file; move it away, or pass --force")
+            old = None
+        else:
+            old = draft.original(path)
+        if old not in (None, data) and sha256(old or b"") != notes.get("sha256") and not force:
+            return "edited"
+        notes["sha256"] = sha256(data)
+        if old == data and status and status.st_mode & 0o100 == mode & 0o100:
+            return "same"
+        draft.put(project, path, data, mode)
+        return "missing" if old is None else "differs"
+
+
+def sha256(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
+# === Verify ===
+
+
+def compare(what: str, path: Path, expected: bytes, repair: str) -> Json:
+    actual = attempt(read_file, str(path), MAX_KEPT)
+    return verify_row(what, path, "same" if actual == expected else "differs" if path.exists() else "missing", repair)
+
+
+def verify_row(what: str, path: Path, state: str, repair: str) -> Json:
+    return {"what": what, "path": str(path), "state": state, "repair": None if state == "same" else repair}
+
+
+def release_files(paths: Iterable[Path]) -> Iterator[Path]:
+    """The files named, and the copies inside the folders named. A folder with none yields the one that it lacks."""
+    for path in paths:
+        inside = sorted(chain(path.glob("**/hooktool.py"), path.glob("**/hooktool*.pyz"))) if path.is_dir() else [path]
+        yield from inside or [path / "hooktool.py"]
+
+
+def verify_cache(release: bytes) -> Iterator[Json]:
+    """What shiv runs is an unpacked copy: each file must be the archive's, or bytecode compiled from one of them."""
+    import io
+    import zipfile
+
+    archive = zipfile.ZipFile(io.BytesIO(release))
+    files = {name: archive.read(name) for name in archive.namelist() if re.fullmatch(r"site-packages/.*[^/]", name)}
+    build = json.loads(archive.read("environment.json"))["build_id"]
+    for folder in sorted(Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser().glob(f"[!.]*_{build}")):
+        found = [path for path in folder.glob("site-packages/**/*") if not path.is_dir() or path.is_symlink()]
+        rows = [compare("shiv cache", folder / name, data, "") for name, data in files.items()]
+        for path in (path for path in found if str(path.relative_to(folder)) not in files):
+            rows.append(verify_row("shiv cache", path, cached_bytecode_state(path, files[ARCHIVE_MEMBER]), ""))
+        wrong = [{**row, "repair": f"delete {short(folder)}"} for row in rows if row["state"] != "same"]
+        yield from wrong or [verify_row("shiv cache", folder, "same", "")]
+
+
+def cached_bytecode_state(path: Path, source: bytes) -> str:
+    from importlib.util import MAGIC_NUMBER
+
+    module = path.parent.parent / "hooktool.py"
+    if not (re.fullmatch(r"__pycache__/hooktool\.[\w-]+\.pyc", f"{path.parent.name}/{path.name}") and module.exists()):
+        return "differs"
+    if path.name != f"hooktool.{sys.implementation.cache_tag}.pyc":
+        return "unchecked"
+    data, facts = attempt(read_file, str(path)) or b"", (0, int(module.stat().st_mtime), len(source))
+    header = MAGIC_NUMBER + b"".join(number.to_bytes(4, "little") for number in facts)
+    names = (str(module), real_path(str(module)))
+    expected = [marshal.dumps(compile(source, name, "exec", dont_inherit=True), 2) for name in dict.fromkeys(names)]
+    actual = attempt(lambda: marshal.dumps(marshal.loads(data[16:]), 2))
+    return "same" if data[:16] == header and actual in expected else "differs"
+
+
+def verify_installed(source: bytes, memory: Memory) -> Iterator[Json]:
+    repair = "run `install` from the pinned file"
+    python = memory.data.get("python", interpreter())
+    for what, (name, data) in zip(("installed copy", "bytecode", "launcher"), installed_files(source).items()):
+        row = compare(what, Path(our_path(name)), data, repair)
+        if row["state"] == "differs" and name != "hooktool.py" and python != interpreter():
+            row.update(state="unchecked", repair=f"run verify with {python}, which installed it, or install again")
+        yield row
+    inventory = Inventory(memory.projects)
+    for project in memory.projects:
+        for path in (project.folder / "hooks/hooktool.py",):
+            if not project.shares_user_folder and (path.exists() or inventory.dispatcher(project)):
+                yield compare("project copy", path, source, f"{repair} in that project")
+
+
+def verify_template(template: Template, projects: list[Project], memory: Memory) -> Iterator[Json]:
+    for project in projects:
+        try:
+            drift = template.deploy(Draft(), memory, project, force=False)
+        except (Problem, OSError) as error:
+            yield verify_row("template", project.folder, "differs", explain(error))
+            continue
+        for name, state in drift or [("", "same")]:
+            repair = f"install --from {short(template.folder)}{' --force' * (state == 'edited')}"
+            yield verify_row("template", project.folder / name, "differs" if state == "edited" else state, repair)
+
+
+@command(
+    option("paths", "mirrors to check too: files or folders; with --from, projects", nargs="*", metavar="PATH"),
+    option("--pin", "the release's SHA-256, as sha256sum prints it", metavar="SHA256"),
+    option("--from", "also show each project's drift from this template", dest="template", metavar="DIR"),
+    AS_JSON,
+)
+def do_verify(args: argparse.Namespace) -> int:
+    """Compare every copy of hooktool with the pin.
+
+    hooktool verify --pin "$PIN" /mnt/mirror
+    """
+    memory, named = Memory(), [Path(path).absolute() for path in args.paths]
+    projects = [project_at(str(path)) for path in named if args.template and (path / ".claude").is_dir()]
+    mirrors = [path for path in named if not (args.template and (path / ".claude").is_dir())]
+    placed = [
+        path for name in ("py", "pyz") if (path := Path(f"{getenv('HOME')}/.claude/hooks/hooktool.{name}")).exists()
+    ]
+    files = {
+        **dict.fromkeys(release_files(mirrors), "mirror"),
+        own_file(): "this file",
+        **dict.fromkeys(placed, "placed file"),
+    }
+    contents = {path: attempt(read_file, str(path), MAX_KEPT) or b"" for path in files}
+    pin = (args.pin.split() or [""])[0].lower() if args.pin is not None else sha256(contents[own_file()])
+    if not re.fullmatch("[0-9a-f]{64}", pin):
+        raise UsageProblem("--pin takes the 64 hexadecimal digits that sha256sum prints")
+    release = next((data for data in contents.values() if sha256(data) == pin), None)
+    source, rows = source_in(release) if release else None, []
+    for path, what in files.items():
+        is_archive = path.suffix == ".pyz" or b"PK\x05\x06" in contents[path][-22:]
+        row = compare(what, path, (release if is_archive else source) or b"\0", "replace it with the pinned file")
+        if is_archive and release and release == source and attempt(source_in, contents[path]) == source:
+            row.update(state="unchecked", repair="this pin covers hooktool.py alone; give the zipapp's pin")
+        rows.append(row)
+    if release and source:
+        rows += verify_installed(source, memory) if exists(our_path()) else ()
+        rows += verify_cache(release) if release != source else ()
+    else:
+        rows.append(verify_row("installed files", Path(our_path()), "unchecked", "no file here matches the pin"))
+    if args.template:
+        rows += verify_template(Template(args.template), projects or memory.projects, memory)
+    if args.json:
+        print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
+    else:
+        say(f"Pin {pin}" if args.pin else f"No --pin, so this compares with itself, {pin}")
+        table([(row["state"], row["what"], short(row["path"]), row["repair"] or "") for row in rows])
+    return int(any(row["state"] != "same" for row in rows))
+
+
+# === Log reader ===
+
+MAX_LINE = 64 << 20
+EPOCH = datetime(1970, 1, 1)
+compact_json = json.JSONEncoder(separators=(",", ":")).encode
+TEXT_KEYS = (
+    "tag",
+    "scope",
+    "event",
+    "hook",
+    "id",
+    "tool",
+    "match",
+    "agent_type",
+    "agent_id",
+    "session",
+    "fault",
+    "detail",
+)
+
+
+def seconds_at(stamp: str) -> float:
+    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
+
+
+def parse_record(line: str) -> Json | None:
+    """A log line's record, or None when it is damaged."""
+    try:
+        record: Json = parse_json(line)
+        seconds_at(record["ts"])
+        texts = all(isinstance(record.get(key) or "", str) for key in TEXT_KEYS)
+        sound = texts and record["effect"] in ("pass", "block", "ask") and 0 <= record["ms"] < 1e12
+        return record if sound and record["v"] == RECORD_VERSION else None
+    except (ValueError, TypeError, KeyError, AttributeError):
+        return None
+
+
+def records_in(line: str) -> list[Json | None]:
+    """The record on a line, or None for damage. A write that a full disk cut short has the next record behind it."""
+    if record := parse_record(line):
+        return [record]
+    behind = parse_record(line[max(0, line.rfind('{"v":')) :])
+    return [None] * bool(line.strip()) + ([behind] if behind else [])
+
+
+def blocks_of(path: str, offset: int) -> Iterator[bytes]:
+    """A file from `offset`, in blocks that end with a line. Only the last, or an endless line, lacks the newline."""
+    with open(open_regular(path, os.O_RDONLY), "rb") as file:
+        file.seek(offset)
+        while block := file.read(1 << 20):
+            block += b"" if block.endswith(b"\n") else file.readline(MAX_LINE)
+            cut = block.rfind(b"\n") + 1
+            yield from filter(None, (block[:cut], block[cut:]))
+
+
+def log_paths(since: float) -> list[str]:
+    if exists(our_path("log")):
+        os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
+    return [our_path(f"log/{name}") for name in log_files() if name >= timestamp(since)[:10]]
+
+
+def complete_since() -> float:
+    """The time from which no log file has been pruned or deleted."""
+    lines = decode(attempt(read_file, our_path("days")) or b"").splitlines()
+    begun = [(name, attempt(float, when) or 0.0) for name, _, when in (line.partition(" ") for line in lines)]
+    present, since = set(log_files()), time.time()
+    for name, when in reversed(begun):
+        if name not in present:
+            return since
+        present.remove(name)
+        since = when
+    return 0
+
+
+def read_log(since: float, follow: bool, damage: Counter[str]) -> Iterator[list[Json]]:
+    """Batches of records. Files are known by inode, since a busy day's file is renamed while it is followed."""
+    offsets: dict[int, int] = {}
+    while True:
+        inodes = {status.st_ino: path for path in log_paths(since) if (status := attempt(os.stat, path))}
+        offsets = {inode: offsets.get(inode, 0) for inode in inodes}
+        for inode, path in inodes.items():
+            with contextlib.suppress(FileNotFoundError):
+                for block in blocks_of(path, offsets[inode]):
+                    if follow and not block.endswith(b"\n"):
+                        break
+                    offsets[inode] += len(block)
+                    found = [
+                        record for line in block.decode(errors="replace").split("\n") for record in records_in(line)
+                    ]
+                    damage[path] += found.count(None)
+                    yield [record for record in found if record and (not since or seconds_at(record["ts"]) >= since)]
+        if not follow:
+            return
+        time.sleep(0.2)
+
+
+def otlp(records: list[Json]) -> Json:
+    """An OTLP/JSON request that exports these records as logs."""
+
+    def attribute(key: str, value: Any) -> Json:
+        kind = {bool: "boolValue", int: "intValue", float: "doubleValue"}.get(type(value), "stringValue")
+        return {"key": key, "value": {kind: value if kind in ("boolValue", "doubleValue") else str(value)}}
+
+    def entry(record: Json) -> Json:
+        level = (17, "ERROR") if record.get("fault") else (9, "INFO") if record["effect"] == "pass" else (13, "WARN")
+        return {
+            "timeUnixNano": str(round(seconds_at(record["ts"]) * 1000) * 10**6),
+            "severityNumber": level[0],
+            "severityText": level[1],
+            "body": {"stringValue": f"{record.get('event')} {record.get('hook')}: {record['effect']}"},
+            "attributes": [attribute(f"hooktool.{k}", v) for k, v in record.items() if v is not None and k != "ts"],
+        }
+
+    resource = {"attributes": [attribute("service.name", "hooktool"), attribute("host.name", os.uname().nodename)]}
+    logs = {"scope": {"name": "hooktool", "version": __version__}, "logRecords": list(map(entry, records))}
+    return {"resourceLogs": [{"resource": resource, "scopeLogs": [logs]}]}
+
+
+def log_line(record: Json) -> str:
+    event = f"{record.get('event') or '?'}{':' + record['tool'] if record.get('tool') else ''}"
+    fault = f"  {record['fault']} ({record.get('detail')})" if record.get("fault") else ""
+    where = (
+        f"{record.get('agent_type') or 'main':12} {record.get('tag')}{fault}{'  [probe]' * bool(record.get('probe'))}"
+    )
+    rest = printable(f"{record['ms']:6.0f} ms  {event:22} {record.get('hook') or '?':22} {where}")
+    return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {rest}"
+
+
+@command(
+    option("--follow", "keep printing firings as they happen"),
+    SINCE,
+    option("--hook", "only this hook: a name, a glob or an id", metavar="HOOK"),
+    option("--agent", "only this agent type: a name, a glob, or main", metavar="AGENT"),
+    option("--json", "print the records, one a line"),
+    option("--otlp", "print OTLP/JSON export requests, one a line"),
+)
+def do_log(args: argparse.Namespace) -> int:
+    """Print the firings, oldest first.
+
+    hooktool log --since 1h --agent 'deploy-*'
+    hooktool log --follow --hook guard.py
+    """
+    from fnmatch import fnmatchcase
+
+    def wanted(record: Json) -> bool:
+        names = ((args.hook, record.get("hook") or ""), (args.agent, record.get("agent_type") or "main"))
+        fit = [pattern in (None, name) or fnmatchcase(name, pattern) for pattern, name in names]
+        return (fit[0] or args.hook == record.get("id")) and fit[1]
+
+    damage: Counter[str] = Counter()
+    shown = 0
+    for batch in read_log(args.since, args.follow, damage):
+        records = list(filter(wanted, batch)) if args.hook or args.agent else batch
+        shown += len(records)
+        if records:
+            lines = [json.dumps(otlp(records))] if args.otlp else map(compact_json if args.json else log_line, records)
+            print("\n".join(lines), flush=True)
+        for path, number in (+damage).items():
+            warn(f"{count(number, 'damaged line')} in {short(path)}")
+        damage.clear()
+    if not shown:
+        warn("no firings match" if log_files() else "no firings yet; hooks are recorded after `install`")
+    return 0
+
+
+# === Tally ===
+# The log is read once, into columns per site: one hook seen on one kind of occasion. Nearly every line is as
+# `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is parsed only once.
+
+SITE_KEYS = RECORD_KEYS[2 : RECORD_KEYS.index("agent_type")]
+USUAL_LINE = re.compile(
+    r"""(?m)^(?:\{"v":1,"ts":"([^"]*)Z",("tag":@,"scope":@,"event":@,"hook":@,"id":@,"tool":@(?:,"match":@)?"""
+    r"""(?:,"rule":true)?(?:,"probe":true)?(?:,"away":true)?),("agent_type":@),"agent_id":(@,"session":@),"""
+    r""""exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),("effect":.*)\}\r?$|(.+))""".replace('":', '": ?')
+    .replace(',"', ', ?"')
+    .replace(',("', ', ?("')
+    .replace("@", '(?:"[^"]*"|null)')
+)
+RECENT = 20
+
+
+@dataclass
+class Site:
+    tag: str | None
+    scope: str | None
+    event: str | None
+    hook: str | None
+    id: str | None
+    tool: str | None
+    match: str | None
+    rule: bool
+    probe: bool
+    away: bool
+    times: array[float] = field(default_factory=lambda: array("d"))
+    outcomes: array[int] = field(default_factory=lambda: array("I"))  # in step with times: indexes to Tally.outcomes
+    ms: array[float] = field(default_factory=lambda: array("f"))  # sorted
+    counts: dict[int, int] = field(default_factory=dict)  # per outcome
+    first: float = 0
+    last: float = 0
+    running: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row so far, per session and agent
+    runs: list[int] = field(default_factory=list)
+
+
+class Memo(dict):  # type: ignore[type-arg]
+    """Looks up at the speed of a dict, and works out each missing value once."""
+
+    def __init__(self, function: Callable[[Any], Any], known: Iterable[Any] = ()) -> None:
+        super().__init__(known)
+        self.function = function
+
+    def __missing__(self, key: Any) -> Any:
+        self[key] = self.function(key)
+        return self[key]
+
+
+def bookmark(path: str, offset: int) -> tuple[int, ...]:
+    """How far a file was read, and enough to tell later whether it has only grown since."""
+    with open(open_regular(path, os.O_RDONLY), "rb") as file:
+        status = os.fstat(file.fileno())
+        file.seek(max(0, offset - 4096))
+        return offset, status.st_ino, status.st_size, status.st_ctime_ns, zlib.crc32(file.read(min(offset, 4096)))
+
+
+def resume_at(path: str, mark: tuple[int, ...]) -> int | None:
+    """Where to go on reading, or None if what was read may have changed."""
+    status = attempt(os.stat, path)
+    if status and (status.st_ino, status.st_size, status.st_ctime_ns) == mark[1:4]:
+        return mark[0]
+    grown = status and status.st_ino == mark[1] and status.st_size > mark[2]
+    return mark[0] if grown and bookmark(path, mark[0])[4] == mark[4] else None
+
+
+class Tally:
+    def __init__(self, since: float = 0) -> None:
+        self.since, self.damaged = since, 0
+        self.outcomes: list[tuple[str, str, str | None, str | None]] = []  # agent, effect, fault, detail
+        self.by_text, self.outcome_at = Memo(self.new_site), Memo(self.new_outcome)
+        self.marks: dict[str, tuple[int, ...]] = {}
+        paths = log_paths(since)
+        if not since:
+            self.restore(paths)
+        before, unfinished = dict(self.marks), b""
+        for path in paths[max(0, len(self.marks) - 1) :]:
+            self.add(unfinished)
+            with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
+                unfinished = self.read(path)
+        progress()
+        self.settle()
+        if self.marks != before and not since:
+            self.save()
+        self.add(unfinished)  # counted, but not cached: its writer may not have finished
+        self.settle()
+        self.probes = [site for site in self.by_text.values() if site.probe and site.times]
+        self.sites = [site for site in self.by_text.values() if not site.probe and site.times]
+
+    def read(self, path: str) -> bytes:
+        offset, rest = self.marks.get(path, (0,))[0], b""
+        for block in blocks_of(path, offset):
+            progress(f"reading {short(path)}")
+            if block.endswith(b"\n") or len(block) >= MAX_LINE:
+                self.add(block)
+                offset += len(block)
+            else:
+                rest = block
+                break
+        self.marks[path] = bookmark(path, offset)
+        return rest
+
+    def new_site(self, text: str) -> Site:
+        fields = parse_json(f"{{{text}}}")
+        return Site(*map(fields.get, SITE_KEYS))
+
+    def new_outcome(self, texts: tuple[str, str]) -> int:
+        record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,{texts[0]},{texts[1]}}}')
+        if not record or any(key in record for key in SITE_KEYS):
+            raise ValueError("not a usual line")
+        self.outcomes.append(
+            (record["agent_type"] or "main", record["effect"], record.get("fault"), record.get("detail"))
+        )
+        return len(self.outcomes) - 1
+
+    def add(self, block: bytes) -> None:
+        text, damaged = block.decode(errors="replace"), self.damaged
+        rows = USUAL_LINE.findall(text)
+        try:
+            if not all(map(itemgetter(0), rows)):
+                rows = [each for row in rows for each in ([row] if row[0] else self.rows_of(row[6] or "?"))]
+            self.add_rows(rows)
+        except (ValueError, TypeError):  # damage that looked usual; nothing was added
+            self.damaged = damaged
+            self.add_rows([row for line in text.split("\n") for row in self.rows_of(line)])
+
+    def rows_of(self, line: str) -> Iterator[tuple[Any, ...]]:
+        """The slow way: parse a line, and cut it as the regex would have."""
+        for record in records_in(line):
+            self.damaged += not record
+            if record:
+                parts = (SITE_KEYS, ["agent_type"], ("agent_id", "session"), ("effect", "fault", "detail"))
+                site, agent, who, result = (compact_json({k: record.get(k) for k in keys})[1:-1] for keys in parts)
+                yield timestamp(seconds_at(record["ts"]) + 1e-4)[:-1], site, agent, who, record["ms"], result, ""
+
+    def add_rows(self, rows: list[tuple[Any, ...]]) -> None:
+        stamps, texts, agents, who, ms, results, _ = zip(*rows) if rows else [()] * 7
+        times = list(map(timedelta.total_seconds, map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))))
+        sites = list(map(self.by_text.__getitem__, texts))
+        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
+        for site, when, outcome, spent, stopper in zip(sites, times, outcomes, map(float, ms), who):
+            if when >= self.since:
+                site.times.append(when)
+                site.outcomes.append(outcome)
+                site.ms.append(spent)
+                if site.event in STOP_EVENTS:
+                    if self.outcomes[outcome][1] == "block":
+                        site.running[stopper] = site.running.get(stopper, 0) + 1
+                    elif stopper in site.running:
+                        site.runs.append(site.running.pop(stopper))
+
+    def settle(self) -> None:
+        for site in self.by_text.values():
+            done = sum(site.counts.values())
+            if done < len(site.times):
+                site.counts = dict(Counter(site.outcomes[done:]) + Counter(site.counts))
+                site.first = min(site.first or site.times[0], min(site.times[done:]))
+                site.last = max(site.last, max(site.times[done:]))
+                site.ms = array("f", sorted(site.ms))
+
+    def save(self) -> None:
+        sites = {
+            text: tuple(vars(site).values()) for text, site in self.by_text.items()
+        }  # marshal takes arrays as bytes
+        save_cache("tally", (self.marks, self.damaged, self.outcomes, dict(self.outcome_at), sites))
+
+    def restore(self, paths: list[str]) -> None:
+        """Take up the cached tally, if the log has since grown at its end and nowhere else."""
+        marks, damaged, outcomes, outcome_at, sites = load_cache("tally") or ({}, 0, [], {}, {})
+        for index, (path, mark) in enumerate(marks.items()):
+            if paths[index : index + 1] != [path] or resume_at(path, mark) is None:
+                return
+            if index < len(marks) - 1 and os.stat(path).st_size != mark[2]:
+                return
+        self.marks, self.damaged, self.outcomes = marks, damaged, outcomes
+        self.outcome_at.update(outcome_at)
+        for text, values in sites.items():
+            site = self.by_text[text] = Site(*values)
+            site.times, site.outcomes, site.ms = array("d", site.times), array("I", site.outcomes), array("f", site.ms)
+
+    @cached_property
+    def by_hook(self) -> dict[tuple[str | None, str | None, str | None], list[Site]]:
+        """The sites of each command and event: per tag, and under None for all tags."""
+        index = defaultdict(list)
+        for site in self.sites + self.probes:
+            for tag in {site.tag, None}:
+                index[site.id, site.event, tag].append(site)
+        return index
+
+    def sites_of(self, hook: Hook, inventory: Inventory, probes: bool = False) -> list[Site]:
+        """The firings that are this hook's: never those of a namesake in another project, scope or matcher."""
+        inner = [project for project in inventory.sources if hook.loads_in(project)] if hook.scope == "local" else []
+        tags = {hook.project.tag, *(project.tag for project in inner)}
+        events = (hook.event, "Stop") if hook.agent and hook.event == "SubagentStop" else (hook.event,)
+        sites = [site for event in events for tag in tags for site in self.by_hook.get((hook.id, event, tag), ())]
+        return [
+            narrowed
+            for site in sites
+            if (probes or not site.probe) and (site.hook == hook.name if site.rule else hook.type != "rule")
+            if bool(site.rule) == (hook.type == "rule") and (narrowed := self.share(site, hook, inventory))
+        ]
+
+    def share(self, site: Site, hook: Hook, inventory: Inventory) -> Site | None:
+        """The part of a site's firings that a hook's scope and matcher account for."""
+        subject = site.tool or site.match
+        if subject and not site.rule and not hook.takes(subject):
+            return None
+        if site.scope not in (hook.scope, None):  # a merged hook is recorded under the copy that came last
+            near = inventory.copies(hook)
+            if not any(
+                h.scope == site.scope and h.text == hook.text and h.project.tag in (site.tag, None) for h in near
+            ):
+                return None
+        if not hook.agent and (subject_field(hook.event) != "agent_type" or hook.takes(None)):
+            return site
+        agents = {index for index in site.counts if concerns(hook, self.outcomes[index][0])}
+        if len(agents) == len(site.counts):
+            return site
+        part = copy.copy(site)
+        part.counts = {index: site.counts[index] for index in agents}
+        part.times = array("d", (when for when, index in zip(site.times, site.outcomes) if index in agents))
+        part.outcomes = array("I", (index for index in site.outcomes if index in agents))
+        part.first, part.last = min(part.times, default=0), max(part.times, default=0)
+        return part if agents else None
+
+
+def concerns(hook: Hook, agent: str) -> bool:
+    return agent == hook.agent if hook.agent else subject_field(hook.event) != "agent_type" or hook.takes(agent)
+
+
+class Activity:
+    """The figures for some sites together."""
+
+    def __init__(self, tally: Tally, sites: list[Site]) -> None:
+        self.tally, self.sites = tally, sites
+        self.agents: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])  # fired, blocked, asked, faults
+        self.causes: dict[tuple[str, str | None], int] = defaultdict(int)
+        for site in sites:
+            for index, number in site.counts.items():
+                agent, effect, fault, detail = tally.outcomes[index]
+                figures = self.agents[agent]
+                figures[0] += number
+                if effect != "pass":
+                    figures[1 if effect == "block" else 2] += number
+                if fault:
+                    figures[3] += number
+                    self.causes[fault, detail] += number
+        self.fired, self.blocked, self.asked, self.faults = map(sum, zip([0, 0, 0, 0], *self.agents.values()))
+        self.last = max((site.last for site in sites), default=0)
+
+    def failing(self) -> str | None:
+        """The fault of a hook that is broken: its latest firing has one, or they keep coming back."""
+        if not self.faults:
+            return None
+        latest = sorted(chain.from_iterable(zip(s.times[-RECENT:], s.outcomes[-RECENT:]) for s in self.sites))[-RECENT:]
+        faults = [self.tally.outcomes[index][2:] for _, index in latest]
+        outbreaks = sum(bool(now[0]) and not before[0] for before, now in zip([(None, None), *faults], faults))
+        if not faults[-1][0] and outbreaks < 2:
+            return None
+        causes = [cause for cause in faults if cause[0]]
+        return f"{causes[-1][0]} ({causes[-1][1]}) in {len(causes)} of its last {count(len(faults), 'firing')}"
+
+    def timing(self) -> Json:
+        ms = self.sites[0].ms if len(self.sites) == 1 else sorted(chain.from_iterable(s.ms for s in self.sites))
+        ranks = {f"p{share}_ms": round(ms[-(-len(ms) * share // 100) - 1], 1) if ms else None for share in (50, 95)}
+        return {**ranks, "total_ms": round(sum(ms) * self.fired / max(1, len(ms)))}
+
+
+# === Transcripts ===
+
+NEVER_STARTED = ("<tool_use_error>", "[Request interrupted", "The user doesn't want to take this action")
+
+
+@dataclass
+class Transcript:
+    """When each kind of occasion arose in one conversation. No content is kept."""
+
+    mark: tuple[int, ...] = (0,)
+    start: str | None = None  # the folder that the client was started in
+    began: float = 0
+    loads_settings: bool = True
+    agent: str = "main"
+    session: str = ""
+    awaited: dict[str, tuple[str, float, str | None]] = field(default_factory=dict)  # calls with no result yet
+    occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)  # per event and subject
+    last: float = 0
+
+    def read(self, path: str, slug: str) -> None:
+        offset = self.mark[0]
+        for block in blocks_of(path, offset):
+            if not block.endswith(b"\n") and len(block) < MAX_LINE:
+                break
+            offset += len(block)
+            for line in block.split(b"\n"):
+                wanted = b'"tool_use' in line or b'"promptSource"' in line or b'"stop_hook_summary"' in line
+                if wanted or (not self.start and b'"cwd"' in line):
+                    attempt(self.take, attempt(parse_json, line.decode(errors="replace")), slug)
+        self.mark = bookmark(path, offset)
+
+    def note(self, event: str, subject: str | None, when: float) -> None:
+        self.occasions.setdefault((event, subject), []).append(when)
+        self.last = max(self.last, when)
+
+    def take(self, record: Json, slug: str) -> None:
+        when = seconds_at(record["timestamp"])
+        self.began = self.began or when
+        if not self.start and re.sub(r"[^A-Za-z0-9]", "-", record.get("cwd", ""))[:200] == slug[:200]:
+            self.start = record["cwd"]
+        if record.get("entrypoint") in ("sdk-ts", "sdk-py"):  # programs on the SDK choose which settings they load
+            self.loads_settings = False
+        if record.get("subtype") == "stop_hook_summary" and not record.get("isSidechain"):
+            self.note("Stop", None, when)
+        if record.get("promptSource") and not record.get("isSidechain") and not record.get("isMeta"):
+            self.note("UserPromptSubmit", None, when)
+        for block in listed(dig(record, "message", "content")):
+            if block.get("type") == "tool_use":
+                skill = dig(block, "input", "skill") if block["name"] == "Skill" else None
+                self.awaited[str(block["id"])] = str(block["name"]), when, str(skill) if skill else None
+            elif block.get("type") == "tool_result" and block.get("tool_use_id") in self.awaited:
+                self.finish(block, record, when)
+
+    def finish(self, result: Json, record: Json, when: float) -> None:
+        """A call counts once it has a result: by then its hooks have run, or never will."""
+        tool, called, skill = self.awaited.pop(result["tool_use_id"])
+        content = result.get("content")
+        text = str(content if isinstance(content, str) else dig((listed(content) or [None])[0], "text"))
+        if text.startswith(NEVER_STARTED):
+            return
+        self.note("PreToolUse", tool, called)
+        if not result.get("is_error"):
+            self.note("PostToolUse", tool, called)
+            if skill:
+                self.note("skill", skill, when)
+        elif text.startswith("Exit code") or dig(record, "permissionDecision", "decision") == "accept":
+            self.note("PostToolUseFailure", tool, called)
+
+
+def read_transcripts(since: float) -> list[Transcript]:
+    """Each byte is read once: the cache remembers how far each file has been read."""
+    top = EVERYWHERE.folder / "projects"
+    cached, transcripts = load_cache("transcripts") or {}, []
+    kept: dict[str, Transcript] = {}
+    for slug in sorted(attempt(os.listdir, top) or []):
+        for folder, _, names in os.walk(top / slug):  # top down: a session comes before its subagents
+            session = folder[len(f"{top}/{slug}/") :].partition("/")[0]
+            for path in (f"{folder}/{name}" for name in sorted(names) if name.endswith(".jsonl")):
+                usable = path in cached and attempt(resume_at, path, cached[path][0]) is not None
+                transcript = Transcript(*cached[path]) if usable else Transcript()
+                transcript.session = f"{top}/{slug}/{session}.jsonl" if session else path
+                status = attempt(os.stat, path)
+                if status and status.st_size > transcript.mark[0] and status.st_mtime >= since:
+                    progress(f"reading transcripts: {len(kept):,} done")
+                    attempt(transcript.read, path, slug)
+                kept[path] = copy.copy(transcript)
+                transcripts.append(
+                    in_session(transcript, path, kept.get(transcript.session)) if session else transcript
+                )
+    progress()
+    if {path: t.mark for path, t in kept.items()} != {path: values[0] for path, values in cached.items()}:
+        save_cache("transcripts", {path: tuple(vars(transcript).values()) for path, transcript in kept.items()})
+    return [transcript for transcript in transcripts if transcript.start and transcript.loads_settings]
+
+
+def in_session(subagent: Transcript, path: str, session: Transcript | None) -> Transcript:
+    """A subagent has the settings of the session that started it, wherever it works."""
+    meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
+    subagent.agent, subagent.occasions = str(meta.get("agentType") or "?"), dict(subagent.occasions)
+    if meta.get("toolUseId"):
+        subagent.note("SubagentStart", subagent.agent, subagent.began)
+        if meta.get("finished") and session and meta["toolUseId"] not in session.awaited and not subagent.awaited:
+            subagent.note("SubagentStop", subagent.agent, subagent.began)
+    subagent.start, subagent.began = (session.start, session.began) if session else (None, 0)
+    return subagent
+
+
+# === Checks ===
+
+TOOLS = (
+    *(
+        "Agent",
+        "Task",
+        "Bash",
+        "Edit",
+        "Write",
+        "Read",
+        "Glob",
+        "Grep",
+        "NotebookEdit",
+        "WebFetch",
+        "WebSearch",
+        "Skill",
+    ),
+    *("CronCreate", "CronDelete", "CronList", "EnterWorktree", "ExitWorktree", "ListAgents", "Monitor", "SendMessage"),
+    *("ReportFindings", "ScheduleWakeup", "TaskStop", "ToolSearch", "Workflow", "TaskCreate", "TaskUpdate", "TaskGet"),
+    *("TaskList", "TaskOutput", "TodoWrite", "Artifact", "AskUserQuestion", "EndConversation", "EnterPlanMode", "LSP"),
+    *("ExitPlanMode", "ListMcpResourcesTool", "ReadMcpResourceTool", "PowerShell", "PushNotification", "RemoteTrigger"),
+    *("SendUserFile", "ShareOnboardingGuide", "WaitForMcpServers"),
+)
+SUBJECTS = {
+    "SessionStart": ("startup", "resume", "clear", "compact", "fork"),
+    **dict.fromkeys(("PreCompact", "PostCompact"), ("manual", "auto")),
+}
+BUILT_IN_AGENTS = ("main", "general-purpose", "Explore", "Plan", "claude", "claude-code-guide", "statusline-setup")
+USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
+BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")  # may create what runs after them
+IMAGINED_VARIABLE = r"CLAUDE_(FILE_PATHS?|TOOL_(INPUT|OUTPUT|NAME|RESULT|RESPONSE)\w*)|TOOL_INPUT\w*"
+SEVERITIES = ("error", "warning", "note")
+
+
+@dataclass
+class Finding:
+    """`status` is what the report makes of it: `dead` (cannot fire), `broken` (cannot start), or nothing."""
+
+    message: str
+    fix: str
+    severity: str = "error"
+    status: str | None = None
+    edits: Sequence[tuple[int, int, str]] = ()  # to the command's text, for --fix
+    code: str = ""
+    file: str = ""
+    line: int = 1
+    hook: Hook | None = None
+    script: str | None = None  # to make executable, for --fix
+
+    def is_silenced_by(self, entry: Json) -> bool:
+        names = (self.hook.name, self.hook.id) if self.hook else ()
+        return entry["code"] == self.code and entry.get("hook") in (None, *names)
+
+    def as_json(self) -> Json:
+        shown = {key: getattr(self, key) for key in ("code", "severity", "file", "line", "message", "fix")}
+        return {**shown, "hook": self.hook and self.hook.name}
+
+
+class Exam:
+    """One hook, and what can be known of it without running it."""
+
+    def __init__(self, hook: Hook, doctor: Doctor) -> None:
+        self.hook, self.doctor, self.handler = hook, doctor, hook.handler
+        runs = hook.type in ("command", "rule") and not hook.is_own and hook.handler.get("shell") != "powershell"
+        self.words = analyse(hook) if runs else []
+        self.calls = calls_in(self.words)
+        self.scripts = scripts_of(hook, calls=self.calls)
+        self.shell_form = bool(self.words) and "args" not in hook.handler
+        self.texts = [hook.command, *(script.text for script in self.scripts)]
+
+    def mentions(self, pattern: str) -> bool:
+        return any(re.search(pattern, text) for text in self.texts)
+
+    def can_refuse(self) -> bool:
+        return self.mentions(r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']""")
+
+    def which(self, program: str) -> str | None:
+        return self.doctor.which(self.hook.project, program)
+
+    def outcome(self, status: int) -> str:
+        """What the client does when this hook keeps failing with this status."""
+        closed = self.handler.get("onFailure") == "block" and self.hook.event not in NEVER_FAIL_CLOSED
+        if self.hook.type == "rule" or (can_block(self.hook.event) and (closed or status == 2)):
+            return "the hook fails each time" if self.hook.event in STOP_EVENTS else "everything it matches is blocked"
+        return "the guard is off" if self.hook.event in GUARD_EVENTS else "the hook does nothing"
+
+    def missing_status(self, script: Script) -> int:
+        return 2 if script.call.kind in ("python", "uv", "sh", "dash") and not script.direct else 127
+
+    def language(self, script: Script) -> str:
+        """The program that will read a script."""
+        if not script.direct:
+            return "sh" if script.call.name in (".", "source") else script.call.program.value
+        words = script.text.partition("\n")[0][2:].split() if script.text.startswith("#!") else ["sh"]
+        return next((word for word in words if basename(word) != "env" and word[0] != "-" and "=" not in word), "")
+
+    @cached_property
+    def shell_sources(self) -> list[tuple[Script | None, str, str]]:
+        """The command, unless it is plainly sound, and each shell script: with the shell that reads it."""
+        plain = re.fullmatch(
+            r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""", self.hook.command
+        )
+        keyword = plain and self.hook.command.split(" ")[0] in (*LEAD_INS, "for", "case", "fi", "done")
+        command = [(None, "sh", self.hook.command)] if self.shell_form and (keyword or not plain) else []
+        scripts = [(script, basename(self.language(script)), script.text) for script in self.scripts if script.text]
+        return [*command, *(entry for entry in scripts if entry[1] in ("sh", "bash", "dash"))]
+
+
+CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
+DECISIVE = (  # the checks that can make a hook broken or dead: all that `report` needs
+    *("dead-matcher", "never-fires", "missing-script", "not-executable", "line-endings", "missing-program", "syntax"),
+    *("empty-script", "bashism", "plugin-variable", "unquoted-variable", "exec-form", "rule-unenforced"),
+)
+
+
+def finds(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
+    """Add a check to the table. Its name is the finding's code."""
+    return CHECKS.setdefault(function.__name__.replace("_", "-"), function)
+
+
+def misspelling(name: str, known: Sequence[str]) -> str | None:
+    """What to write in place of a name that can match nothing. None when it may be a name that we do not know."""
+    parts = [part for part in known if part.lower() in name.lower().split()]
+    if name in known or not (parts or re.fullmatch(r"mcp__(?!.*__.).*", name)):
+        return None
+    return "|".join(parts) or f"{name.rstrip('_')}__.*"
+
+
+@finds
+def dead_matcher(exam: Exam) -> Iterator[Finding]:
+    matcher, event = exam.hook.matcher, exam.hook.event
+    on_tools = subject_field(event) == "tool_name"
+    known = TOOLS if on_tools else SUBJECTS.get(event, ())
+    if matcher in ("", "*") or not subject_field(event) or event == "FileChanged":
+        return
+    names, fix = exact_names(matcher), None
+    if names is not None:
+        better = [misspelling(name, known) if known else None for name in names]
+        spelling = "|".join(new or name for new, name in zip(better, names)) or "*"
+        if all(better):
+            fix = f'write "{spelling}"'
+        elif any(better):
+            yield Finding(f'part of the matcher "{matcher}" can never match', f'write "{spelling}"', "warning")
+        elif known and not any(name in known or name.startswith("mcp__") for name in names):
+            close = f'did you mean "{close}"?' if (close := suggestion(names[0], known)) else "check the spelling"
+            yield Finding(
+                f'the matcher "{matcher}" names nothing that we know, so it may never match', close, "warning"
+            )
+    elif (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known and not matches(matcher, rule[1]):
+        fix = f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
+    elif not js_regex(matcher) or (on_tools and not any(map(exam.hook.takes, known)) and nameless(matcher)):
+        tools = "|".join(tool for tool in known if re.search(rf"(?i)(\b|\)){tool}\b", matcher))
+        fix = (
+            f'write "{tools}"' if tools else 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
+        )
+    if fix:
+        yield Finding(f'the matcher "{matcher}" never matches, so the hook never runs', fix, status="dead")
+
+
+def nameless(regex: str) -> bool:
+    """Whether each branch asks for something that no tool's name has."""
+    return all(
+        re.search(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]", branch)
+        for branch in re.sub(r"\(\w+(\|\w+)+\)", "", regex).split("|")
+    )
+
+
+@finds
+def ignored_matcher(exam: Exam) -> Iterator[Finding]:
+    if exam.hook.matcher not in ("", "*", ".*") and not subject_field(exam.hook.event) and not exam.hook.agent:
+        yield Finding(f"{exam.hook.event} ignores matchers, so the hook runs every time", "remove the matcher", "note")
+
+
+@finds
+def never_fires(exam: Exam) -> Iterator[Finding]:
+    hook = exam.hook
+    if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
+        yield Finding(f'a handler with "if" never runs on {hook.event}', 'remove "if"', status="dead")
+    if hook.agent and hook.event == "SubagentStart":
+        fix = f'move it to settings.json, with "matcher": "{hook.agent}"'
+        yield Finding("an agent's own SubagentStart hook never fires", fix, status="dead")
+    if hook.type == "rule" and "paths" in hook.handler and exact_names(hook.matcher) == ["Bash"]:
+        yield Finding(
+            "a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"', status="dead"
+        )
+
+
+@finds
+def untrusted_folder(exam: Exam) -> Iterator[Finding]:
+    root = exam.hook.project.root
+    if exam.hook.agent and root:
+        trust = [dig(exam.doctor.client_projects, folder, "hasTrustDialogAccepted") for folder in ancestors(str(root))]
+        if trust[0] is False and not any(trust):
+            fix = "start Claude Code there in a terminal, and trust the folder"
+            yield Finding("a project agent's hooks are skipped until the folder is trusted", fix, "warning")
+
+
+@finds
+def relative_path(exam: Exam) -> Iterator[Finding]:
+    for script in (script for script in exam.scripts if script.relative):
+        path, edits = script.word.value, []
+        for word in exam.words if exam.shell_form and script.path and os.path.isfile(script.path) else ():
+            at = word.start + (len(assigned(word)) + 1 if assigned(word) else 0)
+            if exam.hook.command[at : word.end].strip("\"'") == path:
+                edits.append((at, at + 2 * exam.hook.command.startswith("./", at), '"$CLAUDE_PROJECT_DIR"/'))
+        anchor = '"$CLAUDE_PROJECT_DIR"' if exam.shell_form else "${CLAUDE_PROJECT_DIR}"
+        message = f"{path} is relative, so after a `cd` {exam.outcome(exam.missing_status(script))}"
+        yield Finding(message, f"write {anchor}/{path.removeprefix('./')}", "warning", edits=edits)
+
+
+@finds
+def git_anchor(exam: Exam) -> Iterator[Finding]:
+    if (
+        "rev-parse --show-toplevel" in exam.hook.command
+        and "CLAUDE_PROJECT_DIR" not in exam.hook.command
+        and exam.scripts
+    ):
+        yield Finding("`git rev-parse` finds another root in a nested repository", 'use "$CLAUDE_PROJECT_DIR"', "note")
+
+
+@finds
+def unquoted_variable(exam: Exam) -> Iterator[Finding]:
+    uses = [use for word in exam.words if exam.shell_form and not assigned(word) for use in word.uses]
+    edits = [
+        (a, b, f'"{exam.hook.command[a:b]}"')
+        for name, quoted, a, b in uses
+        if name == "CLAUDE_PROJECT_DIR" and not quoted
+    ]
+    if edits and re.search(r"\s", str(exam.hook.project.root)) and any(call.name != "echo" for call in exam.calls):
+        status = exam.missing_status(exam.scripts[0]) if exam.scripts else 1
+        message = f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, so {exam.outcome(status)}"
+        yield Finding(message, 'write "$CLAUDE_PROJECT_DIR"', status="broken", edits=edits)
+    elif edits:
+        message = "$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space"
+        yield Finding(message, 'write "$CLAUDE_PROJECT_DIR"', "note", edits=edits)
+
+
+@finds
+def unknown_variable(exam: Exam) -> Iterator[Finding]:
+    code = re.sub(r"(?m)^\s*#.*", "", "\n".join([exam.hook.command, *(text for _, _, text in exam.shell_sources)]))
+    for name in dict.fromkeys(found[1] for found in re.finditer(rf"\$\{{?({IMAGINED_VARIABLE})\b(?!:?[-=])", code)):
+        is_set = re.search(rf"(?<![$\w{{]){name}\b", code) or name in exam.doctor.inventory.merged(
+            exam.hook.project, "env"
+        )
+        if not is_set and (name.startswith("CLAUDE_") or name in exam.hook.command):
+            message = f"the client sets no ${name}, so the hook works on nothing"
+            yield Finding(message, "read the JSON on stdin, as in: jq -r .tool_input.file_path", "warning")
+
+
+@finds
+def plugin_variable(exam: Exam) -> Iterator[Finding]:
+    found = re.search(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}", exam.hook.shell_text)
+    if found and exam.hook.source.kind in ("user", "project", "local") and exam.hook.type == "command":
+        message = f"{found[0]} stops a settings hook from starting, so {exam.outcome(1)}"
+        yield Finding(message, 'use "$CLAUDE_PROJECT_DIR" or ~', status="dead")
+
+
+@finds
+def exec_form(exam: Exam) -> Iterator[Finding]:
+    if "args" in exam.handler:
+        paths = [word.value for word in [*(c.program for c in exam.calls), *(s.word for s in exam.scripts)]]
+        if literal := next((path for path in paths if path.startswith(("~", "$"))), None):
+            message = f'with "args" no shell expands {literal}, so {exam.outcome(1)}'
+            yield Finding(message, "write ${CLAUDE_PROJECT_DIR} or a full path", status="broken")
+        elif any(script.direct and script.text and not script.text.startswith("#!") for script in exam.scripts):
+            yield Finding(f'with "args" a script needs a #! line, so {exam.outcome(1)}', "add one", status="broken")
+
+
+@finds
+def missing_script(exam: Exam) -> Iterator[Finding]:
+    alternatives = any(word.value in ("||", "else", "elif") for word in exam.words)
+    if alternatives and any(not script.path or exists(script.path) for script in exam.scripts):
+        return
+    for script in exam.scripts:
+        earlier = exam.calls[: exam.calls.index(script.call)]
+        if any(call.name in BUILDERS for call in earlier) or script.word.value.startswith(("$", "~")):
+            return
+        if script.path and not exists(script.path) and (script.call.kind != "node" or not exists(f"{script.path}.js")):
+            guarded = any(call.name in ("test", "[") for call in earlier)
+            message = (
+                f"{short(script.path)} does not exist, so {exam.outcome(0 if guarded else exam.missing_status(script))}"
+            )
+            yield Finding(message, "restore the script, or correct the path", status="broken")
+
+
+@finds
+def not_executable(exam: Exam) -> Iterator[Finding]:
+    for script in exam.scripts:
+        if (
+            script.direct
+            and script.path
+            and exists(script.path)
+            and not (os.access(script.path, os.X_OK) and os.path.isfile(script.path))
+        ):
+            message = f"{short(script.path)} is not executable, so {exam.outcome(126)}"
+            yield Finding(message, f"chmod +x {shlex.quote(script.path)}", status="broken", script=script.path)
+
+
+@finds
+def not_executable_in_git(exam: Exam) -> Iterator[Finding]:
+    for path in (script.path for script in exam.scripts if script.direct and script.path):
+        if os.access(path, os.X_OK) and exam.doctor.tracked(exam.hook.project).get(Path(path), [0])[0] == 0o100644:
+            message = f"git has {short(path)} without its exec bit, so in every other clone {exam.outcome(126)}"
+            yield Finding(message, f"git update-index --chmod=+x {shlex.quote(path)}", script=path)
+
+
+@finds
+def line_endings(exam: Exam) -> Iterator[Finding]:
+    for script in exam.scripts:
+        first = (script.content or b"").partition(b"\n")[0]
+        by_shell = basename(exam.language(script)) in SHELLS
+        if script.text and first.endswith(b"\r") and (script.direct or by_shell):
+            cause = "has CR (Windows) line ends, which the system takes for part of each line"
+            yield Finding(f"{short(script.path)} {cause}, so {exam.outcome(127)}", "save it with LF", status="broken")
+        elif script.direct and first.startswith(b"\xef\xbb\xbf#!") and not by_shell:
+            message = f"{short(script.path)} has a BOM before its #! line, so a shell reads it and fails"
+            yield Finding(message, "save it without a BOM", status="broken")
+
+
+@finds
+def empty_script(exam: Exam) -> Iterator[Finding]:
+    for script in exam.scripts:
+        blank = script.content == b"" or (script.text and not re.search(r"(?m)^[ \t]*[^#\s]", script.text))
+        if blank and script.call.name not in (".", "source"):
+            off = "the guard is off" if exam.hook.event in GUARD_EVENTS else "the hook does nothing"
+            yield Finding(f"{short(script.path)} is empty, so {off}", "restore the script", status="broken")
+
+
+def needed_programs(text: str, calls: list[Call]) -> list[str]:
+    """The programs that shell text runs unconditionally, as far as we can be sure where it finds them."""
+    if re.search(r"(?m)\bPATH=|^\s*(source|\.|eval) |[;&] *(source|\.|eval) ", text):
+        return []
+    names = [
+        call.program.value
+        for call in calls
+        if call.name not in BUILTINS and re.fullmatch(r"\w[\w.+ -]*", call.program.value)
+    ]
+    asked = r"(command +-v|which|type|hash|function)( +-\w)* +[\"']?{0}(?![\w.-])|(?<![\w.-]){0} *\(\)|(?<![\w.-]){0} +(--version|-V)\b"
+    return [name for name in dict.fromkeys(names) if not re.search(asked.format(re.escape(name)), text)]
+
+
+@finds
+def missing_program(exam: Exam) -> Iterator[Finding]:
+    fix = "install it, or give its full path"
+    real = [call for call in exam.calls if call.name not in BUILTINS]
+    has_fallback = len(real) > 1 and any(call.then == "||" for call in real[:-1])
+    absent = [call for call in exam.calls if call.name not in BUILTINS and not exam.which(call.program.value)]
+    for name in needed_programs(exam.hook.command, absent) if absent and not has_fallback else ():
+        if name == real[0].name and not any(word.value in ("if", "case") for word in exam.words):
+            yield Finding(f"{name} is not on PATH, so {exam.outcome(127)}", fix, status="broken")
+        else:
+            yield Finding(f"{name} is not on PATH, so the hook fails when it gets that far", fix, "warning")
+    for script in exam.scripts:
+        language = exam.language(script)
+        if script.direct and script.text and language and not exam.which(language):
+            message = f"{short(script.path)} needs {language}, which is missing, so {exam.outcome(127)}"
+            yield Finding(message, "install it, or correct the #! line", status="broken")
+    for where, _, text in exam.shell_sources:
+        for name in (name for name in USUAL_PROGRAMS if name in text and not exam.which(name)):
+            inner = [text] * bool(where) + [
+                text[m.end() : closing(text, m.end() - 1) - 1]
+                for m in islice(re.finditer(r"\$\(", text), 200)
+                if "#" not in text[text.rfind("\n", 0, m.start()) + 1 : m.start()][:40]
+            ]
+            calls = [
+                call for part in inner for call in calls_in(shell_words(part, {})) if call.name == name and call.args
+            ]
+            caller = short(where.path) if where else "the command"
+            if name in needed_programs(text, calls):
+                message = f"{caller} calls {name}, which is not on PATH, so it is likely that {exam.outcome(0)}"
+                yield Finding(message, fix, "error" if name == "jq" else "warning", "broken" if name == "jq" else None)
+            elif calls and re.search(rf"(command -v|which) {name}\b[^\n]*(\|\| *exit 0|then\s+exit 0)", text):
+                yield Finding(
+                    f"{caller} gives up without {name}, which is not on PATH, so {exam.outcome(0)}", fix, "warning"
+                )
+
+
+@finds
+def syntax(exam: Exam) -> Iterator[Finding]:
+    for script, shell, text in exam.shell_sources:
+        if "\r\n" not in text and (line := exam.doctor.syntax_error(shell, text)):
+            only_bash = shell != "bash" and not exam.doctor.syntax_error("bash", text)
+            where = f"{short(script.path)}:{line}" if script else "the command"
+            fix = "it needs bash: run it with `bash`" if only_bash else f"correct it; `{shell} -n` shows the place"
+            yield Finding(f"{where} has a syntax error under {shell}, so {exam.outcome(2)}", fix, status="broken")
+    for script in exam.scripts:
+        language = exam.language(script)
+        python = exam.which(language) if re.fullmatch(r"python[\d.]*", basename(language)) and script.text else None
+        if python and (line := exam.doctor.python_error(python, exam.hook.project, script.content or b"")):
+            message = f"{short(script.path)}:{line} has a syntax error, so {exam.outcome(1)}"
+            yield Finding(message, "correct it; `python3 -m py_compile` shows the place", status="broken")
+
+
+@finds
+def bashism(exam: Exam) -> Iterator[Finding]:
+    for script, shell, text in [(None, "sh", "")] * exam.shell_form + [s for s in exam.shell_sources if s[0]]:
+        if script and (shell == "bash" or not re.search(r"\[\[ |source |pipefail", text)):
+            continue
+        words = shell_words(text, {}) if script else exam.words
+        used = [
+            call.name
+            for call in calls_in(words)
+            if call.name in ("[[", "source") or (call.name == "set" and any(w.value == "pipefail" for w in call.args))
+        ]
+        tests = {"[[": "[[ a ]]", "source": "source /dev/null", "set": "set -o pipefail"}
+        if lacking := next((tests[name] for name in used if not sh_accepts(tests[name])), None):
+            what = "[[ ]]" if "[[" in lacking else lacking.removesuffix(" /dev/null")
+            message = f"{short(script.path) if script else 'the command'} uses `{what}`, which /bin/sh lacks here"
+            yield Finding(
+                f"{message}, so {exam.outcome(2 if 'set' in what else 127)}", "run it with `bash`", status="broken"
+            )
+        elif not script and any(word.operator and word.value == "&>" for word in words) and not sh_accepts("[[ a ]]"):
+            yield Finding("/bin/sh reads `&>` as `&`, so the command's status is lost", "write `>FILE 2>&1`", "warning")
+
+
+@cache
+def sh_accepts(text: str) -> bool:
+    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, check=False).returncode == 0
+
+
+@finds
+def stdio_path(exam: Exam) -> Iterator[Finding]:
+    for text in exam.texts if sys.platform == "linux" else ():
+        if found := re.search(
+            r"""(?m)^[^#\n]*?([<>] *|\bcat +|\btee +|readFileSync\(["'])(/dev/std(?:in|out|err))\b""", text
+        ):
+            if "awk" not in found[0]:
+                message = f"{found[2]} cannot be opened, as a hook's streams are sockets, so that step fails"
+                yield Finding(message, "write >&2 for stderr, and read stdin directly", "warning")
+
+
+@finds
+def exit_1(exam: Exam) -> Iterator[Finding]:
+    refusal = r"(?i)\b(block|refus|den[yi]|forbid|not allowed|reject).*(\n.*){0,2}\bexit[ (]+1\b"
+    inline = re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.hook.command)
+    unheeded = exam.hook.event in ("PreToolUse", "UserPromptSubmit") and exam.handler.get("onFailure") != "block"
+    if unheeded and exam.hook.type == "command" and (inline or exam.mentions(refusal)) and not exam.can_refuse():
+        yield Finding("it refuses with exit 1, which blocks nothing: the call goes ahead", "exit 2", "warning")
+
+
+@finds
+def lost_deny(exam: Exam) -> Iterator[Finding]:
+    denies = exam.mentions(r"""permissionDecision\\?["']? *: *\\?["']deny""")
+    if denies and exam.hook.event == "PreToolUse" and not exam.mentions(r"hookEventName|exit[ (]+2"):
+        fix = 'answer {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}}'
+        yield Finding("its deny has no hookEventName, so the client discards it and the guard is off", fix, "warning")
+
+
+@finds
+def async_guard(exam: Exam) -> Iterator[Finding]:
+    if exam.hook.event == "PreToolUse" and exam.handler.get("async") is True and exam.can_refuse():
+        yield Finding("an async hook cannot block, so the guard is off", 'remove "async"', "warning")
+
+
+@finds
+def timeout_units(exam: Exam) -> Iterator[Finding]:
+    seconds = exam.handler.get("timeout", 0)
+    if seconds >= 1000:
+        message = f"timeouts are in seconds, so a hang holds the session for {seconds // 60:.0f} minutes"
+        yield Finding(message, f'if you meant milliseconds, write "timeout": {seconds / 1000:g}', "warning")
+
+
+@finds
+def fails_open(exam: Exam) -> Iterator[Finding]:
+    hook = exam.hook
+    if hook.event == "PreToolUse" and hook.type == "command" and "onFailure" not in hook.handler:
+        if not hook.handler.get("async") and exam.doctor.is_guard(exam):
+            fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
+            yield Finding("if this guard crashes or times out, the call goes ahead", fix, "note")
+
+
+@finds
+def rule_unenforced(exam: Exam) -> Iterator[Finding]:
+    hook = exam.hook
+    if hook.type == "rule":
+        dispatcher, fix = exam.doctor.inventory.dispatcher(hook.project), "run `install` again"
+        tools = exact_names(hook.matcher)
+        if not dispatcher:
+            yield Finding("no hook applies this rule, so it is off", "run `install`", status="dead")
+        elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
+            message = f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls'
+            yield Finding(message, fix, status=None if not tools or any(map(dispatcher.takes, tools)) else "dead")
+    elif hook.command in CHECK_COMMANDS:
+        path = hook.project.folder / "hooks/hooktool.py" if hook.project.root else Path(our_path("hooktool.py"))
+        if not (attempt(read_file, str(path)) or b"").rstrip().endswith(b"sys.exit(main())"):
+            message = f"{short(path)} is missing or cut short, so the rules are not applied"
+            yield Finding(message, "run `install` again", status="broken")
+
+
+@finds
+def unknown_agent(exam: Exam) -> Iterator[Finding]:
+    for pattern in exam.handler.get("agents", ()) if exam.hook.type == "rule" else ():
+        known = exam.doctor.agents(exam.hook.project)
+        if not any(name_fits(pattern, name) for name in known):
+            close = f'did you mean "{close}"?' if (close := suggestion(pattern, known)) else "check the agent's name"
+            yield Finding(f'no known agent is named "{pattern}", so the rule does not apply to any', close, "warning")
+
+
+# === Doctor ===
+
+FLAW_ADVICE = {  # code: severity, what follows, the fix
+    "ignored-file": ("error", "the client ignores the whole file, so every hook in it is off", "correct it"),
+    "ignored-hook": ("error", "the client ignores that entry, so it never runs", "correct it"),
+    "hooks-disabled": ("error", "every hook there is off", "remove that setting"),
+    "unknown-event": ("warning", "the client will not run its hooks, unless the event is new", "check the spelling"),
+    "unreadable-file": ("warning", "its hooks cannot be checked", "simplify or correct that line"),
+}
+PROBE_KEYS: Json = {"name": str, "description": str, "tool": str, "input": dict, "agent": str, "expect": str}
+
+
+def probes_in(config: Config) -> list[Json]:
+    probes = config.entries("probes", PROBE_KEYS, ("tool", "expect"))
+    for index, case in enumerate(probes):
+        if case["expect"] not in ("block", "ask", "pass"):
+            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
+    return probes
+
+
+def silences_in(config: Config) -> list[Json]:
+    return config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
+
+
+class Doctor:
+    """Runs the checks over some projects, and holds what they share."""
+
+    def __init__(self, inventory: Inventory, projects: list[Project], memory: Memory) -> None:
+        self.inventory, self.projects, self.memory = inventory, projects, memory
+        self.exams = {hook: Exam(hook, self) for hook in inventory.hooks(projects) if not hook.off}
+        self.known_syntax: dict[str, int] = load_cache("syntax") or {}
+        self.used_syntax: dict[str, int] = {}
+        self.which, self.tracked = lru_cache(maxsize=None)(self.find_program), lru_cache(maxsize=None)(self.git_index)
+
+    def find_program(self, project: Project, name: str) -> str | None:
+        folders = str(self.inventory.merged(project, "env").get("PATH") or os.environ.get("PATH", os.defpath))
+        paths = (join_path(folder or ".", name) for folder in folders.split(":"))
+        return next((path for path in paths if UNKNOWN not in path and os.access(path, os.X_OK)), None)
+
+    def git_index(self, project: Project) -> dict[Path, tuple[int, str]]:
+        direct = [s.path for h in self.inventory.hooks([project]) if h in self.exams for s in self.exams[h].scripts]
+        inside = [f":(literal){path}" for path in direct if path and path.startswith(f"{project.root}/")]
+        return (inside and attempt(git_entries, project.root, "ls-files", "--stage", "--", *inside)) or {}
+
+    def remembered(self, key: bytes, work: Callable[[], int]) -> int:
+        name = sha256(key)
+        if name not in self.used_syntax:
+            self.used_syntax[name] = self.known_syntax[name] if name in self.known_syntax else work()
+        return self.used_syntax[name]
+
+    def syntax_error(self, shell: str, text: str) -> int:
+        """The line of a shell syntax error, or 0. With -n a shell runs nothing."""
+        program, source = "/bin/sh" if shell == "sh" else self.which(EVERYWHERE, shell), text.encode(errors="replace")
+
+        def parse() -> int:
+            argv = [str(program), *["-O", "extglob"] * (shell == "bash"), "-n"]
+            done = subprocess.run(argv, input=source, capture_output=True, env={}, check=False)
+            return int((re.findall(rb": (?:line )?(\d+): ", done.stderr) or [1])[0]) if done.returncode else 0
+
+        return self.remembered(program_identity(program) + source, parse) if program else 0
+
+    def python_error(self, python: str, project: Project, source: bytes) -> int:
+        """The line of a syntax error, or 0. The hook's Python may be newer than ours, so it has the last word."""
+
+        def parse() -> int:
+            import warnings
+
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
+                if attempt(lambda: compile(source, "hook", "exec", dont_inherit=True)):
+                    return 0
+            if project.root and real_path(python).startswith(f"{project.root}/"):  # never run a project's program
+                return 0
+            argv = [python, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"]
+            done = subprocess.run(argv, input=source, capture_output=True, cwd="/", check=False)
+            return int((re.findall(rb'File "hook", line (\d+)', done.stderr) or [0])[0]) if done.returncode else 0
+
+        return self.remembered(program_identity(python) + source, parse)
+
+    @cached_property
+    def tally(self) -> Tally:
+        return Tally()
+
+    @cached_property
+    def client_projects(self) -> Json:
+        return client_projects()
+
+    def entries(self, project: Project, read: Callable[[Config], list[Json]]) -> list[Json]:
+        """The probes or silences that hold in a project: the user's and its own."""
+        configs = [self.inventory.configs.get(each) for each in dict.fromkeys((EVERYWHERE, project))]
+        return [entry for config in configs if isinstance(config, Config) for entry in attempt(read, config) or ()]
+
+    def agents(self, project: Project) -> list[str]:
+        projects = [EVERYWHERE, project] if project.root else [*self.inventory.sources, *self.memory.projects]
+        sources = (
+            source
+            for each in projects
+            for source in self.inventory.sources.get(each) or Inventory([each]).sources[each]
+        )
+        return [*BUILT_IN_AGENTS, *(source.scope.partition(":")[2] for source in sources if source.kind == "agent")]
+
+    def is_guard(self, exam: Exam) -> bool:
+        """Whether a hook has blocked on purpose, or is what a probe counts on."""
+        hook = exam.hook
+        sites = self.tally.sites_of(hook, self.inventory, probes=True)
+        if any(self.tally.outcomes[index][1:3] == ("block", None) for site in sites for index in site.counts):
+            return True
+        for case in self.entries(hook.project, probes_in):
+            if case["expect"] == "block" and hook.takes(case["tool"]) and hook.agent in (None, case.get("agent")):
+                running = self.inventory.running_in(hook.project)
+                rivals = [other for other in running if other.event == hook.event and other.takes(case["tool"])]
+                if exam.can_refuse() or rivals == [hook]:
+                    return True
+        return False
+
+    def file_findings(self, project: Project) -> Iterator[Finding]:
+        for source in self.inventory.sources[project]:
+            disabled = [hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled"]
+            for flaw in source.flaws + disabled[:1]:
+                severity, outcome, fix = FLAW_ADVICE[flaw.code]
+                if flaw.code == "unknown-event" and (close := suggestion(flaw.keys[1], EVENTS)):
+                    fix = f'did you mean "{close}"?'
+                place: Json = {"file": str(source.document.path), "line": source.document.line(flaw.keys)}
+                yield Finding(f"{flaw.cause}: {outcome}", fix, severity, code=flaw.code, **place)
+        strays = [project.folder / name for name in ("hooks.json", "hooks/hooks.json")]
+        for path in strays if not exists(f"{project.root}/.claude-plugin") else ():
+            if (data := read_json(path)) and any(event in EVENTS for event in mapping(data.get("hooks", data))):
+                message = "the client never reads this file, so its hooks never run"
+                yield Finding(
+                    message, 'move them under "hooks" in settings.json', "warning", code="stray-file", file=str(path)
+                )
+        try:
+            config = self.inventory.configs.get(project)
+            if isinstance(config, ConfigProblem):
+                raise config
+            for read in (probes_in, silences_in, Config.log_bounds) if config else ():
+                read(config)  # type: ignore[arg-type]
+        except ConfigProblem as problem:
+            blocks = isinstance(config, ConfigProblem) and self.inventory.dispatcher(project)
+            message = problem.cause + (", so every call that the rules hook matches is blocked" if blocks else "")
+            yield Finding(message, "correct it", code="bad-config", file=str(project.config_path), line=problem.line)
+        for lost in lost_hooks(self.memory, self.inventory, project):
+            message = f"{lost['hook']} ({lost['event']}) was wrapped, and has {lost['change']}"
+            fix = "restore it if that was an accident; then run `install` again"
+            yield Finding(message, fix, "warning", code="lost-hook", file=lost["file"])
+
+    @cached_property
+    def launcher_fault(self) -> str | None:
+        return self_test() if any(hook.wrapped for hook in self.inventory.hooks(self.projects)) else None
+
+    def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
+        """Every finding that is not silenced, the gravest first."""
+        self.parse_in_parallel()
+        found: list[Finding] = []
+        twice = (
+            [pair for pair in duplicates_in(self.inventory, self.projects) if not pair[2]] if codes is CHECKS else []
+        )
+        for project in self.projects:
+            own = list(self.file_findings(project))
+            for hook in (hook for hook in self.inventory.hooks([project]) if hook in self.exams):
+                own += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](self.exams[hook])]
+            for first, hook, _ in (pair for pair in twice if pair[1].project == project):
+                message = f"it is also in {short(first.source.document.path)}, spelt differently, so it runs twice"
+                fix = "install both files" if first.command == hook.command else "remove one"
+                own.append(placed(Finding(message, fix, "warning"), "runs-twice", hook))
+            silenced = self.entries(project, silences_in)
+            found += [finding for finding in own if not any(map(finding.is_silenced_by, silenced))]
+        if self.launcher_fault:
+            severity = "error" if exists(our_path("state.json")) else "note"  # a teammate's clone needs no hooktool
+            message = f"{self.launcher_fault}, so hooks run but are not recorded"
+            found.append(Finding(message, "run `install`", severity, code="installation", file=our_path("run")))
+        if self.used_syntax.keys() - self.known_syntax.keys():
+            save_cache("syntax", dict(list({**self.known_syntax, **self.used_syntax}.items())[-50_000:]))
+        unique = {(f.code, f.file, f.line, f.message, f.hook): f for f in found}.values()
+        return sorted(unique, key=lambda finding: SEVERITIES.index(finding.severity))
+
+    def parse_in_parallel(self) -> None:
+        """Most of a first run is waiting for `sh -n`."""
+        jobs = {(shell, text) for exam in self.exams.values() for _, shell, text in exam.shell_sources}
+        if len(jobs) > len(self.known_syntax) + 16:
+            from concurrent.futures import ThreadPoolExecutor
+
+            with ThreadPoolExecutor() as pool:
+                list(pool.map(self.syntax_error, *zip(*jobs)))
+
+
+@cache
+def program_identity(path: str) -> bytes:
+    return repr((path, os.stat(path).st_ino, os.stat(path).st_ctime_ns)).encode()
+
+
+def placed(finding: Finding, code: str, hook: Hook) -> Finding:
+    keys = (*hook.keys, "command") if "command" in hook.handler else hook.keys
+    keys = (*hook.keys[:3], "matcher") if code.endswith("-matcher") and hook.type != "rule" else keys
+    finding.code, finding.hook = code, hook
+    finding.file, finding.line = str(hook.source.document.path), hook.source.document.line(keys)
+    return finding
+
+
+def tally_of(findings: list[Finding]) -> str:
+    return ", ".join(count(sum(finding.severity == each for finding in findings), each) for each in SEVERITIES)
+
+
+def show_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        name = f"{finding.hook.name}: " if finding.hook else ""
+        print(f"{paint(finding.severity)} {printable(f'{finding.code}  {short(finding.file)}:{finding.line}')}")
+        say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
+    say(tally_of(findings) if findings else "No findings.")
+
+
+# === Repairs ===
+
+
+def mended_command(hook: Hook, findings: list[Finding]) -> str:
+    text = hook.command
+    for start, end, new in sorted({edit for finding in findings for edit in finding.edits}, reverse=True):
+        text = text[:start] + new + text[end:]
+    return text
+
+
+def plan_repairs(draft: Draft, doctor: Doctor, projects: list[Project], fail_closed: bool) -> list[Finding]:
+    """Draft the changes to settings, and return the findings whose repair is an exec bit."""
+    by_hook: dict[Hook, list[Finding]] = defaultdict(list)
+    for finding in doctor.findings():
+        if finding.hook and finding.hook.project in projects and finding.hook.source.is_ours_to_edit:
+            by_hook[finding.hook].append(finding)
+    for family in doctor.inventory.families(list(by_hook)):
+        texts = {mended_command(hook, by_hook.get(hook, [])) for hook in family}
+        closes = fail_closed and any(f.code == "fails-open" for hook in family for f in by_hook.get(hook, []))
+        try:
+            for hook in family:  # twins stay twins, or the client would run both
+                hook.project.destination(hook.source.document.path)
+                if len(texts) > 1:
+                    raise Problem(f"{hook.name} has a merged copy that cannot get the same repair")
+            for hook in (hook for hook in family if hook in by_hook):
+                document, text = draft.document(hook.source.document.path), PREFIX * hook.wrapped + min(texts)
+                if text != hook.text and hook.text:
+                    document = document.with_strings({(*hook.keys, "run" if hook.type == "rule" else "command"): text})
+                # A guard that cannot start would, once it fails closed, block everything.
+                sound = not any(f.status and not (f.edits or f.script) for f in by_hook[hook])
+                if closes and sound and "onFailure" not in hook.handler:
+                    document = document.with_member(hook.keys, "onFailure", "block")
+                draft.edit(hook.project, document)
+        except Problem as problem:
+            if closes or texts != {family[0].command}:
+                warn(f"not repaired: {problem}")
+    return [finding for findings in by_hook.values() for finding in findings if finding.script]
+
+
+def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
+    real = project.destination(path)
+    if not real.is_file() or real.stat().st_nlink > 1:
+        raise Problem(f"{short(real)} is a hardlink or not a regular file")
+    mode, blob = doctor.tracked(project).get(path, (0, ""))
+    say(f"chmod +x {real}{' (in git too)' * (mode == 0o100644)}")
+    if not dry_run:
+        real.chmod(real.stat().st_mode | (real.stat().st_mode & 0o444) >> 2)
+        if mode == 0o100644 and project.root:  # the mode alone: --chmod would stage the file's edits too
+            run_git(project.root, "update-index", "--cacheinfo", f"100755,{blob},{git_name(project.root, path)}")
+
+
+def repair(projects: list[Project], fail_closed: bool, dry_run: bool) -> None:
+    failures: dict[Project, str] = {}
+
+    def plan(draft: Draft) -> tuple[Doctor, list[Finding]]:
+        named = [project for project in projects if project not in failures]
+        doctor = Doctor(Inventory(neighbours(projects, memory), draft.document), named, memory)
+        return doctor, plan_repairs(draft, doctor, named, fail_closed)
+
+    with contextlib.nullcontext() if dry_run else locked():
+        memory = Memory()
+        rounds = carry_out(plan, failures, dry_run)
+        for draft, _ in rounds:
+            draft.show()
+        doctor, findings = rounds[-1][1]
+        for path, project in {finding.script: finding.hook.project for finding in findings if finding.hook}.items():
+            try:
+                make_executable(doctor, project, Path(str(path)), dry_run)
+            except (Problem, OSError) as error:
+                warn(f"not repaired: {explain(error)}")
+    for message in failures.values():
+        warn(message)
+
+
+@command(
+    PROJECTS,
+    USER,
+    SCAN,
+    AS_JSON,
+    option("--fix", "anchor relative scripts, quote $CLAUDE_PROJECT_DIR and set exec bits"),
+    option("--fail-closed", 'with --fix, give known PreToolUse guards "onFailure": "block"'),
+    DRY_RUN,
+)
+def do_doctor(args: argparse.Namespace) -> int:
+    """Find broken hooks without running them. With no project named: the current one, and the user's hooks.
+
+    hooktool doctor
+    hooktool doctor --fix --dry-run ~/code/shop
+    """
+    if (args.fail_closed or args.dry_run) and not args.fix:
+        raise UsageProblem("--fail-closed and --dry-run go with --fix")
+    projects, sound = chosen_projects(args)
+    if args.fix:
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            repair(projects, args.fail_closed, args.dry_run)
+    projects = projects if args.projects or args.scan else list(dict.fromkeys([EVERYWHERE, *projects]))
+    findings = Doctor(Inventory(projects), projects, Memory()).findings()
+    if args.json:
+        print_json({"findings": [finding.as_json() for finding in findings]})
+    else:
+        show_findings(findings)
+    return int(not sound or any(finding.severity == "error" for finding in findings))
+
+
+# === Commits ===
+
+
+def index_line(
+    root: Path, path: Path, entries: dict[Path, tuple[int, str]], data: bytes | None, mode: int | None
+) -> bytes:
+    """One change as `git update-index --index-info` reads it. A file that git lacks goes in only if it is all ours."""
+    if path not in entries and (
+        data != attempt(read_file, str(path)) or attempt(run_git, root, "check-ignore", str(path))
+    ):
+        return b""
+    blob = run_git(root, "hash-object", "-w", "--no-filters", "--stdin", feed=data or b"").strip()
+    kind = 0 if data is None else (0o100755 if mode & 0o100 else 0o100644) if mode else entries.get(path, [0o100644])[0]
+    return b"%o %s\t%s\0" % (kind, blob, os.fsencode(git_name(root, path)))
+
+
+def commit_changes(root: Path, replay: Callable[[dict[Path, tuple[int, str]]], bytes]) -> str:
+    """Commit through an index of our own. The repository's git hooks do not run: they may stage other files."""
+    private = Path(root, decode_path(run_git(root, "rev-parse", "--git-dir"))[:-1])
+    if any((private / mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")):
+        raise Problem("a merge or rebase is under way")
+    head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
+    changes = replay(git_entries(root, "ls-tree", "-r", head, ".claude") if head else {})
+    staged = replay(git_entries(root, "ls-files", "--stage", ".claude"))
+    index = private / f"hooktool-index-{os.getpid()}"
+    try:
+        run_git(root, "read-tree", head or "--empty", index=index)
+        before = run_git(root, "write-tree", index=index)
+        run_git(root, "update-index", "-z", "--index-info", feed=changes, index=index)
+        tree = run_git(root, "write-tree", index=index)
+    finally:
+        index.unlink(missing_ok=True)
+    if tree == before:
+        return "not committed: git tracks nothing that hooktool changed"
+    sign = ["-S"] * (attempt(run_git, root, "config", "--bool", "commit.gpgsign") == b"true\n")
+    arguments = [*sign, *["-p", head] * bool(head), "-m", "Install hooktool's hooks", tree.decode().strip()]
+    new = run_git(root, "commit-tree", *arguments).decode().strip()
+    run_git(root, "update-index", "-z", "--index-info", feed=staged)
+    run_git(root, "update-ref", "-m", "hooktool install", "HEAD", new, head)
+    return f"committed {new[:10]}"
+
+
+# === Install ===
+
+
+@dataclass
+class Plan:
+    inventory: Inventory
+    memory: Memory
+    wants: dict[tuple[Path, str], bool] = field(default_factory=dict)  # per file and hook key: wrapped or not
+    changed: list[Hook] = field(default_factory=list)
+    left: list[tuple[Hook, str]] = field(default_factory=list)
+    notes: dict[Project, list[str]] = field(default_factory=dict)
+    refusals: list[str] = field(default_factory=list)
+
+
+class Installer:
+    """`install` and `uninstall`, which are one job in two directions."""
+
+    def __init__(self, args: argparse.Namespace) -> None:
+        self.args, self.installing = args, args.name == "install"
+        self.template = Template(args.template) if self.installing and args.template else None
+        self.projects, self.sound = chosen_projects(args)
+        self.failures: dict[Project, str] = {}
+
+    def plan(self, draft: Draft, memory: Memory) -> Plan:
+        notes = {}
+        for project in (project for project in self.projects if project not in self.failures):
+            try:
+                notes[project] = self.arrange(draft, memory, project)
+            except (Problem, OSError) as error:
+                self.failures[project] = explain(error)
+                draft.abandon(project)
+        plan = Plan(Inventory(neighbours(self.projects, memory), draft.document), memory, notes=notes)
+        hooks = [hook for hook in plan.inventory.hooks(notes) if hook.type != "rule" and not hook.is_own]
+        for family in plan.inventory.families(hooks):
+            self.choose(plan, family)
+        for source in (source for project in notes for source in plan.inventory.sources[project]):
+            plan.changed += rewrap(draft, source, plan.wants)
+        return plan
+
+    def arrange(self, draft: Draft, memory: Memory, project: Project) -> list[str]:
+        """Bring the template's hooks and our own in or out. Returns what to tell the user."""
+        settings_hooks(draft, project)
+        if project.shares_user_folder:
+            return []
+        notes = []
+        for name, state in self.template.deploy(draft, memory, project, self.args.force) if self.template else ():
+            edited = f"kept {name}, which was edited here; --force overwrites it"
+            notes.append(edited if state == "edited" else f"{'added' if state == 'missing' else 'updated'} {name}")
+        rules = rules_in(Config(str(project.config_path))) if self.installing else []
+        have = [hook for hook in settings_hooks(draft, project) if hook.is_own]
+        watching = self.installing and (self.args.watch or any(hook.command == WATCH_COMMAND for hook in have))
+        watch = {"type": "command", "command": PREFIX + WATCH_COMMAND, "timeout": 30}
+        guard = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
+        want = [("PreToolUse", rules_matcher(rules), guard)] * bool(rules) + [("SessionStart", "", watch)] * watching
+        pinned = project.root and project.root / PROJECT_COPY
+        if pinned and rules and (pinned.is_symlink() or attempt(draft.original, pinned) != own_source()):
+            draft.put(project, pinned, own_source(), 0o644)
+            notes.append(f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json")
+        if pinned and rules:
+            refuse_ignored_copy(project)
+        if register(draft, memory, project, have, want):
+            ours = [f"the hook for {count(len(rules), 'rule')}"] * bool(rules) + ["the watch hook"] * watching
+            notes.append(f"registered {' and '.join(ours)}" if ours else "removed hooktool's own hooks")
+        had_rules = any(hook.command in CHECK_COMMANDS for hook in have)
+        if pinned and had_rules and not rules and b"\ndef check_command(" in (attempt(draft.original, pinned) or b""):
+            draft.put(project, pinned, None)
+        return notes
+
+    def choose(self, plan: Plan, family: list[Hook]) -> None:
+        """Wrap or unwrap every copy of a hook or none: the client would run two spellings twice."""
+        skipped = self.installing and any(name in (family[0].name, family[0].id) for name in self.args.skip)
+        want = self.installing and not skipped
+        obstacles = {hook: self.obstacle(plan, hook, want) for hook in family if hook.wrapped != want}
+        stuck = next((hook for hook, obstacle in obstacles.items() if obstacle), None)
+        for hook in (hook for hook in family if hook.project in plan.notes):
+            if not stuck:
+                plan.wants[hook.source.document.path, hook.key] = want
+            if stuck and hook in obstacles:
+                twin = f"the client runs it as one with its copy in {short(stuck.source.document.path)}"
+                plan.left.append((hook, obstacles[hook] or f"{twin}, {obstacles[stuck]}"))
+            elif skipped:
+                plan.left.append((hook, "skipped"))
+
+    def obstacle(self, plan: Plan, hook: Hook, want: bool) -> str | None:
+        document = hook.source.document
+        if hook.project not in plan.notes:
+            add = "--user" if hook.project == EVERYWHERE else shlex.quote(str(hook.project.root))
+            return "which could not be changed" if hook.project in self.failures else f"which was not named: add {add}"
+        if reason := hook.unwrappable() if want or not hook.source.is_ours_to_edit else None:
+            return f"{reason} ({document.error[1]})" if document.error else reason
+        if want and not document.is_json and hook.source.flaws:
+            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
+        if want and any(map(PARENT_PROCESS.search, [hook.command, *(script.text for script in scripts_of(hook))])):
+            return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
+        try:
+            hook.project.destination(document.path)
+            if not document.is_json:
+                document.with_strings({(*hook.keys, "command"): PREFIX * want + hook.command})
+        except Problem as problem:
+            plan.refusals += [str(problem)] * document.is_json
+            return str(problem)
+        return None
+
+    def run(self) -> int:
+        dry_run = self.args.dry_run
+        with contextlib.nullcontext() if dry_run else locked():
+            memory = Memory()
+            if self.installing and not dry_run and self.projects:
+                install_runtime(memory)
+                self.enrol(memory, self.projects)  # before any change, so that a kill leaves no project unknown
+                memory.save()
+            rounds = carry_out(lambda draft: self.plan(draft, copy.deepcopy(memory)), self.failures, dry_run)
+            draft, plan = rounds[-1]
+            inventory = Inventory(plan.notes, draft.document)
+            if dry_run:
+                draft.show()
+            else:
+                self.settle([plan for _, plan in rounds], inventory)
+                for project in plan.notes if self.installing and self.args.commit else ():
+                    plan.notes[project].append(self.commit(plan, memory, project))
+        self.tell([plan for _, plan in rounds], inventory)
+        unknown = set(getattr(self.args, "skip", ())) - {x for h in inventory.hooks(plan.notes) for x in (h.name, h.id)}
+        for message in [
+            *self.failures.values(),
+            *dict.fromkeys(plan.refusals),
+            *(f"no hook is named {n}" for n in unknown),
+        ]:
+            warn(message)
+        kept_edits = any(note.startswith(("kept", "commit failed")) for notes in plan.notes.values() for note in notes)
+        return int(bool(self.failures or plan.refusals or kept_edits or not self.sound))
+
+    def enrol(self, memory: Memory, projects: Iterable[Project]) -> None:
+        roots = {str(project.root) for project in chain(memory.projects, projects) if project.root}
+        memory.data["projects"] = sorted(root for root in roots if exists(root))
+
+    def settle(self, plans: list[Plan], inventory: Inventory) -> None:
+        memory, done = plans[-1].memory, plans[-1].notes
+        for earlier in plans[:-1]:  # an earlier round may have written files that the last one found finished
+            for path, notes in earlier.memory.data.get("files", {}).items():
+                for topic in ("empty",) if notes.get("empty") else ():
+                    memory.of(Path(path), topic).update({**notes[topic], **memory.of(Path(path), topic)})
+        gone = [project for project in done if not any(hook.wrapped for hook in inventory.hooks([project]))]
+        if not self.installing:
+            memory.data["projects"] = [str(project.root) for project in memory.projects if project not in gone]
+        remember(memory, inventory, done)
+
+    def commit(self, plan: Plan, memory: Memory, project: Project) -> str:
+        """Make our changes again, to HEAD's files and to the index's, so that nobody else's come along."""
+        root = project.root
+        if not root or not attempt(run_git, root, "rev-parse", "--git-dir"):
+            return "not committed: no git repository"
+        if attempt(run_git, root, "check-ignore", ".claude/settings.json"):
+            return "not committed: git ignores .claude"
+
+        def replay(entries: dict[Path, tuple[int, str]]) -> bytes:
+            draft = Draft(lambda path: run_git(root, "cat-file", "blob", entries[path][1]) if path in entries else None)
+            self.arrange(draft, copy.deepcopy(memory), project)
+            for scope, path in own_files(project):
+                rewrap(draft, load_source(project, scope, path, draft.document), plan.wants)
+            return b"".join(index_line(root, path, entries, *change[1:]) for path, change in draft.changes.items())
+
+        try:
+            return commit_changes(root, replay)
+        except Problem as problem:
+            return f"commit failed: {problem}"
+
+    def tell(self, plans: list[Plan], inventory: Inventory) -> None:
+        plan, verb = plans[-1], "wrap" if self.installing else "unwrap"
+        changed = {(h.source.document.path, h.key, h.keys): h for each in plans for h in each.changed}.values()
+        for project, notes in plan.notes.items():
+            names = [hook.name for hook in changed if hook.project == project and hook.wrapped != self.installing]
+            action = f"would {verb}" if self.args.dry_run else f"{verb}ped"
+            some = ", ".join(list(dict.fromkeys(names))[:6]) + ", ..." * (len(set(names)) > 6)
+            hooks = inventory.hooks([project])
+            already = sum(hook.wrapped for hook in hooks) - len(names) if self.installing else 0
+            say(
+                f"{project}: {action} {count(len(names), 'hook')}{f' ({some})' * bool(names)}{f'; {already} already wrapped' * (already > 0)}"
+            )
+            left = [
+                f"left {hook.name} ({hook.event}): {reason}" for hook, reason in plan.left if hook.project == project
+            ]
+            say(*(f"  {line}" for line in notes + left))
+        if self.installing and len(self.projects) > 1:
+            hooks = [hook for hook in inventory.hooks(plan.notes) if hook.type != "rule"]
+            absolute = [
+                h
+                for h in hooks
+                if (h.project.root and re.search(r"""(^|[\s"'=])/(home|Users|root)/""", h.command))
+                or f"{h.project.root}/" in h.command
+            ]
+            say("")
+            table(
+                [
+                    ("projects done", f"{len(plan.notes)} of {len(self.projects)}"),
+                    ("hooks wrapped", f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}"),
+                    ("unique tags", f"{len({project.tag for project in plan.notes if project.tag})}"),
+                    ("duplicate registrations", f"{len(duplicates_in(inventory, plan.notes))}"),
+                    ("absolute paths", f"{len(absolute)}"),
+                ]
+            )
+        self.inventory, self.done = inventory, list(plan.notes)
+
+
+PARENT_PROCESS = re.compile(r"\$\{?PPID\b|\bgetppid\b|\bprocess\.ppid\b")
+
+
+def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], bool]) -> list[Hook]:
+    texts = {
+        hook: PREFIX * wants[key] + hook.command
+        for hook in source.hooks
+        if (key := (source.document.path, hook.key)) in wants
+    }
+    hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
+    if hooks:
+        draft.edit(
+            source.project, source.document.with_strings({(*hook.keys, "command"): texts[hook] for hook in hooks})
+        )
+    return hooks
+
+
+def rules_matcher(rules: list[Json]) -> str:
+    """The narrowest plain matcher that brings every rule its calls."""
+    lists = [exact_names(rule_tools(rule)) for rule in rules]
+    return "|".join(dict.fromkeys(chain.from_iterable(filter(None, lists)))) if all(lists) else "*"
+
+
+def refuse_ignored_copy(project: Project) -> None:
+    """Teammates would get the hook but not the file that it runs, and be asked about every call."""
+    root = project.folder.parent
+    if attempt(run_git, root, "check-ignore", PROJECT_COPY) and not attempt(
+        run_git, root, "check-ignore", ".claude/settings.json"
+    ):
+        fix = f"Add `!{PROJECT_COPY}` to .gitignore (and stop ignoring its folder), then install again."
+        raise Problem(f"{project}: git ignores {PROJECT_COPY} but not the settings that run it. {fix}")
+
+
+@command(
+    PROJECTS,
+    USER,
+    SCAN,
+    option("--from", "deploy a template: a folder with settings.json and hooks/", dest="template", metavar="DIR"),
+    option("--force", "with --from, overwrite scripts that were edited in the project"),
+    option("--skip", "leave this hook unwrapped: a name or an id", action="append", default=[], metavar="HOOK"),
+    option("--watch", "add a SessionStart hook that speaks up when a hook is broken"),
+    option("--commit", "commit hooktool's changes, and nothing else, in each repository"),
+    DRY_RUN,
+)
+def do_install(args: argparse.Namespace) -> int:
+    """Wrap hooks so that each firing is recorded, and register rules. With no project named: the current one.
+
+    hooktool install --user ~/code/shop
+    hooktool install --scan ~/code --from ~/team-hooks --commit
+    """
+    installer = Installer(args)
+    status, done = installer.run(), installer.done
+    if done and not args.dry_run:
+        doctor = Doctor(installer.inventory, done, Memory())
+        findings = doctor.findings([code for code in CHECKS if code != "fails-open"])
+        if doctor.launcher_fault:
+            warn(doctor.launcher_fault)
+        say("", f"doctor: {tally_of(findings)}" + (f". See them with: {how_to_run('doctor')}" if findings else ""))
+        if EVERYWHERE not in done and any(
+            not (h.wrapped or h.unwrappable()) for h in doctor.inventory.hooks([EVERYWHERE])
+        ):
+            say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
+        say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
+    return status
+
+
+@command(PROJECTS, USER, SCAN, DRY_RUN)
+def do_uninstall(args: argparse.Namespace) -> int:
+    """Undo install. The log, and hooks deployed from a template, stay.
+
+    hooktool uninstall --user --scan ~/code
+    """
+    return Installer(args).run()
+
+
+# === Probe ===
+
+EXAMPLE_PROBES = """\
+{
+  "probes": [
+    {"tool": "Bash", "input": {"command": "git push --force"}, "expect": "block"},
+    {"tool": "Edit", "input": {"file_path": "README.md"}, "expect": "pass"}
+  ]
+}"""
+INPUT_DEFAULTS: Json = {
+    "Edit": {"old_string": "a", "new_string": "b", "replace_all": False},
+    "Write": {"content": ""},
+    "NotebookEdit": {"new_source": ""},
+}
+EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
+WATCH_SECONDS = 10
+
+
+def probe_payload(case: Json, root: Path, cwd: str) -> Json:
+    """What the client would send for this call, in its order."""
+    given = case.get("input", {})
+    paths = {
+        key: os.path.normpath(root / os.path.expanduser(given[key]))
+        for key in PATH_FIELDS
+        if isinstance(given.get(key), str)
+    }
+    agent = {"agent_id": PROBE_SESSION, "agent_type": case["agent"]} if case.get("agent", "main") != "main" else {}
+    defaults = {key: value for key, value in INPUT_DEFAULTS.get(case["tool"], {}).items() if key not in given}
+    return {
+        **{
+            "session_id": PROBE_SESSION,
+            "transcript_path": os.devnull,
+            "cwd": cwd,
+            "permission_mode": "default",
+            **agent,
+        },
+        **{"hook_event_name": "PreToolUse", "tool_name": "Agent" if case["tool"] == "Task" else case["tool"]},
+        **{"tool_input": {**given, **paths, **defaults}, "tool_use_id": "toolu_probe"},
+    }
+
+
+def filter_admits(rule: str, payload: Json, root: Path) -> bool:
+    """Whether a handler's `if`, a permission rule such as `Bash(git push *)` or `Edit(docs/**)`, fits a call."""
+    tool, _, pattern = rule.removesuffix(")").partition("(")
+    if not matches(tool if tool.isidentifier() else tool.replace("*", ".*"), payload["tool_name"]):
+        return False
+    if pattern in ("", "*"):
+        return True
+    if payload["tool_name"] == "Bash":
+        calls = calls_in(shell_words(text := str(payload["tool_input"].get("command")), {}))
+        parts = [text[call.program.start : (call.args or [call.program])[-1].end] for call in calls]
+        globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
+        return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
+    pattern = re.sub(r"^(\./|/(?=/)" + re.escape(str(root)) + "/)", "/", pattern)
+    return not glob_fault(pattern) and Target(payload, str(root)).fits([pattern])
+
+
+class Prober:
+    """Runs a project's cases through its PreToolUse hooks. The tool call itself is never made."""
+
+    def __init__(self, doctor: Doctor, project: Project, deadline: float = float("inf")) -> None:
+        self.doctor, self.project, self.root, self.deadline = doctor, project, project.folder.parent, deadline
+        self.cases = []
+        for config in map(doctor.inventory.configs.get, (EVERYWHERE, project)):
+            if isinstance(config, ConfigProblem):
+                raise config
+            self.cases += probes_in(config) if config else []
+        self.hooks = [hook for hook in doctor.inventory.running_in(project) if hook.event == "PreToolUse"]
+        extra = {key: str(value) for key, value in doctor.inventory.merged(project, "env").items()}
+        ours = {"CLAUDE_PROJECT_DIR": str(self.root), "CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": PROBE_SESSION}
+        self.env = {**os.environ, **extra, **ours}
+        self.proven: set[str] = set()
+
+    def matching(self, payload: Json) -> list[Hook]:
+        """The hooks that the client would run. Of merged copies, the last gives the fields."""
+        hooks = {
+            (hook.text, hook.merge_key, hook.source.plugin): hook
+            for hook in self.hooks
+            if hook.type == "command" and hook.takes(payload["tool_name"]) and hook.handler.get("shell") != "powershell"
+            if hook.source.kind != "skill" and hook.agent in (None, payload.get("agent_type"))
+            if filter_admits(hook.handler.get("if") or "*", payload, self.root)
+        }
+        return [hook for hook in hooks.values() if hook.handler.get("async") is not True]
+
+    def fire(self, hook: Hook, text: str, payload: Json) -> Json:
+        plugin = {"CLAUDE_PLUGIN_ROOT": str(hook.source.plugin)} if hook.source.plugin else {}
+        if not plugin and re.search(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}", text):
+            text = "exit 1"  # the client refuses to start it
+        argv = ["/bin/sh", "-c", f"exec {hook.shell_text}" if "args" in hook.handler else text]
+        data = (json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n").encode(errors="replace")
+        seconds = min(hook.handler.get("timeout", 600), self.deadline - time.monotonic())
+        process = run_as_client(argv, data, payload["cwd"], {**self.env, **plugin, "PWD": payload["cwd"]}, seconds)
+        if time.monotonic() >= self.deadline:
+            raise TimeoutError
+        verdict = judge("PreToolUse", hook.handler, process)
+        reason = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or "" if hook.is_own else ""
+        if CHECK_BROKE in reason or RULES_BROKE in reason:
+            verdict.fault, verdict.detail = "crash", reason
+        rules = [rule.name for rule in self.hooks if rule.type == "rule" and f'Rule "{rule.name}"' in reason]
+        facts = {"effect": verdict.effect, "fault": verdict.fault, "detail": verdict.detail, "exit": process.status}
+        return {"hook": hook.name, "id": hook.id, "rules": rules, **facts}
+
+    def trial(self, case: Json, place: str, cwd: str, compare: bool) -> Json:
+        """One case from one directory."""
+        payload = probe_payload(case, self.root, cwd)
+        hooks = self.matching(payload)
+        answers = [self.fire(hook, hook.text, payload) for hook in hooks]
+        bare = [
+            (self.fire(h, h.command, payload), a)
+            for h, a in zip(hooks, answers)
+            if compare and h.wrapped and exists(our_path("run"))
+        ]
+        changed = [one["hook"] for one, other in bare if any(one[key] != other[key] for key in ("effect", "exit"))]
+        effect = max((answer["effect"] for answer in answers), key=EFFECTS.index, default="pass")
+        deliberate = [answer for answer in answers if answer["effect"] == effect != "pass" and not answer["fault"]]
+        faults = "; ".join(f"{a['hook']}: {a['fault']} ({a['detail']})" for a in answers if a["fault"])
+        problem = None
+        if effect != case["expect"]:
+            culprits = ", ".join(chain.from_iterable(answer["rules"] or [answer["hook"]] for answer in deliberate))
+            cause = faults or (f"from {culprits}" if culprits else "no hook objected" if answers else "no hook matches")
+            problem = f"expected {case['expect']}, got {effect}: {cause}"
+        elif effect != "pass" and not deliberate:
+            problem = f"the {effect} came from a fault: {faults}"
+        elif changed:
+            problem = f"{', '.join(changed)} answered differently wrapped and bare"
+        self.proven.update(chain.from_iterable([answer["id"], *answer["rules"]] for answer in deliberate))
+        facts = {
+            "ok": not problem,
+            "problem": problem,
+            "compared": len(bare),
+            "changed": len(changed),
+            "hooks": answers,
+        }
+        return {"from": place, "effect": effect, **facts}
+
+    def run(self, outside: str | None) -> Iterator[Json]:
+        """Each case from the root and, given a directory `outside`, from there and from a subdirectory too."""
+        folders = sorted(
+            path
+            for path in self.root.iterdir()
+            if attempt(path.is_dir) and not path.is_symlink() and os.access(path, os.X_OK)
+        )
+        inner = next((path for path in folders if not path.name.startswith(".")), (folders or [self.root])[0])
+        places = {"root": str(self.root), **({"subdirectory": str(inner), "outside": outside} if outside else {})}
+        for case in self.cases:
+            trials = [self.trial(case, place, cwd, compare=bool(outside)) for place, cwd in places.items()]
+            first = next(iter(case.get("input", {}).values()), "")
+            name = (
+                case.get("name")
+                or f"{case['tool']} {str(first)[:60]}{' in ' + case['agent'] if 'agent' in case else ''}"
+            )
+            yield {
+                "project": str(self.root),
+                "name": name,
+                "expect": case["expect"],
+                "ok": all(t["ok"] for t in trials),
+                "runs": trials,
+            }
+
+    def unproven(self) -> list[str]:
+        """The guards and rules that no case made refuse."""
+        exams = [self.doctor.exams[hook] for hook in self.hooks if hook in self.doctor.exams and not hook.is_own]
+        guards = [e.hook for e in exams if e.hook.type != "command" or e.can_refuse() or self.doctor.is_guard(e)]
+        return list(dict.fromkeys(h.name for h in guards if (h.name if h.type == "rule" else h.id) not in self.proven))
+
+    def fingerprint(self) -> str:
+        scripts = [script.content for hook in self.hooks for script in scripts_of(hook, self.project)]
+        pinned = attempt(read_file, str(self.root / PROJECT_COPY))
+        return digest(repr((self.cases, [(hook.matcher, hook.handler) for hook in self.hooks], scripts, pinned)))
+
+    def note_for_watch(self, results: list[Json]) -> list[str]:
+        failures = [f"probe {r['name']}: {r['runs'][0]['problem']}" for r in results if not r["runs"][0]["ok"]]
+        save_cache(f"watch-{digest(str(self.root))}", (self.fingerprint(), time.time(), failures))
+        return failures
+
+
+@command(PROJECTS, AS_JSON)
+def do_probe(args: argparse.Namespace) -> int:
+    """Prove that guards block: run the cases in hooktool.json through the real hooks.
+
+    hooktool probe
+    """
+    import tempfile
+
+    projects, sound = chosen_projects(args)
+    doctor = Doctor(Inventory(projects), list(dict.fromkeys([EVERYWHERE, *projects])), Memory())
+    results, unproven = [], []
+    for project in (project for project in projects if project.root):
+        try:
+            prober = Prober(doctor, project)
+        except Problem as problem:
+            warn(problem)
+            sound = False
+            continue
+        with tempfile.TemporaryDirectory() as outside:
+            results += (own := list(prober.run(outside)))
+        prober.note_for_watch(own)
+        unproven += prober.unproven()
+    runs = [(result, run) for result in results for run in result["runs"]]
+    blocks = [run["ok"] for result, run in runs if result["expect"] == "block"]
+    summary: Json = {"cases": len(results), "failed": sum(not result["ok"] for result in results)}
+    summary.update(
+        expected_blocks=len(blocks), held=sum(blocks), enforcement=sum(blocks) / len(blocks) if blocks else None
+    )
+    summary.update({key: sum(run[key] for _, run in runs) for key in ("compared", "changed")})
+    if args.json:
+        print_json({"summary": summary, "cases": results, "unprobed": unproven})
+    else:
+        show_probes(results, summary, unproven, sound)
+    return int(bool(summary["failed"]) or not sound)
+
+
+def show_probes(results: list[Json], summary: Json, unproven: list[str], sound: bool) -> None:
+    several = len({result["project"] for result in results}) > 1
+    for result in results:
+        label = f"{short(result['project']) + ': ' if several else ''}{result['expect']:5} {result['name']}"
+        print(paint("ok  " if result["ok"] else "FAIL"), printable(label))
+        say(*(f"       from {run['from']}: {run['problem']}" for run in result["runs"] if not run["ok"]))
+    if summary["expected_blocks"]:
+        held = f"{summary['held']} of {summary['expected_blocks']} expected blocks held"
+        say("", f"Enforcement: {percent(summary['held'], summary['expected_blocks'])} ({held}, over three directories)")
+    if summary["compared"]:
+        say(
+            f"Wrapping changed {summary['changed'] or 'no'} result{'s' * (summary['changed'] > 1)} in {count(summary['compared'], 'comparison')}"
+        )
+    if unproven:
+        say(f"Guards that no probe made refuse: {', '.join(unproven)}")
+    if not results and sound:
+        print(f"No probes, so nothing was proved. Start with this in .claude/hooktool.json:\n\n{EXAMPLE_PROBES}")
+
+
+def watched_probes(doctor: Doctor, project: Project, startup: bool) -> list[str]:
+    """Probes run real hooks, so only in installed projects, at startup, and after a change or a day."""
+    prober = Prober(doctor, project, time.monotonic() + WATCH_SECONDS)
+    fingerprint, when, failures = load_cache(f"watch-{digest(str(prober.root))}") or ("", 0, [])
+    if fingerprint == prober.fingerprint() and (time.time() - when < 86400 or not startup):
+        return list(failures)
+    if not (startup and prober.cases and project in doctor.memory.projects):
+        return []
+    results = []
+    with contextlib.suppress(TimeoutError):
+        for result in prober.run(None):
+            results.append(result)
+    if unfinished := len(prober.cases) - len(results):
+        run = {"ok": False, "problem": f"not finished within {WATCH_SECONDS} seconds"}
+        results.append({"name": f"({unfinished} left)", "runs": [run]})
+    return prober.note_for_watch(results)
+
+
+@command()
+def do_watch(args: argparse.Namespace) -> int:
+    """The SessionStart hook that `install --watch` registers. It speaks only when something is broken.
+
+    echo '{"source": "startup"}' | hooktool watch
+    """
+    source = payload_fields(sys.stdin.buffer.read()).get("source")
+    if source == "compact":
+        return 0
+    projects = [EVERYWHERE, project_at(start_dir())]
+    doctor = Doctor(Inventory(projects), projects, Memory())
+    doctor.tally = Tally(time.time() - 86400)
+    errors = [finding for finding in doctor.findings(list(CHECKS)) if finding.severity == "error"]
+    lines = [f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}" for finding in errors]
+    lines += attempt(watched_probes, doctor, projects[1], source == "startup") or []
+    for hook in (hook for hook in doctor.exams if not any(finding.hook is hook for finding in errors)):
+        activity = Activity(doctor.tally, doctor.tally.sites_of(hook, doctor.inventory))
+        edited = max((attempt(os.path.getmtime, script.path) or 0 for script in doctor.exams[hook].scripts), default=0)
+        if activity.last > edited and (fault := activity.failing()):
+            lines.append(f"{hook.name}: {fault}")
+    if lines:
+        shown = [f"- {printable(line)[:200]}" for line in lines[:3]] + [f"- and {len(lines) - 3} more"] * (
+            len(lines) > 3
+        )
+        advice = f"See: {how_to_run('doctor')} (or probe, or report)"
+        print(json.dumps({"systemMessage": "\n".join(["hooktool: a hook is broken.", *shown, advice])}))
+    return 0
+
+
+# === Statuses ===
+
+STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
+RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
+
+
+class Evidence:
+    """The occasions that hooks had. Whatever is doubtful is left out, so that `dead` can be believed."""
+
+    def __init__(self, doctor: Doctor, since: float, tags: set[str | None] | None) -> None:
+        self.inventory, self.memory, self.tally = doctor.inventory, doctor.memory, doctor.tally
+        self.floor = max(since, complete_since(), self.memory.data.get("repaired", 0))
+        self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)
+        for site in (site for site in self.tally.sites if not site.rule):
+            self.sites[site.event, None].append(site)
+            self.sites[site.event, site.tag] += [] if site.away else [site]
+        self.transcripts: dict[Project, list[Transcript]] = defaultdict(list)  # by the folder of the session's start
+        for transcript in read_transcripts(since):
+            self.transcripts[Project(Path(str(transcript.start)))].append(transcript)
+        self.transcripts = {start: found for start, found in self.transcripts.items() if not tags or start.tag in tags}
+        self.running = lru_cache(maxsize=None)(self.running_in)
+
+    def running_in(self, project: Project) -> set[Hook]:
+        self.inventory.include(project)
+        return set(self.inventory.running_in(project))
+
+    def wrapped_since(self, hook: Hook) -> tuple[float, float]:
+        """Since when other hooks' records count, and since when transcripts do: not from before the file's last
+        change, as another branch or a setting may have had the hook off."""
+        path = hook.source.document.path
+        changed = attempt(os.path.getctime, path) or time.time()
+        noted = self.memory.of(path, "wrapped").get(hook.key, [changed])[0]
+        return max(self.floor, noted), max(self.floor, noted, changed)
+
+    def from_records(self, hook: Hook, after: float) -> int:
+        """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
+        witnesses: Counter[tuple[Any, ...]] = Counter()
+        for site in self.sites[hook.event, hook.project.tag] if hook.source.kind != "skill" else ():
+            by_agent = hook.agent or subject_field(hook.event) == "agent_type"
+            if (
+                site.last > after
+                and site.id != hook.id
+                and (hook.takes(site.tool or site.match) or (by_agent and not site.tool))
+            ):
+                if hook.agent and not hook.project.root and site.scope == hook.scope:
+                    continue  # it may be a project's agent of the same name
+                wanted = {index for index in site.counts if concerns(hook, self.tally.outcomes[index][0])}
+                seen = (when > after and index in wanted for when, index in zip(site.times, site.outcomes))
+                witnesses[site.tag, site.tool or site.match, site.id, site.scope] += (
+                    sum(map(site.counts.__getitem__, wanted)) if site.first > after else sum(seen)
+                )
+        return sum(dict((key[:2], number) for key, number in reversed(witnesses.most_common())).values())
+
+    def from_transcripts(self, hook: Hook, after: float) -> Counter[str]:
+        """Occasions per session."""
+        sessions: Counter[str] = Counter()
+        for start in [hook.project] if hook.project.root else self.transcripts:
+            for transcript in (each for each in self.transcripts.get(start, ()) if each.last > after):
+                begin = after if transcript.began > after else after + RELOAD_SECONDS
+                if hook.source.kind == "skill":  # active from its invocation, in the main conversation
+                    invoked = transcript.occasions.get(("skill", hook.scope.partition(":")[2]), [])
+                    begin = (
+                        invoked[0] if invoked and invoked[0] > begin and transcript.agent == "main" else float("inf")
+                    )
+                if hook.agent in (None, transcript.agent) and hook in self.running(start):
+                    for (event, subject), times in transcript.occasions.items():
+                        if event == hook.event and hook.takes(subject):
+                            sessions[transcript.session] += sum(when > begin for when in times)
+        return +sessions
+
+    def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
+        """How many occasions passed without a firing, and since when."""
+        starts = [max(since, last_fired and last_fired + RELOAD_SECONDS) for since in self.wrapped_since(hook)]
+        witnessed, sessions = self.from_records(hook, starts[0]), self.from_transcripts(hook, starts[1])
+        if last_fired and witnessed < 3 and len(sessions) < 2:  # one session may have been started without hooks
+            return 0, starts[0]
+        return max((witnessed, starts[0]), (sum(sessions.values()), starts[1]))
+
+    @cached_property
+    def processes(self) -> str:
+        listing = attempt(subprocess.check_output, ["ps", "-A", "-ww", "-o", "args="])
+        return decode_path(listing or b"")
+
+    def doubt(self, hook: Hook) -> str | None:
+        """Why silence on a matching call proves nothing about this hook."""
+        if hook.handler.get("if"):
+            return "its `if` filter may have excluded every call"
+        if hook.handler.get("once") or hook.handler.get("async") or hook.handler.get("asyncRewake"):
+            return "a background or `once` hook can leave no record"
+        if PREFIX + re.split(r"[^ -~]", hook.command)[0] in self.processes:
+            return "it is running now"
+        return None
+
+    def calls(self, transcripts: Iterable[Transcript], since: float) -> Counter[str]:
+        found: Counter[str] = Counter()
+        for transcript in transcripts:
+            for (event, tool), times in transcript.occasions.items():
+                if event == "PreToolUse" and tool:
+                    found[tool] += sum(when >= since for when in times) if since else len(times)
+        return +found
+
+
+def status_of(
+    hook: Hook, activity: Activity, finding: Finding | None, doctor: Doctor, evidence: Evidence
+) -> tuple[str, str, int]:
+    """A hook's status, the reason, and the occasions that it missed."""
+    inventory = doctor.inventory
+    if hook.off and not (hook.off.code == "unknown-event" and activity.fired):
+        unsure = hook.off.code in ("unknown-event", "unreadable-file")
+        known = "unknown event" if hook.off.code == "unknown-event" else "unreadable file"
+        return (
+            "unmeasured" if unsure else "dead",
+            f"{known if unsure else hook.off.code.replace('-', ' ')}: {hook.off.cause}",
+            0,
+        )
+    if finding:
+        return str(finding.status), finding.message, 0
+    if hook.command in CHECK_COMMANDS and isinstance(problem := inventory.configs.get(hook.project), ConfigProblem):
+        return "broken", f"hooktool.json:{problem.line}: {problem.cause}", 0
+    if hook.type != "rule" and not hook.wrapped:
+        return "unmeasured", hook.unwrappable() or "not wrapped", 0
+    if doctor.launcher_fault:
+        return "unmeasured", f"not recording: {doctor.launcher_fault}", 0
+    if fault := activity.failing():
+        return "broken", fault, 0
+    if hook.type == "rule":
+        return ("alive", "it applied", 0) if activity.fired else ("idle", "no call that it applies to", 0)
+    last = activity.last
+    if hook.command in CHECK_COMMANDS:  # when a rule applies, the record is the rule's
+        last = max(
+            (
+                site.last
+                for site in doctor.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
+                if not site.probe
+            ),
+            default=0,
+        )
+    missed, since = evidence.missed(hook, last)
+    doubt = evidence.doubt(hook) if missed else None
+    if missed and not doubt:
+        return "dead", f"{count(missed, 'matching call')} since {day(since)}, no firing", missed
+    return ("alive", "it fired, and works", missed) if last else ("idle", doubt or "no matching call", missed)
+
+
+def day(seconds: float) -> str:
+    return time.strftime("%d %b %H:%M", time.localtime(seconds)).lstrip("0")
+
+
+def hook_row(hook: Hook, finding: Finding | None, doctor: Doctor, evidence: Evidence) -> Json:
+    activity = Activity(doctor.tally, doctor.tally.sites_of(hook, doctor.inventory))
+    status, reason, missed = status_of(hook, activity, finding, doctor, evidence)
+    runs = [run for site in activity.sites for run in (*site.runs, *site.running.values()) if run > 1]
+    recorded = (
+        hook.wrapped or (hook.type == "rule" and doctor.inventory.dispatcher(hook.project))
+    ) and not doctor.launcher_fault
+    return {
+        **{"tag": hook.project.tag, "project": str(hook.project), "scope": hook.scope, "event": hook.event},
+        **{"matcher": hook.matcher, "hook": hook.name, "id": hook.id, "type": hook.type},
+        **{"file": str(hook.source.document.path), "status": status, "reason": reason, "observed": bool(recorded)},
+        **{"fired": activity.fired, "blocked": activity.blocked, "asked": activity.asked, "faults": activity.faults},
+        **{
+            "missed": missed,
+            "last_seen": timestamp(activity.last + 1e-4) if activity.last else None,
+            **activity.timing(),
+        },
+        "code": finding and finding.code,
+        "background": hook.handler.get("async") is True,
+        "causes": [{"fault": fault, "detail": detail, "count": n} for (fault, detail), n in activity.causes.items()],
+        "stop_runs": {"runs": len(runs), "longest": max(runs, default=0)},
+        "agents": {agent: {"fired": figures[0], "blocked": figures[1]} for agent, figures in activity.agents.items()},
+    }
+
+
+def agent_rows(tally: Tally, everything: Activity) -> list[Json]:
+    blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
+    blocks = {index: outcome[0] for index, outcome in enumerate(tally.outcomes) if outcome[1] == "block"}
+    for site in everything.sites:
+        for index in site.counts.keys() & blocks.keys():
+            blockers[blocks[index]][site.hook] += site.counts[index]
+    return [
+        {
+            "agent_type": agent,
+            **dict(zip(("fired", "blocked", "asked", "faults"), figures)),
+            "blocked_by": dict(blockers[agent].most_common()),
+        }
+        for agent, figures in sorted(everything.agents.items(), key=lambda item: (-item[1][0], item[0]))
+    ]
+
+
+def adoption(inventory: Inventory, projects: list[Project]) -> Json:
+    """How far checks are tailored to agents."""
+    sources = [source for project in projects for source in inventory.sources[project] if not source.plugin]
+    agents, skills = ([source for source in sources if source.kind == kind] for kind in ("agent", "skill"))
+    hooks = inventory.hooks(projects)
+    rules = [hook for hook in hooks if hook.type == "rule" and "agents" in hook.handler]
+    ruled = {
+        a
+        for a in agents
+        for r in rules
+        if EVERYWHERE in (a.project, r.project) or a.project == r.project
+        if rule_covers(r.handler, a.scope.partition(":")[2])
+    }
+    hooked = {source for source in agents + skills if any(hook.type != "file" for hook in source.hooks)}
+    lifecycle = [hook for hook in hooks if subject_field(hook.event) == "agent_type" and not hook.agent]
+    return {
+        **{
+            "agents": len(agents),
+            "agents_with_hooks": len(hooked.intersection(agents)),
+            "agents_with_rules": len(ruled),
+        },
+        "agents_covered": len(ruled | hooked.intersection(agents)),
+        **{"skills": len(skills), "skills_with_hooks": len(hooked.intersection(skills))},
+        **{"subagent_hooks": len(lifecycle), "subagent_hooks_unmatched": sum(hook.takes(None) for hook in lifecycle)},
+    }
+
+
+def project_rows(evidence: Evidence, projects: list[Project], since: float) -> Iterator[Json]:
+    """Per project: the calls made with its settings not loaded, and the tools that no guard sees."""
+    below: dict[str | None, list[Transcript]] = defaultdict(list)
+    for start, transcripts in evidence.transcripts.items():
+        root = nearest(str(start.root), (".claude/settings.json", ".git"))
+        below[root] += transcripts if root != str(start.root) and "/.claude/worktrees/" not in str(start.root) else []
+    for project in (project for project in projects if project.root):
+        called = evidence.calls(evidence.transcripts.get(project, ()), since)
+        for site in chain(evidence.sites["PostToolUse", project.tag], evidence.sites["PreToolUse", project.tag]):
+            called |= {site.tool: len(site.times)} if site.tool else {}
+        guards = [
+            hook
+            for hook in evidence.running(project)
+            if hook.event == "PreToolUse" and hook.command not in CHECK_COMMANDS
+        ]
+        everywhere = [hook for hook in guards if hook.source.kind not in ("agent", "skill")]
+        blind = {tool: n for tool, n in called.most_common() if not any(hook.takes(tool) for hook in everywhere)}
+        has_hooks = any(hook.scope == "project" for hook in evidence.inventory.hooks([project]))
+        unguarded = sum(evidence.calls(below[str(project.root)], since).values()) if has_hooks else 0
+        yield {"tag": project.tag, "project": str(project), "subdirectory_calls": unguarded, "blind_spots": blind}
+
+
+def build_report(projects: list[Project], memory: Memory, since: float, only_these: bool) -> tuple[Json, Activity]:
+    inventory = Inventory(projects)
+    doctor = Doctor(inventory, projects, memory)
+    tally = doctor.tally = Tally(since)
+    tags = {project.tag for project in projects} if only_these else None
+    tally.sites = [site for site in tally.sites if not tags or site.tag in tags]
+    findings = {finding.hook: finding for finding in reversed(doctor.findings(DECISIVE)) if finding.status}
+    evidence, everything = Evidence(doctor, since, tags), Activity(tally, tally.sites)
+    rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in inventory.hooks(projects)]
+    rows.sort(key=lambda row: (STATUSES.index(row["status"]), -row["blocked"], -row["fired"]))
+    observed, places = sum(row["observed"] for row in rows), list(project_rows(evidence, projects, since))
+    statuses = Counter(row["status"] for row in rows)
+    summary = {
+        **{"hooks": len(rows), "observed": observed, "coverage": observed / len(rows) if rows else None},
+        **{
+            "firings": everything.fired,
+            "blocks": everything.blocked,
+            "asks": everything.asked,
+            "faults": everything.faults,
+        },
+        **{status: statuses[status] for status in STATUSES},
+        **{"projects": len(places), "subdirectory_calls": sum(place["subdirectory_calls"] for place in places)},
+        **{"damaged_lines": tally.damaged, "since": timestamp(since) if since else None},
+    }
+    return {
+        "summary": summary,
+        "hooks": rows,
+        "agents": agent_rows(tally, everything),
+        "projects": places,
+        "unmeasured": dict(
+            Counter(r["reason"].partition(": ")[0] for r in rows if r["status"] == "unmeasured").most_common()
+        ),
+        "adoption": adoption(inventory, projects),
+        "duplicates": [
+            {"hook": b.name, "event": b.event, "files": [str(h.source.document.path) for h in (a, b)], "merged": merged}
+            for a, b, merged in duplicates_in(inventory, projects)
+        ],
+        "lost": [lost for project in projects for lost in lost_hooks(memory, inventory, project)],
+    }, everything
+
+
+def remarks(report: Json) -> Iterator[tuple[str, list[str]]]:
+    """What else a reader should know, as headings with their items: the same on a terminal and on the page."""
+    summary, share, hooks = report["summary"], report["adoption"], report["hooks"]
+    yield "Unmeasured", [f"{number} {reason}" for reason, number in report["unmeasured"].items()]
+    yield "Was wrapped", [f"{lost['hook']} {lost['change']} ({short(lost['file'])})" for lost in report["lost"]]
+    yield "Damaged log lines", [f"{summary['damaged_lines']:,}, not counted"] * bool(summary["damaged_lines"])
+    off = [place for place in report["projects"] if place["subdirectory_calls"]]
+    yield (
+        "Guards off (started in a subdirectory)",
+        [f"{count(p['subdirectory_calls'], 'call')} in {p['project']}" for p in off],
+    )
+    looping = sorted((row for row in hooks if row["stop_runs"]["runs"]), key=lambda row: -row["stop_runs"]["longest"])
+    yield (
+        "Runs of Stop blocks",
+        [f"{r['hook']} {r['stop_runs']['longest']} in a row ({count(r['stop_runs']['runs'], 'run')})" for r in looping],
+    )
+    for heading, merged in (("Duplicates that run twice", False), ("Duplicates that the client merges", True)):
+        yield (
+            heading,
+            [f"{pair['hook']} ({pair['event']})" for pair in report["duplicates"] if pair["merged"] == merged],
+        )
+    blind = sum((Counter(place["blind_spots"]) for place in report["projects"]), Counter[str]())
+    yield "Calls that no PreToolUse hook sees", [f"{tool} {number:,}" for tool, number in blind.most_common()]
+    slow = sorted((row for row in hooks if row["total_ms"] and not row["background"]), key=lambda row: -row["total_ms"])
+    yield "Most waiting", [f"{row['hook']} {row['total_ms'] / 1000:,.1f} s" for row in slow[:3]]
+    tailored = [
+        (
+            share["agents"],
+            f"{share['agents_covered']} of {count(share['agents'], 'agent')} ({share['agents_with_hooks']} by hooks, {share['agents_with_rules']} by rules)",
+        ),
+        (share["skills"], f"{share['skills_with_hooks']} of {count(share['skills'], 'skill')}"),
+        (
+            share["subagent_hooks"],
+            f"{share['subagent_hooks_unmatched']} of {share['subagent_hooks']} SubagentStart/Stop hooks match every agent",
+        ),
+    ]
+    yield "Own checks", [text for present, text in tailored if present]
+
+
+# === Page ===
+
+PAGE_STYLE = """
+:root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --dim: #5d6879; --line: #e1e5ec;
+  --blue: #3b6fd4; --red: #c8372d; --green: #18794e; --amber: #946200 }
+@media (prefers-color-scheme: dark) { :root { --page: #0f131a; --card: #181e28; --ink: #e6eaf1; --dim: #97a2b4;
+  --line: #2a3342; --blue: #6c9bf5; --red: #ff7b72; --green: #4cc38a; --amber: #e3b341 } }
+body { font: 14px/1.5 system-ui, sans-serif; background: var(--page); color: var(--ink); max-width: 1180px;
+  margin: 0 auto; padding: 24px }
+h1 { font-size: 24px; margin: 0 } h2 { font-size: 15px; margin: 0 0 10px } p, th, dt, small { color: var(--dim) }
+section, .figures div { background: var(--card); border: 1px solid var(--line); border-radius: 10px; padding: 16px;
+  margin: 0 0 14px; overflow-x: auto }
+.figures, .pair { display: grid; gap: 0 14px; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)) }
+.pair { grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
+.figures b { display: block; font-size: 28px; line-height: 1.2 }
+table { border-collapse: collapse; width: 100% } th, td { text-align: left; padding: 5px 8px; font-weight: 400 }
+tbody tr { border-top: 1px solid var(--line) } .n { text-align: right; font-variant-numeric: tabular-nums }
+th button { all: unset; cursor: pointer } th button:focus-visible { outline: 2px solid var(--blue) }
+[aria-sort=ascending]::after { content: " \\2191" } [aria-sort=descending]::after { content: " \\2193" }
+.alive { color: var(--green) } .broken, .dead { color: var(--red) } .unmeasured { color: var(--amber) }
+.idle { color: var(--dim) } small { display: block } dd { margin: 0 0 6px }
+svg { width: 100% } text { fill: var(--dim); font-size: 11px } .fired { fill: var(--blue) } .blocked { fill: var(--red) }
+input { font: inherit; padding: 6px 10px; margin-bottom: 8px; width: min(320px, 90%); color: inherit;
+  background: var(--page); border: 1px solid var(--line); border-radius: 6px }
+"""
+PAGE_SCRIPT = """
+const table = document.querySelector("#hooks"), body = table.tBodies[0], heads = [...table.tHead.rows[0].cells];
+document.querySelector("#filter").oninput = ({target}) => {
+  const words = target.value.toLowerCase().split(" ");
+  for (const row of body.rows) row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
+};
+heads.forEach((head, column) => head.onclick = () => {
+  const sign = head.ariaSort === "ascending" ? -1 : 1, text = row => row.cells[column].textContent;
+  const number = row => parseFloat(text(row).replaceAll(",", "")) || 0;
+  const order = (a, b) => head.className ? number(a) - number(b) : text(a).localeCompare(text(b));
+  heads.forEach(other => other.ariaSort = other !== head ? null : sign > 0 ? "ascending" : "descending");
+  body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
+});
+"""
+
+
+class Markup(str):
+    """Text that is already HTML. Everything else is escaped on its way into an element."""
+
+
+def element(name: str, /, *children: object, **attributes: object) -> Markup:
+    from html import escape
+
+    pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(str(v))}"' for key, v in attributes.items() if v)
+    inside = "".join(child if isinstance(child, Markup) else escape(printable(child)) for child in children)
+    return Markup(f"<{name}{pairs}>{inside}" + f"</{name}>" * (name not in ("meta", "input")))
+
+
+def timeline(everything: Activity) -> Markup:
+    """Firings above and blocks below, each on its own scale."""
+    if not everything.sites:
+        return element("p", "No firings yet.")
+    first = min(site.first for site in everything.sites)
+    units = ((1, "second"), (60, "minute"), (3600, "hour"), (86400, "day"), (604800, "week"))
+    step, unit = next((each for each in units if (everything.last - first) / each[0] < 100), units[-1])
+    series: dict[str, Counter[float]] = {"fired": Counter(), "blocked": Counter()}
+    blocks = [outcome[1] == "block" for outcome in everything.tally.outcomes]
+    for site in everything.sites:
+        series["fired"].update(when // step for when in site.times)
+        series["blocked"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
+    width, shapes = 520 / max(12, everything.last // step - first // step + 1), []
+    for (kind, counts), label, base, height in zip(series.items(), ("Firings", "Blocks"), (125, 205), (105, 50)):
+        peak = max(counts.values(), default=0)
+        shapes.append(element("text", f"{label} per {unit}, up to {peak:,}", y=base - height - 7))
+        for slot, number in counts.items():
+            bar = max(1, height * number / peak)
+            box = {"x": f"{(slot - first // step) * width:.1f}", "y": f"{base - bar:.1f}", "height": f"{bar:.1f}"}
+            tip = element("title", f"{day(slot * step)}: {number:,}")
+            shapes.append(element("rect", tip, width=f"{width * 0.85:.1f}", class_=kind, **box))
+    shapes += [
+        element("text", day(first), y=222),
+        element("text", day(everything.last), x=520, y=222, text_anchor="end"),
+    ]
+    return element("svg", *shapes, viewBox="0 0 520 228", role="img", aria_label="Firings and blocks over time")
+
+
+def agent_grid(report: Json) -> Markup:
+    agents = [row["agent_type"] for row in report["agents"][:8]]
+    rows = sorted((row for row in report["hooks"] if row["fired"]), key=lambda r: (-r["blocked"], -r["fired"]))[:15]
+    peak = max((figures["fired"] for row in rows for figures in row["agents"].values()), default=1)
+
+    def cell(figures: Json | None) -> Markup:
+        if not figures:
+            return element("td")
+        blocked = element("small", f"{figures['blocked']:,} blocked", class_="broken") if figures["blocked"] else ""
+        shade = f"background: rgb(80 130 230 / {0.06 + 0.3 * figures['fired'] / peak:.2f})"
+        return element("td", f"{figures['fired']:,}", blocked, class_="n", style=shade)
+
+    head = element("tr", element("th"), *(element("th", agent, class_="n") for agent in agents))
+    body = [
+        element(
+            "tr", element("td", r["hook"], element("small", r["project"])), *(cell(r["agents"].get(a)) for a in agents)
+        )
+        for r in rows
+    ]
+    return element("table", element("thead", head), element("tbody", *body))
+
+
+def hook_table(report: Json) -> Markup:
+    numbers = {"Fired": "fired", "Blocked": "blocked", "Faults": "faults", "p50 ms": "p50_ms", "p95 ms": "p95_ms"}
+    titles = ("Status", "Hook", "Event", "Project", *numbers, "Last seen (UTC)")
+    head = element(
+        "tr", *(element("th", element("button", title), class_="n" * (title in numbers)) for title in titles)
+    )
+    rows = [
+        element(
+            "tr",
+            element("td", row["status"], class_=row["status"]),
+            element("td", row["hook"], element("small", row["code"] or row["reason"] * (row["status"] != "alive"))),
+            element("td", row["event"], element("small", row["matcher"])),
+            element("td", row["project"], element("small", row["scope"])),
+            *(element("td", "" if row[key] is None else f"{row[key]:,.0f}", class_="n") for key in numbers.values()),
+            element("td", (row["last_seen"] or "")[:16].replace("T", " ")),
+        )
+        for row in report["hooks"]
+    ]
+    return element("table", element("thead", head), element("tbody", *rows), id="hooks")
+
+
+def page(report: Json, everything: Activity) -> str:
+    summary = report["summary"]
+    figures = {"hooks": f"{summary['hooks']:,}", "observed": percent(summary["observed"], summary["hooks"])}
+    figures.update({key: f"{summary[key]:,}" for key in ("firings", "blocks", "broken", "dead")})
+    cards = [element("div", element("b", text, class_=key * (text != "0")), key) for key, text in figures.items()]
+    notes = [
+        Markup(element("dt", title) + element("dd", "; ".join(items))) for title, items in remarks(report) if items
+    ]
+    statuses = ", ".join(f"{summary[status]:,} {status}" for status in reversed(STATUSES))
+    window = f", from {summary['since'][:10]}" if summary["since"] else ""
+    search = element("input", id="filter", type="search", placeholder="Filter hooks", aria_label="Filter hooks")
+    policy = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
+    head = [
+        element("meta", charset="utf-8"),
+        element("meta", name="viewport", content="width=device-width"),
+        element("meta", http_equiv="Content-Security-Policy", content=policy),
+        element("title", "Hook report"),
+        element("style", Markup(PAGE_STYLE)),
+    ]
+    over_time = element("section", element("h2", "Over time"), timeline(everything))
+    body = [
+        element("h1", "Hook report"),
+        element(
+            "p", f"{count(summary['projects'], 'project')}: {statuses}. Made {timestamp(time.time())[:10]}{window}."
+        ),
+        element("div", *cards, class_="figures"),
+        element(
+            "div", over_time, element("section", element("h2", "Worth knowing"), element("dl", *notes)), class_="pair"
+        ),
+        element("section", element("h2", "The busiest hooks, by agent"), agent_grid(report)),
+        element("section", element("h2", "Every hook"), search, hook_table(report)),
+        element("script", Markup(PAGE_SCRIPT)),
+    ]
+    return "<!doctype html>\n" + element("html", element("head", *head), element("body", *body), lang="en") + "\n"
+
+
+# === Report ===
+
+
+def ago(stamp: str | None) -> str:
+    seconds = max(0, time.time() - seconds_at(stamp)) if stamp else 0
+    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
+    return f"{seconds // size:.0f}{unit} ago" if stamp else "never"
+
+
+def show_report(report: Json, everything: bool) -> None:
+    summary, hooks = report["summary"], report["hooks"]
+    coverage = f"{summary['observed']:,} observed ({percent(summary['observed'], summary['hooks'])})"
+    totals = ", ".join(count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault"))
+    say(
+        f"{count(summary['hooks'], 'hook')} in {count(summary['projects'], 'project')} and user scope, {coverage}: {totals}"
+    )
+    print(
+        ", ".join(f"{summary[status]:,} {paint(status)}" for status in STATUSES if summary[status]) or "No hooks found."
+    )
+
+    def section(title: str, rows: Sequence[Sequence[object]], header: Sequence[str], limit: int) -> None:
+        if rows:
+            say("", *[title] * bool(title))
+            table(rows, header, None if everything else limit)
+
+    def where(row: Json) -> str:
+        return basename(row["project"]) + f" ({row['scope']})" * (row["scope"] not in ("project", "user"))
+
+    problems = [row for row in hooks if row["status"] in ("broken", "dead")]
+    section("Problems", [(row["status"], row["hook"], where(row), row["reason"]) for row in problems], (), 6)
+    rest = sorted(hooks, key=lambda row: (-row["blocked"], -row["fired"]))
+    rows = [
+        (
+            *(row["status"], row["hook"], f"{row['event']} {row['matcher']}"[: None if everything else 28], where(row)),
+            *(row["fired"], row["blocked"], row["faults"]),
+            *(round(row[key]) if row["fired"] else "" for key in ("p50_ms", "p95_ms")),
+            ago(row["last_seen"]),
+            *[
+                row["reason"]
+                if row["status"] in ("idle", "unmeasured")
+                else ", ".join(f"{c['count']} {c['fault']}" for c in row["causes"])
+            ]
+            * everything,
+        )
+        for row in rest
+    ]
+    header = ("status", "hook", "event", "where", "fired", "blocked", "faults", "p50 ms", "p95 ms", "last seen", "")
+    section("", rows, header[: 10 + everything], 20 if len(rows) <= 20 else 8)
+    rows = [
+        (
+            a["agent_type"],
+            a["fired"],
+            a["blocked"],
+            brief([f"{h} {n:,}" for h, n in a["blocked_by"].items()], everything),
+        )
+        for a in report["agents"]
+    ]
+    section("", rows, ("agent", "fired", "blocked", "by"), 5)
+    lines = [f"{title}: {brief(items, everything)}" for title, items in remarks(report) if items]
+    say(*[""] * bool(lines), *lines)
+    if "not wrapped" in report["unmeasured"]:
+        say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
+
+
+def brief(items: list[str], everything: bool) -> str:
+    return ", ".join(items) if everything or len(items) <= 4 else f"{', '.join(items[:3])} and {len(items) - 3} more"
+
+
+@command(
+    PROJECTS,
+    SCAN,
+    SINCE,
+    option("--all", "list everything, not one screen"),
+    AS_JSON,
+    option("--html", "write a self-contained page", metavar="FILE"),
+)
+def do_report(args: argparse.Namespace) -> int:
+    """Show every hook and its status. With no project named: the user's hooks, each installed project and this one.
+
+    hooktool report --since 7d
+    hooktool report --scan ~/code --html hooks.html
+    """
+    memory, named = Memory(), bool(args.projects or args.scan)
+    projects, sound = chosen_projects(args)
+    if not named:
+        projects = [project for project in projects if project.folder.is_dir() or project.outer.folder.is_dir()]
+        for project in memory.projects:
+            if project.folder.parent.is_dir():
+                projects.append(project)
+            else:
+                warn(f"{project} was installed, and is gone")
+    report, everything = build_report(list(dict.fromkeys([EVERYWHERE, *projects])), memory, args.since, named)
+    if args.html:
+        target = Path(real_path(args.html))
+        if target.exists() and not target.is_file():
+            raise Problem(f"{args.html} is not a regular file")
+        replace(target, page(report, everything).encode(), 0o644)
+    if args.json:
+        print_json(report)
+    else:
+        show_report(report, args.all)
+        say(*[f"Wrote {args.html}"] * bool(args.html))
+    return int(not sound or bool(report["summary"]["broken"] or report["summary"]["dead"]))
+
+
+# === Command line ===
+
+
+@command(option("folder", "default: CLAUDE_PROJECT_DIR, else the current folder", nargs="?", metavar="DIR"))
+def do_tag(args: argparse.Namespace) -> int:
+    """Print the tag that a folder's firings are recorded under.
+
+    hooktool tag ~/code/shop
+    """
+    say(project_at(args.folder or start_dir()).tag)
+    return 0
+
+
+@command(option("words", "shell text, or a program and its arguments", nargs="+", metavar="COMMAND"))
+def do_run(args: argparse.Namespace) -> int:
+    """Run one command as a wrapped hook: the payload on stdin, one record in the log, the command's own status.
+
+    hooktool run -- 'exit 0' < payload.json
+    """
+    text = unwrapped(args.words[0] if len(args.words) == 1 else shlex.join(args.words))
+    attempt(private_folder)
+    hook = Process((0, os.dup(1), os.dup(2)))
+    hook.forwards = True  # no client is there to signal the whole group
+    hook.start("/bin/sh", ["/bin/sh", "-c", text], initial_environment("self") or os.environb, lambda: None)
+    status = observe(hook, text, 0)
+    if status < 0:
+        attempt(_signal.signal, -status, _signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+@command(option("--project", "the project's .claude/hooktool.json"), option("--user", "~/.claude/hooktool.json"))
+def do_check(args: argparse.Namespace) -> int:
+    """The PreToolUse hook that `install` registers to apply one file's rules. The payload is on stdin.
+
+    hooktool check --project < payload.json
+    """
+    if args.project == args.user:
+        raise UsageProblem("give one of --project and --user")
+    check("user" if args.user else "project", 0, 1, initial_environment("self") or os.environb)
+    return 0
+
+
+def argument_parser() -> argparse.ArgumentParser:
+    layout: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+    example = "example:\n  hooktool install --user ~/code/shop\n  hooktool report"
+    parser = argparse.ArgumentParser("hooktool", description=__doc__.partition("\n")[0], epilog=example, **layout)
+    parser.add_argument("--version", action="version", version=f"hooktool {__version__}")
+    choices = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
+    for name in ("install", "uninstall", "report", "log", "doctor", "probe", "verify", "tag", "run", "check", "watch"):
+        function, options = COMMANDS[name]
+        summary, *examples = (line.strip() for line in (function.__doc__ or "").split("\n") if line.strip())
+        texts: Json = {"description": summary.replace(". ", ".\n"), "epilog": "\n  ".join(["example:", *examples])}
+        choice = choices.add_parser(name, help=summary.partition(". ")[0].rstrip("."), **texts, **layout)
+        for flag, settings in options:
+            choice.add_argument(flag, **settings)
+    return parser
+
+
+def main() -> int:
+    gc.disable()  # a command is short, and collecting costs a large report a third of its time
+    for stream in (sys.stdout, sys.stderr):
+        attempt(lambda stream: stream.reconfigure(errors="backslashreplace"), stream)
+    args = argument_parser().parse_args()
+    try:
+        if not getenv("HOME").startswith("/") and args.name not in ("run", "check", "tag"):
+            raise Problem("HOME is not set to a full path, and hooktool keeps its files there")
+        status = COMMANDS[args.name][0](args)
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        return 1
+    except (Problem, OSError) as error:
+        progress()
+        warn(explain(error))
+        return 2 if isinstance(error, UsageProblem) else 1
+    except KeyboardInterrupt:
+        return 130
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -18,14 +18,18 @@ import tempfile
 import zipfile
 from pathlib import Path
 
+import history
+import part_commands
+import part_fleet
 import part_hooks
+import part_report
 import peers
 import tables
 import worlds
 from measure import require
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = {"hooks": part_hooks}
+PARTS = {"hooks": part_hooks, "fleet": part_fleet, "commands": part_commands, "report": part_report}
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 MARK = ".hooktool-bench"
 
@@ -36,7 +40,7 @@ class Bench:
     def __init__(self, options, folder):
         self.python, self.sizes, self.isolated = options.python, options.sizes, options.isolated
         self.rounds, self.repeats, self.folder = options.rounds, options.repeats, folder
-        self.release = folder / "release"
+        self.release, self.built = folder / "release", {}
         self.release.mkdir(exist_ok=True)
         shutil.copy(options.zipapp, self.release / "hooktool.pyz")
         with zipfile.ZipFile(options.zipapp) as archive:
@@ -44,6 +48,12 @@ class Bench:
 
     def home(self, name):
         return worlds.Home(self.folder / name, self.python, self.release)
+
+    def world(self, size):
+        if size not in self.built:
+            tables.progress(f"building the {size} world")
+            self.built[size] = history.World(self.home(size), worlds.SIZES[size])
+        return self.built[size]
 
 
 def real_python(name):

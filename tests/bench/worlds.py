@@ -25,6 +25,7 @@ SIZES = {
 FORMS = ("py", "pyz")
 AGENTS = ("reviewer", "test-runner", "docs-writer", "deploy-prod", "migrator")
 USER_HOOKS = 5
+LOCAL_HOOKS = (160, 162)  # a hook's number is in its name, and picks its occasion
 SILENT = "retired"  # the hooks with this in their name never fire, so the report has dead ones to find
 OCCASIONS = (
     *(("PreToolUse", "Bash"), ("PostToolUse", "Edit|Write"), ("Stop", ""), ("SessionStart", "")),
@@ -156,7 +157,7 @@ class Home:
         return self.path / f".claude/hooks/hooktool.{form}"
 
     def run(self, *args, cwd=None, **options):
-        return measure.execute([self.python, *args], cwd or self.path, self.env, self.folder, **options)
+        return measure.execute([self.python, *args], cwd or self.code, self.env, self.folder, **options)
 
     def hooktool(self, *args, form="py", **options):
         return self.run(self.program(form), *args, **options)
@@ -207,7 +208,7 @@ class Home:
         """A repository with code, dependencies, agents and `hooks` hooks: two local, and one in an agent."""
         root = self.code / name
         self.settings(root, range(hooks - 3 - len(extra)), extra=extra)
-        self.settings(root, (32_000, 32_002), "settings.local.json")
+        self.settings(root, LOCAL_HOOKS, "settings.local.json")
         for agent in AGENTS:
             own = FRONTMATTER_HOOK.format(self.script(root, "read-only")) if agent == "reviewer" else ""
             text = f"---\nname: {agent}\ndescription: The {agent} of {root.name}\n{own}---\n{prose(2000)}"
@@ -224,13 +225,15 @@ class Home:
         return root
 
     def populate(self, size):
-        """The user's hooks and the projects, of which the first has rules and probes. Returns the projects."""
+        """The user's hooks and the projects. The first has rules and probes, and the last has lost a script."""
         self.settings(self.path, range(USER_HOOKS))
         each, spare = divmod(size.hooks - USER_HOOKS, size.projects)
-        return [
+        projects = [
             self.project(f"team-{number % 4}/service-{number}", each + (number < spare), rules=number == 0)
             for number in range(size.projects)
         ]
+        next(projects[-1].glob(f".claude/hooks/*-{LOCAL_HOOKS[-1]}.*")).unlink()
+        return projects
 
 
 def registered(owner, event=None):

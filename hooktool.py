@@ -24,21 +24,25 @@ The commands follow, with ordinary imports:
     Frontmatter   a reader for the YAML that people write there
     Documents     settings and frontmatter, edited in place
     Projects      the places that hold hooks, and what we remember of them
-    Inventory     every hook, from every source, as the client loads it
+    Sources       one file's hooks, and what makes the client ignore them
+    Inventory     every source together, as the client loads and merges them
+    Scripts       the files that hooks run, and hooks that run the same thing
     Installation  our own files: the copy, the bytecode, the launcher
     Drafts        pending changes, shown or written
     Templates     a shared hook set, deployed to a project
     Verify        `verify`
     Log reader    `log`
     Tally         the whole log, summed up and cached
-    Transcripts   the occasions that hooks had
+    Transcripts   what the client's own records say happened
     Checks        what can be wrong with one hook
     Doctor        the checks, run over projects
     Repairs       `doctor`, and its `--fix`
     Commits       our changes in git, and nobody else's
     Install       `install` and `uninstall`
-    Probe         `probe` and `watch`
-    Statuses      alive, broken, dead, idle or unmeasured
+    Probe         `probe`
+    Watch         `watch`
+    Evidence      the occasions that hooks had
+    Statuses      alive, broken, dead, idle or unmeasured, and the figures around them
     Page          the report as HTML
     Report        `report`
     Command line  `tag`, `run`, `check` and `main`
@@ -58,6 +62,7 @@ if TYPE_CHECKING:
 
     Json = dict[str, Any]
     Keys = tuple[Any, ...]  # the way to a value in a document: ("hooks", "Stop", 0)
+    Registration = tuple[str, str, Json]  # event, matcher, handler
 else:
     import _signal
 
@@ -512,12 +517,21 @@ SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", 
 SHELLS = ("sh", "bash", "dash", "zsh")
 INTERPRETERS = (*SHELLS, ".", "source", "python", "node", "ruby", "perl", "php")
 RUNNERS = ("uv", "bun", "deno", "npx", "bunx", "tsx", "ts-node", "go", "poetry", "pipenv")
+INLINE_LETTERS = {
+    "sh": "cs",
+    "python": "cm",
+    "uv": "cm",
+    "node": "ep",
+    "bun": "e",
+    "ruby": "e",
+    "perl": "eE",
+    "php": "r",
+}
+OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group --extra --project
+    --directory --cwd --config""".split()
 LEAD_INS = ("if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "nohup", "export")
-BUILTINS = (
-    *("", ":", ".", "[", "[[", "}", "cd", "command", "done", "echo", "eval", "exit", "false", "fi", "for", "function"),
-    *("hash", "kill", "local", "printf", "pwd", "read", "readonly", "return", "set", "shift", "source", "test"),
-    *("trap", "true", "type", "ulimit", "umask", "unset", "wait", "break", "continue", "getopts", "case", "esac"),
-)
+BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for function getopts hash kill
+    local printf pwd read readonly return set shift source test trap true type ulimit umask unset wait""".split()
 
 
 class Word:
@@ -526,6 +540,7 @@ class Word:
     def __init__(self, text: str, start: int, variables: Mapping[str, str]) -> None:
         self.start, self.value = start, ""
         self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
+        self.nested: list[str] = []  # the text of each command substitution
         self.operator = text[start] in ";&|()<>\n"
         if self.operator:
             self.end = start + 1 if text[start] in "()\n" else skip(text, start, ";&|<>")
@@ -550,6 +565,8 @@ class Word:
                 piece = variables.get("HOME", UNKNOWN) if text.startswith("/", end) else UNKNOWN
             elif piece in "*?" and not quoted:
                 piece = UNKNOWN
+            elif piece == "=" and not quoted and text.startswith("(", end):  # an array
+                piece, end = f"={UNKNOWN}", closing(text, end)
             pieces.append(piece)
             at = end
         self.value = "".join(pieces)
@@ -557,12 +574,16 @@ class Word:
 
     def expand(self, text: str, at: int, quoted: bool, variables: Mapping[str, str]) -> tuple[str, int]:
         if text[at] == "`":
-            return UNKNOWN, text.find("`", at + 1) + 1 or len(text)
+            end = text.find("`", at + 1) + 1 or len(text)
+            self.nested.append(text[at + 1 : end - 1])
+            return UNKNOWN, end
         braced = text.startswith(("(", "{"), at + 1)
         end = closing(text, at + 1) if braced else skip(text, at + 1, NAME_CHARACTERS)
         name = text[at + 1 : end].strip("{}")
         if name.isidentifier():
             self.uses.append((name, quoted, at, end))
+        elif name.startswith("(") and not name.startswith("(("):
+            self.nested.append(name[1:-1])
         return variables.get(name) or variables.get(name.partition(":-")[0], UNKNOWN), end
 
 
@@ -586,17 +607,22 @@ def closing(text: str, at: int) -> int:
 
 def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
     """The words of a command, less comments and the text of here-documents."""
-    variables, at, delimiter = dict(known), 0, ""
+    variables, at, delimiter, awaits_delimiter = dict(known), 0, "", False
     words: list[Word] = []
     while (at := skip(text, at, " \t")) < len(text):
         if text[at] == "#":
             at = text.find("\n", at) % (len(text) + 1)
             continue
         word = Word(text, at, variables)
-        if words and words[-1].value == "<<":
+        if word.value != "-" and awaits_delimiter:
             delimiter = word.value.removeprefix("-")
+        awaits_delimiter = word.value == "<<" or (awaits_delimiter and word.value == "-")
         if delimiter and word.value == "\n":
-            word.end, delimiter = text.find(f"{delimiter}\n", at) % (len(text) + 1) + len(delimiter), ""
+            line = ""
+            while line != delimiter and word.end < len(text):
+                start, word.end = word.end, text.find("\n", word.end) + 1 or len(text)
+                line = text[start : word.end].strip("\t\n")
+            delimiter = ""
         if name := assigned(word):  # after a second assignment, the value depends on the path taken
             variables[name] = UNKNOWN if name in variables else word.value[len(name) + 1 :][:4096]
         if text[at : word.end] != "\\\n":
@@ -622,20 +648,25 @@ class Call:
             self.script = self.script_argument()
 
     def script_argument(self) -> Word | None:
-        after_option = False
+        """The first argument that is not an option or an option's value. No later one is ever taken for it."""
+        is_value = False
         for word in self.args:
             text = word.value
-            if text in ("-m", "-p", "--eval", "--print") or (text[:1] == "-" != text[1:2] and self.is_inline(text)):
+            if self.is_inline(text):
                 return None
-            if text.endswith(SCRIPT_SUFFIXES) and not text.startswith("-"):
-                return word
-            if not (text.startswith("-") or after_option or text in ("run", "python", "python3", *RUNNERS)):
-                return word if self.kind in INTERPRETERS else None
-            after_option = text.startswith("-")
+            if not (is_value or text.startswith("-") or text in ("run", "python", "python3", *RUNNERS)):
+                is_plain = word is self.args[0] or "/" in text
+                is_file = text.endswith(SCRIPT_SUFFIXES) or (self.kind in INTERPRETERS and is_plain)
+                return word if is_file and "://" not in text else None
+            is_value = text in OPTIONS_WITH_VALUE or (self.kind in SHELLS and text[:1] + text[-1:] in ("-o", "-O"))
         return None
 
     def is_inline(self, option: str) -> bool:
-        return "c" in option or (self.kind not in SHELLS and option[-1] in "eEr")
+        """Whether an option says that the program's text is an argument, a module or stdin."""
+        if option in ("-", "--eval", "--print"):
+            return True
+        letters = option[1:] if option[:1] == "-" and option[1:].isalpha() and option[1] not in "WX" else ""
+        return any(letter in letters for letter in INLINE_LETTERS.get("sh" if self.kind in SHELLS else self.kind, ""))
 
 
 def calls_in(words: list[Word]) -> list[Call]:
@@ -643,20 +674,23 @@ def calls_in(words: list[Word]) -> list[Call]:
     current: list[Word] = []
     redirected = in_case = False
     for word in [*words, Word(";", 0, {})]:
-        in_case = in_case or word.value == "case"
-        if word.operator and ("<" in word.value or ">" in word.value):
+        text, first = word.value, current[0].value if current else ""
+        in_case = in_case or text == "case"
+        if first == "[[" and current[-1].value != "]]" and text != ";":  # its operators are its own
+            current.append(word)
+        elif word.operator and ("<" in text or ">" in text):
             redirected = True
             if current and current[-1].value.isdigit() and current[-1].end == word.start:
                 current.pop()
         elif word.operator:
-            is_pattern = in_case and len(current) == 1 and word.value in ("|", ")")
-            calls += [Call(current, word.value)] if current and not is_pattern else []
+            is_pattern = in_case and len(current) == 1 and text in ("|", ")")
+            calls += [Call(current, text)] if current and not is_pattern else []
             current, redirected = [], False
         elif redirected:
             redirected = False
-        elif len(current) == 1 and current[0].value == "timeout" and word.value[:1].isdigit():
+        elif first == "timeout" and text[:1].isdigit():
             current = []
-        elif current or not (assigned(word) or word.value in LEAD_INS or word.value.startswith("-")):
+        elif current or not ("=" in text.partition("/")[0] or text in LEAD_INS or text.startswith("-")):
             current.append(word)
     return calls
 
@@ -664,9 +698,10 @@ def calls_in(words: list[Word]) -> list[Call]:
 def hook_name(command: str) -> str:
     """The script's file name, else the program. Never an argument or a variable's value: they can hold secrets."""
     calls = calls_in(shell_words(command[:PAYLOAD_HEAD], {}))
-    scripts = [basename(call.script.value) for call in calls if call.script]
+    scripts = [basename(call.script.value) for call in calls if call.script and call.name not in BUILTINS]
     names = [name for name in scripts if name.endswith(SCRIPT_SUFFIXES)] + scripts
-    names += [call.name for call in calls if call.name not in BUILTINS] + [call.name for call in calls]
+    names += [call.name for call in calls if call.name not in BUILTINS]
+    names += [basename((call.script or call.program).value) for call in calls]
     return next((name[:200] for name in names if name and UNKNOWN not in name), "sh")
 
 
@@ -745,7 +780,7 @@ class Process:
         self.began, self.pid = time.monotonic(), posix.fork()
         if self.pid == 0:
             try:
-                for number in (_signal.SIGINT,) * (_signal.SIGINT in caught) + (_signal.SIGPIPE, _signal.SIGXFSZ):
+                for number in (*caught, _signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores the last two
                     _signal.signal(number, _signal.SIG_DFL)
                 _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
                 prepare()
@@ -1124,13 +1159,12 @@ def user_config_path() -> str:
 # === Log writer ===
 
 RECORD_VERSION = 1
-RECORD_KEYS = (
-    *("v", "ts", "tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away"),
-    *("agent_type", "agent_id", "session", "exit", "ms", "effect", "fault", "detail"),
-)
+SITE_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away")
+RECORD_KEYS = ("v", "ts", *SITE_KEYS, "agent_type", "agent_id", "session", "exit", "ms", "effect", "fault", "detail")
 OPTIONAL_KEYS = ("match", "rule", "probe", "away")
-UNRECORDED_SUBJECTS = ("", "tool_name", "agent_type", "file_path")  # recorded under their own keys, or private
+UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key, and a path is private
 PRUNE_EVERY = 1 << 16  # bytes appended
+DAY = 86400
 
 
 def timestamp(seconds: float) -> str:
@@ -1199,7 +1233,7 @@ def prune_log(today: str) -> None:
     days, limit = Config(user_config_path()).log_bounds()
     if posix.stat(our_path(f"log/{today}")).st_size > limit / 2:  # so that one busy day can go piece by piece
         posix.rename(our_path(f"log/{today}"), our_path(f"log/{today[:10]}.{time.time_ns()}.jsonl"))
-    oldest_kept = timestamp(max(0, time.time() - days * 86400))[:10]
+    oldest_kept = timestamp(max(0, time.time() - days * DAY))[:10]
     total = PRUNE_EVERY
     for index, name in enumerate(reversed(log_files())):
         total += posix.lstat(our_path(f"log/{name}")).st_size
@@ -1210,10 +1244,8 @@ def prune_log(today: str) -> None:
 # === Globs ===
 
 STAR, ANY = ("*",), (True, ())  # the parts of a name pattern: these, a character, or (negated, ranges)
-CHARACTER_CLASSES = {
-    **{"alpha": "azAZ", "digit": "09", "alnum": "azAZ09", "upper": "AZ", "lower": "az", "xdigit": "09afAF"},
-    **{"space": "\t\r  ", "blank": "\t\t  ", "punct": "!/:@[`{~", "graph": "!~", "print": " ~", "cntrl": "\0\x1f"},
-}
+CHARACTER_CLASSES = dict(alpha="azAZ", digit="09", alnum="azAZ09", upper="AZ", lower="az", xdigit="09afAF", graph="!~")
+CHARACTER_CLASSES.update(space="\t\r  ", blank="\t\t  ", punct="!/:@[`{~", print=" ~", cntrl="\0\x1f")
 
 
 def bracket(pattern: str, at: int) -> tuple[Any, int]:
@@ -1288,7 +1320,7 @@ def path_fits(patterns: Sequence[str], path: str, is_folder: bool = False) -> bo
     globs = []
     for pattern in patterns:
         trimmed = pattern.rstrip(" ")
-        body = (pattern[: len(trimmed) + 1] if trimmed.endswith("\\") else trimmed).removeprefix("!")
+        body = pattern[: len(trimmed) + (len(trimmed) - len(trimmed.rstrip("\\"))) % 2].removeprefix("!")  # `\ ` stays
         parts = body.strip("/").split("/") if "/" in body.rstrip("/") else ["**", body.rstrip("/")]
         parts = ["**" if part.startswith("**") and not part.strip("*") else part for part in parts]
         if parts[0] == "**" or name_fits(parts[0], names[0]):
@@ -1425,18 +1457,14 @@ def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tu
 
 def merge_answers(outcomes: list[tuple[Verdict, str]]) -> Json:
     """One answer for all the rules that applied. Deny beats ask, and `allow` is never passed on."""
-    answer: Json = {}
-    specific: Json = {}
-    for verdict, _ in outcomes:
-        given = verdict.answer.get("hookSpecificOutput", {})
-        for merged, part, keys in (
-            (answer, verdict.answer, ("systemMessage", "continue", "stopReason")),
-            (specific, given, ("additionalContext", "updatedInput")),
-        ):
-            for key in keys:
-                if part.get(key, True) is not True:
-                    joins = isinstance(merged.get(key), str)
-                    merged[key] = f"{merged[key]}\n{part[key]}" if joins else part[key]
+
+    def collect(parts: list[Json], keys: Sequence[str]) -> Json:
+        given = {key: [part[key] for part in parts if part.get(key, True) is not True] for key in keys}
+        return {key: "\n".join(v) if isinstance(v[0], str) else v[-1] for key, v in given.items() if v}
+
+    answers = [verdict.answer for verdict, _ in outcomes]
+    answer = collect(answers, ("systemMessage", "continue", "stopReason"))
+    specific = collect([each.get("hookSpecificOutput", {}) for each in answers], ("additionalContext", "updatedInput"))
     for effect, kind in (("ask", "ask"), ("block", "deny")):
         if reasons := [reason for verdict, reason in outcomes if verdict.effect == effect]:
             specific.update(permission(kind, "\n".join(reasons))["hookSpecificOutput"])
@@ -1499,9 +1527,9 @@ def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
 LAUNCHER = """\
 {
 # Written by `hooktool install`. Without this file, every wrapped hook simply runs.
-hooktool_signal=
+hooktool_signal= hooktool_said=
 trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
-{ hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp
+test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp
 d=open(sys.argv[1],"rb").read()
 if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]):exec(marshal.loads(d[16:]));launched(*sys.argv[2:])' \\
   ~/.claude/hooktool/runtime.pyc $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
@@ -1671,15 +1699,15 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
-from functools import cache, cached_property, lru_cache
-from itertools import accumulate, chain, islice, repeat
+from functools import cache, cached_property, partial
+from itertools import accumulate, chain, repeat
 from operator import itemgetter, sub
 from pathlib import Path
 
 COLOURS = {
-    **dict.fromkeys(("broken", "dead", "error", "differs", "missing", "FAIL", "block"), 31),
-    **dict.fromkeys(("unmeasured", "warning", "unchecked", "ask"), 33),
-    **dict.fromkeys(("alive", "same", "ok"), 32),
+    31: "broken dead error differs missing FAIL block",
+    33: "unmeasured warning unchecked ask",
+    32: "alive same ok",
 }
 COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int], tuple[tuple[str, Json], ...]]] = {}
 
@@ -1720,8 +1748,11 @@ def explain(error: Exception) -> str:
 
 
 def paint(word: str) -> str:
-    colour = COLOURS.get(word.strip()) if sys.stdout.isatty() and not os.environ.get("NO_COLOR") else None
-    return f"\033[{colour}m{word}\033[0m" if colour else word
+    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        for colour, words in COLOURS.items():
+            if word.strip() in words.split():
+                return f"\033[{colour}m{word}\033[0m"
+    return word
 
 
 def table(rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None) -> None:
@@ -1750,6 +1781,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def brief(items: Iterable[str], limit: int | None = 4) -> str:
+    names = list(items)
+    if limit is None or len(names) <= limit:
+        return ", ".join(names)
+    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
+
+
 def percent(part: int, whole: int) -> str:
     """Rounded down, so that 100% means all."""
     return f"{100 * part // whole}%" if whole else "0%"
@@ -1758,6 +1796,10 @@ def percent(part: int, whole: int) -> str:
 def short(path: object) -> str:
     text, home = str(path), getenv("HOME").rstrip("/")
     return "~" + text[len(home) :] if home and f"{text}/".startswith(f"{home}/") else text
+
+
+def day(seconds: float) -> str:
+    return time.strftime("%d %b %H:%M", time.localtime(seconds)).lstrip("0")
 
 
 def moment(text: str) -> float:
@@ -1874,6 +1916,12 @@ def read_json(path: object) -> Json:
     return mapping(attempt(parse_json, decode(attempt(read_file, str(path), MAX_KEPT) or b"")))
 
 
+def sha256(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
+
+
 @cache
 def cache_seed() -> int:
     """Another hooktool, or another Python, never trusts this one's caches."""
@@ -1971,7 +2019,7 @@ class Frontmatter:
 
     def read(self) -> Json:
         data: Json = {}
-        has_hooks = re.search(r"""(?m)^\s*["']?hooks["']?\s*:""", self.text)
+        has_hooks = re.search(r"""(?m)^ *["']?hooks["']? *:""", self.text)
         top = self.column()
         while self.column() >= 0:
             found = self.take(YAML_KEY) if self.column() == top else None
@@ -2153,9 +2201,11 @@ class Document:
             pieces += [self.text[at:start], text]
             at = end
         text = "".join(pieces) + self.text[at:]
-        result = Document(self.path, text.encode(encoding_of(self.raw or b""), "surrogateescape"))
-        if result.error:
+        raw = attempt(text.encode, encoding_of(self.raw or b""), "surrogateescape")
+        if raw is None or (result := Document(self.path, raw)).error:
             raise Problem(f"cannot edit {short(self.path)} with certainty")
+        if len(raw) > MAX_FILE:
+            raise Problem(f"{short(self.path)} would grow past the limit of {MAX_FILE >> 20} MB")
         return result
 
     def with_strings(self, changes: Mapping[Keys, str]) -> Document:
@@ -2179,32 +2229,37 @@ class Document:
             raise Problem(f"cannot edit {short(self.path)} with certainty")
         return result
 
+    def with_field(self, handler: Keys, key: str, word: str) -> Document:
+        """Give a handler one more field. In frontmatter it gets a line of its own, after the command."""
+        if self.is_json:
+            return self.with_member(handler, key, word)
+        start, _, end = self.span((*handler, "command"))
+        end += len(self.text[end:].partition("\n")[0].rstrip("\r"))
+        line = self.line_before(start)
+        margin = line[: skip(line, 0, " \t-")].replace("-", " ")
+        result = self.spliced((end, end, f"{self.newline}{margin}{key}: {word}"))
+        if result.get(handler) != {**self.get(handler), key: word}:
+            raise Problem(f"cannot edit {short(self.path)} with certainty")
+        return result
+
     def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
-        """Add a member to the object (or, with no key, the array) at `keys`, laid out like its neighbours."""
-        if not self.is_json:  # as a line of its own, after a handler's command
-            start, _, end = self.span((*keys, "command"))
-            line = self.text[self.text.rfind("\n", 0, start) + 1 : start]
-            end += len(self.text[end:].partition("\n")[0].rstrip("\r"))
-            margin = line[: skip(line, 0, " \t-")].replace("-", " ")
-            result = self.spliced((end, end, f"{self.newline}{margin}{key}: {value}"))
-            if result.get(keys) != {**self.get(keys), key: value}:
-                raise Problem(f"cannot edit {short(self.path)} with certainty")
-            return result
+        """Add a member to the JSON object (or, with no key, the array) at `keys`, laid out like its neighbours."""
         start, inner, end = self.span(keys)
-        newline = self.newline
-        unit = (re.findall(r"\n([ \t]+)", self.text[:4096]) or ["  "])[0]
         last = max(self.members(keys).values(), default=None)
-        anchor = last[0] if last else start
-        line = self.text[self.text.rfind("\n", 0, anchor) + 1 : anchor]
-        margin = line[: skip(line, 0, " \t")]
-        one_line = line.strip() if last else keys and "\n" not in self.text.strip()
-        text = (f"{to_json(key)}: " if key else "") + to_json(value, None if one_line else unit)
+        line = self.line_before(last[0] if last else start)
+        label = f"{to_json(key)}: " if key else ""
+        if line.strip() if last else keys and "\n" not in self.text.strip():
+            text = label + to_json(value)
+            return self.spliced((last[2], last[2], f", {text}") if last else (inner, end - 1, text))
+        unit = (re.findall(r"\n([ \t]+)", self.text[:4096]) or ["  "])[0]
+        margin = self.newline + line[: skip(line, 0, " \t")]
+        text = f"\n{label}{to_json(value, unit)}"
         if last:
-            return self.spliced(
-                (last[2], last[2], "," + (f" {text}" if one_line else f"\n{text}").replace("\n", newline + margin))
-            )
-        text = text if one_line else f"\n{text}".replace("\n", newline + margin + unit) + newline + margin
-        return self.spliced((inner, end - 1, text))
+            return self.spliced((last[2], last[2], "," + text.replace("\n", margin)))
+        return self.spliced((inner, end - 1, text.replace("\n", margin + unit) + margin))
+
+    def line_before(self, at: int) -> str:
+        return self.text[self.text.rfind("\n", 0, at) + 1 : at]
 
     def without(self, keys: Keys) -> Document:
         """Remove a member: the inverse of `with_member`."""
@@ -2223,17 +2278,23 @@ def to_json(value: Any, indent: str | None = None) -> str:
 
 
 def add_group(document: Document, event: str, group: Json, found_empty: Json) -> Document:
-    """Register a matcher group. `found_empty` notes what was empty before, so that removal can be exact."""
+    """Register a matcher group. `found_empty` notes what was there but empty, so that removal can be exact."""
     if json_start(document.text) == len(document.text):
         found_empty["file"] = None if document.raw is None else document.text
         document = document.spliced((int(document.text.startswith("\ufeff")), len(document.text), "{}\n"))
-    keys: Keys = ("hooks", event)
-    key, value = None, copy.copy(group)
-    while keys and (not isinstance(document.get(keys[:-1]), dict) or keys[-1] not in document.get(keys[:-1])):
-        keys, key, value = keys[:-1], keys[-1], {key: value} if key else [value]  # type: ignore[assignment]
+    keys: Keys
+    value: Any
+    if "hooks" not in document.data:
+        keys, key, value = (), "hooks", {event: [group]}
+    elif event not in mapping(document.data["hooks"]):
+        keys, key, value = ("hooks",), event, [group]
+    else:
+        keys, key, value = ("hooks", event), None, group
     if not isinstance(document.get(keys), dict if key else list):
-        raise Problem(f"{short(document.path)}:{document.line(keys)}: {keys[-1]} has the wrong type; see `doctor`")
-    if not document.get(keys) and "file" not in found_empty:
+        raise Problem(
+            f"{short(document.path)}:{document.line(keys)}: {'.'.join(keys)} has the wrong type; see `doctor`"
+        )
+    if not document.get(keys):
         start, _, end = document.span(keys)
         found_empty["/".join(keys)] = document.text[start:end]
     return document.with_member(keys, key, value)
@@ -2247,21 +2308,20 @@ def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Documen
             keys = keys[:-1]
     document, holder = document.without(keys), keys[:-1]
     if not document.data and "file" in found_empty:
-        blank = found_empty.pop("file")
+        blank = found_empty["file"]
         return Document(document.path, None) if blank is None else document.spliced((0, len(document.text), blank))
     if not document.get(holder) and "/".join(holder) in found_empty:
         start, _, end = document.span(holder)
-        return document.spliced((start, end, found_empty.pop("/".join(holder))))
+        return document.spliced((start, end, found_empty["/".join(holder)]))
     return document
 
 
 # === Projects ===
 
-UNSCANNED = (
-    *("node_modules", "bower_components", "vendor", "site-packages", "venv", ".venv", ".tox", ".nox", "__pycache__"),
-    *(".cache", "Caches", ".npm", ".pnpm-store", ".yarn", ".cargo", ".rustup", ".gradle", ".m2", ".pyenv", ".nvm"),
-    *(".shiv", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".next", ".terraform", ".Trash"),
-)
+UNSCANNED = """node_modules bower_components vendor site-packages venv .venv .tox .nox __pycache__ .cache Caches .npm
+    .pnpm-store .yarn .cargo .rustup .gradle .m2 .pyenv .nvm .shiv .mypy_cache .pytest_cache .ruff_cache .next
+    .terraform .Trash""".split()
+HOOK_HOLDERS = ("settings.json", "settings.local.json", "hooktool.json", "agents", "skills", "commands")
 
 
 @dataclass(frozen=True)
@@ -2285,6 +2345,11 @@ class Project:
     def shares_user_folder(self) -> bool:
         return bool(self.root) and real_path(str(self.folder)) == real_path(config_dir())
 
+    @property
+    def is_home(self) -> bool:
+        """Whether its hooktool.json and hooks folder are the user's, wherever the client keeps its settings."""
+        return str(self.root) == real_path(getenv("HOME"))
+
     @cached_property
     def outer(self) -> Project:
         """The repository whose local settings load here too."""
@@ -2298,6 +2363,11 @@ class Project:
     @cached_property
     def config_path(self) -> Path:
         return self.folder / "hooktool.json" if self.root else Path(user_config_path())
+
+    @property
+    def pinned_copy(self) -> Path:
+        """The hooktool.py that applies this place's rules."""
+        return self.root / PROJECT_COPY if self.root else Path(our_path("hooktool.py"))
 
     def destination(self, path: Path) -> Path:
         """The file that a write to `path` must replace, or a refusal."""
@@ -2314,18 +2384,28 @@ class Project:
 EVERYWHERE = Project(None)
 
 
-def project_at(path: str) -> Project:
+def holds_hooks(folder: str) -> bool:
+    inside = f"{folder}/.claude"
+    unreadable = os.path.isdir(inside) and not os.access(inside, os.X_OK)
+    return unreadable or any(os.path.lexists(f"{inside}/{name}") for name in HOOK_HOLDERS)
+
+
+def folder_at(path: str) -> str:
     if not os.path.isdir(path):
         raise Problem(f"{path}: no such folder")
-    return Project(Path(project_root(real_path(path))))
+    return real_path(path)
+
+
+def project_at(path: str, exact: bool = False) -> Project:
+    """The project that a folder is, or lies in."""
+    folder = folder_at(path)
+    return Project(Path(folder if exact or holds_hooks(folder) else project_root(folder)))
 
 
 def scan(top: str) -> list[Project]:
     """The projects under a folder. Links are not followed, and whatever is passed over is said."""
-    if not os.path.isdir(top):
-        raise Problem(f"{top}: no such folder")
     found: list[Project] = []
-    todo = [real_path(top)]
+    todo = [folder_at(top)]
     skipped: Counter[str] = Counter()
     while todo:
         folder = todo.pop()
@@ -2337,9 +2417,7 @@ def scan(top: str) -> list[Project]:
             continue
         for entry in entries:
             if entry.name == ".claude":
-                parts = ("settings.json", "settings.local.json", "hooktool.json", "agents", "skills", "commands")
-                holds_hooks = not os.access(entry, os.X_OK) or any(os.path.lexists(f"{entry.path}/{p}") for p in parts)
-                found += [Project(Path(folder))] if holds_hooks else []
+                found += [Project(Path(folder))] if holds_hooks(folder) else []
             elif entry.name in UNSCANNED or entry.is_symlink():
                 skipped["links" if entry.is_symlink() else entry.name] += 1
             elif entry.name != ".git":
@@ -2354,16 +2432,20 @@ def scan(top: str) -> list[Project]:
 
 def chosen_projects(args: argparse.Namespace) -> tuple[list[Project], bool]:
     """The projects named, or else the current one; and whether every name was good. Home stands for the user too."""
-    projects, sound = [EVERYWHERE] * getattr(args, "user", False), True
+    projects, sound = [EVERYWHERE] if getattr(args, "user", False) else [], True
     folders = getattr(args, "scan", [])
-    for path in args.projects or ([] if projects or folders else [start_dir() if args.name == "probe" else "."]):
+    for path in args.projects or ([] if projects or folders else ["."]):
         try:
-            project = project_at(path)
+            project = project_at(path, exact=bool(args.projects and getattr(args, "template", None)))
             projects += [EVERYWHERE, project] if project.shares_user_folder else [project]
         except Problem as problem:
             warn(problem)
             sound = False
-    return list(dict.fromkeys(chain(projects, *map(scan, folders)))), sound
+    return unique(chain(projects, *map(scan, folders))), sound
+
+
+def unique(items: Iterable[Any]) -> list[Any]:
+    return list(dict.fromkeys(items))
 
 
 def client_projects() -> Json:
@@ -2372,7 +2454,7 @@ def client_projects() -> Json:
 
 
 class Memory:
-    """What `install` remembers: the projects, the interpreter, and for each file what was wrapped and when."""
+    """What `install` remembers: the projects, the interpreter, and notes on each project's files."""
 
     def __init__(self) -> None:
         self.path = Path(our_path("state.json"))
@@ -2381,22 +2463,25 @@ class Memory:
             raise Problem(f"{short(self.path)} was written by a later hooktool; use that one")
         if not self.data and self.path.exists():
             warn(f"{short(self.path)} is damaged, so the installed projects are forgotten; install them again")
+        self.projects = [Project(Path(root)) for root in listed(self.data.get("projects")) if isinstance(root, str)]
 
-    @property
-    def projects(self) -> list[Project]:
-        return [Project(Path(root)) for root in listed(self.data.get("projects")) if isinstance(root, str)]
-
-    def of(self, path: Path, topic: str) -> Json:
-        """The notes on one file, to read or change."""
+    def notes(self, project: Project, *keys: object) -> Json:
+        """The notes under a topic (wrapped, empty, deployed or scripts) and a file, to read or change."""
         holder = self.data
-        for key in ("files", str(path), topic):
-            holder = holder.setdefault(key, {})
+        for key in map(str, ("notes", project.root or f"user:{project.folder}", *keys)):
+            if not isinstance(holder.get(key), dict):
+                holder[key] = {}
+            holder = holder[key]
         return holder
 
     def save(self) -> None:
-        files = {path: {k: v for k, v in notes.items() if v} for path, notes in self.data.get("files", {}).items()}
-        data = {**self.data, "v": 1, "files": {path: notes for path, notes in files.items() if notes}}
-        keep(self.path, json.dumps(data, sort_keys=True).encode())
+        def pruned(value: Any) -> Any:
+            if not isinstance(value, dict):
+                return value
+            return {key: kept for key, item in value.items() if (kept := pruned(item)) != {}}
+
+        roots = sorted({str(project.root) for project in self.projects if project.root})
+        keep(self.path, json.dumps(pruned({**self.data, "v": 1, "projects": roots}), sort_keys=True).encode())
 
 
 def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
@@ -2407,21 +2492,17 @@ def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
     return [*projects, project_at("."), *memory.projects, *seen]
 
 
-# === Inventory ===
+# === Sources ===
 
-MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")  # one flaw under these makes the client drop the whole file
 HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "prompt": "prompt", "agent": "prompt"}
-HANDLER_FIELDS: Json = {
-    **{"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str},
-    **{"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str},
-}
-SETTING_TYPES = {
-    **{"model": str, "statusLine": dict, "permissions": dict, "disableAllHooks": bool, "enabledPlugins": dict},
-    **{"cleanupPeriodDays": int, "permissions.allow": list, "permissions.deny": list, "permissions.ask": list},
-}
+HANDLER_FIELDS: Json = {"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str}
+HANDLER_FIELDS.update({"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str})
+SETTING_TYPES = {"model": str, "statusLine": dict, "disableAllHooks": bool, "enabledPlugins": dict, "permissions": dict}
+SETTING_TYPES.update({"cleanupPeriodDays": int, **{f"permissions.{kind}": list for kind in ("allow", "deny", "ask")}})
+SETTINGS_SCOPES = ("user", "project", "local", "managed")  # from the weakest to the strongest
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
-CHECK_COMMANDS = (check_command("project"), check_command("user"))
+OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # as any release registers them
 
 
 @dataclass(frozen=True)
@@ -2445,13 +2526,9 @@ class Source:
     hooks: list[Hook] = field(default_factory=list)
     flaws: list[Flaw] = field(default_factory=list)
 
-    @property
-    def kind(self) -> str:
-        return self.scope.partition(":")[0]
-
-    @property
-    def is_ours_to_edit(self) -> bool:
-        return not self.plugin and self.kind not in ("managed", "plugin")
+    def __post_init__(self) -> None:
+        self.kind, _, self.name = self.scope.partition(":")
+        self.is_ours_to_edit = not self.plugin and self.kind != "managed"
 
     @property
     def settings(self) -> Json:
@@ -2471,12 +2548,17 @@ class Hook:
 
     def __post_init__(self) -> None:
         self.project, self.scope, self.type = self.source.project, self.source.scope, str(self.handler.get("type"))
-        text = self.handler.get("run" if self.type == "rule" else "command")
+        self.path = self.source.document.path
+        self.agent = self.source.name if self.source.kind == "agent" else None
+        self.text_keys = (*self.keys, "run" if self.type == "rule" else "command")
+        text = self.handler.get(self.text_keys[-1])
         self.text = text if isinstance(text, str) else ""
         self.command = unwrapped(self.text)
         self.wrapped = self.command != self.text
+        self.role = found[1] if (found := OWN_HOOK.search(self.command)) else None  # "check" or "watch", if it is ours
         self.id = digest(check_command(self.scope) if self.type == "rule" else self.command)
-        self.key = digest(repr((self.event, self.matcher, self.command, self.handler.get("if"))))
+        self.merge_key = repr((self.event, self.command, self.handler.get("args"), self.handler.get("if")))
+        self.key = digest(self.merge_key + self.matcher)
 
     @cached_property
     def name(self) -> str:
@@ -2492,19 +2574,6 @@ class Hook:
         text = shlex.join(map(str, [self.command, *listed(self.handler["args"])]))
         return re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", lambda found: f"'\"{found[0]}\"'", text)
 
-    @property
-    def is_own(self) -> bool:
-        return self.command == WATCH_COMMAND or self.command in CHECK_COMMANDS
-
-    @property
-    def merge_key(self) -> str:
-        """What the client compares, less our prefix."""
-        return repr((self.event, self.command, self.handler.get("args"), self.handler.get("if")))
-
-    @property
-    def agent(self) -> str | None:
-        return self.scope.partition(":")[2] if self.source.kind == "agent" else None
-
     def unwrappable(self) -> str | None:
         if not self.source.is_ours_to_edit:
             return "managed hook" if self.scope == "managed" else "plugin hook"
@@ -2514,7 +2583,7 @@ class Hook:
             return "exec form (args)" if "args" in self.handler else "PowerShell hook"
         if not self.command.strip():
             return "no command"
-        if not self.is_own and re.search(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b", self.command):
+        if not self.role and re.search(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b", self.command):
             return "it calls hooktool itself"
         return None
 
@@ -2534,7 +2603,7 @@ class Hook:
         return not apart and not two_agents and (self.loads_in(other.project) or other.loads_in(self.project))
 
 
-cached_matches = lru_cache(maxsize=1 << 16)(matches)
+cached_matches = cache(matches)
 
 
 def handler_flaw(handler: Any) -> str | None:
@@ -2602,14 +2671,16 @@ def read_document(path: Path) -> Document:
     return Document(path, read_file(str(path)))
 
 
-def load_source(project: Project, scope: str, path: Path, read: Callable[[Path], Document], **more: Any) -> Source:
+def load_source(
+    project: Project, scope: str, path: Path, read: Callable[[Path], Document], plugin: Path | None = None
+) -> Source:
     try:
         document = read(path)
     except OSError as error:
         document = Document(path, None)
         document.error = 1, f"cannot be read: {error.strerror}"
     name = document.data.get("name") if scope.startswith("agent:") else None
-    source = Source(project, f"{scope.rpartition(':')[0]}:{name}" if name else scope, document, **more)
+    source = Source(project, f"{scope.rpartition(':')[0]}:{name}" if name else scope, document, plugin)
     if document.error:  # the client's limits and its YAML are not ours: only broken JSON is surely ignored
         ignored = document.is_json and document.raw is not None and TOO_DEEP not in document.error[1]
         source.flaws = [Flaw("ignored-file" if ignored else "unreadable-file", (), document.error[1], ignored)]
@@ -2622,6 +2693,11 @@ def load_source(project: Project, scope: str, path: Path, read: Callable[[Path],
         off = whole or next((by_place[keys[:n]] for n in (5, 3, 2, 1) if keys[:n] in by_place), None)
         source.hooks.append(Hook(source, keys, event, str(matcher), handler, off))
     return source
+
+
+# === Inventory ===
+
+MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
 
 
 def frontmatter_files(folder: Path, owner: str = "") -> Iterator[tuple[str, Path]]:
@@ -2640,11 +2716,12 @@ def frontmatter_files(folder: Path, owner: str = "") -> Iterator[tuple[str, Path
             yield f"skill:{owner}{name}", folder / "skills" / name / "SKILL.md"
 
 
-def own_files(project: Project) -> list[tuple[str, Path]]:
+def own_files(project: Project, frontmatter: bool = True) -> list[tuple[str, Path]]:
     local = [("local", project.folder / "settings.local.json")] if project.root else []
     if project.shares_user_folder:
         return local
-    return [(project.scope, project.folder / "settings.json"), *local, *frontmatter_files(project.folder)]
+    settings = [(project.scope, project.folder / "settings.json"), *local]
+    return [*settings, *frontmatter_files(project.folder)] if frontmatter else settings
 
 
 def plugin_folder(name: str, project: Project) -> Path | None:
@@ -2675,35 +2752,33 @@ class Inventory:
         self.read = read
         self.sources: dict[Project, list[Source]] = {}
         self.configs: dict[Project, Config | ConfigProblem] = {}
+        self.mergeable: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)  # per repository, and all
+        self.running_in = cache(self.loaded_hooks)
         for project in (EVERYWHERE, *projects):
             self.include(project)
-        self.by_merge_key: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)
-        for hook in self.hooks(self.sources):
-            if hook.type == "command" and not hook.off and hook.source.kind != "skill" and not hook.source.plugin:
-                for place in (hook.project.outer, None):
-                    self.by_merge_key[hook.merge_key, place].append(hook)
-        for project, sources in self.sources.items():
+        for project in self.sources:
             cause = self.switched_off(project)
             if cause and (project.root or all(map(self.switched_off, self.sources))):
-                for hook in (hook for source in sources for hook in source.hooks if source.scope != "managed"):
-                    hook.off = hook.off or Flaw("hooks-disabled", hook.keys, cause)
+                for hook in self.hooks([project]):
+                    if hook.scope != "managed" and not hook.off:
+                        hook.off = Flaw("hooks-disabled", hook.keys, cause)
 
     def include(self, project: Project) -> None:
-        for each in (project, project.outer):
-            if each not in self.sources:
-                self.load(each)
-
-    def load(self, project: Project) -> None:
+        if project in self.sources:
+            return
         managed = [] if project.root else [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("*.d/*.json"))]
         files = [*(("managed", path) for path in managed), *own_files(project)]
         sources = self.sources[project] = [load_source(project, scope, path, self.read) for scope, path in files]
+        for hook in self.hooks([project]):
+            if hook.type == "command" and not hook.off and hook.source.kind != "skill":
+                self.mergeable[hook.merge_key, project.outer].append(hook)
+                self.mergeable[hook.merge_key, None].append(hook)
         for name in self.plugins(project):
             if (not project.root or name not in self.plugins(EVERYWHERE)) and (folder := plugin_folder(name, project)):
-                sources += [
-                    load_source(project, *file, self.read, plugin=folder) for file in plugin_files(name, folder)
-                ]
-        if exists(str(project.config_path)) and not (project.root and project.config_path == EVERYWHERE.config_path):
+                sources += [load_source(project, *file, self.read, folder) for file in plugin_files(name, folder)]
+        if exists(str(project.config_path)) and not project.is_home:
             sources.append(self.load_rules(project))
+        self.include(project.outer)
 
     def load_rules(self, project: Project) -> Source:
         document = attempt(self.read, project.config_path) or Document(project.config_path, None)
@@ -2711,9 +2786,8 @@ class Inventory:
         try:
             config = self.configs[project] = Config(str(project.config_path))
             for index, rule in enumerate(rules_in(config)):
-                source.hooks.append(
-                    Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), {**rule, "type": "rule"})
-                )
+                handler = {**rule, "type": "rule"}
+                source.hooks.append(Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), handler))
         except ConfigProblem as problem:
             self.configs[project] = problem
         return source
@@ -2724,10 +2798,8 @@ class Inventory:
     def values(self, project: Project, key: str) -> dict[str, Any]:
         """A setting's value in each scope that has it, from the weakest scope to the strongest."""
         sources = self.sources[EVERYWHERE] + self.sources[project]
-        found = {
-            source.scope: source.settings[key] for source in sources if key in source.document.data and source.settings
-        }
-        return {scope: found[scope] for scope in ("user", "project", "local", "managed") if scope in found}
+        found = {source.scope: source.settings[key] for source in sources if key in source.settings}
+        return {scope: found[scope] for scope in SETTINGS_SCOPES if scope in found}
 
     def merged(self, project: Project, key: str) -> Json:
         return {name: item for value in self.values(project, key).values() for name, item in mapping(value).items()}
@@ -2740,59 +2812,51 @@ class Inventory:
         if self.values(project, "allowManagedHooksOnly").get("managed") is True:
             return "allowManagedHooksOnly is set in the managed settings"
         values = self.values(project, "disableAllHooks")
-        scopes = [
-            scope for scope in values if values[scope] and (scope == "managed" or values.get("local") is not False)
-        ]
-        return f"disableAllHooks is set in the {scopes[-1]} settings" if scopes else None
+        for scope, value in values.items():
+            if value and (scope == "managed" or values.get("local") is not False):
+                return f"disableAllHooks is set in the {scope} settings"
+        return None
 
-    def running_in(self, project: Project) -> list[Hook]:
-        """The hooks that a client started in the project loads. A project's agent hides the user's of that name."""
-        plugins = [f"plugin:{name.partition('@')[0]}" for name in self.plugins(project)]
-        hidden = [source.scope for source in self.sources[project] if source.kind == "agent" and project.root]
+    def loaded_hooks(self, project: Project) -> list[Hook]:
+        """The hooks that a client started in the project loads."""
+        self.include(project)
+        plugins = [name.partition("@")[0] for name in self.plugins(project)]
+        own_agents = [source.name for source in self.sources[project] if source.kind == "agent"]
         off = self.switched_off(project)
-        return [
-            hook
-            for hook in self.hooks(dict.fromkeys([EVERYWHERE, project.outer, project]))
-            if hook.loads_in(project) and not hook.off and (not off or hook.scope == "managed")
-            if (hook.source.kind != "plugin" or hook.scope in plugins)
-            and (hook.project.root or hook.scope not in hidden)
-        ]
+
+        def loads(hook: Hook) -> bool:
+            hidden = hook.project != project and hook.agent in own_agents
+            disabled = hook.source.name not in plugins if hook.source.kind == "plugin" else False
+            return hook.loads_in(project) and not (hook.off or hidden or disabled or (off and hook.scope != "managed"))
+
+        return list(filter(loads, self.hooks(unique([EVERYWHERE, project.outer, project]))))
 
     def copies(self, hook: Hook) -> list[Hook]:
-        if hook.source.kind == "skill" or hook.source.plugin or hook.type != "command":
-            return []
+        """The registrations of this command, this one included, that the client may load together."""
         places = (hook.project.outer, EVERYWHERE) if hook.project.root else (None,)
-        return [other for place in places for other in self.by_merge_key.get((hook.merge_key, place), ())]
-
-    def twins(self, hook: Hook) -> list[Hook]:
-        """The other copies that the client runs as one with this hook, so long as their text is the same."""
-        return [other for other in self.copies(hook) if other is not hook and hook.overlaps(other)]
+        found = [other for place in places for other in self.mergeable.get((hook.merge_key, place), ())]
+        return found if hook in found else []
 
     def families(self, hooks: Iterable[Hook]) -> Iterator[list[Hook]]:
-        """Each hook with its twins, and theirs: they must change together or not at all."""
-        seen = set()
+        """Each hook with the copies that the client runs as one with it, and theirs. They must change together."""
+        seen: set[Hook] = set()
         for first in hooks:
-            family = [] if first in seen else [first]
-            seen.add(first)
-            for hook in family:
-                family += (new := [twin for twin in self.twins(hook) if twin not in seen])
-                seen.update(new)
-            yield from [family] if family else []
+            if first not in seen:
+                family = [first]
+                seen.add(first)
+                for hook in family:
+                    family += (new := [twin for twin in self.copies(hook) if twin not in seen and hook.overlaps(twin)])
+                    seen.update(new)
+                yield family
 
     def dispatcher(self, project: Project) -> Hook | None:
-        wanted = check_command(project.scope)
-        return next((hook for hook in self.hooks([project]) if hook.command == wanted and not hook.off), None)
+        """The registered hook that applies a project's rules."""
+        return next((hook for hook in self.hooks([project]) if hook.role == "check" and not hook.off), None)
 
 
-def analyse(hook: Hook, project: Project | None = None) -> list[Word]:
-    """A hook's words, with the variables that are known where it runs."""
-    root, known = (project or hook.project).root, {"HOME": getenv("HOME")}
-    if root:
-        names = ("CLAUDE_PROJECT_DIR", "(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
-        known.update(dict.fromkeys(names if exists(f"{root}/.git") else names[:1], str(root)))
-    if hook.source.plugin or hook.source.document.path.name == "SKILL.md":
-        known["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin or hook.source.document.path.parent)
-    return shell_words(hook.shell_text, known)
+# === Scripts ===
+
+GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 
 
 @dataclass
@@ -2803,6 +2867,9 @@ class Script:
     word: Word
     path: str | None
     relative: bool
+
+    def __str__(self) -> str:
+        return short(self.path or self.word.value)
 
     @property
     def direct(self) -> bool:
@@ -2817,18 +2884,49 @@ class Script:
         """Its source; empty for a compiled program."""
         return "" if not self.content or b"\0" in self.content[:512] else self.content.decode("utf-8-sig", "replace")
 
+    @cached_property
+    def reader(self) -> str:
+        """The program that reads it."""
+        if not self.direct:
+            return "sh" if self.call.name in (".", "source") else self.call.program.value
+        words = self.text.partition("\n")[0][2:].split() if self.text.startswith("#!") else ["sh"]
+        return next((word for word in words if basename(word) != "env" and word[0] != "-" and "=" not in word), "")
 
-def scripts_of(hook: Hook, project: Project | None = None, calls: list[Call] | None = None) -> list[Script]:
-    root = (project or hook.project).root
-    scripts, cwd, moved = [], str(root or UNKNOWN), hook.type == "rule"
-    for call in calls_in(analyse(hook, project)) if calls is None else calls:
-        if call.name in ("cd", "pushd") or any(word.value.startswith(("--directory", "--cwd")) for word in call.args):
-            cwd, moved = join_path(cwd, call.args[-1].value) if call.name == "cd" and call.args else UNKNOWN, True
-        if call.script and (call.script is not call.program or "/" in call.script.value):
-            path = join_path(cwd, call.script.value)
-            relative = not moved and not call.script.value.startswith(("/", UNKNOWN))
-            scripts.append(Script(call, call.script, None if UNKNOWN in path else os.path.normpath(path), relative))
-    return scripts
+
+class Anatomy:
+    """A hook's words, calls and scripts, with the variables that are known in the project where it runs."""
+
+    def __init__(self, hook: Hook, project: Project) -> None:
+        known = {"HOME": getenv("HOME")}
+        if project.root:
+            known.update(CLAUDE_PROJECT_DIR=str(project.root), PWD=".")
+            if "rev-parse" in hook.command and exists(f"{project.root}/.git"):
+                known.update(dict.fromkeys(GIT_ROOT, str(project.root)))
+        if hook.source.plugin or hook.path.name == "SKILL.md":
+            known["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin or hook.path.parent)
+        is_shell = hook.type in ("command", "rule") and not hook.role and hook.handler.get("shell") != "powershell"
+        self.words = shell_words(hook.shell_text, known) if is_shell else []
+        self.calls = calls_in(self.words)
+        self.scripts: list[Script] = []
+        cwd, anchored = str(project.root or UNKNOWN), hook.type == "rule"
+        for call in self.calls:
+            if call.name == "cd" and call.args:
+                cwd, anchored = join_path(cwd, call.args[-1].value), True
+            elif call.name in ("cd", "pushd") or any(w.value.startswith(("--directory", "--cwd")) for w in call.args):
+                cwd, anchored = UNKNOWN, True
+            if (word := call.script) and (word is not call.program or "/" in word.value):
+                path = join_path(cwd, word.value)
+                relative = not anchored and not word.value.startswith(("/", UNKNOWN))
+                self.scripts.append(Script(call, word, None if UNKNOWN in path else os.path.normpath(path), relative))
+
+    def meaning(self) -> list[str]:
+        """The words, with each script named by its path alone: the same for two spellings of one hook."""
+        paths = {script.word: script.path for script in self.scripts if script.path}
+        readers = [script.call.program for script in self.scripts if script.path and not script.direct]
+        return [paths.get(word) or word.value for word in self.words if word not in readers]
+
+
+anatomy = cache(Anatomy)
 
 
 def duplicates_in(inventory: Inventory, projects: Iterable[Project]) -> list[tuple[Hook, Hook, bool]]:
@@ -2837,18 +2935,13 @@ def duplicates_in(inventory: Inventory, projects: Iterable[Project]) -> list[tup
     for project in projects:
         alike: dict[str, list[Hook]] = defaultdict(list)
         for hook in inventory.running_in(project):
-            if hook.type == "command" and not hook.is_own:
-                words = analyse(hook, project)
-                calls = calls_in(words)
-                paths = {script.word: script.path for script in scripts_of(hook, project, calls) if script.path}
-                starters = [call.program for call in calls if call.script in paths and call.script is not call.program]
-                spelling = [paths.get(word) or word.value for word in words if word not in starters]
-                doubtful = any(UNKNOWN in part for part in spelling)
-                alike[repr((hook.event, hook.handler.get("if"), hook.command if doubtful else spelling))].append(hook)
-        for hooks in alike.values():
-            for index, hook in enumerate(hooks):
-                if first := next((other for other in islice(hooks, index) if hook.overlaps(other)), None):
-                    pairs[first, hook] = first.text == hook.text and first in inventory.twins(hook)
+            if hook.type == "command" and not hook.role:
+                meaning = anatomy(hook, project).meaning()
+                sure = meaning and UNKNOWN not in "".join(meaning)
+                earlier = alike[repr((hook.event, hook.handler.get("if"), meaning if sure else hook.shell_text))]
+                if first := next(filter(hook.overlaps, earlier), None):
+                    pairs[first, hook] = first.text == hook.text and first in inventory.copies(hook)
+                earlier.append(hook)
     return [(*pair, merged) for pair, merged in pairs.items()]
 
 
@@ -2863,14 +2956,25 @@ def own_file() -> Path:
     return Path(archive or __file__).absolute()
 
 
-def source_in(data: bytes) -> bytes:
-    """hooktool.py, from itself or from a zipapp's own bytes: shiv's unpacked cache is not covered by the pin."""
-    if b"PK\x05\x06" not in data[-22:]:
-        return data
+def is_archive(data: bytes) -> bool:
+    return data[-22:-18] == b"PK\x05\x06"
+
+
+def unzip(data: bytes) -> dict[str, bytes]:
     import io
     import zipfile
 
-    return zipfile.ZipFile(io.BytesIO(data)).read(ARCHIVE_MEMBER)
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        archive.getinfo(ARCHIVE_MEMBER)
+        return {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+    except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, zlib.error) as error:
+        raise Problem(f"the zipapp is damaged, or is not hooktool's ({error}); fetch it again") from None
+
+
+def source_in(data: bytes) -> bytes:
+    """hooktool.py, from itself or from a zipapp's own bytes: shiv's unpacked cache is not covered by the pin."""
+    return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
 
 
 @cache
@@ -2905,20 +3009,19 @@ def self_test() -> str | None:
     """Fire a hook through the real launcher, and say why firings would not be recorded."""
     if not exists(our_path("run")):
         return f"the launcher {short(our_path('run'))} is missing"
-    # Observed, the hook is the child of our Python; unobserved, it is our own.
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
     hook = run_as_client(["/bin/sh", "-c", f"{PREFIX}echo $PPID; exit 3"], payload, "/", os.environ, 10)
-    if hook.status != 3 or hook.stderr.text() or hook.stdout.text().strip() in ("", str(os.getpid())):
+    unobserved = hook.stdout.text().strip() in ("", str(os.getpid()))  # an observed hook's parent is the observer
+    if hook.status != 3 or hook.stderr.text() or unobserved:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
-    folder, today = our_path("log" * exists(our_path("log"))), our_path(f"log/{timestamp(time.time())[:10]}.jsonl")
-    writable = (
-        attempt(append, today, b"", 0) is not None if os.path.lexists(today) else os.access(f"{folder}/.", os.W_OK)
-    )
+    folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
+    today = f"{folder}{timestamp(time.time())[:10]}.jsonl"
+    writable = attempt(append, today, b"", 0) is not None if os.path.lexists(today) else os.access(folder, os.W_OK)
     return None if writable and os.statvfs(folder).f_bavail else f"the log, {short(folder)}, cannot be written"
 
 
 def install_runtime(memory: Memory) -> None:
-    if exists(our_path("run")) and self_test():  # firings may have been lost, so earlier silence is no evidence
+    if "python" in memory.data and self_test():  # firings may have been lost, so silence until now is no evidence
         memory.data["repaired"] = time.time()
     private_folder("log")
     os.chmod(our_path(), 0o700)
@@ -2931,61 +3034,50 @@ def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) 
     """Note since when each hook has been wrapped, and tell the runtime about frontmatter, which it does not read."""
     index = read_json(our_path("frontmatter.json"))
     for project in projects:
+        hooks = inventory.hooks([project])
+        earlier = memory.notes(project).pop("wrapped", {})
         entries: Json = {}
-        for path in remembered_files(memory, project):
-            if not path.exists():
-                memory.data["files"].pop(str(path))
-        for source in inventory.sources[project]:
-            if source.is_ours_to_edit and not source.document.error:
-                notes = memory.of(source.document.path, "wrapped")
-                wrapped = [hook for hook in source.hooks if hook.wrapped]
-                now = {h.key: notes.get(h.key) or [time.time(), h.event, h.name] for h in wrapped if not h.off}
-                notes.clear()
-                notes.update(now)
-                for hook in wrapped if not source.document.is_json else ():
-                    traits = {
-                        key: hook.handler[key] for key in ("async", "asyncRewake", "onFailure") if key in hook.handler
-                    }
-                    event = "Stop" if hook.event in STOP_EVENTS else hook.event
-                    entries.setdefault(hook.id, {}).setdefault(hook.scope, {})[event] = traits
+        for hook in (hook for hook in hooks if hook.wrapped and hook.source.is_ours_to_edit and not hook.off):
+            note = dig(earlier, str(hook.path), hook.key) or [time.time(), hook.event, hook.name]
+            memory.notes(project, "wrapped", hook.path)[hook.key] = note
+            if not hook.source.document.is_json:
+                traits = {key: value for key, value in hook.handler.items() if key.startswith(("async", "onFailure"))}
+                event = "Stop" if hook.event in STOP_EVENTS else hook.event
+                entries.setdefault(hook.id, {}).setdefault(hook.scope, {})[event] = traits
         index[project.tag or ""] = entries
+        deployed = memory.notes(project, "deployed")
+        for key in deployed.keys() - {hook.key for hook in hooks}:
+            del deployed[key]
+        if not any(hook.role or hook.key in deployed for hook in hooks):
+            memory.notes(project, "empty").clear()
     keep(Path(our_path("frontmatter.json")), json.dumps({k: v for k, v in sorted(index.items()) if v}).encode())
     memory.save()
 
 
-def remembered_files(memory: Memory, project: Project) -> list[Path]:
-    inside = f"{project.folder}/"
-    paths = [name[len(inside) :] for name in memory.data.get("files", {}) if name.startswith(inside)]
-    mine = (lambda name: name == "settings.local.json") if project.shares_user_folder else (lambda name: True)
-    others = ("settings.local.json",) if not project.root else ()
-    return [project.folder / name for name in paths if "/.claude/" not in name and mine(name) and name not in others]
-
-
-def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> list[Json]:
-    """The hooks that were wrapped and have since vanished or lost their prefix."""
-    sources = {source.document.path: source for source in inventory.sources[project]}
-    lost = []
-    for path in remembered_files(memory, project):
-        hooks = sources[path].hooks if path in sources else []
-        wrapped = {hook.key for hook in hooks if hook.wrapped} | {(h.event, h.name) for h in hooks if h.wrapped}
-        bare = {hook.key for hook in hooks}
-        for key, (_, event, name) in memory.of(path, "wrapped").items():
-            if key not in wrapped and (key in bare or (event, name) not in wrapped):  # an edited hook is not lost
-                change = "lost its prefix" if key in bare else "vanished"
-                lost.append({"file": str(path), "event": event, "hook": name, "change": change})
-    return [item for item in lost if not (Path(item["file"]) in sources and sources[Path(item["file"])].document.error)]
+def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> Iterator[Json]:
+    """The hooks that were wrapped, and have since vanished or lost their prefix. An edited hook is not lost."""
+    by_file = {str(source.document.path): source.hooks for source in inventory.sources[project]}
+    for file, notes in memory.notes(project, "wrapped").items():
+        hooks = by_file.get(file, [])
+        wrapped = {hook.key: hook.wrapped for hook in hooks}
+        for key, (_, event, name) in notes.items():
+            if wrapped.get(key) or any(hook.type == "file" for hook in hooks):
+                continue
+            if key in wrapped or not any(h.wrapped and h.key not in notes and h.event == event for h in hooks):
+                change = "lost its prefix" if key in wrapped else "vanished"
+                yield {"file": file, "event": event, "hook": name, "change": change}
 
 
 # === Drafts ===
 
-ATTEMPTS = 20
+RETRIES = 20
 
 
 class Draft:
     """Changes that are decided but not made. Reads see them, so that each step can build on the last."""
 
     def __init__(self, read: Callable[[Path], bytes | None] = lambda path: read_file(str(path))) -> None:
-        self.original = lru_cache(maxsize=None)(read)
+        self.original = cache(read)
         self.documents: dict[Path, Document] = {}
         self.changes: dict[Path, tuple[Project, bytes | None, int | None]] = {}  # in the order of writing
 
@@ -3005,11 +3097,6 @@ class Draft:
             project.destination(path if mode is None else path.with_name(".new"))
             self.changes[path] = project, data, mode
 
-    def abandon(self, project: Project) -> None:
-        for path in [path for path, change in self.changes.items() if change[0] == project]:
-            del self.changes[path]
-            self.documents.pop(path, None)
-
     def write(self, path: Path) -> None:
         project, data, mode = self.changes[path]
 
@@ -3017,11 +3104,13 @@ class Draft:
             if mode is None and read_file(str(path)) != self.original(path):
                 raise Changed(f"another program keeps changing {short(path)}; try again when it has finished")
 
-        target = project.destination(path) if mode is None else path
         if data is None:
             unchanged()
             path.unlink()
+            if path.parent.name == "hooks":
+                attempt(os.rmdir, path.parent)
             return
+        target = project.destination(path) if mode is None else path
         target.parent.mkdir(parents=True, exist_ok=True)
         kept = stat.S_IMODE(target.stat().st_mode) if mode is None and target.exists() else 0o644
         replace(target, data, mode or kept, unchanged)
@@ -3031,62 +3120,58 @@ class Draft:
 
         for path, (_, data, mode) in self.changes.items():
             old = attempt(self.original, path)
-            if data is None or (mode and (old in (None, data) or path.name == "hooktool.py")):
-                say(f"{'remove' if data is None else f'write, with mode {mode:o},'} {path}")
-                continue
-            sides = [decode(side or b"").replace("\r\n", "\n").split("\n") for side in (old, data)]
-            say(*(line.expandtabs(4) for line in unified_diff(sides[0], sides[1], str(path), str(path), lineterm="")))
+            if data is None:
+                say(f"remove {path}")
+            elif mode and (old in (None, data) or path.name == "hooktool.py"):
+                say(f"write {path} (mode {mode:o})")
+            else:
+                before, after = (decode(side or b"").replace("\r\n", "\n").split("\n") for side in (old, data))
+                say(*(line.expandtabs(4) for line in unified_diff(before, after, str(path), str(path), lineterm="")))
 
 
-def carry_out(plan: Callable[[Draft], Any], failures: dict[Project, str], dry_run: bool) -> list[tuple[Draft, Any]]:
-    """Plan and write, and do both again from the new content while another program gets in between."""
-    rounds = []
-    for attempts_left in reversed(range(ATTEMPTS)):
-        draft = Draft()
-        rounds.append((draft, plan(draft)))
-        known_failures = len(failures)
-        for path, (project, _, _) in list(draft.changes.items()) if not dry_run else ():
-            try:
+def carry_out(plan: Callable[[Draft], None], failures: dict[Project, str], dry_run: bool) -> Draft:
+    """Plan, then write. Plan again when another program gets in between, and when a project drops out: its hooks
+    may have twins elsewhere. Files are removed last, when nothing runs them. Returns the last draft."""
+    retries = RETRIES
+    while True:
+        draft, known = Draft(), len(failures)
+        plan(draft)
+        if len(failures) > known:
+            continue
+        try:
+            for path in () if dry_run else sorted(draft.changes, key=lambda path: draft.changes[path][1] is None):
                 draft.write(path)
-            except (Problem, OSError) as error:
-                if not (isinstance(error, Changed) and attempts_left):
-                    failures[project] = explain(error)
-                known_failures = -1  # twins were decided together, so decide again without this project
-                break
-        if len(failures) == known_failures:
-            break
-    return rounds
-
-
-def register(
-    draft: Draft, memory: Memory, project: Project, have: list[Hook], want: list[tuple[str, str, Json]]
-) -> bool:
-    """Replace the handlers `have` with `want`, each an event, a matcher and a handler. True if they differed."""
-
-    def essence(event: str, matcher: str, handler: Json) -> str:
-        return json.dumps(
-            [event, matcher, {**handler, "command": unwrapped(handler.get("command", ""))}], sort_keys=True
-        )
-
-    missing = {essence(*entry): entry for entry in want}
-    surplus = [hook for hook in have if not missing.pop(essence(hook.event, hook.matcher, hook.handler), None)]
-    for hook in sorted(surplus, key=lambda hook: hook.keys, reverse=True):
-        path = hook.source.document.path
-        draft.edit(project, remove_handler(draft.document(path), hook.keys, memory.of(path, "empty")))
-    path = project.folder / "settings.json"
-    for event, matcher, handler in missing.values():
-        group = {**({"matcher": matcher} if matcher else {}), "hooks": [handler]}
-        draft.edit(project, add_group(draft.document(path), event, group, memory.of(path, "empty")))
-    return bool(surplus or missing)
+            return draft
+        except (Problem, OSError) as error:
+            retries -= 1
+            if retries < 0 or not isinstance(error, Changed):
+                failures[draft.changes[path][0]] = explain(error)
 
 
 def settings_hooks(draft: Draft, project: Project) -> list[Hook]:
-    files = [(scope, path) for scope, path in own_files(project) if path.suffix == ".json"]
-    sources = [load_source(project, scope, path, draft.document) for scope, path in files]
+    sources = [load_source(project, *file, draft.document) for file in own_files(project, frontmatter=False)]
     for document in (source.document for source in sources):
         if document.error:
             raise Problem(f"{short(document.path)}: {document.error[1]}. It was left as it is.")
     return [hook for source in sources for hook in source.hooks]
+
+
+def register(draft: Draft, memory: Memory, project: Project, have: list[Hook], want: list[Registration]) -> bool:
+    """Replace the handlers `have` with `want`. True if they differed in more than our prefix."""
+
+    def essence(event: str, matcher: str, handler: Json) -> str:
+        return json.dumps([event, matcher, handler], sort_keys=True).replace(PREFIX, "")
+
+    missing = {essence(*entry): entry for entry in want}
+    surplus = [hook for hook in have if not missing.pop(essence(hook.event, hook.matcher, hook.handler), None)]
+    for hook in sorted(surplus, key=lambda hook: hook.keys, reverse=True):
+        found_empty = memory.notes(project, "empty", hook.path)
+        draft.edit(project, remove_handler(draft.document(hook.path), hook.keys, found_empty))
+    path = project.folder / "settings.json"
+    for event, matcher, handler in missing.values():
+        group = {"matcher": matcher, "hooks": [handler]} if matcher else {"hooks": [handler]}
+        draft.edit(project, add_group(draft.document(path), event, group, memory.notes(project, "empty", path)))
+    return bool(surplus or missing)
 
 
 # === Templates ===
@@ -3100,77 +3185,60 @@ class Template:
         if not (self.folder / "settings.json").is_file():
             raise Problem(f"{path} is not a template: it has no settings.json")
         source = load_source(Project(self.folder), "project", self.folder / "settings.json", read_document)
-        for flaw in (flaw for flaw in source.flaws if flaw.code != "unknown-event"):
-            raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
-        self.hooks = [hook for hook in source.hooks if not hook.is_own]
+        for flaw in source.flaws:
+            if flaw.code != "unknown-event":
+                raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
+        self.hooks = [hook for hook in source.hooks if not hook.role]
         self.scripts = {
             str(path.relative_to(self.folder)): (read_file(str(path), MAX_KEPT) or b"", path.stat().st_mode & 0o777)
             for path in sorted(self.folder.glob("hooks/**/*"))
             if path.is_file() and "__pycache__" not in path.parts and path != self.folder / "hooks/hooktool.py"
         }
 
-    def script_named(self, hook: Hook, project: Project) -> str | None:
-        """The template's script that a hook runs, however the way to it is spelt."""
-        for call in calls_in(analyse(hook, project)):
-            path = os.path.normpath(call.script.value) if call.script else ""
-            _, inside, name = f"/{path}".rpartition("/.claude/")
-            users = project.root and path.startswith(f"{getenv('HOME')}/.claude/")
-            if inside and name in self.scripts and not users:
-                return name
-        found = [os.path.relpath(script.path, project.folder) for script in scripts_of(hook, project) if script.path]
-        return next((name for name in found if name in self.scripts), None)
+    def identity(self, hook: Hook, project: Project) -> tuple[str, str]:
+        """What makes two registrations the same: the event, and the template's script however it is spelt."""
+        for script in anatomy(hook, project).scripts:
+            path = script.path or f"/{script.word.value}"  # another clone's absolute path, or an unknown anchor
+            name = path.rpartition("/.claude/")[2]
+            if name in self.scripts and not (project.root and path.startswith(f"{getenv('HOME')}/.claude/")):
+                return hook.event, name
+        return hook.event, hook.merge_key if hook.type == "command" else repr(sorted(hook.handler.items()))
 
-    def deploy(self, draft: Draft, memory: Memory, project: Project, force: bool) -> list[tuple[str, str]]:
-        """Scripts first, then their registrations. Returns what differed, each with its state."""
-        states = [(name, self.place(draft, memory, project, name, force)) for name in self.scripts]
-        earlier = memory.of(project.folder / "settings.json", "deployed")
-        wanted = {(hook.event, self.script_named(hook, project) or hook.merge_key) for hook in self.hooks}
-        have = [
-            hook
-            for hook in settings_hooks(draft, project)
-            if (hook.event, self.script_named(hook, project) or hook.merge_key) in wanted
-            or earlier.get(hook.key) == str(self.folder)
-            if hook.type == "command" or any(hook.handler == ours.handler for ours in self.hooks)
-        ]
-        want = [
-            (h.event, h.matcher, {**h.handler, **({"command": h.command} if h.wrapped else {})}) for h in self.hooks
-        ]
-        states.append(("settings.json", "differs" if register(draft, memory, project, have, want) else "same"))
-        for key in [key for key, origin in earlier.items() if origin == str(self.folder)]:
-            del earlier[key]
-        earlier.update({hook.key: str(self.folder) for hook in self.hooks})
-        return [(name, state) for name, state in states if state != "same"]
+    def deploy(self, draft: Draft, memory: Memory, project: Project, force: bool) -> dict[str, str]:
+        """Scripts first, then their registrations. Returns each file that is missing, differs or was edited."""
+        states = {name: self.place(draft, memory, project, name, force) for name in self.scripts}
+        deployed, origin = memory.notes(project, "deployed"), str(self.folder)
+        ours = {self.identity(hook, project) for hook in self.hooks}
+        present = settings_hooks(draft, project)
+        have = [hook for hook in present if deployed.get(hook.key) == origin or self.identity(hook, project) in ours]
+        want = [(h.event, h.matcher, {**h.handler, "command": h.command} if h.text else h.handler) for h in self.hooks]
+        states["settings.json"] = "differs" if register(draft, memory, project, have, want) else "same"
+        deployed.update({hook.key: origin for hook in self.hooks})
+        return {name: state for name, state in states.items() if state != "same"}
 
     def place(self, draft: Draft, memory: Memory, project: Project, name: str, force: bool) -> str:
         (data, mode), path = self.scripts[name], project.folder / name
-        notes, status = memory.of(path, "script"), attempt(os.lstat, path)
-        if status and not stat.S_ISREG(status.st_mode):
-            if not force or stat.S_ISDIR(status.st_mode):
-                raise Problem(f"{short(path)} is a link or not a regular file; move it away, or pass --force")
-            old = None
-        else:
-            old = draft.original(path)
-        if old not in (None, data) and sha256(old or b"") != notes.get("sha256") and not force:
+        status = attempt(os.lstat, path)
+        is_odd = status and not stat.S_ISREG(status.st_mode)
+        if is_odd and (not force or stat.S_ISDIR(status.st_mode)):
+            raise Problem(f"{short(path)} is a link or not a regular file; move it away, or pass --force")
+        old = None if is_odd else draft.original(path)
+        versions = memory.notes(project, "scripts", name)  # every content that came from a template
+        versions[sha256(data)] = True
+        if old is not None and sha256(old) not in versions and not force:
             return "edited"
-        notes["sha256"] = sha256(data)
         if old == data and status and status.st_mode & 0o100 == mode & 0o100:
             return "same"
         draft.put(project, path, data, mode)
         return "missing" if old is None else "differs"
 
 
-def sha256(data: bytes) -> str:
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()
-
-
 # === Verify ===
 
 
-def compare(what: str, path: Path, expected: bytes, repair: str) -> Json:
-    actual = attempt(read_file, str(path), MAX_KEPT)
-    return verify_row(what, path, "same" if actual == expected else "differs" if path.exists() else "missing", repair)
+def compare(what: str, path: Path, expected: bytes | None, repair: str) -> Json:
+    same = expected is not None and attempt(read_file, str(path), MAX_KEPT) == expected
+    return verify_row(what, path, "same" if same else "differs" if path.exists() else "missing", repair)
 
 
 def verify_row(what: str, path: Path, state: str, repair: str) -> Json:
@@ -3186,12 +3254,9 @@ def release_files(paths: Iterable[Path]) -> Iterator[Path]:
 
 def verify_cache(release: bytes) -> Iterator[Json]:
     """What shiv runs is an unpacked copy: each file must be the archive's, or bytecode compiled from one of them."""
-    import io
-    import zipfile
-
-    archive = zipfile.ZipFile(io.BytesIO(release))
-    files = {name: archive.read(name) for name in archive.namelist() if re.fullmatch(r"site-packages/.*[^/]", name)}
-    build = json.loads(archive.read("environment.json"))["build_id"]
+    archive = unzip(release)
+    files = {name: data for name, data in archive.items() if name.startswith("site-packages/")}
+    build = json.loads(archive["environment.json"])["build_id"]
     for folder in sorted(Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser().glob(f"[!.]*_{build}")):
         found = [path for path in folder.glob("site-packages/**/*") if not path.is_dir() or path.is_symlink()]
         rows = [compare("shiv cache", folder / name, data, "") for name, data in files.items()]
@@ -3227,9 +3292,8 @@ def verify_installed(source: bytes, memory: Memory) -> Iterator[Json]:
         yield row
     inventory = Inventory(memory.projects)
     for project in memory.projects:
-        for path in (project.folder / "hooks/hooktool.py",):
-            if not project.shares_user_folder and (path.exists() or inventory.dispatcher(project)):
-                yield compare("project copy", path, source, f"{repair} in that project")
+        if not project.is_home and (project.pinned_copy.exists() or inventory.dispatcher(project)):
+            yield compare("project copy", project.pinned_copy, source, f"{repair} in that project")
 
 
 def verify_template(template: Template, projects: list[Project], memory: Memory) -> Iterator[Json]:
@@ -3239,9 +3303,33 @@ def verify_template(template: Template, projects: list[Project], memory: Memory)
         except (Problem, OSError) as error:
             yield verify_row("template", project.folder, "differs", explain(error))
             continue
-        for name, state in drift or [("", "same")]:
-            repair = f"install --from {short(template.folder)}{' --force' * (state == 'edited')}"
-            yield verify_row("template", project.folder / name, "differs" if state == "edited" else state, repair)
+        for name, state in (drift or {"": "same"}).items():
+            repair = f"install --from {short(template.folder)}"
+            state, repair = ("differs", f"{repair} --force") if state == "edited" else (state, repair)
+            yield verify_row("template", project.folder / name, state, repair)
+
+
+def verify_release(mirrors: list[Path], pin: str, memory: Memory) -> Iterator[Json]:
+    """Find the file that the pin names, and derive from it what every other must be."""
+    placed = sorted(Path(getenv("HOME"), ".claude/hooks").glob("hooktool.py*"))
+    files = {**dict.fromkeys(release_files(mirrors), "mirror"), own_file(): "this file"}
+    files.update({path: "placed file" for path in placed if path.name in ("hooktool.py", "hooktool.pyz")})
+    contents = {path: attempt(read_file, str(path), MAX_KEPT) or b"" for path in files}
+    release = next((data for data in contents.values() if sha256(data) == pin), None)
+    source = source_in(release) if release else None
+    for path, what in files.items():
+        zipped = path.suffix == ".pyz" or is_archive(contents[path])
+        if zipped and source and release == source == attempt(source_in, contents[path]):
+            yield verify_row(what, path, "unchecked", "this pin covers hooktool.py alone; give the zipapp's pin")
+        else:
+            yield compare(what, path, release if zipped else source, "replace it with the pinned file")
+    if not (release and source):
+        yield verify_row("installed files", Path(our_path()), "unchecked", "no file here matches the pin")
+        return
+    if exists(our_path()):
+        yield from verify_installed(source, memory)
+    if is_archive(release):
+        yield from verify_cache(release)
 
 
 @command(
@@ -3256,35 +3344,14 @@ def do_verify(args: argparse.Namespace) -> int:
     hooktool verify --pin "$PIN" /mnt/mirror
     """
     memory, named = Memory(), [Path(path).absolute() for path in args.paths]
-    projects = [project_at(str(path)) for path in named if args.template and (path / ".claude").is_dir()]
-    mirrors = [path for path in named if not (args.template and (path / ".claude").is_dir())]
-    placed = [
-        path for name in ("py", "pyz") if (path := Path(f"{getenv('HOME')}/.claude/hooks/hooktool.{name}")).exists()
-    ]
-    files = {
-        **dict.fromkeys(release_files(mirrors), "mirror"),
-        own_file(): "this file",
-        **dict.fromkeys(placed, "placed file"),
-    }
-    contents = {path: attempt(read_file, str(path), MAX_KEPT) or b"" for path in files}
-    pin = (args.pin.split() or [""])[0].lower() if args.pin is not None else sha256(contents[own_file()])
+    pin = sha256(own_file().read_bytes()) if args.pin is None else args.pin.strip().partition(" ")[0].lower()
     if not re.fullmatch("[0-9a-f]{64}", pin):
         raise UsageProblem("--pin takes the 64 hexadecimal digits that sha256sum prints")
-    release = next((data for data in contents.values() if sha256(data) == pin), None)
-    source, rows = source_in(release) if release else None, []
-    for path, what in files.items():
-        is_archive = path.suffix == ".pyz" or b"PK\x05\x06" in contents[path][-22:]
-        row = compare(what, path, (release if is_archive else source) or b"\0", "replace it with the pinned file")
-        if is_archive and release and release == source and attempt(source_in, contents[path]) == source:
-            row.update(state="unchecked", repair="this pin covers hooktool.py alone; give the zipapp's pin")
-        rows.append(row)
-    if release and source:
-        rows += verify_installed(source, memory) if exists(our_path()) else ()
-        rows += verify_cache(release) if release != source else ()
-    else:
-        rows.append(verify_row("installed files", Path(our_path()), "unchecked", "no file here matches the pin"))
+    folders = [path for path in named if args.template and path.is_dir() and not any(path.glob("hooktool.py*"))]
+    rows = list(verify_release([path for path in named if path not in folders], pin, memory))
     if args.template:
-        rows += verify_template(Template(args.template), projects or memory.projects, memory)
+        projects = [project_at(str(path)) for path in folders] or memory.projects
+        rows += verify_template(Template(args.template), projects, memory)
     if args.json:
         print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
     else:
@@ -3298,20 +3365,7 @@ def do_verify(args: argparse.Namespace) -> int:
 MAX_LINE = 64 << 20
 EPOCH = datetime(1970, 1, 1)
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
-TEXT_KEYS = (
-    "tag",
-    "scope",
-    "event",
-    "hook",
-    "id",
-    "tool",
-    "match",
-    "agent_type",
-    "agent_id",
-    "session",
-    "fault",
-    "detail",
-)
+TEXT_KEYS = (*SITE_KEYS[: SITE_KEYS.index("rule")], "agent_type", "agent_id", "session", "fault", "detail")
 
 
 def seconds_at(stamp: str) -> float:
@@ -3412,13 +3466,14 @@ def otlp(records: list[Json]) -> Json:
 
 
 def log_line(record: Json) -> str:
-    event = f"{record.get('event') or '?'}{':' + record['tool'] if record.get('tool') else ''}"
-    fault = f"  {record['fault']} ({record.get('detail')})" if record.get("fault") else ""
-    where = (
-        f"{record.get('agent_type') or 'main':12} {record.get('tag')}{fault}{'  [probe]' * bool(record.get('probe'))}"
-    )
-    rest = printable(f"{record['ms']:6.0f} ms  {event:22} {record.get('hook') or '?':22} {where}")
-    return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {rest}"
+    event = ":".join(filter(None, (record.get("event") or "?", record.get("tool"))))
+    line = f"{record['ms']:6.0f} ms  {event:22} {record.get('hook') or '?':22} "
+    line += f"{record.get('agent_type') or 'main':12} {record.get('tag')}"
+    if record.get("fault"):
+        line += f"  {record['fault']} ({record.get('detail')})"
+    if record.get("probe"):
+        line += "  [probe]"
+    return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {printable(line)}"
 
 
 @command(
@@ -3462,14 +3517,11 @@ def do_log(args: argparse.Namespace) -> int:
 # The log is read once, into columns per site: one hook seen on one kind of occasion. Nearly every line is as
 # `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is parsed only once.
 
-SITE_KEYS = RECORD_KEYS[2 : RECORD_KEYS.index("agent_type")]
 USUAL_LINE = re.compile(
-    r"""(?m)^(?:\{"v":1,"ts":"([^"]*)Z",("tag":@,"scope":@,"event":@,"hook":@,"id":@,"tool":@(?:,"match":@)?"""
-    r"""(?:,"rule":true)?(?:,"probe":true)?(?:,"away":true)?),("agent_type":@),"agent_id":(@,"session":@),"""
-    r""""exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),("effect":.*)\}\r?$|(.+))""".replace('":', '": ?')
-    .replace(',"', ', ?"')
-    .replace(',("', ', ?("')
-    .replace("@", '(?:"[^"]*"|null)')
+    r"""(?mx) ^ (?: \{"v":1,"ts":"([^"]*)Z",
+        ("tag":@,"scope":@,"event":@,"hook":@,"id":@,"tool":@ (?:,"match":@)? (?:,"(?:rule|probe|away)":true)*),
+        ("agent_type":@),"agent_id":(@,"session":@),"exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),
+        ("effect":.*) \} $ | (.+) )""".replace("@", '(?:"[^"]*"|null)')
 )
 RECENT = 20
 
@@ -3494,6 +3546,10 @@ class Site:
     last: float = 0
     running: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row so far, per session and agent
     runs: list[int] = field(default_factory=list)
+
+    @property
+    def subject(self) -> str | None:
+        return self.tool or self.match
 
 
 class Memo(dict):  # type: ignore[type-arg]
@@ -3652,41 +3708,33 @@ class Tally:
         """The firings that are this hook's: never those of a namesake in another project, scope or matcher."""
         inner = [project for project in inventory.sources if hook.loads_in(project)] if hook.scope == "local" else []
         tags = {hook.project.tag, *(project.tag for project in inner)}
-        events = (hook.event, "Stop") if hook.agent and hook.event == "SubagentStop" else (hook.event,)
+        events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
         sites = [site for event in events for tag in tags for site in self.by_hook.get((hook.id, event, tag), ())]
-        return [
-            narrowed
-            for site in sites
-            if (probes or not site.probe) and (site.hook == hook.name if site.rule else hook.type != "rule")
-            if bool(site.rule) == (hook.type == "rule") and (narrowed := self.share(site, hook, inventory))
-        ]
+        sites = [site for site in sites if (probes or not site.probe) and accounts_for(hook, site, inventory)]
+        return [part for site in sites if (part := self.in_agent(site, hook.agent)).times] if hook.agent else sites
 
-    def share(self, site: Site, hook: Hook, inventory: Inventory) -> Site | None:
-        """The part of a site's firings that a hook's scope and matcher account for."""
-        subject = site.tool or site.match
-        if subject and not site.rule and not hook.takes(subject):
-            return None
-        if site.scope not in (hook.scope, None):  # a merged hook is recorded under the copy that came last
-            near = inventory.copies(hook)
-            if not any(
-                h.scope == site.scope and h.text == hook.text and h.project.tag in (site.tag, None) for h in near
-            ):
-                return None
-        if not hook.agent and (subject_field(hook.event) != "agent_type" or hook.takes(None)):
-            return site
-        agents = {index for index in site.counts if concerns(hook, self.outcomes[index][0])}
-        if len(agents) == len(site.counts):
+    def in_agent(self, site: Site, agent: str) -> Site:
+        """The part of a site that one agent fired. Its timings stay those of the whole."""
+        wanted = {index for index in site.counts if self.outcomes[index][0] == agent}
+        if len(wanted) == len(site.counts):
             return site
         part = copy.copy(site)
-        part.counts = {index: site.counts[index] for index in agents}
-        part.times = array("d", (when for when, index in zip(site.times, site.outcomes) if index in agents))
-        part.outcomes = array("I", (index for index in site.outcomes if index in agents))
+        part.counts = {index: site.counts[index] for index in wanted}
+        part.times = array("d", (when for when, index in zip(site.times, site.outcomes) if index in wanted))
+        part.outcomes = array("I", (index for index in site.outcomes if index in wanted))
         part.first, part.last = min(part.times, default=0), max(part.times, default=0)
-        return part if agents else None
+        return part
 
 
-def concerns(hook: Hook, agent: str) -> bool:
-    return agent == hook.agent if hook.agent else subject_field(hook.event) != "agent_type" or hook.takes(agent)
+def accounts_for(hook: Hook, site: Site, inventory: Inventory) -> bool:
+    if site.rule or hook.type == "rule":
+        return bool(site.rule) and hook.type == "rule" and site.hook == hook.name
+    if site.subject and not hook.takes(site.subject):
+        return False
+    if site.scope in (hook.scope, None):
+        return True
+    merged = (twin for twin in inventory.copies(hook) if twin.text == hook.text)  # recorded under the last copy
+    return any(twin.scope == site.scope and twin.project.tag in (site.tag, None) for twin in merged)
 
 
 class Activity:
@@ -3836,52 +3884,41 @@ def in_session(subagent: Transcript, path: str, session: Transcript | None) -> T
 
 # === Checks ===
 
-TOOLS = (
-    *(
-        "Agent",
-        "Task",
-        "Bash",
-        "Edit",
-        "Write",
-        "Read",
-        "Glob",
-        "Grep",
-        "NotebookEdit",
-        "WebFetch",
-        "WebSearch",
-        "Skill",
-    ),
-    *("CronCreate", "CronDelete", "CronList", "EnterWorktree", "ExitWorktree", "ListAgents", "Monitor", "SendMessage"),
-    *("ReportFindings", "ScheduleWakeup", "TaskStop", "ToolSearch", "Workflow", "TaskCreate", "TaskUpdate", "TaskGet"),
-    *("TaskList", "TaskOutput", "TodoWrite", "Artifact", "AskUserQuestion", "EndConversation", "EnterPlanMode", "LSP"),
-    *("ExitPlanMode", "ListMcpResourcesTool", "ReadMcpResourceTool", "PowerShell", "PushNotification", "RemoteTrigger"),
-    *("SendUserFile", "ShareOnboardingGuide", "WaitForMcpServers"),
-)
-SUBJECTS = {
-    "SessionStart": ("startup", "resume", "clear", "compact", "fork"),
-    **dict.fromkeys(("PreCompact", "PostCompact"), ("manual", "auto")),
-}
+TOOLS = """Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Edit EndConversation EnterPlanMode
+    EnterWorktree ExitPlanMode ExitWorktree Glob Grep ListAgents ListMcpResourcesTool LSP Monitor NotebookEdit
+    PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger ReportFindings ScheduleWakeup SendMessage
+    SendUserFile ShareOnboardingGuide Skill Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite
+    ToolSearch WaitForMcpServers WebFetch WebSearch Workflow Write""".split()
+SUBJECTS = {"tool_name": TOOLS, "SessionStart": ["startup", "resume", "clear", "compact", "fork"]}
+SUBJECTS.update(PreCompact=["manual", "auto"], PostCompact=["manual", "auto"])
 BUILT_IN_AGENTS = ("main", "general-purpose", "Explore", "Plan", "claude", "claude-code-guide", "statusline-setup")
 USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
 BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")  # may create what runs after them
-IMAGINED_VARIABLE = r"CLAUDE_(FILE_PATHS?|TOOL_(INPUT|OUTPUT|NAME|RESULT|RESPONSE)\w*)|TOOL_INPUT\w*"
+IMAGINED_VARIABLE = (  # read with no fallback, in a shell, Python or JavaScript
+    r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)"""
+    r"(CLAUDE_FILE_PATHS?|CLAUDE_TOOL_(?:INPUT|OUTPUT|NAME|RES)\w*|TOOL_INPUT\w*)\b(?!:?[-=][^}])"
+)
+PLUGIN_VARIABLE = r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}"
+PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
+BASHISMS = {"[[": "[[ a ]]", "source": "source /dev/null", "set -o pipefail": "set -o pipefail"}  # each with a test
 SEVERITIES = ("error", "warning", "note")
+ANCHOR = '"$CLAUDE_PROJECT_DIR"'
 
 
 @dataclass
 class Finding:
     """`status` is what the report makes of it: `dead` (cannot fire), `broken` (cannot start), or nothing."""
 
+    severity: str
+    status: str | None
     message: str
     fix: str
-    severity: str = "error"
-    status: str | None = None
     edits: Sequence[tuple[int, int, str]] = ()  # to the command's text, for --fix
+    script: str | None = None  # to make executable, for --fix
     code: str = ""
     file: str = ""
     line: int = 1
     hook: Hook | None = None
-    script: str | None = None  # to make executable, for --fix
 
     def is_silenced_by(self, entry: Json) -> bool:
         names = (self.hook.name, self.hook.id) if self.hook else ()
@@ -3892,524 +3929,46 @@ class Finding:
         return {**shown, "hook": self.hook and self.hook.name}
 
 
-class Exam:
-    """One hook, and what can be known of it without running it."""
+dead, broken = partial(Finding, "error", "dead"), partial(Finding, "error", "broken")
+error, warning, note = (partial(Finding, severity, None) for severity in SEVERITIES)
 
-    def __init__(self, hook: Hook, doctor: Doctor) -> None:
-        self.hook, self.doctor, self.handler = hook, doctor, hook.handler
-        runs = hook.type in ("command", "rule") and not hook.is_own and hook.handler.get("shell") != "powershell"
-        self.words = analyse(hook) if runs else []
-        self.calls = calls_in(self.words)
-        self.scripts = scripts_of(hook, calls=self.calls)
-        self.shell_form = bool(self.words) and "args" not in hook.handler
-        self.texts = [hook.command, *(script.text for script in self.scripts)]
 
-    def mentions(self, pattern: str) -> bool:
-        return any(re.search(pattern, text) for text in self.texts)
+class Surroundings:
+    """What the checks ask of the machine and the log. Each question is answered once."""
 
-    def can_refuse(self) -> bool:
-        return self.mentions(r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']""")
-
-    def which(self, program: str) -> str | None:
-        return self.doctor.which(self.hook.project, program)
-
-    def outcome(self, status: int) -> str:
-        """What the client does when this hook keeps failing with this status."""
-        closed = self.handler.get("onFailure") == "block" and self.hook.event not in NEVER_FAIL_CLOSED
-        if self.hook.type == "rule" or (can_block(self.hook.event) and (closed or status == 2)):
-            return "the hook fails each time" if self.hook.event in STOP_EVENTS else "everything it matches is blocked"
-        return "the guard is off" if self.hook.event in GUARD_EVENTS else "the hook does nothing"
-
-    def missing_status(self, script: Script) -> int:
-        return 2 if script.call.kind in ("python", "uv", "sh", "dash") and not script.direct else 127
-
-    def language(self, script: Script) -> str:
-        """The program that will read a script."""
-        if not script.direct:
-            return "sh" if script.call.name in (".", "source") else script.call.program.value
-        words = script.text.partition("\n")[0][2:].split() if script.text.startswith("#!") else ["sh"]
-        return next((word for word in words if basename(word) != "env" and word[0] != "-" and "=" not in word), "")
-
-    @cached_property
-    def shell_sources(self) -> list[tuple[Script | None, str, str]]:
-        """The command, unless it is plainly sound, and each shell script: with the shell that reads it."""
-        plain = re.fullmatch(
-            r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""", self.hook.command
-        )
-        keyword = plain and self.hook.command.split(" ")[0] in (*LEAD_INS, "for", "case", "fi", "done")
-        command = [(None, "sh", self.hook.command)] if self.shell_form and (keyword or not plain) else []
-        scripts = [(script, basename(self.language(script)), script.text) for script in self.scripts if script.text]
-        return [*command, *(entry for entry in scripts if entry[1] in ("sh", "bash", "dash"))]
-
-
-CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
-DECISIVE = (  # the checks that can make a hook broken or dead: all that `report` needs
-    *("dead-matcher", "never-fires", "missing-script", "not-executable", "line-endings", "missing-program", "syntax"),
-    *("empty-script", "bashism", "plugin-variable", "unquoted-variable", "exec-form", "rule-unenforced"),
-)
-
-
-def finds(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
-    """Add a check to the table. Its name is the finding's code."""
-    return CHECKS.setdefault(function.__name__.replace("_", "-"), function)
-
-
-def misspelling(name: str, known: Sequence[str]) -> str | None:
-    """What to write in place of a name that can match nothing. None when it may be a name that we do not know."""
-    parts = [part for part in known if part.lower() in name.lower().split()]
-    if name in known or not (parts or re.fullmatch(r"mcp__(?!.*__.).*", name)):
-        return None
-    return "|".join(parts) or f"{name.rstrip('_')}__.*"
-
-
-@finds
-def dead_matcher(exam: Exam) -> Iterator[Finding]:
-    matcher, event = exam.hook.matcher, exam.hook.event
-    on_tools = subject_field(event) == "tool_name"
-    known = TOOLS if on_tools else SUBJECTS.get(event, ())
-    if matcher in ("", "*") or not subject_field(event) or event == "FileChanged":
-        return
-    names, fix = exact_names(matcher), None
-    if names is not None:
-        better = [misspelling(name, known) if known else None for name in names]
-        spelling = "|".join(new or name for new, name in zip(better, names)) or "*"
-        if all(better):
-            fix = f'write "{spelling}"'
-        elif any(better):
-            yield Finding(f'part of the matcher "{matcher}" can never match', f'write "{spelling}"', "warning")
-        elif known and not any(name in known or name.startswith("mcp__") for name in names):
-            close = f'did you mean "{close}"?' if (close := suggestion(names[0], known)) else "check the spelling"
-            yield Finding(
-                f'the matcher "{matcher}" names nothing that we know, so it may never match', close, "warning"
-            )
-    elif (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known and not matches(matcher, rule[1]):
-        fix = f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
-    elif not js_regex(matcher) or (on_tools and not any(map(exam.hook.takes, known)) and nameless(matcher)):
-        tools = "|".join(tool for tool in known if re.search(rf"(?i)(\b|\)){tool}\b", matcher))
-        fix = (
-            f'write "{tools}"' if tools else 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
-        )
-    if fix:
-        yield Finding(f'the matcher "{matcher}" never matches, so the hook never runs', fix, status="dead")
-
-
-def nameless(regex: str) -> bool:
-    """Whether each branch asks for something that no tool's name has."""
-    return all(
-        re.search(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]", branch)
-        for branch in re.sub(r"\(\w+(\|\w+)+\)", "", regex).split("|")
-    )
-
-
-@finds
-def ignored_matcher(exam: Exam) -> Iterator[Finding]:
-    if exam.hook.matcher not in ("", "*", ".*") and not subject_field(exam.hook.event) and not exam.hook.agent:
-        yield Finding(f"{exam.hook.event} ignores matchers, so the hook runs every time", "remove the matcher", "note")
-
-
-@finds
-def never_fires(exam: Exam) -> Iterator[Finding]:
-    hook = exam.hook
-    if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
-        yield Finding(f'a handler with "if" never runs on {hook.event}', 'remove "if"', status="dead")
-    if hook.agent and hook.event == "SubagentStart":
-        fix = f'move it to settings.json, with "matcher": "{hook.agent}"'
-        yield Finding("an agent's own SubagentStart hook never fires", fix, status="dead")
-    if hook.type == "rule" and "paths" in hook.handler and exact_names(hook.matcher) == ["Bash"]:
-        yield Finding(
-            "a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"', status="dead"
-        )
-
-
-@finds
-def untrusted_folder(exam: Exam) -> Iterator[Finding]:
-    root = exam.hook.project.root
-    if exam.hook.agent and root:
-        trust = [dig(exam.doctor.client_projects, folder, "hasTrustDialogAccepted") for folder in ancestors(str(root))]
-        if trust[0] is False and not any(trust):
-            fix = "start Claude Code there in a terminal, and trust the folder"
-            yield Finding("a project agent's hooks are skipped until the folder is trusted", fix, "warning")
-
-
-@finds
-def relative_path(exam: Exam) -> Iterator[Finding]:
-    for script in (script for script in exam.scripts if script.relative):
-        path, edits = script.word.value, []
-        for word in exam.words if exam.shell_form and script.path and os.path.isfile(script.path) else ():
-            at = word.start + (len(assigned(word)) + 1 if assigned(word) else 0)
-            if exam.hook.command[at : word.end].strip("\"'") == path:
-                edits.append((at, at + 2 * exam.hook.command.startswith("./", at), '"$CLAUDE_PROJECT_DIR"/'))
-        anchor = '"$CLAUDE_PROJECT_DIR"' if exam.shell_form else "${CLAUDE_PROJECT_DIR}"
-        message = f"{path} is relative, so after a `cd` {exam.outcome(exam.missing_status(script))}"
-        yield Finding(message, f"write {anchor}/{path.removeprefix('./')}", "warning", edits=edits)
-
-
-@finds
-def git_anchor(exam: Exam) -> Iterator[Finding]:
-    if (
-        "rev-parse --show-toplevel" in exam.hook.command
-        and "CLAUDE_PROJECT_DIR" not in exam.hook.command
-        and exam.scripts
-    ):
-        yield Finding("`git rev-parse` finds another root in a nested repository", 'use "$CLAUDE_PROJECT_DIR"', "note")
-
-
-@finds
-def unquoted_variable(exam: Exam) -> Iterator[Finding]:
-    uses = [use for word in exam.words if exam.shell_form and not assigned(word) for use in word.uses]
-    edits = [
-        (a, b, f'"{exam.hook.command[a:b]}"')
-        for name, quoted, a, b in uses
-        if name == "CLAUDE_PROJECT_DIR" and not quoted
-    ]
-    if edits and re.search(r"\s", str(exam.hook.project.root)) and any(call.name != "echo" for call in exam.calls):
-        status = exam.missing_status(exam.scripts[0]) if exam.scripts else 1
-        message = f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, so {exam.outcome(status)}"
-        yield Finding(message, 'write "$CLAUDE_PROJECT_DIR"', status="broken", edits=edits)
-    elif edits:
-        message = "$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space"
-        yield Finding(message, 'write "$CLAUDE_PROJECT_DIR"', "note", edits=edits)
-
-
-@finds
-def unknown_variable(exam: Exam) -> Iterator[Finding]:
-    code = re.sub(r"(?m)^\s*#.*", "", "\n".join([exam.hook.command, *(text for _, _, text in exam.shell_sources)]))
-    for name in dict.fromkeys(found[1] for found in re.finditer(rf"\$\{{?({IMAGINED_VARIABLE})\b(?!:?[-=])", code)):
-        is_set = re.search(rf"(?<![$\w{{]){name}\b", code) or name in exam.doctor.inventory.merged(
-            exam.hook.project, "env"
-        )
-        if not is_set and (name.startswith("CLAUDE_") or name in exam.hook.command):
-            message = f"the client sets no ${name}, so the hook works on nothing"
-            yield Finding(message, "read the JSON on stdin, as in: jq -r .tool_input.file_path", "warning")
-
-
-@finds
-def plugin_variable(exam: Exam) -> Iterator[Finding]:
-    found = re.search(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}", exam.hook.shell_text)
-    if found and exam.hook.source.kind in ("user", "project", "local") and exam.hook.type == "command":
-        message = f"{found[0]} stops a settings hook from starting, so {exam.outcome(1)}"
-        yield Finding(message, 'use "$CLAUDE_PROJECT_DIR" or ~', status="dead")
-
-
-@finds
-def exec_form(exam: Exam) -> Iterator[Finding]:
-    if "args" in exam.handler:
-        paths = [word.value for word in [*(c.program for c in exam.calls), *(s.word for s in exam.scripts)]]
-        if literal := next((path for path in paths if path.startswith(("~", "$"))), None):
-            message = f'with "args" no shell expands {literal}, so {exam.outcome(1)}'
-            yield Finding(message, "write ${CLAUDE_PROJECT_DIR} or a full path", status="broken")
-        elif any(script.direct and script.text and not script.text.startswith("#!") for script in exam.scripts):
-            yield Finding(f'with "args" a script needs a #! line, so {exam.outcome(1)}', "add one", status="broken")
-
-
-@finds
-def missing_script(exam: Exam) -> Iterator[Finding]:
-    alternatives = any(word.value in ("||", "else", "elif") for word in exam.words)
-    if alternatives and any(not script.path or exists(script.path) for script in exam.scripts):
-        return
-    for script in exam.scripts:
-        earlier = exam.calls[: exam.calls.index(script.call)]
-        if any(call.name in BUILDERS for call in earlier) or script.word.value.startswith(("$", "~")):
-            return
-        if script.path and not exists(script.path) and (script.call.kind != "node" or not exists(f"{script.path}.js")):
-            guarded = any(call.name in ("test", "[") for call in earlier)
-            message = (
-                f"{short(script.path)} does not exist, so {exam.outcome(0 if guarded else exam.missing_status(script))}"
-            )
-            yield Finding(message, "restore the script, or correct the path", status="broken")
-
-
-@finds
-def not_executable(exam: Exam) -> Iterator[Finding]:
-    for script in exam.scripts:
-        if (
-            script.direct
-            and script.path
-            and exists(script.path)
-            and not (os.access(script.path, os.X_OK) and os.path.isfile(script.path))
-        ):
-            message = f"{short(script.path)} is not executable, so {exam.outcome(126)}"
-            yield Finding(message, f"chmod +x {shlex.quote(script.path)}", status="broken", script=script.path)
-
-
-@finds
-def not_executable_in_git(exam: Exam) -> Iterator[Finding]:
-    for path in (script.path for script in exam.scripts if script.direct and script.path):
-        if os.access(path, os.X_OK) and exam.doctor.tracked(exam.hook.project).get(Path(path), [0])[0] == 0o100644:
-            message = f"git has {short(path)} without its exec bit, so in every other clone {exam.outcome(126)}"
-            yield Finding(message, f"git update-index --chmod=+x {shlex.quote(path)}", script=path)
-
-
-@finds
-def line_endings(exam: Exam) -> Iterator[Finding]:
-    for script in exam.scripts:
-        first = (script.content or b"").partition(b"\n")[0]
-        by_shell = basename(exam.language(script)) in SHELLS
-        if script.text and first.endswith(b"\r") and (script.direct or by_shell):
-            cause = "has CR (Windows) line ends, which the system takes for part of each line"
-            yield Finding(f"{short(script.path)} {cause}, so {exam.outcome(127)}", "save it with LF", status="broken")
-        elif script.direct and first.startswith(b"\xef\xbb\xbf#!") and not by_shell:
-            message = f"{short(script.path)} has a BOM before its #! line, so a shell reads it and fails"
-            yield Finding(message, "save it without a BOM", status="broken")
-
-
-@finds
-def empty_script(exam: Exam) -> Iterator[Finding]:
-    for script in exam.scripts:
-        blank = script.content == b"" or (script.text and not re.search(r"(?m)^[ \t]*[^#\s]", script.text))
-        if blank and script.call.name not in (".", "source"):
-            off = "the guard is off" if exam.hook.event in GUARD_EVENTS else "the hook does nothing"
-            yield Finding(f"{short(script.path)} is empty, so {off}", "restore the script", status="broken")
-
-
-def needed_programs(text: str, calls: list[Call]) -> list[str]:
-    """The programs that shell text runs unconditionally, as far as we can be sure where it finds them."""
-    if re.search(r"(?m)\bPATH=|^\s*(source|\.|eval) |[;&] *(source|\.|eval) ", text):
-        return []
-    names = [
-        call.program.value
-        for call in calls
-        if call.name not in BUILTINS and re.fullmatch(r"\w[\w.+ -]*", call.program.value)
-    ]
-    asked = r"(command +-v|which|type|hash|function)( +-\w)* +[\"']?{0}(?![\w.-])|(?<![\w.-]){0} *\(\)|(?<![\w.-]){0} +(--version|-V)\b"
-    return [name for name in dict.fromkeys(names) if not re.search(asked.format(re.escape(name)), text)]
-
-
-@finds
-def missing_program(exam: Exam) -> Iterator[Finding]:
-    fix = "install it, or give its full path"
-    real = [call for call in exam.calls if call.name not in BUILTINS]
-    has_fallback = len(real) > 1 and any(call.then == "||" for call in real[:-1])
-    absent = [call for call in exam.calls if call.name not in BUILTINS and not exam.which(call.program.value)]
-    for name in needed_programs(exam.hook.command, absent) if absent and not has_fallback else ():
-        if name == real[0].name and not any(word.value in ("if", "case") for word in exam.words):
-            yield Finding(f"{name} is not on PATH, so {exam.outcome(127)}", fix, status="broken")
-        else:
-            yield Finding(f"{name} is not on PATH, so the hook fails when it gets that far", fix, "warning")
-    for script in exam.scripts:
-        language = exam.language(script)
-        if script.direct and script.text and language and not exam.which(language):
-            message = f"{short(script.path)} needs {language}, which is missing, so {exam.outcome(127)}"
-            yield Finding(message, "install it, or correct the #! line", status="broken")
-    for where, _, text in exam.shell_sources:
-        for name in (name for name in USUAL_PROGRAMS if name in text and not exam.which(name)):
-            inner = [text] * bool(where) + [
-                text[m.end() : closing(text, m.end() - 1) - 1]
-                for m in islice(re.finditer(r"\$\(", text), 200)
-                if "#" not in text[text.rfind("\n", 0, m.start()) + 1 : m.start()][:40]
-            ]
-            calls = [
-                call for part in inner for call in calls_in(shell_words(part, {})) if call.name == name and call.args
-            ]
-            caller = short(where.path) if where else "the command"
-            if name in needed_programs(text, calls):
-                message = f"{caller} calls {name}, which is not on PATH, so it is likely that {exam.outcome(0)}"
-                yield Finding(message, fix, "error" if name == "jq" else "warning", "broken" if name == "jq" else None)
-            elif calls and re.search(rf"(command -v|which) {name}\b[^\n]*(\|\| *exit 0|then\s+exit 0)", text):
-                yield Finding(
-                    f"{caller} gives up without {name}, which is not on PATH, so {exam.outcome(0)}", fix, "warning"
-                )
-
-
-@finds
-def syntax(exam: Exam) -> Iterator[Finding]:
-    for script, shell, text in exam.shell_sources:
-        if "\r\n" not in text and (line := exam.doctor.syntax_error(shell, text)):
-            only_bash = shell != "bash" and not exam.doctor.syntax_error("bash", text)
-            where = f"{short(script.path)}:{line}" if script else "the command"
-            fix = "it needs bash: run it with `bash`" if only_bash else f"correct it; `{shell} -n` shows the place"
-            yield Finding(f"{where} has a syntax error under {shell}, so {exam.outcome(2)}", fix, status="broken")
-    for script in exam.scripts:
-        language = exam.language(script)
-        python = exam.which(language) if re.fullmatch(r"python[\d.]*", basename(language)) and script.text else None
-        if python and (line := exam.doctor.python_error(python, exam.hook.project, script.content or b"")):
-            message = f"{short(script.path)}:{line} has a syntax error, so {exam.outcome(1)}"
-            yield Finding(message, "correct it; `python3 -m py_compile` shows the place", status="broken")
-
-
-@finds
-def bashism(exam: Exam) -> Iterator[Finding]:
-    for script, shell, text in [(None, "sh", "")] * exam.shell_form + [s for s in exam.shell_sources if s[0]]:
-        if script and (shell == "bash" or not re.search(r"\[\[ |source |pipefail", text)):
-            continue
-        words = shell_words(text, {}) if script else exam.words
-        used = [
-            call.name
-            for call in calls_in(words)
-            if call.name in ("[[", "source") or (call.name == "set" and any(w.value == "pipefail" for w in call.args))
-        ]
-        tests = {"[[": "[[ a ]]", "source": "source /dev/null", "set": "set -o pipefail"}
-        if lacking := next((tests[name] for name in used if not sh_accepts(tests[name])), None):
-            what = "[[ ]]" if "[[" in lacking else lacking.removesuffix(" /dev/null")
-            message = f"{short(script.path) if script else 'the command'} uses `{what}`, which /bin/sh lacks here"
-            yield Finding(
-                f"{message}, so {exam.outcome(2 if 'set' in what else 127)}", "run it with `bash`", status="broken"
-            )
-        elif not script and any(word.operator and word.value == "&>" for word in words) and not sh_accepts("[[ a ]]"):
-            yield Finding("/bin/sh reads `&>` as `&`, so the command's status is lost", "write `>FILE 2>&1`", "warning")
-
-
-@cache
-def sh_accepts(text: str) -> bool:
-    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, check=False).returncode == 0
-
-
-@finds
-def stdio_path(exam: Exam) -> Iterator[Finding]:
-    for text in exam.texts if sys.platform == "linux" else ():
-        if found := re.search(
-            r"""(?m)^[^#\n]*?([<>] *|\bcat +|\btee +|readFileSync\(["'])(/dev/std(?:in|out|err))\b""", text
-        ):
-            if "awk" not in found[0]:
-                message = f"{found[2]} cannot be opened, as a hook's streams are sockets, so that step fails"
-                yield Finding(message, "write >&2 for stderr, and read stdin directly", "warning")
-
-
-@finds
-def exit_1(exam: Exam) -> Iterator[Finding]:
-    refusal = r"(?i)\b(block|refus|den[yi]|forbid|not allowed|reject).*(\n.*){0,2}\bexit[ (]+1\b"
-    inline = re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.hook.command)
-    unheeded = exam.hook.event in ("PreToolUse", "UserPromptSubmit") and exam.handler.get("onFailure") != "block"
-    if unheeded and exam.hook.type == "command" and (inline or exam.mentions(refusal)) and not exam.can_refuse():
-        yield Finding("it refuses with exit 1, which blocks nothing: the call goes ahead", "exit 2", "warning")
-
-
-@finds
-def lost_deny(exam: Exam) -> Iterator[Finding]:
-    denies = exam.mentions(r"""permissionDecision\\?["']? *: *\\?["']deny""")
-    if denies and exam.hook.event == "PreToolUse" and not exam.mentions(r"hookEventName|exit[ (]+2"):
-        fix = 'answer {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}}'
-        yield Finding("its deny has no hookEventName, so the client discards it and the guard is off", fix, "warning")
-
-
-@finds
-def async_guard(exam: Exam) -> Iterator[Finding]:
-    if exam.hook.event == "PreToolUse" and exam.handler.get("async") is True and exam.can_refuse():
-        yield Finding("an async hook cannot block, so the guard is off", 'remove "async"', "warning")
-
-
-@finds
-def timeout_units(exam: Exam) -> Iterator[Finding]:
-    seconds = exam.handler.get("timeout", 0)
-    if seconds >= 1000:
-        message = f"timeouts are in seconds, so a hang holds the session for {seconds // 60:.0f} minutes"
-        yield Finding(message, f'if you meant milliseconds, write "timeout": {seconds / 1000:g}', "warning")
-
-
-@finds
-def fails_open(exam: Exam) -> Iterator[Finding]:
-    hook = exam.hook
-    if hook.event == "PreToolUse" and hook.type == "command" and "onFailure" not in hook.handler:
-        if not hook.handler.get("async") and exam.doctor.is_guard(exam):
-            fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
-            yield Finding("if this guard crashes or times out, the call goes ahead", fix, "note")
-
-
-@finds
-def rule_unenforced(exam: Exam) -> Iterator[Finding]:
-    hook = exam.hook
-    if hook.type == "rule":
-        dispatcher, fix = exam.doctor.inventory.dispatcher(hook.project), "run `install` again"
-        tools = exact_names(hook.matcher)
-        if not dispatcher:
-            yield Finding("no hook applies this rule, so it is off", "run `install`", status="dead")
-        elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
-            message = f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls'
-            yield Finding(message, fix, status=None if not tools or any(map(dispatcher.takes, tools)) else "dead")
-    elif hook.command in CHECK_COMMANDS:
-        path = hook.project.folder / "hooks/hooktool.py" if hook.project.root else Path(our_path("hooktool.py"))
-        if not (attempt(read_file, str(path)) or b"").rstrip().endswith(b"sys.exit(main())"):
-            message = f"{short(path)} is missing or cut short, so the rules are not applied"
-            yield Finding(message, "run `install` again", status="broken")
-
-
-@finds
-def unknown_agent(exam: Exam) -> Iterator[Finding]:
-    for pattern in exam.handler.get("agents", ()) if exam.hook.type == "rule" else ():
-        known = exam.doctor.agents(exam.hook.project)
-        if not any(name_fits(pattern, name) for name in known):
-            close = f'did you mean "{close}"?' if (close := suggestion(pattern, known)) else "check the agent's name"
-            yield Finding(f'no known agent is named "{pattern}", so the rule does not apply to any', close, "warning")
-
-
-# === Doctor ===
-
-FLAW_ADVICE = {  # code: severity, what follows, the fix
-    "ignored-file": ("error", "the client ignores the whole file, so every hook in it is off", "correct it"),
-    "ignored-hook": ("error", "the client ignores that entry, so it never runs", "correct it"),
-    "hooks-disabled": ("error", "every hook there is off", "remove that setting"),
-    "unknown-event": ("warning", "the client will not run its hooks, unless the event is new", "check the spelling"),
-    "unreadable-file": ("warning", "its hooks cannot be checked", "simplify or correct that line"),
-}
-PROBE_KEYS: Json = {"name": str, "description": str, "tool": str, "input": dict, "agent": str, "expect": str}
-
-
-def probes_in(config: Config) -> list[Json]:
-    probes = config.entries("probes", PROBE_KEYS, ("tool", "expect"))
-    for index, case in enumerate(probes):
-        if case["expect"] not in ("block", "ask", "pass"):
-            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
-    return probes
-
-
-def silences_in(config: Config) -> list[Json]:
-    return config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
-
-
-class Doctor:
-    """Runs the checks over some projects, and holds what they share."""
-
-    def __init__(self, inventory: Inventory, projects: list[Project], memory: Memory) -> None:
-        self.inventory, self.projects, self.memory = inventory, projects, memory
-        self.exams = {hook: Exam(hook, self) for hook in inventory.hooks(projects) if not hook.off}
+    def __init__(self, inventory: Inventory, memory: Memory) -> None:
+        self.inventory, self.memory = inventory, memory
         self.known_syntax: dict[str, int] = load_cache("syntax") or {}
-        self.used_syntax: dict[str, int] = {}
-        self.which, self.tracked = lru_cache(maxsize=None)(self.find_program), lru_cache(maxsize=None)(self.git_index)
+        self.new_syntax: dict[str, int] = {}
+        self.which, self.tracked, self.agents = cache(self.find), cache(self.git_index), cache(self.agent_names)
 
-    def find_program(self, project: Project, name: str) -> str | None:
+    def find(self, project: Project, program: str) -> str | None:
         folders = str(self.inventory.merged(project, "env").get("PATH") or os.environ.get("PATH", os.defpath))
-        paths = (join_path(folder or ".", name) for folder in folders.split(":"))
+        paths = (join_path(folder or ".", program) for folder in folders.split(":"))
         return next((path for path in paths if UNKNOWN not in path and os.access(path, os.X_OK)), None)
 
     def git_index(self, project: Project) -> dict[Path, tuple[int, str]]:
-        direct = [s.path for h in self.inventory.hooks([project]) if h in self.exams for s in self.exams[h].scripts]
-        inside = [f":(literal){path}" for path in direct if path and path.startswith(f"{project.root}/")]
+        paths = [script.path for hook in self.inventory.hooks([project]) for script in anatomy(hook, project).scripts]
+        inside = [f":(literal){path}" for path in paths if path and path.startswith(f"{project.root}/")]
         return (inside and attempt(git_entries, project.root, "ls-files", "--stage", "--", *inside)) or {}
 
-    def remembered(self, key: bytes, work: Callable[[], int]) -> int:
-        name = sha256(key)
-        if name not in self.used_syntax:
-            self.used_syntax[name] = self.known_syntax[name] if name in self.known_syntax else work()
-        return self.used_syntax[name]
+    def agent_names(self, project: Project) -> list[str]:
+        """The agents that a project's rules can meet; the user's rules meet those of every project."""
+        projects = [EVERYWHERE, project] if project.root else [*self.inventory.sources, *self.memory.projects]
+        for each in projects:
+            self.inventory.include(each)
+        sources = [source for each in projects for source in self.inventory.sources[each]]
+        return [*BUILT_IN_AGENTS, *(source.name for source in sources if source.kind == "agent")]
 
-    def syntax_error(self, shell: str, text: str) -> int:
-        """The line of a shell syntax error, or 0. With -n a shell runs nothing."""
-        program, source = "/bin/sh" if shell == "sh" else self.which(EVERYWHERE, shell), text.encode(errors="replace")
-
-        def parse() -> int:
-            argv = [str(program), *["-O", "extglob"] * (shell == "bash"), "-n"]
-            done = subprocess.run(argv, input=source, capture_output=True, env={}, check=False)
-            return int((re.findall(rb": (?:line )?(\d+): ", done.stderr) or [1])[0]) if done.returncode else 0
-
-        return self.remembered(program_identity(program) + source, parse) if program else 0
-
-    def python_error(self, python: str, project: Project, source: bytes) -> int:
-        """The line of a syntax error, or 0. The hook's Python may be newer than ours, so it has the last word."""
-
-        def parse() -> int:
-            import warnings
-
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                if attempt(lambda: compile(source, "hook", "exec", dont_inherit=True)):
-                    return 0
-            if project.root and real_path(python).startswith(f"{project.root}/"):  # never run a project's program
-                return 0
-            argv = [python, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"]
-            done = subprocess.run(argv, input=source, capture_output=True, cwd="/", check=False)
-            return int((re.findall(rb'File "hook", line (\d+)', done.stderr) or [0])[0]) if done.returncode else 0
-
-        return self.remembered(program_identity(python) + source, parse)
+    def syntax_error(self, reader: str, text: str, project: Project = EVERYWHERE) -> int:
+        """The line at which a shell or a Python rejects a text, or 0. Nothing of the text or the project is run."""
+        program = "/bin/sh" if reader == "sh" else self.which(project, reader)
+        if not program or (project.root and real_path(program).startswith(f"{project.root}/")):
+            return 0
+        key = digest(f"{program} {os.stat(program).st_ctime_ns} {text}")
+        if key not in self.known_syntax:
+            self.known_syntax[key] = self.new_syntax[key] = parse_with(program, text)
+        return self.known_syntax[key]
 
     @cached_property
     def tally(self) -> Tally:
@@ -4421,126 +3980,554 @@ class Doctor:
 
     def entries(self, project: Project, read: Callable[[Config], list[Json]]) -> list[Json]:
         """The probes or silences that hold in a project: the user's and its own."""
-        configs = [self.inventory.configs.get(each) for each in dict.fromkeys((EVERYWHERE, project))]
+        configs = map(self.inventory.configs.get, unique([EVERYWHERE, project]))
         return [entry for config in configs if isinstance(config, Config) for entry in attempt(read, config) or ()]
 
-    def agents(self, project: Project) -> list[str]:
-        projects = [EVERYWHERE, project] if project.root else [*self.inventory.sources, *self.memory.projects]
-        sources = (
-            source
-            for each in projects
-            for source in self.inventory.sources.get(each) or Inventory([each]).sources[each]
-        )
-        return [*BUILT_IN_AGENTS, *(source.scope.partition(":")[2] for source in sources if source.kind == "agent")]
 
-    def is_guard(self, exam: Exam) -> bool:
-        """Whether a hook has blocked on purpose, or is what a probe counts on."""
-        hook = exam.hook
-        sites = self.tally.sites_of(hook, self.inventory, probes=True)
-        if any(self.tally.outcomes[index][1:3] == ("block", None) for site in sites for index in site.counts):
+def parse_with(program: str, text: str) -> int:
+    argv = [program, "-O", "extglob", "-n"] if basename(program) == "bash" else [program, "-n"]
+    if basename(program).startswith("python"):
+        import warnings
+
+        warnings.simplefilter("ignore")
+        if attempt(lambda: compile(text, "hook", "exec", dont_inherit=True)):
+            return 0  # else the hook's own Python, which may be newer than ours, has the last word
+        argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read().decode(), 'hook', 'exec')"]
+    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}  # no BASH_ENV
+    done = subprocess.run(argv, input=text.encode(errors="replace"), capture_output=True, cwd="/", env=env, check=False)
+    lines = re.findall(rb'(?:"hook", line |: line |sh: )(\d+)', done.stderr)
+    return int(lines[0]) if done.returncode and lines else 0
+
+
+@cache
+def sh_accepts(text: str) -> bool:
+    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, check=False).returncode == 0
+
+
+def probes_in(config: Config) -> list[Json]:
+    kinds = {"name": str, "description": str, "tool": str, "input": dict, "agent": str, "expect": str}
+    probes = config.entries("probes", kinds, ("tool", "expect"))
+    for index, case in enumerate(probes):
+        if case["expect"] not in ("block", "ask", "pass"):
+            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
+    return probes
+
+
+class Exam:
+    """One hook, and what can be known of it without running it."""
+
+    def __init__(self, hook: Hook, around: Surroundings) -> None:
+        self.hook, self.around, self.handler, self.command = hook, around, hook.handler, hook.command
+        parts = anatomy(hook, hook.project)
+        self.words, self.calls, self.scripts = parts.words, parts.calls, parts.scripts
+        self.shell_form = bool(self.words) and "args" not in hook.handler
+        self.shell_scripts = [s for s in self.scripts if s.text and basename(s.reader) in ("sh", "bash", "dash")]
+
+    def mentions(self, pattern: str) -> re.Match[str] | None:
+        texts = (self.command, *(script.text for script in self.scripts))
+        return next(filter(None, (re.search(pattern, text) for text in texts)), None)
+
+    def shell_texts(self, shells: Sequence[str] = SHELLS) -> dict[str, str]:
+        """The command and the scripts that these shells read, by name."""
+        texts = {str(script): script.text for script in self.shell_scripts if basename(script.reader) in shells}
+        return {**texts, "the command": self.command} if self.shell_form else texts
+
+    def can_refuse(self) -> bool:
+        return bool(self.mentions(r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']"""))
+
+    def is_guard(self) -> bool:
+        """Whether it has blocked on purpose, or is what a probe counts on."""
+        hook, tally, inventory = self.hook, self.around.tally, self.around.inventory
+        sites = tally.sites_of(hook, inventory, probes=True)
+        if any(tally.outcomes[index][1:3] == ("block", None) for site in sites for index in site.counts):
             return True
-        for case in self.entries(hook.project, probes_in):
+        for case in self.around.entries(hook.project, probes_in):
             if case["expect"] == "block" and hook.takes(case["tool"]) and hook.agent in (None, case.get("agent")):
-                running = self.inventory.running_in(hook.project)
-                rivals = [other for other in running if other.event == hook.event and other.takes(case["tool"])]
-                if exam.can_refuse() or rivals == [hook]:
+                peers = [other for other in inventory.running_in(hook.project) if other.event == hook.event]
+                if self.can_refuse() or [other for other in peers if other.takes(case["tool"])] == [hook]:
                     return True
         return False
 
-    def file_findings(self, project: Project) -> Iterator[Finding]:
-        for source in self.inventory.sources[project]:
-            disabled = [hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled"]
-            for flaw in source.flaws + disabled[:1]:
-                severity, outcome, fix = FLAW_ADVICE[flaw.code]
-                if flaw.code == "unknown-event" and (close := suggestion(flaw.keys[1], EVENTS)):
-                    fix = f'did you mean "{close}"?'
-                place: Json = {"file": str(source.document.path), "line": source.document.line(flaw.keys)}
-                yield Finding(f"{flaw.cause}: {outcome}", fix, severity, code=flaw.code, **place)
-        strays = [project.folder / name for name in ("hooks.json", "hooks/hooks.json")]
-        for path in strays if not exists(f"{project.root}/.claude-plugin") else ():
-            if (data := read_json(path)) and any(event in EVENTS for event in mapping(data.get("hooks", data))):
-                message = "the client never reads this file, so its hooks never run"
-                yield Finding(
-                    message, 'move them under "hooks" in settings.json', "warning", code="stray-file", file=str(path)
-                )
-        try:
-            config = self.inventory.configs.get(project)
-            if isinstance(config, ConfigProblem):
-                raise config
-            for read in (probes_in, silences_in, Config.log_bounds) if config else ():
-                read(config)  # type: ignore[arg-type]
-        except ConfigProblem as problem:
-            blocks = isinstance(config, ConfigProblem) and self.inventory.dispatcher(project)
-            message = problem.cause + (", so every call that the rules hook matches is blocked" if blocks else "")
-            yield Finding(message, "correct it", code="bad-config", file=str(project.config_path), line=problem.line)
-        for lost in lost_hooks(self.memory, self.inventory, project):
-            message = f"{lost['hook']} ({lost['event']}) was wrapped, and has {lost['change']}"
-            fix = "restore it if that was an accident; then run `install` again"
-            yield Finding(message, fix, "warning", code="lost-hook", file=lost["file"])
+    def lacks(self, program: str) -> bool:
+        return not self.around.which(self.hook.project, program)
+
+    def so(self, status: int) -> str:
+        """What follows when this hook keeps ending with this status."""
+        event, ending = self.hook.event, re.search(r"(\|\||;) *(true|exit (\d+)) *$", self.command)
+        if ending and (status or ending[1] == ";"):
+            status = int(ending[3] or 0)
+        closed = self.hook.type == "rule" or (self.handler.get("onFailure") and event not in NEVER_FAIL_CLOSED)
+        if can_block(event) and (status == 2 or (closed and status)):
+            return "so the hook fails each time" if event in STOP_EVENTS else "so everything it matches is blocked"
+        return "so the guard is off" if event in GUARD_EVENTS else "so the hook does nothing"
+
+    def so_without(self, script: Script) -> str:
+        if any(call.name in ("test", "[") for call in self.calls[: self.calls.index(script.call)]):
+            return self.so(0)
+        return self.so(2 if script.call.kind in ("python", "uv", "sh", "dash") and not script.direct else 127)
+
+    def syntax_jobs(self) -> Iterator[tuple[Script | None, str, str]]:
+        """Each text that a shell must parse, with that shell. A plain command is sound, and saves a process."""
+        if self.shell_form and not (PLAIN_COMMAND.fullmatch(self.command) and self.words[0].value not in LEAD_INS):
+            yield None, "sh", self.command
+        for script in self.shell_scripts:
+            if "\r\n" not in script.text:
+                yield script, basename(script.reader), script.text
+
+
+CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
+DECISIVE: list[str] = []  # the checks that can make a hook dead or broken: all that `report` needs
+
+
+def finds(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
+    """Add a check to the table. Its name is the finding's code."""
+    return CHECKS.setdefault(function.__name__.replace("_", "-"), function)
+
+
+def decides(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
+    DECISIVE.append(function.__name__.replace("_", "-"))
+    return finds(function)
+
+
+def hint(word: str, choices: Iterable[str]) -> str:
+    close = suggestion(word, choices)
+    return f'did you mean "{close}"?' if close else "check the spelling"
+
+
+def known_subjects(event: str) -> list[str]:
+    return SUBJECTS.get(event) or SUBJECTS.get(subject_field(event), [])
+
+
+def respelt(name: str, known: list[str]) -> str | None:
+    """What to write in place of a name that can match nothing. None when it may be a name that we do not know."""
+    if name in known or not known:
+        return None
+    if re.fullmatch(r"mcp__(?!.*__.).*", name):
+        return f"{name.rstrip('_')}__.*"
+    return "|".join(subject for subject in known if subject.lower() in name.lower().split()) or None
+
+
+def regex_repair(matcher: str, known: list[str]) -> str | None:
+    """What to write in place of a regex that is invalid, or that asks in each branch for what no tool's name has."""
+    if any(cached_matches(matcher, name) for name in known):
+        return None
+    if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
+        return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
+    branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")
+    hopeless = known is TOOLS and all(re.search(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]", each) for each in branches)
+    meant = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
+    miscased = meant and matcher.startswith("^") and matcher.endswith("$") and "mcp" not in matcher
+    if js_regex(matcher) and not (hopeless or miscased):
+        return None
+    return f'write "{meant}"' if meant else 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
+
+
+@decides
+def dead_matcher(exam: Exam) -> Iterator[Finding]:
+    matcher, event, known = exam.hook.matcher, exam.hook.event, known_subjects(exam.hook.event)
+    if matcher in ("", "*") or not subject_field(event) or event == "FileChanged":
+        return
+    never = f'the matcher "{matcher}" never matches, so the hook never runs'
+    if (names := exact_names(matcher)) is None:
+        if fix := regex_repair(matcher, known):
+            yield dead(never, fix)
+        return
+    better = [respelt(name, known) for name in names]
+    fix = f'write "{"|".join(new or name for new, name in zip(better, names)) or "*"}"'
+    if all(better):
+        yield dead(never, fix)
+    elif any(better):
+        yield warning(f'part of the matcher "{matcher}" can never match', fix)
+    elif known and not any(name in known or name.startswith("mcp__") for name in names):
+        yield warning(f'the matcher "{matcher}" names nothing that we know, so it may not match', hint(names[0], known))
+
+
+@finds
+def ignored_matcher(exam: Exam) -> Iterator[Finding]:
+    if exam.hook.matcher not in ("", "*", ".*") and not subject_field(exam.hook.event):
+        yield note(f"{exam.hook.event} ignores matchers, so the hook runs every time", "remove the matcher")
+
+
+@decides
+def never_fires(exam: Exam) -> Iterator[Finding]:
+    hook = exam.hook
+    if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
+        yield dead(f'a handler with "if" never runs on {hook.event}', 'remove "if"')
+    if hook.agent and hook.event == "SubagentStart":
+        yield dead(
+            "an agent's own SubagentStart hook never fires", f'move it to settings.json, matching "{hook.agent}"'
+        )
+    if hook.type == "rule" and "paths" in hook.handler and exact_names(hook.matcher) == ["Bash"]:
+        yield dead("a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"')
+
+
+@finds
+def untrusted_folder(exam: Exam) -> Iterator[Finding]:
+    if exam.hook.agent and (root := exam.hook.project.root):
+        trust = [dig(exam.around.client_projects, folder, "hasTrustDialogAccepted") for folder in ancestors(str(root))]
+        if trust[0] is False and not any(trust):
+            yield warning("a project agent's hooks are skipped until the folder is trusted", "trust it in Claude Code")
+
+
+@finds
+def relative_path(exam: Exam) -> Iterator[Finding]:
+    for script in (script for script in exam.scripts if script.relative):
+        path, edits = script.word.value, []
+        if exam.shell_form and script.path and os.path.isfile(script.path):
+            for word in exam.words:  # wherever it is spelt out: in `test -x PATH` and `NAME=PATH` too
+                at = word.start + len(assigned(word)) + bool(assigned(word))
+                if exam.command[at : word.end].strip("\"'") == path:
+                    edits.append((at, at + 2 if exam.command.startswith("./", at) else at, f"{ANCHOR}/"))
+        fix = f"write {ANCHOR if exam.shell_form else '${CLAUDE_PROJECT_DIR}'}/{path.removeprefix('./')}"
+        yield warning(f"{path} is relative: after a `cd` it is not found, {exam.so_without(script)}", fix, edits)
+
+
+@finds
+def git_anchor(exam: Exam) -> Iterator[Finding]:
+    if exam.scripts and "rev-parse --show-toplevel" in exam.command and "CLAUDE_PROJECT_DIR" not in exam.command:
+        yield note("`git rev-parse` finds another root in a nested repository", f"use {ANCHOR}")
+
+
+@decides
+def unquoted_variable(exam: Exam) -> Iterator[Finding]:
+    uses = [use for word in exam.words if exam.shell_form and not assigned(word) for use in word.uses]
+    bare = [(start, end) for name, quoted, start, end in uses if name == "CLAUDE_PROJECT_DIR" and not quoted]
+    edits = [(start, end, f'"{exam.command[start:end]}"') for start, end in bare]
+    if edits and re.search(r"\s", str(exam.hook.project.root)) and any(call.name != "echo" for call in exam.calls):
+        outcome = exam.so_without(exam.scripts[0]) if exam.scripts else exam.so(1)
+        yield broken(f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, {outcome}", f"write {ANCHOR}", edits)
+    elif edits:
+        yield note("$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space", f"write {ANCHOR}", edits)
+
+
+@finds
+def unknown_variable(exam: Exam) -> Iterator[Finding]:
+    code = re.sub(r"(?m)^[ \t]*#.*", "", "\n".join([exam.command, *(script.text for script in exam.scripts)]))
+    for name in unique(re.findall(IMAGINED_VARIABLE, code)):
+        is_set = re.search(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b", code)
+        if not is_set and name not in exam.around.inventory.merged(exam.hook.project, "env"):
+            fix = "read the JSON on stdin, as in: jq -r .tool_input.file_path"
+            yield warning(f"the client sets no ${name}, so the hook works on nothing", fix)
+
+
+@decides
+def plugin_variable(exam: Exam) -> Iterator[Finding]:
+    found = exam.hook.type == "command" and re.search(PLUGIN_VARIABLE, exam.hook.shell_text)
+    if found and exam.hook.scope in SETTINGS_SCOPES:
+        yield dead(f"{found[0]} stops a settings hook from starting, {exam.so(1)}", f"use {ANCHOR} or ~")
+
+
+@decides
+def exec_form(exam: Exam) -> Iterator[Finding]:
+    for script in exam.scripts if "args" in exam.handler else ():
+        if script.word.value.startswith(("~", "$")):
+            message = f'with "args" no shell expands {script.word.value}, {exam.so_without(script)}'
+            yield broken(message, "write ${CLAUDE_PROJECT_DIR} or a full path")
+        elif script.direct and script.text and not script.text.startswith("#!"):
+            yield broken(f'with "args" a script needs a #! line, {exam.so(1)}', "add one")
+
+
+@decides
+def missing_script(exam: Exam) -> Iterator[Finding]:
+    absent = [script for script in exam.scripts if script.path and not exists(script.path)]
+    has_choice = len(absent) < len(exam.scripts) and any(word.value in ("||", "else", "elif") for word in exam.words)
+    for script in absent if not has_choice else ():
+        built = any(call.name in BUILDERS for call in exam.calls[: exam.calls.index(script.call)])
+        resolved = script.call.kind == "node" and exists(f"{script.path}.js")
+        if not (built or resolved or script.word.value.startswith(("$", "~"))):
+            yield broken(f"{script} does not exist, {exam.so_without(script)}", "restore it, or correct the path")
+
+
+@decides
+def not_executable(exam: Exam) -> Iterator[Finding]:
+    for path in (script.path for script in exam.scripts if script.direct):
+        if path and exists(path) and not (os.access(path, os.X_OK) and os.path.isfile(path)):
+            yield broken(f"{short(path)} is not executable, {exam.so(126)}", f"chmod +x {shlex.quote(path)}", (), path)
+
+
+@finds
+def not_executable_in_git(exam: Exam) -> Iterator[Finding]:
+    for path in (script.path for script in exam.scripts if script.direct):
+        if path and os.access(path, os.X_OK):
+            mode, _ = exam.around.tracked(exam.hook.project).get(Path(path), (0, ""))
+            if mode == 0o100644:
+                message = f"git has {short(path)} without its exec bit, {exam.so(126)} in every other clone"
+                yield error(message, f"git update-index --chmod=+x {shlex.quote(path)}", (), path)
+
+
+@decides
+def line_endings(exam: Exam) -> Iterator[Finding]:
+    for script in (script for script in exam.scripts if script.text):
+        first, by_shell = (script.content or b"").partition(b"\n")[0], script in exam.shell_scripts
+        if first.endswith(b"\r") and (script.direct or by_shell):
+            yield broken(f"{script} has CR (Windows) line ends, {exam.so(127)}", "save it with LF line ends")
+        elif first.startswith(b"\xef\xbb\xbf#!") and script.direct and not by_shell:
+            yield broken(f"{script} has a BOM before its #! line, {exam.so(2)}", "save it without a BOM")
+
+
+@decides
+def empty_script(exam: Exam) -> Iterator[Finding]:
+    for script in (script for script in exam.scripts if script.call.name not in (".", "source")):
+        if script.content == b"" or (script.text and not re.search(r"(?m)^[ \t]*[^#\s]", script.text)):
+            yield broken(f"{script} is empty, {exam.so(0)}", "restore the script")
+
+
+def relies_on(text: str, program: str) -> bool:
+    """Whether shell text takes a program for granted: it neither looks for it, defines it, nor changes PATH."""
+    name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
+    looks = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?{name}|{name} *(\(\)|--version|-V\b)"""
+    return not re.search(looks, text) and not re.search(r"(?m)\bPATH=|(^|[;&])\s*(source|\.|eval) ", text)
+
+
+def runs(text: str, program: str, depth: int = 5) -> bool:
+    """Whether shell text calls a program, itself or in a command substitution."""
+    words = shell_words(text, {}) if depth and program in text else []
+    if any(call.name == program and call.args for call in calls_in(words)):
+        return True
+    return any(runs(inner, program, depth - 1) for word in words for inner in word.nested)
+
+
+@decides
+def missing_program(exam: Exam) -> Iterator[Finding]:
+    fix = "install it, or give its full path"
+    calls = [call for call in exam.calls if call.name not in BUILTINS]
+    names = unique(call.program.value for call in calls) if all(call.then != "||" for call in calls[:-1]) else []
+    for name in names:
+        if re.fullmatch(r"\w[\w.+ -]*", name) and exam.lacks(name) and relies_on(exam.command, name):
+            if name == calls[0].name and not any(word.value in ("if", "case") for word in exam.words):
+                yield broken(f"{name} is not on PATH, {exam.so(127)}", fix)
+            else:
+                yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", fix)
+    for script in exam.scripts:
+        if script.direct and script.text and script.reader and exam.lacks(script.reader):
+            yield broken(f"{script} needs {script.reader}, which is missing, {exam.so(127)}", "install it")
+    for caller, text in exam.shell_texts().items():
+        own = [call.name for call in calls] if text is exam.command else []
+        for name in (name for name in USUAL_PROGRAMS if name in text and name not in own and exam.lacks(name)):
+            gives_up = re.search(rf"(command -v|which) {name}\b.*(\|\| *exit 0|then\s+exit 0)", text)
+            if (gives_up or relies_on(text, name)) and runs(text, name):
+                kind = broken if name == "jq" and not gives_up else warning  # jq is how a guard reads its input
+                yield kind(f"{caller} calls {name}, which is not on PATH, {exam.so(0)}", fix)
+
+
+@decides
+def syntax(exam: Exam) -> Iterator[Finding]:
+    for script, shell, text in exam.syntax_jobs():
+        if line := exam.around.syntax_error(shell, text):
+            needs_bash = shell != "bash" and not exam.around.syntax_error("bash", text)
+            where = f"{script}:{line}" if script else "the command"
+            fix = "it needs bash: run it with `bash`" if needs_bash else f"correct it; `{shell} -n` shows the place"
+            yield broken(f"{where} has a syntax error under {shell}, {exam.so(2)}", fix)
+    for script in (script for script in exam.scripts if basename(script.reader).startswith("python")):
+        if line := exam.around.syntax_error(script.reader, script.text, exam.hook.project):
+            yield broken(f"{script}:{line} has a syntax error, {exam.so(1)}", "correct it")
+
+
+@decides
+def bashism(exam: Exam) -> Iterator[Finding]:
+    for where, text in exam.shell_texts(("sh", "dash")).items():
+        words = shell_words(text, {}) if re.search(r"\[\[ |source |pipefail|&>", text) else []
+        calls = calls_in(words)
+        used = [call.name for call in calls]
+        used += ["set -o pipefail" for c in calls if c.name == "set" and "pipefail" in (w.value for w in c.args)]
+        if lacking := next((name for name in used if name in BASHISMS and not sh_accepts(BASHISMS[name])), None):
+            outcome = exam.so(2 if lacking.startswith("set") else 127)
+            yield broken(f"{where} uses `{lacking}`, which /bin/sh lacks here, {outcome}", "run it with `bash`")
+        elif any(word.operator and word.value == "&>" for word in words) and not sh_accepts(BASHISMS["[["]):
+            yield warning(f"/bin/sh reads the `&>` in {where} as `&`, so a status is lost", "write `>FILE 2>&1`")
+
+
+@finds
+def stdio_path(exam: Exam) -> Iterator[Finding]:
+    if sys.platform != "linux" or not exam.mentions("/dev/std"):
+        return
+    found = exam.mentions(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""")
+    paths = [found[1]] if found else []
+    for text in exam.shell_texts().values():
+        for words in (shell_words(part, {}) for part in [text, *(x for w in shell_words(text, {}) for x in w.nested)]):
+            opened = (b.value for a, b in zip(words, words[1:]) if a.value in ("<", ">", ">>", "cat", "tee"))
+            paths += [path for path in opened if path in ("/dev/stdin", "/dev/stdout", "/dev/stderr")]
+    for path in unique(paths):
+        message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
+        yield warning(message, "write >&2 for stderr, and read stdin directly")
+
+
+@finds
+def exit_1(exam: Exam) -> Iterator[Finding]:
+    unheeded = exam.hook.event in ("PreToolUse", "UserPromptSubmit") and "onFailure" not in exam.handler
+    if unheeded and exam.hook.type == "command" and not exam.can_refuse():
+        refusal = r"(?i)\b(block|refus|den[yi]|forbid|not allowed|reject).*(\n.*){0,2}\bexit[ (]+1\b"
+        if re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.command) or exam.mentions(refusal):
+            yield warning("it refuses with exit 1, which blocks nothing: the call goes ahead", "exit 2")
+
+
+@finds
+def lost_deny(exam: Exam) -> Iterator[Finding]:
+    denies = exam.hook.event == "PreToolUse" and exam.mentions(r"""permissionDecision\\?["']? *: *\\?["']deny""")
+    if denies and not exam.mentions(r"hookEventName|exit[ (]+2"):
+        fix = 'answer {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}}'
+        yield warning("its deny has no hookEventName, so the client discards it and the guard is off", fix)
+
+
+@finds
+def async_guard(exam: Exam) -> Iterator[Finding]:
+    if exam.hook.event == "PreToolUse" and exam.handler.get("async") and exam.can_refuse():
+        yield warning("an async hook cannot block, so the guard is off", 'remove "async"')
+
+
+@finds
+def timeout_units(exam: Exam) -> Iterator[Finding]:
+    if (seconds := exam.handler.get("timeout", 0)) >= 1000:
+        message = f"timeouts are in seconds, so a hang holds the session for {seconds // 60:.0f} minutes"
+        yield warning(message, f'if you meant milliseconds, write "timeout": {seconds / 1000:g}')
+
+
+@finds
+def fails_open(exam: Exam) -> Iterator[Finding]:
+    can_close = exam.hook.type == "command" and "onFailure" not in exam.handler and not exam.handler.get("async")
+    if exam.hook.event == "PreToolUse" and can_close and exam.is_guard():
+        fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
+        yield note("if this guard crashes or times out, the call goes ahead", fix)
+
+
+@decides
+def rule_unenforced(exam: Exam) -> Iterator[Finding]:
+    hook, fix = exam.hook, "run `install` again"
+    if hook.type == "rule":
+        dispatcher, tools = exam.around.inventory.dispatcher(hook.project), exact_names(hook.matcher)
+        if not dispatcher:
+            yield dead("no hook applies this rule, so it is off", "run `install`")
+        elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
+            kind = dead if tools and not any(map(dispatcher.takes, tools)) else error
+            yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
+    elif hook.role == "check":
+        pinned = hook.project.pinned_copy
+        if not (attempt(read_file, str(pinned)) or b"").rstrip().endswith(b"sys.exit(main())"):
+            yield broken(f"{short(pinned)} is missing or cut short, so the rules are not applied", fix)
+
+
+@finds
+def unknown_agent(exam: Exam) -> Iterator[Finding]:
+    for pattern in exam.handler.get("agents", ()) if exam.hook.type == "rule" else ():
+        known = exam.around.agents(exam.hook.project)
+        if not any(name_fits(pattern, name) for name in known):
+            yield warning(f'no known agent is named "{pattern}", so the rule may never apply', hint(pattern, known))
+
+
+# === Doctor ===
+
+FLAW_ADVICE = {  # code: kind of finding, what follows, the fix
+    "ignored-file": (error, "the client ignores the whole file, so every hook in it is off", "correct it"),
+    "ignored-hook": (error, "the client ignores that entry, so it never runs", "correct it"),
+    "hooks-disabled": (error, "every hook there is off", "remove that setting"),
+    "unknown-event": (warning, "the client will not run its hooks, unless the event is new", ""),
+    "unreadable-file": (warning, "its hooks cannot be checked", "simplify or correct that line"),
+}
+CODES = (*CHECKS, *FLAW_ADVICE, "runs-twice", "installation", "stray-file", "lost-hook", "bad-config")
+
+
+def silences_in(config: Config) -> list[Json]:
+    silences = config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
+    for index, code in enumerate(entry["code"] for entry in silences):
+        if code not in CODES:
+            config.refuse(("silence", index, "code"), f'no finding has the code "{code}"; {hint(code, CODES)}')
+    return silences
+
+
+def placed(finding: Finding, code: str, hook: Hook) -> Finding:
+    keys = hook.text_keys if hook.text else hook.keys
+    if code.endswith("-matcher") and hook.type != "rule":
+        keys = (*hook.keys[:3], "matcher")
+    finding.code, finding.hook, finding.file, finding.line = code, hook, str(hook.path), hook.source.document.line(keys)
+    return finding
+
+
+class Doctor(Surroundings):
+    """Runs the checks over some projects, and adds what is wrong with their files and with our installation."""
+
+    def __init__(self, inventory: Inventory, projects: list[Project], memory: Memory) -> None:
+        super().__init__(inventory, memory)
+        self.projects = projects
+        self.exams = {hook: Exam(hook, self) for hook in inventory.hooks(projects) if not hook.off}
 
     @cached_property
     def launcher_fault(self) -> str | None:
         return self_test() if any(hook.wrapped for hook in self.inventory.hooks(self.projects)) else None
 
+    @cached_property
+    def duplicates(self) -> list[tuple[Hook, Hook, bool]]:
+        return duplicates_in(self.inventory, self.projects)
+
     def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
         """Every finding that is not silenced, the gravest first."""
         self.parse_in_parallel()
-        found: list[Finding] = []
-        twice = (
-            [pair for pair in duplicates_in(self.inventory, self.projects) if not pair[2]] if codes is CHECKS else []
-        )
-        for project in self.projects:
-            own = list(self.file_findings(project))
-            for hook in (hook for hook in self.inventory.hooks([project]) if hook in self.exams):
-                own += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](self.exams[hook])]
-            for first, hook, _ in (pair for pair in twice if pair[1].project == project):
-                message = f"it is also in {short(first.source.document.path)}, spelt differently, so it runs twice"
-                fix = "install both files" if first.command == hook.command else "remove one"
-                own.append(placed(Finding(message, fix, "warning"), "runs-twice", hook))
-            silenced = self.entries(project, silences_in)
-            found += [finding for finding in own if not any(map(finding.is_silenced_by, silenced))]
+        found = {project: [*self.file_findings(project), *self.config_findings(project)] for project in self.projects}
+        for hook, exam in self.exams.items():
+            found[hook.project] += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
+        for first, hook, merged in self.duplicates:
+            if not merged and hook.project in found:
+                fix = (
+                    "install both files" if first.command == hook.command and first.text != hook.text else "remove one"
+                )
+                finding = warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
+                found[hook.project].append(placed(finding, "runs-twice", hook))
         if self.launcher_fault:
-            severity = "error" if exists(our_path("state.json")) else "note"  # a teammate's clone needs no hooktool
+            kind = error if self.memory.path.exists() else note  # a teammate's clone needs no hooktool
             message = f"{self.launcher_fault}, so hooks run but are not recorded"
-            found.append(Finding(message, "run `install`", severity, code="installation", file=our_path("run")))
-        if self.used_syntax.keys() - self.known_syntax.keys():
-            save_cache("syntax", dict(list({**self.known_syntax, **self.used_syntax}.items())[-50_000:]))
-        unique = {(f.code, f.file, f.line, f.message, f.hook): f for f in found}.values()
-        return sorted(unique, key=lambda finding: SEVERITIES.index(finding.severity))
+            found.setdefault(EVERYWHERE, []).append(
+                kind(message, "run `install`", code="installation", file=our_path("run"))
+            )
+        if self.new_syntax:
+            save_cache("syntax", dict(list(self.known_syntax.items())[-50_000:]))
+        kept = []
+        for project, findings in found.items():
+            silences = self.entries(project, silences_in)
+            kept += [finding for finding in findings if not any(map(finding.is_silenced_by, silences))]
+        return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity))
 
     def parse_in_parallel(self) -> None:
         """Most of a first run is waiting for `sh -n`."""
-        jobs = {(shell, text) for exam in self.exams.values() for _, shell, text in exam.shell_sources}
+        jobs = {(shell, text) for exam in self.exams.values() for _, shell, text in exam.syntax_jobs()}
         if len(jobs) > len(self.known_syntax) + 16:
             from concurrent.futures import ThreadPoolExecutor
 
             with ThreadPoolExecutor() as pool:
                 list(pool.map(self.syntax_error, *zip(*jobs)))
 
+    def file_findings(self, project: Project) -> Iterator[Finding]:
+        for source in self.inventory.sources[project]:
+            disabled = [hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled"]
+            for flaw in source.flaws + disabled[:1]:
+                kind, outcome, fix = FLAW_ADVICE[flaw.code]
+                finding = kind(f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[1], EVENTS), code=flaw.code)
+                finding.file, finding.line = str(source.document.path), source.document.line(flaw.keys)
+                yield finding
+        for path in (project.folder / "hooks.json", project.folder / "hooks/hooks.json"):
+            data = read_json(path)
+            if EVENTS.keys() & mapping(data.get("hooks", data)) and not exists(f"{project.root}/.claude-plugin"):
+                message = "the client never reads this file, so its hooks never run"
+                yield warning(message, 'move them under "hooks" in settings.json', code="stray-file", file=str(path))
+        for lost in lost_hooks(self.memory, self.inventory, project):
+            message = f"{lost['hook']} ({lost['event']}) was wrapped, and has {lost['change']}"
+            fix = "restore it if that was an accident; then run `install` again"
+            yield warning(message, fix, code="lost-hook", file=lost["file"])
 
-@cache
-def program_identity(path: str) -> bytes:
-    return repr((path, os.stat(path).st_ino, os.stat(path).st_ctime_ns)).encode()
+    def config_findings(self, project: Project) -> Iterator[Finding]:
+        config = self.inventory.configs.get(project)
+        try:
+            if isinstance(config, ConfigProblem):
+                raise config
+            if config:
+                probes_in(config), silences_in(config), config.log_bounds()
+        except ConfigProblem as problem:
+            message = problem.cause
+            if problem is config and self.inventory.dispatcher(project):
+                message += ", so every call that the rules hook matches is blocked"
+            yield error(message, "correct it", code="bad-config", file=str(project.config_path), line=problem.line)
 
 
-def placed(finding: Finding, code: str, hook: Hook) -> Finding:
-    keys = (*hook.keys, "command") if "command" in hook.handler else hook.keys
-    keys = (*hook.keys[:3], "matcher") if code.endswith("-matcher") and hook.type != "rule" else keys
-    finding.code, finding.hook = code, hook
-    finding.file, finding.line = str(hook.source.document.path), hook.source.document.line(keys)
-    return finding
-
-
-def tally_of(findings: list[Finding]) -> str:
+def headcount(findings: list[Finding]) -> str:
     return ", ".join(count(sum(finding.severity == each for finding in findings), each) for each in SEVERITIES)
-
-
-def show_findings(findings: list[Finding]) -> None:
-    for finding in findings:
-        name = f"{finding.hook.name}: " if finding.hook else ""
-        print(f"{paint(finding.severity)} {printable(f'{finding.code}  {short(finding.file)}:{finding.line}')}")
-        say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
-    say(tally_of(findings) if findings else "No findings.")
 
 
 # === Repairs ===
@@ -4553,33 +4540,30 @@ def mended_command(hook: Hook, findings: list[Finding]) -> str:
     return text
 
 
-def plan_repairs(draft: Draft, doctor: Doctor, projects: list[Project], fail_closed: bool) -> list[Finding]:
-    """Draft the changes to settings, and return the findings whose repair is an exec bit."""
-    by_hook: dict[Hook, list[Finding]] = defaultdict(list)
-    for finding in doctor.findings():
-        if finding.hook and finding.hook.project in projects and finding.hook.source.is_ours_to_edit:
-            by_hook[finding.hook].append(finding)
-    for family in doctor.inventory.families(list(by_hook)):
-        texts = {mended_command(hook, by_hook.get(hook, [])) for hook in family}
-        closes = fail_closed and any(f.code == "fails-open" for hook in family for f in by_hook.get(hook, []))
-        try:
-            for hook in family:  # twins stay twins, or the client would run both
-                hook.project.destination(hook.source.document.path)
-                if len(texts) > 1:
-                    raise Problem(f"{hook.name} has a merged copy that cannot get the same repair")
-            for hook in (hook for hook in family if hook in by_hook):
-                document, text = draft.document(hook.source.document.path), PREFIX * hook.wrapped + min(texts)
-                if text != hook.text and hook.text:
-                    document = document.with_strings({(*hook.keys, "run" if hook.type == "rule" else "command"): text})
-                # A guard that cannot start would, once it fails closed, block everything.
-                sound = not any(f.status and not (f.edits or f.script) for f in by_hook[hook])
-                if closes and sound and "onFailure" not in hook.handler:
-                    document = document.with_member(hook.keys, "onFailure", "block")
-                draft.edit(hook.project, document)
-        except Problem as problem:
-            if closes or texts != {family[0].command}:
-                warn(f"not repaired: {problem}")
-    return [finding for findings in by_hook.values() for finding in findings if finding.script]
+def mend_family(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project]) -> None:
+    """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
+    texts = {mended_command(hook, found[hook]) for hook in family}
+    if texts == {family[0].command}:
+        return
+    for hook in family:
+        if len(texts) > 1 or hook.project not in named:
+            raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
+        hook.project.destination(hook.path)
+    for hook in family:
+        text = PREFIX + min(texts) if hook.wrapped else min(texts)
+        draft.edit(hook.project, draft.document(hook.path).with_strings({hook.text_keys: text}))
+
+
+def fail_closed(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project]) -> None:
+    """Set `onFailure` on each copy, since the last one's fields win."""
+    findings = [finding for hook in family for finding in found[hook]]
+    if not any(finding.code == "fails-open" for finding in findings):
+        return
+    if any(finding.status == "broken" and not (finding.edits or finding.script) for finding in findings):
+        raise Problem(f"{family[0].name} is broken, and would block everything if it failed closed")
+    for hook in family:
+        if hook.project in named and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
+            draft.edit(hook.project, draft.document(hook.path).with_field(hook.keys, "onFailure", "block"))
 
 
 def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
@@ -4587,34 +4571,39 @@ def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool)
     if not real.is_file() or real.stat().st_nlink > 1:
         raise Problem(f"{short(real)} is a hardlink or not a regular file")
     mode, blob = doctor.tracked(project).get(path, (0, ""))
-    say(f"chmod +x {real}{' (in git too)' * (mode == 0o100644)}")
+    say(f"chmod +x {real}" + (" (in git too)" if mode == 0o100644 else ""))
     if not dry_run:
         real.chmod(real.stat().st_mode | (real.stat().st_mode & 0o444) >> 2)
         if mode == 0o100644 and project.root:  # the mode alone: --chmod would stage the file's edits too
             run_git(project.root, "update-index", "--cacheinfo", f"100755,{blob},{git_name(project.root, path)}")
 
 
-def repair(projects: list[Project], fail_closed: bool, dry_run: bool) -> None:
+def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
     failures: dict[Project, str] = {}
+    refusals: list[str] = []
 
-    def plan(draft: Draft) -> tuple[Doctor, list[Finding]]:
+    def plan(draft: Draft) -> None:
         named = [project for project in projects if project not in failures]
         doctor = Doctor(Inventory(neighbours(projects, memory), draft.document), named, memory)
-        return doctor, plan_repairs(draft, doctor, named, fail_closed)
+        found: dict[Hook, list[Finding]] = defaultdict(list)
+        for finding in doctor.findings():
+            if finding.hook and finding.hook.source.is_ours_to_edit:
+                found[finding.hook].append(finding)
+        scripts = {finding.script: hook.project for hook in found for finding in found[hook] if finding.script}
+        steps = [partial(make_executable, doctor, project, Path(path), dry_run) for path, project in scripts.items()]
+        for family in doctor.inventory.families(list(found)):
+            steps += [partial(step, draft, family, found, named) for step in (mend_family, fail_closed)[: 1 + close]]
+        for step in steps:
+            try:
+                step()
+            except (Problem, OSError) as refusal:
+                refusals.append(explain(refusal))
 
     with contextlib.nullcontext() if dry_run else locked():
         memory = Memory()
-        rounds = carry_out(plan, failures, dry_run)
-        for draft, _ in rounds:
-            draft.show()
-        doctor, findings = rounds[-1][1]
-        for path, project in {finding.script: finding.hook.project for finding in findings if finding.hook}.items():
-            try:
-                make_executable(doctor, project, Path(str(path)), dry_run)
-            except (Problem, OSError) as error:
-                warn(f"not repaired: {explain(error)}")
-    for message in failures.values():
-        warn(message)
+        carry_out(plan, failures, dry_run).show()
+    for message in unique([*refusals, *failures.values()]):
+        warn(f"not repaired: {message}")
 
 
 @command(
@@ -4638,52 +4627,72 @@ def do_doctor(args: argparse.Namespace) -> int:
     if args.fix:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
             repair(projects, args.fail_closed, args.dry_run)
-    projects = projects if args.projects or args.scan else list(dict.fromkeys([EVERYWHERE, *projects]))
+    projects = projects if args.projects or args.scan else unique([EVERYWHERE, *projects])
     findings = Doctor(Inventory(projects), projects, Memory()).findings()
     if args.json:
         print_json({"findings": [finding.as_json() for finding in findings]})
     else:
-        show_findings(findings)
+        for finding in findings:
+            name = f"{finding.hook.name}: " if finding.hook else ""
+            print(paint(finding.severity), printable(f"{finding.code}  {short(finding.file)}:{finding.line}"))
+            say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
+        say(headcount(findings) if findings else "No findings.")
     return int(not sound or any(finding.severity == "error" for finding in findings))
 
 
 # === Commits ===
 
 
-def index_line(
-    root: Path, path: Path, entries: dict[Path, tuple[int, str]], data: bytes | None, mode: int | None
-) -> bytes:
-    """One change as `git update-index --index-info` reads it. A file that git lacks goes in only if it is all ours."""
-    if path not in entries and (
-        data != attempt(read_file, str(path)) or attempt(run_git, root, "check-ignore", str(path))
-    ):
-        return b""
-    blob = run_git(root, "hash-object", "-w", "--no-filters", "--stdin", feed=data or b"").strip()
-    kind = 0 if data is None else (0o100755 if mode & 0o100 else 0o100644) if mode else entries.get(path, [0o100644])[0]
-    return b"%o %s\t%s\0" % (kind, blob, os.fsencode(git_name(root, path)))
+def git_ignores(root: Path, path: object) -> bool:
+    return attempt(run_git, root, "check-ignore", "-q", str(path)) is not None
 
 
-def commit_changes(root: Path, replay: Callable[[dict[Path, tuple[int, str]]], bytes]) -> str:
+def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]) -> bytes:
+    """Make our changes again, to the files as git lists them, so that nobody else's edits come along.
+
+    Returns input for `git update-index --index-info`. A file that git lacks goes in only if it is all ours.
+    """
+    entries = git_entries(root, *listing, ".claude") if listing else {}
+    entries = {path: entry for path, entry in entries.items() if stat.S_ISREG(entry[0])}
+    draft = Draft(lambda path: run_git(root, "cat-file", "blob", entries[path][1]) if path in entries else None)
+    change(draft)
+    lines = []
+    for path, (_, data, mode) in draft.changes.items():
+        is_real = real_path(str(path)) == str(path)
+        if path in entries or (is_real and data == attempt(read_file, str(path)) and not git_ignores(root, path)):
+            blob = run_git(root, "hash-object", "-w", "--no-filters", "--stdin", feed=data or b"").strip()
+            executable = (mode or entries.get(path, (0, ""))[0]) & 0o100
+            kind = b"0" if data is None else b"100755" if executable else b"100644"
+            lines.append(b"%s %s\t%s\0" % (kind, blob, os.fsencode(git_name(root, path))))
+    return b"".join(lines)
+
+
+def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     """Commit through an index of our own. The repository's git hooks do not run: they may stage other files."""
-    private = Path(root, decode_path(run_git(root, "rev-parse", "--git-dir"))[:-1])
-    if any((private / mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")):
-        raise Problem("a merge or rebase is under way")
+    if not root or not (private := attempt(run_git, root, "rev-parse", "--absolute-git-dir")):
+        return "not committed: no git repository"
+    if git_ignores(root, ".claude/settings.json"):
+        return "not committed: git ignores .claude"
+    index = Path(decode_path(private)[:-1], f"hooktool-index-{os.getpid()}")
+    if any(
+        index.with_name(mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")
+    ):
+        raise Problem(f"not committed in {short(root)}: a merge or rebase is under way")
     head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
-    changes = replay(git_entries(root, "ls-tree", "-r", head, ".claude") if head else {})
-    staged = replay(git_entries(root, "ls-files", "--stage", ".claude"))
-    index = private / f"hooktool-index-{os.getpid()}"
+    changes = replayed(root, ("ls-tree", "-r", head) if head else (), change)
+    if not changes:
+        return "not committed: hooktool changed no file that git tracks (links are not followed)"
+    staged = replayed(root, ("ls-files", "--stage"), change)
     try:
         run_git(root, "read-tree", head or "--empty", index=index)
-        before = run_git(root, "write-tree", index=index)
         run_git(root, "update-index", "-z", "--index-info", feed=changes, index=index)
-        tree = run_git(root, "write-tree", index=index)
+        tree = run_git(root, "write-tree", index=index).decode().strip()
     finally:
         index.unlink(missing_ok=True)
-    if tree == before:
-        return "not committed: git tracks nothing that hooktool changed"
-    sign = ["-S"] * (attempt(run_git, root, "config", "--bool", "commit.gpgsign") == b"true\n")
-    arguments = [*sign, *["-p", head] * bool(head), "-m", "Install hooktool's hooks", tree.decode().strip()]
-    new = run_git(root, "commit-tree", *arguments).decode().strip()
+    options = ["-p", head] if head else []
+    if attempt(run_git, root, "config", "--bool", "commit.gpgsign") == b"true\n":
+        options.append("-S")
+    new = run_git(root, "commit-tree", *options, "-m", "Install hooktool's hooks", tree).decode().strip()
     run_git(root, "update-index", "-z", "--index-info", feed=staged)
     run_git(root, "update-ref", "-m", "hooktool install", "HEAD", new, head)
     return f"committed {new[:10]}"
@@ -4691,16 +4700,36 @@ def commit_changes(root: Path, replay: Callable[[dict[Path, tuple[int, str]]], b
 
 # === Install ===
 
+PARENT_PROCESS = re.compile(r"\$\{?PPID\b|\bgetppid\b|\bprocess\.ppid\b")
+TEMPLATE_NEWS = {"missing": "added {}", "differs": "updated {}", "edited": "kept {}"}
 
-@dataclass
-class Plan:
-    inventory: Inventory
-    memory: Memory
-    wants: dict[tuple[Path, str], bool] = field(default_factory=dict)  # per file and hook key: wrapped or not
-    changed: list[Hook] = field(default_factory=list)
-    left: list[tuple[Hook, str]] = field(default_factory=list)
-    notes: dict[Project, list[str]] = field(default_factory=dict)
-    refusals: list[str] = field(default_factory=list)
+
+def rules_matcher(rules: list[Json]) -> str:
+    """The narrowest plain matcher that brings every rule its calls."""
+    lists = [exact_names(rule_tools(rule)) for rule in rules]
+    return "|".join(unique(chain.from_iterable(filter(None, lists)))) if all(lists) else "*"
+
+
+def pin_copy(draft: Draft, project: Project, root: Path) -> bool:
+    """Give a project with rules its own hooktool.py. If git ignored it, teammates would be asked about every call."""
+    if git_ignores(root, PROJECT_COPY) and not git_ignores(root, ".claude/settings.json"):
+        fix = f"Add `!{PROJECT_COPY}` to .gitignore (and stop ignoring its folder), then install again."
+        raise Problem(f"{project}: git ignores {PROJECT_COPY} but not the settings that run it. {fix}")
+    if not project.pinned_copy.is_symlink() and attempt(draft.original, project.pinned_copy) == own_source():
+        return False
+    draft.put(project, project.pinned_copy, own_source(), 0o644)
+    return True
+
+
+def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], bool]) -> list[Hook]:
+    """Add or remove the prefix, as decided for each file and hook key. Returns the hooks that changed."""
+    texts = {
+        h: PREFIX + h.command if wants[h.path, h.key] else h.command for h in source.hooks if (h.path, h.key) in wants
+    }
+    hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
+    if hooks:
+        draft.edit(source.project, source.document.with_strings({hook.text_keys: texts[hook] for hook in hooks}))
+    return hooks
 
 
 class Installer:
@@ -4711,218 +4740,177 @@ class Installer:
         self.template = Template(args.template) if self.installing and args.template else None
         self.projects, self.sound = chosen_projects(args)
         self.failures: dict[Project, str] = {}
+        self.refusals: list[str] = []
+        self.news: dict[Project, list[str]] = defaultdict(list)
+        self.changed: dict[tuple[Path, Keys], Hook] = {}
+        self.wants: dict[tuple[Path, str], bool] = {}
+        self.left: dict[Hook, str] = {}
 
-    def plan(self, draft: Draft, memory: Memory) -> Plan:
-        notes = {}
-        for project in (project for project in self.projects if project not in self.failures):
-            try:
-                notes[project] = self.arrange(draft, memory, project)
-            except (Problem, OSError) as error:
-                self.failures[project] = explain(error)
-                draft.abandon(project)
-        plan = Plan(Inventory(neighbours(self.projects, memory), draft.document), memory, notes=notes)
-        hooks = [hook for hook in plan.inventory.hooks(notes) if hook.type != "rule" and not hook.is_own]
-        for family in plan.inventory.families(hooks):
-            self.choose(plan, family)
-        for source in (source for project in notes for source in plan.inventory.sources[project]):
-            plan.changed += rewrap(draft, source, plan.wants)
-        return plan
+    @property
+    def done(self) -> list[Project]:
+        return [project for project in self.projects if project not in self.failures]
 
-    def arrange(self, draft: Draft, memory: Memory, project: Project) -> list[str]:
-        """Bring the template's hooks and our own in or out. Returns what to tell the user."""
-        settings_hooks(draft, project)
-        if project.shares_user_folder:
-            return []
-        notes = []
-        for name, state in self.template.deploy(draft, memory, project, self.args.force) if self.template else ():
-            edited = f"kept {name}, which was edited here; --force overwrites it"
-            notes.append(edited if state == "edited" else f"{'added' if state == 'missing' else 'updated'} {name}")
-        rules = rules_in(Config(str(project.config_path))) if self.installing else []
-        have = [hook for hook in settings_hooks(draft, project) if hook.is_own]
-        watching = self.installing and (self.args.watch or any(hook.command == WATCH_COMMAND for hook in have))
-        watch = {"type": "command", "command": PREFIX + WATCH_COMMAND, "timeout": 30}
-        guard = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
-        want = [("PreToolUse", rules_matcher(rules), guard)] * bool(rules) + [("SessionStart", "", watch)] * watching
-        pinned = project.root and project.root / PROJECT_COPY
-        if pinned and rules and (pinned.is_symlink() or attempt(draft.original, pinned) != own_source()):
-            draft.put(project, pinned, own_source(), 0o644)
-            notes.append(f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json")
-        if pinned and rules:
-            refuse_ignored_copy(project)
-        if register(draft, memory, project, have, want):
-            ours = [f"the hook for {count(len(rules), 'rule')}"] * bool(rules) + ["the watch hook"] * watching
-            notes.append(f"registered {' and '.join(ours)}" if ours else "removed hooktool's own hooks")
-        had_rules = any(hook.command in CHECK_COMMANDS for hook in have)
-        if pinned and had_rules and not rules and b"\ndef check_command(" in (attempt(draft.original, pinned) or b""):
-            draft.put(project, pinned, None)
-        return notes
-
-    def choose(self, plan: Plan, family: list[Hook]) -> None:
-        """Wrap or unwrap every copy of a hook or none: the client would run two spellings twice."""
-        skipped = self.installing and any(name in (family[0].name, family[0].id) for name in self.args.skip)
-        want = self.installing and not skipped
-        obstacles = {hook: self.obstacle(plan, hook, want) for hook in family if hook.wrapped != want}
-        stuck = next((hook for hook, obstacle in obstacles.items() if obstacle), None)
-        for hook in (hook for hook in family if hook.project in plan.notes):
-            if not stuck:
-                plan.wants[hook.source.document.path, hook.key] = want
-            if stuck and hook in obstacles:
-                twin = f"the client runs it as one with its copy in {short(stuck.source.document.path)}"
-                plan.left.append((hook, obstacles[hook] or f"{twin}, {obstacles[stuck]}"))
-            elif skipped:
-                plan.left.append((hook, "skipped"))
-
-    def obstacle(self, plan: Plan, hook: Hook, want: bool) -> str | None:
-        document = hook.source.document
-        if hook.project not in plan.notes:
-            add = "--user" if hook.project == EVERYWHERE else shlex.quote(str(hook.project.root))
-            return "which could not be changed" if hook.project in self.failures else f"which was not named: add {add}"
-        if reason := hook.unwrappable() if want or not hook.source.is_ours_to_edit else None:
-            return f"{reason} ({document.error[1]})" if document.error else reason
-        if want and not document.is_json and hook.source.flaws:
-            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
-        if want and any(map(PARENT_PROCESS.search, [hook.command, *(script.text for script in scripts_of(hook))])):
-            return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
+    @contextlib.contextmanager
+    def isolated(self, project: Project) -> Iterator[None]:
+        """One project's failure does not stop the others."""
         try:
-            hook.project.destination(document.path)
-            if not document.is_json:
-                document.with_strings({(*hook.keys, "command"): PREFIX * want + hook.command})
-        except Problem as problem:
-            plan.refusals += [str(problem)] * document.is_json
-            return str(problem)
-        return None
+            yield
+        except (Problem, OSError) as failure:
+            self.failures[project] = explain(failure)
 
-    def run(self) -> int:
+    def run(self) -> Inventory:
+        """Do the work, say what was done, and return the hooks as they now are."""
         dry_run = self.args.dry_run
         with contextlib.nullcontext() if dry_run else locked():
-            memory = Memory()
+            self.memory = Memory()
             if self.installing and not dry_run and self.projects:
-                install_runtime(memory)
-                self.enrol(memory, self.projects)  # before any change, so that a kill leaves no project unknown
-                memory.save()
-            rounds = carry_out(lambda draft: self.plan(draft, copy.deepcopy(memory)), self.failures, dry_run)
-            draft, plan = rounds[-1]
-            inventory = Inventory(plan.notes, draft.document)
+                install_runtime(self.memory)
+                self.memory.projects = [p for p in self.memory.projects + self.projects if exists(str(p.root))]
+            draft = carry_out(self.plan, self.failures, dry_run)
+            inventory = Inventory(self.done, draft.document)
             if dry_run:
                 draft.show()
             else:
-                self.settle([plan for _, plan in rounds], inventory)
-                for project in plan.notes if self.installing and self.args.commit else ():
-                    plan.notes[project].append(self.commit(plan, memory, project))
-        self.tell([plan for _, plan in rounds], inventory)
-        unknown = set(getattr(self.args, "skip", ())) - {x for h in inventory.hooks(plan.notes) for x in (h.name, h.id)}
-        for message in [
-            *self.failures.values(),
-            *dict.fromkeys(plan.refusals),
-            *(f"no hook is named {n}" for n in unknown),
-        ]:
-            warn(message)
-        kept_edits = any(note.startswith(("kept", "commit failed")) for notes in plan.notes.values() for note in notes)
-        return int(bool(self.failures or plan.refusals or kept_edits or not self.sound))
+                self.finish(inventory)
+        self.tell(inventory)
+        return inventory
 
-    def enrol(self, memory: Memory, projects: Iterable[Project]) -> None:
-        roots = {str(project.root) for project in chain(memory.projects, projects) if project.root}
-        memory.data["projects"] = sorted(root for root in roots if exists(root))
+    def plan(self, draft: Draft) -> None:
+        self.wants, self.left = {}, {}
+        for project in self.done:
+            with self.isolated(project):
+                self.news[project] += self.arrange(draft, self.memory, project)
+        inventory, named = Inventory(neighbours(self.projects, self.memory), draft.document), set(self.done)
+        for family in inventory.families(h for h in inventory.hooks(self.done) if h.type != "rule" and not h.role):
+            self.choose(family, named)
+        for project in self.done:
+            with self.isolated(project):
+                for source in inventory.sources[project]:
+                    self.changed.update({(hook.path, hook.keys): hook for hook in rewrap(draft, source, self.wants)})
+        if not self.args.dry_run:
+            self.memory.save()  # before any change, so that a kill leaves nothing that uninstall cannot undo
 
-    def settle(self, plans: list[Plan], inventory: Inventory) -> None:
-        memory, done = plans[-1].memory, plans[-1].notes
-        for earlier in plans[:-1]:  # an earlier round may have written files that the last one found finished
-            for path, notes in earlier.memory.data.get("files", {}).items():
-                for topic in ("empty",) if notes.get("empty") else ():
-                    memory.of(Path(path), topic).update({**notes[topic], **memory.of(Path(path), topic)})
-        gone = [project for project in done if not any(hook.wrapped for hook in inventory.hooks([project]))]
-        if not self.installing:
-            memory.data["projects"] = [str(project.root) for project in memory.projects if project not in gone]
-        remember(memory, inventory, done)
+    def arrange(self, draft: Draft, memory: Memory, project: Project) -> list[str]:
+        """Bring the template's hooks and our own in or out. Returns what to tell the user."""
+        have = [hook for hook in settings_hooks(draft, project) if hook.role]
+        if project.shares_user_folder or project.is_home:
+            return []
+        news, roles = [], {hook.role for hook in have}
+        if self.template:
+            for name, state in self.template.deploy(draft, memory, project, self.args.force).items():
+                news.append(TEMPLATE_NEWS[state].format(name))
+                if state == "edited":
+                    self.refusals.append(f"{short(project.folder / name)} was edited there; --force overwrites it")
+            have = [hook for hook in settings_hooks(draft, project) if hook.role]
+        want: dict[str, Registration] = {}
+        rules = rules_in(Config(str(project.config_path))) if self.installing else []
+        if rules:
+            handler: Json = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
+            want[f"the hook for {count(len(rules), 'rule')}"] = "PreToolUse", rules_matcher(rules), handler
+            if project.root and pin_copy(draft, project, project.root):
+                news.append(f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json")
+        if self.installing and (self.args.watch or "watch" in roles):
+            handler = {"type": "command", "command": PREFIX + WATCH_COMMAND, "timeout": 30}
+            want["the watch hook"] = "SessionStart", "", handler
+        if register(draft, memory, project, have, list(want.values())):
+            news.append(f"registered {' and '.join(want)}" if want else "removed hooktool's own hooks")
+        is_ours = b"\ndef check_command(" in (attempt(draft.original, project.pinned_copy) or b"")
+        if project.root and "check" in roles and not rules and is_ours:
+            draft.put(project, project.pinned_copy, None)
+        return news
 
-    def commit(self, plan: Plan, memory: Memory, project: Project) -> str:
-        """Make our changes again, to HEAD's files and to the index's, so that nobody else's come along."""
-        root = project.root
-        if not root or not attempt(run_git, root, "rev-parse", "--git-dir"):
-            return "not committed: no git repository"
-        if attempt(run_git, root, "check-ignore", ".claude/settings.json"):
-            return "not committed: git ignores .claude"
+    def choose(self, family: list[Hook], named: set[Project]) -> None:
+        """Wrap or unwrap every copy of a hook or none: the client would run two spellings twice."""
+        skipped = self.installing and any(name in (family[0].name, family[0].id) for name in self.args.skip)
+        want = self.installing and not skipped
+        obstacles = {hook: self.obstacle(hook, want, named) for hook in family if hook.wrapped != want}
+        stuck = next((hook for hook, obstacle in obstacles.items() if obstacle), None)
+        for hook in (hook for hook in family if hook.project in named):
+            if not stuck:
+                self.wants[hook.path, hook.key] = want
+            if stuck and hook in obstacles:
+                twin = f"the client runs it as one with its copy in {short(stuck.path)}"
+                self.left[hook] = obstacles[hook] or f"{twin} ({obstacles[stuck]})"
+            elif skipped:
+                self.left[hook] = "skipped"
 
-        def replay(entries: dict[Path, tuple[int, str]]) -> bytes:
-            draft = Draft(lambda path: run_git(root, "cat-file", "blob", entries[path][1]) if path in entries else None)
-            self.arrange(draft, copy.deepcopy(memory), project)
-            for scope, path in own_files(project):
-                rewrap(draft, load_source(project, scope, path, draft.document), plan.wants)
-            return b"".join(index_line(root, path, entries, *change[1:]) for path, change in draft.changes.items())
-
+    def obstacle(self, hook: Hook, want: bool, named: set[Project]) -> str | None:
+        document = hook.source.document
+        if hook.source.is_ours_to_edit and hook.project not in named:
+            argument = shlex.quote(str(hook.project.root)) if hook.project.root else "--user"
+            return "which could not be changed" if hook.project in self.failures else f"not named: add {argument}"
+        if (want or not hook.source.is_ours_to_edit) and (reason := hook.unwrappable()):
+            return document.error[1] if document.error else reason
+        if want and not document.is_json and hook.source.flaws:
+            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
+        texts = [hook.command, *(script.text for script in anatomy(hook, hook.project).scripts)] if want else []
+        if any(map(PARENT_PROCESS.search, texts)):
+            return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
         try:
-            return commit_changes(root, replay)
+            hook.project.destination(hook.path)
+            if not document.is_json:
+                document.with_strings({hook.text_keys: PREFIX + hook.command if want else hook.command})
         except Problem as problem:
-            return f"commit failed: {problem}"
+            if document.is_json:
+                self.refusals.append(str(problem))
+            return str(problem)
+        return None
 
-    def tell(self, plans: list[Plan], inventory: Inventory) -> None:
-        plan, verb = plans[-1], "wrap" if self.installing else "unwrap"
-        changed = {(h.source.document.path, h.key, h.keys): h for each in plans for h in each.changed}.values()
-        for project, notes in plan.notes.items():
-            names = [hook.name for hook in changed if hook.project == project and hook.wrapped != self.installing]
-            action = f"would {verb}" if self.args.dry_run else f"{verb}ped"
-            some = ", ".join(list(dict.fromkeys(names))[:6]) + ", ..." * (len(set(names)) > 6)
-            hooks = inventory.hooks([project])
-            already = sum(hook.wrapped for hook in hooks) - len(names) if self.installing else 0
-            say(
-                f"{project}: {action} {count(len(names), 'hook')}{f' ({some})' * bool(names)}{f'; {already} already wrapped' * (already > 0)}"
-            )
-            left = [
-                f"left {hook.name} ({hook.event}): {reason}" for hook, reason in plan.left if hook.project == project
-            ]
-            say(*(f"  {line}" for line in notes + left))
-        if self.installing and len(self.projects) > 1:
-            hooks = [hook for hook in inventory.hooks(plan.notes) if hook.type != "rule"]
-            absolute = [
-                h
-                for h in hooks
-                if (h.project.root and re.search(r"""(^|[\s"'=])/(home|Users|root)/""", h.command))
-                or f"{h.project.root}/" in h.command
-            ]
-            say("")
-            table(
-                [
-                    ("projects done", f"{len(plan.notes)} of {len(self.projects)}"),
-                    ("hooks wrapped", f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}"),
-                    ("unique tags", f"{len({project.tag for project in plan.notes if project.tag})}"),
-                    ("duplicate registrations", f"{len(duplicates_in(inventory, plan.notes))}"),
-                    ("absolute paths", f"{len(absolute)}"),
-                ]
-            )
-        self.inventory, self.done = inventory, list(plan.notes)
+    def finish(self, inventory: Inventory) -> None:
+        if not self.installing:
+            clean = [project for project in self.done if not any(hook.wrapped for hook in inventory.hooks([project]))]
+            self.memory.projects = [project for project in self.memory.projects if project not in clean]
+        remember(self.memory, inventory, self.done)
+        for project in self.done if self.installing and self.args.commit else ():
+            try:
+                self.news[project].append(commit(project.root, partial(self.replay, project)))
+            except Problem as problem:
+                self.refusals.append(str(problem))
 
+    def replay(self, project: Project, draft: Draft) -> None:
+        self.arrange(draft, copy.deepcopy(self.memory), project)
+        for scope, path in own_files(project):
+            rewrap(draft, load_source(project, scope, path, draft.document), self.wants)
 
-PARENT_PROCESS = re.compile(r"\$\{?PPID\b|\bgetppid\b|\bprocess\.ppid\b")
+    def tell(self, inventory: Inventory) -> None:
+        verb = "wrap" if self.installing else "unwrap"
+        changed: dict[Project, list[str]] = defaultdict(list)
+        for hook in self.changed.values():
+            if hook.wrapped != self.installing:
+                changed[hook.project].append(hook.name)
+        for hook, reason in self.left.items():
+            self.news[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
+        for project in self.done:
+            names = changed[project]
+            line = f"{project}: {f'would {verb}' if self.args.dry_run else f'{verb}ped'} {count(len(names), 'hook')}"
+            line += f" ({brief(unique(names), 6)})" if names else ""
+            already = sum(hook.wrapped and not hook.role for hook in inventory.hooks([project])) - len(names)
+            say(f"{line}; {already} already wrapped" if self.installing and already > 0 else line)
+            say(*(f"  {item}" for item in unique(self.news[project])))
+        for name in self.args.skip if self.installing else ():
+            if not any(name in (hook.name, hook.id) for hook in inventory.hooks(self.done)):
+                warn(f"--skip {name}: no hook has that name or id")
+        for message in unique([*self.failures.values(), *self.refusals]):
+            warn(message)
 
-
-def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], bool]) -> list[Hook]:
-    texts = {
-        hook: PREFIX * wants[key] + hook.command
-        for hook in source.hooks
-        if (key := (source.document.path, hook.key)) in wants
-    }
-    hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
-    if hooks:
-        draft.edit(
-            source.project, source.document.with_strings({(*hook.keys, "command"): texts[hook] for hook in hooks})
-        )
-    return hooks
+    def status(self) -> int:
+        return int(bool(self.failures or self.refusals or not self.sound))
 
 
-def rules_matcher(rules: list[Json]) -> str:
-    """The narrowest plain matcher that brings every rule its calls."""
-    lists = [exact_names(rule_tools(rule)) for rule in rules]
-    return "|".join(dict.fromkeys(chain.from_iterable(filter(None, lists)))) if all(lists) else "*"
-
-
-def refuse_ignored_copy(project: Project) -> None:
-    """Teammates would get the hook but not the file that it runs, and be asked about every call."""
-    root = project.folder.parent
-    if attempt(run_git, root, "check-ignore", PROJECT_COPY) and not attempt(
-        run_git, root, "check-ignore", ".claude/settings.json"
-    ):
-        fix = f"Add `!{PROJECT_COPY}` to .gitignore (and stop ignoring its folder), then install again."
-        raise Problem(f"{project}: git ignores {PROJECT_COPY} but not the settings that run it. {fix}")
+def show_fleet(doctor: Doctor, named: int) -> None:
+    hooks = [hook for hook in doctor.inventory.hooks(doctor.projects) if hook.type != "rule"]
+    absolute = r"""(^|[\s"'=])/(home|Users|root)/"""
+    local = [h for h in hooks if h.project.root and (f"{h.project.root}/" in h.text or re.search(absolute, h.text))]
+    say("")
+    table(
+        [
+            ("projects done", f"{len(doctor.projects)} of {named}"),
+            ("hooks wrapped", f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}"),
+            ("unique tags", str(len({project.tag for project in doctor.projects if project.tag}))),
+            ("duplicate registrations", str(len(doctor.duplicates))),
+            ("absolute paths", str(len(local))),
+        ]
+    )
 
 
 @command(
@@ -4943,19 +4931,19 @@ def do_install(args: argparse.Namespace) -> int:
     hooktool install --scan ~/code --from ~/team-hooks --commit
     """
     installer = Installer(args)
-    status, done = installer.run(), installer.done
-    if done and not args.dry_run:
-        doctor = Doctor(installer.inventory, done, Memory())
-        findings = doctor.findings([code for code in CHECKS if code != "fails-open"])
+    doctor = Doctor(installer.run(), installer.done, installer.memory)
+    if args.scan or args.template or len(args.projects) > 1:
+        show_fleet(doctor, len(installer.projects))
+    if doctor.projects and not args.dry_run:
         if doctor.launcher_fault:
             warn(doctor.launcher_fault)
-        say("", f"doctor: {tally_of(findings)}" + (f". See them with: {how_to_run('doctor')}" if findings else ""))
-        if EVERYWHERE not in done and any(
-            not (h.wrapped or h.unwrappable()) for h in doctor.inventory.hooks([EVERYWHERE])
-        ):
+        findings = doctor.findings([code for code in CHECKS if code != "fails-open"])  # that one reads the whole log
+        say("", f"doctor: {headcount(findings)}" + (f". See them with: {how_to_run('doctor')}" if findings else ""))
+        bare = [hook for hook in doctor.inventory.hooks([EVERYWHERE]) if not (hook.wrapped or hook.unwrappable())]
+        if bare and EVERYWHERE not in doctor.projects:
             say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
         say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
-    return status
+    return installer.status()
 
 
 @command(PROJECTS, USER, SCAN, DRY_RUN)
@@ -4964,7 +4952,9 @@ def do_uninstall(args: argparse.Namespace) -> int:
 
     hooktool uninstall --user --scan ~/code
     """
-    return Installer(args).run()
+    installer = Installer(args)
+    installer.run()
+    return installer.status()
 
 
 # === Probe ===
@@ -4982,46 +4972,56 @@ INPUT_DEFAULTS: Json = {
     "NotebookEdit": {"new_source": ""},
 }
 EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
-WATCH_SECONDS = 10
 
 
 def probe_payload(case: Json, root: Path, cwd: str) -> Json:
     """What the client would send for this call, in its order."""
-    given = case.get("input", {})
-    paths = {
-        key: os.path.normpath(root / os.path.expanduser(given[key]))
-        for key in PATH_FIELDS
-        if isinstance(given.get(key), str)
-    }
-    agent = {"agent_id": PROBE_SESSION, "agent_type": case["agent"]} if case.get("agent", "main") != "main" else {}
-    defaults = {key: value for key, value in INPUT_DEFAULTS.get(case["tool"], {}).items() if key not in given}
-    return {
-        **{
-            "session_id": PROBE_SESSION,
-            "transcript_path": os.devnull,
-            "cwd": cwd,
-            "permission_mode": "default",
-            **agent,
-        },
-        **{"hook_event_name": "PreToolUse", "tool_name": "Agent" if case["tool"] == "Task" else case["tool"]},
-        **{"tool_input": {**given, **paths, **defaults}, "tool_use_id": "toolu_probe"},
-    }
+    given = {**case.get("input", {})}
+    for key, value in INPUT_DEFAULTS.get(case["tool"], {}).items():
+        given.setdefault(key, value)
+    for key in (key for key in PATH_FIELDS if isinstance(given.get(key), str)):
+        given[key] = os.path.normpath(root / os.path.expanduser(given[key]))
+    payload: Json = dict(session_id=PROBE_SESSION, transcript_path=os.devnull, cwd=cwd, permission_mode="default")
+    if case.get("agent", "main") != "main":
+        payload.update(agent_id=PROBE_SESSION, agent_type=case["agent"])
+    tool = "Agent" if case["tool"] == "Task" else case["tool"]
+    return dict(payload, hook_event_name="PreToolUse", tool_name=tool, tool_input=given, tool_use_id="toolu_probe")
+
+
+def case_name(case: Json) -> str:
+    what = f"{case['tool']} {str(next(iter(case.get('input', {}).values()), ''))[:60]}"
+    return case.get("name") or (f"{what} in {case['agent']}" if "agent" in case else what)
 
 
 def filter_admits(rule: str, payload: Json, root: Path) -> bool:
     """Whether a handler's `if`, a permission rule such as `Bash(git push *)` or `Edit(docs/**)`, fits a call."""
     tool, _, pattern = rule.removesuffix(")").partition("(")
-    if not matches(tool if tool.isidentifier() else tool.replace("*", ".*"), payload["tool_name"]):
+    if not matches(tool.replace("*", ".*"), payload["tool_name"]):
         return False
     if pattern in ("", "*"):
         return True
     if payload["tool_name"] == "Bash":
-        calls = calls_in(shell_words(text := str(payload["tool_input"].get("command")), {}))
-        parts = [text[call.program.start : (call.args or [call.program])[-1].end] for call in calls]
+        text = str(payload["tool_input"].get("command"))
+        parts = [text[c.program.start : (c.args or [c.program])[-1].end] for c in calls_in(shell_words(text, {}))]
         globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
         return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
-    pattern = re.sub(r"^(\./|/(?=/)" + re.escape(str(root)) + "/)", "/", pattern)
+    pattern = re.sub(rf"^(\./|/{re.escape(str(root))}/)", "/", pattern)
     return not glob_fault(pattern) and Target(payload, str(root)).fits([pattern])
+
+
+def trouble(expected: str, answers: list[Json]) -> str | None:
+    """Why these answers, taken together, are not the one expected."""
+    effect = max((answer["effect"] for answer in answers), key=EFFECTS.index, default="pass")
+    deliberate = [answer for answer in answers if answer["effect"] == effect != "pass" and not answer["fault"]]
+    faults = "; ".join(f"{each['hook']}: {each['fault']} ({each['detail']})" for each in answers if each["fault"])
+    if effect != expected:
+        culprits = ", ".join(name for answer in deliberate for name in answer["rules"] or [answer["hook"]])
+        cause = f"from {culprits}" if culprits else "no hook objected" if answers else "no hook matches"
+        return f"expected {expected}, got {effect}: {faults or cause}"
+    if effect != "pass" and not deliberate:
+        return f"the {effect} came from a fault: {faults}"
+    changed = ", ".join(answer["hook"] for answer in answers if answer.get("same_bare") is False)
+    return f"{changed} answered differently wrapped and bare" if changed else None
 
 
 class Prober:
@@ -5035,13 +5035,12 @@ class Prober:
                 raise config
             self.cases += probes_in(config) if config else []
         self.hooks = [hook for hook in doctor.inventory.running_in(project) if hook.event == "PreToolUse"]
-        extra = {key: str(value) for key, value in doctor.inventory.merged(project, "env").items()}
-        ours = {"CLAUDE_PROJECT_DIR": str(self.root), "CLAUDECODE": "1", "CLAUDE_CODE_SESSION_ID": PROBE_SESSION}
-        self.env = {**os.environ, **extra, **ours}
-        self.proven: set[str] = set()
+        self.env = {**os.environ, **{key: str(value) for key, value in doctor.inventory.merged(project, "env").items()}}
+        self.env.update(CLAUDE_PROJECT_DIR=str(self.root), CLAUDECODE="1", CLAUDE_CODE_SESSION_ID=PROBE_SESSION)
+        self.proven: set[str] = set()  # the ids of hooks, and the names of rules, that refused on purpose
 
     def matching(self, payload: Json) -> list[Hook]:
-        """The hooks that the client would run. Of merged copies, the last gives the fields."""
+        """The hooks that the client would wait for. Of merged copies, the last gives the fields."""
         hooks = {
             (hook.text, hook.merge_key, hook.source.plugin): hook
             for hook in self.hooks
@@ -5049,110 +5048,117 @@ class Prober:
             if hook.source.kind != "skill" and hook.agent in (None, payload.get("agent_type"))
             if filter_admits(hook.handler.get("if") or "*", payload, self.root)
         }
-        return [hook for hook in hooks.values() if hook.handler.get("async") is not True]
+        return [hook for hook in hooks.values() if not hook.handler.get("async")]
 
     def fire(self, hook: Hook, text: str, payload: Json) -> Json:
-        plugin = {"CLAUDE_PLUGIN_ROOT": str(hook.source.plugin)} if hook.source.plugin else {}
-        if not plugin and re.search(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}", text):
+        env = {**self.env, "PWD": payload["cwd"]}
+        if hook.source.plugin:
+            env["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin)
+        text = f"exec {hook.shell_text}" if "args" in hook.handler else text
+        if not hook.source.plugin and re.search(PLUGIN_VARIABLE, text):
             text = "exit 1"  # the client refuses to start it
-        argv = ["/bin/sh", "-c", f"exec {hook.shell_text}" if "args" in hook.handler else text]
         data = (json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n").encode(errors="replace")
         seconds = min(hook.handler.get("timeout", 600), self.deadline - time.monotonic())
-        process = run_as_client(argv, data, payload["cwd"], {**self.env, **plugin, "PWD": payload["cwd"]}, seconds)
+        process = run_as_client(["/bin/sh", "-c", text], data, payload["cwd"], env, seconds)
         if time.monotonic() >= self.deadline:
             raise TimeoutError
         verdict = judge("PreToolUse", hook.handler, process)
-        reason = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or "" if hook.is_own else ""
+        reason = (hook.role and dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason")) or ""
         if CHECK_BROKE in reason or RULES_BROKE in reason:
             verdict.fault, verdict.detail = "crash", reason
         rules = [rule.name for rule in self.hooks if rule.type == "rule" and f'Rule "{rule.name}"' in reason]
+        if verdict.effect != "pass" and not verdict.fault:
+            self.proven.update([hook.id, *rules])
         facts = {"effect": verdict.effect, "fault": verdict.fault, "detail": verdict.detail, "exit": process.status}
-        return {"hook": hook.name, "id": hook.id, "rules": rules, **facts}
+        return {"hook": hook.name, "rules": rules, **facts}
 
-    def trial(self, case: Json, place: str, cwd: str, compare: bool) -> Json:
-        """One case from one directory."""
-        payload = probe_payload(case, self.root, cwd)
-        hooks = self.matching(payload)
-        answers = [self.fire(hook, hook.text, payload) for hook in hooks]
-        bare = [
-            (self.fire(h, h.command, payload), a)
-            for h, a in zip(hooks, answers)
-            if compare and h.wrapped and exists(our_path("run"))
-        ]
-        changed = [one["hook"] for one, other in bare if any(one[key] != other[key] for key in ("effect", "exit"))]
-        effect = max((answer["effect"] for answer in answers), key=EFFECTS.index, default="pass")
-        deliberate = [answer for answer in answers if answer["effect"] == effect != "pass" and not answer["fault"]]
-        faults = "; ".join(f"{a['hook']}: {a['fault']} ({a['detail']})" for a in answers if a["fault"])
-        problem = None
-        if effect != case["expect"]:
-            culprits = ", ".join(chain.from_iterable(answer["rules"] or [answer["hook"]] for answer in deliberate))
-            cause = faults or (f"from {culprits}" if culprits else "no hook objected" if answers else "no hook matches")
-            problem = f"expected {case['expect']}, got {effect}: {cause}"
-        elif effect != "pass" and not deliberate:
-            problem = f"the {effect} came from a fault: {faults}"
-        elif changed:
-            problem = f"{', '.join(changed)} answered differently wrapped and bare"
-        self.proven.update(chain.from_iterable([answer["id"], *answer["rules"]] for answer in deliberate))
-        facts = {
-            "ok": not problem,
-            "problem": problem,
-            "compared": len(bare),
-            "changed": len(changed),
-            "hooks": answers,
-        }
-        return {"from": place, "effect": effect, **facts}
+    def trial(self, case: Json, cwd: str, compare: bool) -> Json:
+        """One case from one directory. With `compare`, each wrapped hook is also run bare."""
+        payload, answers = probe_payload(case, self.root, cwd), []
+        for hook in self.matching(payload):
+            answers.append(answer := self.fire(hook, hook.text, payload))
+            if compare and hook.wrapped and exists(our_path("run")):
+                bare = self.fire(hook, hook.command, payload)
+                answer["same_bare"] = (bare["effect"], bare["exit"]) == (answer["effect"], answer["exit"])
+        problem = trouble(case["expect"], answers)
+        return {"ok": not problem, "problem": problem, "hooks": answers}
 
-    def run(self, outside: str | None) -> Iterator[Json]:
-        """Each case from the root and, given a directory `outside`, from there and from a subdirectory too."""
+    def run(self, outside: str) -> Iterator[Json]:
+        """Each case from the root, from a subdirectory and from outside."""
+        folders = [entry.path for entry in os.scandir(self.root) if entry.is_dir(follow_symlinks=False)]
         folders = sorted(
-            path
-            for path in self.root.iterdir()
-            if attempt(path.is_dir) and not path.is_symlink() and os.access(path, os.X_OK)
+            (path for path in folders if os.access(path, os.X_OK)), key=lambda p: (basename(p)[0] == ".", p)
         )
-        inner = next((path for path in folders if not path.name.startswith(".")), (folders or [self.root])[0])
-        places = {"root": str(self.root), **({"subdirectory": str(inner), "outside": outside} if outside else {})}
+        places = {"root": str(self.root), "subdirectory": (folders or [outside])[0], "outside": outside}
         for case in self.cases:
-            trials = [self.trial(case, place, cwd, compare=bool(outside)) for place, cwd in places.items()]
-            first = next(iter(case.get("input", {}).values()), "")
-            name = (
-                case.get("name")
-                or f"{case['tool']} {str(first)[:60]}{' in ' + case['agent'] if 'agent' in case else ''}"
-            )
-            yield {
-                "project": str(self.root),
-                "name": name,
-                "expect": case["expect"],
-                "ok": all(t["ok"] for t in trials),
-                "runs": trials,
-            }
+            runs = [{"from": place, **self.trial(case, cwd, compare=True)} for place, cwd in places.items()]
+            about = {"project": str(self.root), "name": case_name(case), "expect": case["expect"]}
+            yield {**about, "ok": all(run["ok"] for run in runs), "runs": runs}
 
     def unproven(self) -> list[str]:
         """The guards and rules that no case made refuse."""
-        exams = [self.doctor.exams[hook] for hook in self.hooks if hook in self.doctor.exams and not hook.is_own]
-        guards = [e.hook for e in exams if e.hook.type != "command" or e.can_refuse() or self.doctor.is_guard(e)]
-        return list(dict.fromkeys(h.name for h in guards if (h.name if h.type == "rule" else h.id) not in self.proven))
+        exams = [Exam(hook, self.doctor) for hook in self.hooks if not hook.role]
+        guards = [exam.hook for exam in exams if exam.hook.type != "command" or exam.can_refuse() or exam.is_guard()]
+        return unique(h.name for h in guards if (h.name if h.type == "rule" else h.id) not in self.proven)
 
+    @cached_property
     def fingerprint(self) -> str:
-        scripts = [script.content for hook in self.hooks for script in scripts_of(hook, self.project)]
-        pinned = attempt(read_file, str(self.root / PROJECT_COPY))
+        scripts = [script.content for hook in self.hooks for script in anatomy(hook, self.project).scripts]
+        pinned = attempt(read_file, str(self.project.pinned_copy))
         return digest(repr((self.cases, [(hook.matcher, hook.handler) for hook in self.hooks], scripts, pinned)))
 
-    def note_for_watch(self, results: list[Json]) -> list[str]:
-        failures = [f"probe {r['name']}: {r['runs'][0]['problem']}" for r in results if not r["runs"][0]["ok"]]
-        save_cache(f"watch-{digest(str(self.root))}", (self.fingerprint(), time.time(), failures))
+    @property
+    def cache_name(self) -> str:
+        return f"watch-{digest(str(self.root))}"
+
+    def note_for_watch(self, problems: Iterable[str | None]) -> list[str]:
+        """Keep what each case gave from the root, so that `watch` can repeat it without running a hook."""
+        failures = [f"probe {case_name(case)}: {problem}" for case, problem in zip(self.cases, problems) if problem]
+        save_cache(self.cache_name, (self.fingerprint, time.time(), failures))
         return failures
+
+
+def probe_summary(results: list[Json]) -> Json:
+    blocks = [run["ok"] for result in results if result["expect"] == "block" for run in result["runs"]]
+    answers = [answer for result in results for run in result["runs"] for answer in run["hooks"]]
+    compared = [answer["same_bare"] for answer in answers if "same_bare" in answer]
+    return {
+        "cases": len(results),
+        "failed": sum(not result["ok"] for result in results),
+        "expected_blocks": len(blocks),
+        "held": sum(blocks),
+        "enforcement": sum(blocks) / len(blocks) if blocks else None,
+        "compared": len(compared),
+        "changed": compared.count(False),
+    }
+
+
+def show_probes(results: list[Json], summary: Json, unproven: list[str]) -> None:
+    several = len({result["project"] for result in results}) > 1
+    for result in results:
+        label = f"{result['expect']:5} {result['name']}" + (f"  ({short(result['project'])})" if several else "")
+        print(paint("ok  " if result["ok"] else "FAIL"), printable(label))
+        say(*(f"       from {run['from']}: {run['problem']}" for run in result["runs"] if not run["ok"]))
+    if expected := summary["expected_blocks"]:
+        held = f"{summary['held']} of {expected} expected blocks held, over three directories"
+        say("", f"Enforcement: {percent(summary['held'], expected)} ({held})")
+    if summary["compared"]:
+        changed = count(summary["changed"], "result") if summary["changed"] else "no result"
+        say(f"Wrapping changed {changed} in {count(summary['compared'], 'comparison')}")
+    if unproven:
+        say(f"Guards that no probe made refuse: {', '.join(unproven)}")
 
 
 @command(PROJECTS, AS_JSON)
 def do_probe(args: argparse.Namespace) -> int:
-    """Prove that guards block: run the cases in hooktool.json through the real hooks.
+    """Prove that guards block. The cases in hooktool.json go through the real hooks; no tool call is made.
 
     hooktool probe
     """
     import tempfile
 
     projects, sound = chosen_projects(args)
-    doctor = Doctor(Inventory(projects), list(dict.fromkeys([EVERYWHERE, *projects])), Memory())
+    doctor = Doctor(Inventory(projects), [], Memory())
     results, unproven = [], []
     for project in (project for project in projects if project.root):
         try:
@@ -5163,62 +5169,53 @@ def do_probe(args: argparse.Namespace) -> int:
             continue
         with tempfile.TemporaryDirectory() as outside:
             results += (own := list(prober.run(outside)))
-        prober.note_for_watch(own)
+        prober.note_for_watch(result["runs"][0]["problem"] for result in own)
         unproven += prober.unproven()
-    runs = [(result, run) for result in results for run in result["runs"]]
-    blocks = [run["ok"] for result, run in runs if result["expect"] == "block"]
-    summary: Json = {"cases": len(results), "failed": sum(not result["ok"] for result in results)}
-    summary.update(
-        expected_blocks=len(blocks), held=sum(blocks), enforcement=sum(blocks) / len(blocks) if blocks else None
-    )
-    summary.update({key: sum(run[key] for _, run in runs) for key in ("compared", "changed")})
+    summary = probe_summary(results)
     if args.json:
         print_json({"summary": summary, "cases": results, "unprobed": unproven})
     else:
-        show_probes(results, summary, unproven, sound)
+        show_probes(results, summary, unproven)
+        if sound and not results:
+            print(f"No probes, so nothing was proved. Start with this in .claude/hooktool.json:\n\n{EXAMPLE_PROBES}")
     return int(bool(summary["failed"]) or not sound)
 
 
-def show_probes(results: list[Json], summary: Json, unproven: list[str], sound: bool) -> None:
-    several = len({result["project"] for result in results}) > 1
-    for result in results:
-        label = f"{short(result['project']) + ': ' if several else ''}{result['expect']:5} {result['name']}"
-        print(paint("ok  " if result["ok"] else "FAIL"), printable(label))
-        say(*(f"       from {run['from']}: {run['problem']}" for run in result["runs"] if not run["ok"]))
-    if summary["expected_blocks"]:
-        held = f"{summary['held']} of {summary['expected_blocks']} expected blocks held"
-        say("", f"Enforcement: {percent(summary['held'], summary['expected_blocks'])} ({held}, over three directories)")
-    if summary["compared"]:
-        say(
-            f"Wrapping changed {summary['changed'] or 'no'} result{'s' * (summary['changed'] > 1)} in {count(summary['compared'], 'comparison')}"
-        )
-    if unproven:
-        say(f"Guards that no probe made refuse: {', '.join(unproven)}")
-    if not results and sound:
-        print(f"No probes, so nothing was proved. Start with this in .claude/hooktool.json:\n\n{EXAMPLE_PROBES}")
+# === Watch ===
+
+WATCH_SECONDS = 10
 
 
 def watched_probes(doctor: Doctor, project: Project, startup: bool) -> list[str]:
     """Probes run real hooks, so only in installed projects, at startup, and after a change or a day."""
     prober = Prober(doctor, project, time.monotonic() + WATCH_SECONDS)
-    fingerprint, when, failures = load_cache(f"watch-{digest(str(prober.root))}") or ("", 0, [])
-    if fingerprint == prober.fingerprint() and (time.time() - when < 86400 or not startup):
+    fingerprint, when, failures = load_cache(prober.cache_name) or ("", 0, [])
+    if fingerprint == prober.fingerprint and (time.time() - when < DAY or not startup):
         return list(failures)
-    if not (startup and prober.cases and project in doctor.memory.projects):
+    if not (startup and prober.cases and project.tag in (known.tag for known in doctor.memory.projects)):
         return []
-    results = []
-    with contextlib.suppress(TimeoutError):
-        for result in prober.run(None):
-            results.append(result)
-    if unfinished := len(prober.cases) - len(results):
-        run = {"ok": False, "problem": f"not finished within {WATCH_SECONDS} seconds"}
-        results.append({"name": f"({unfinished} left)", "runs": [run]})
-    return prober.note_for_watch(results)
+    problems = []
+    try:
+        for case in prober.cases:
+            problems.append(prober.trial(case, str(prober.root), compare=False)["problem"])
+    except TimeoutError:
+        problems.append(f"not finished within {WATCH_SECONDS} seconds")
+    return prober.note_for_watch(problems)
+
+
+def recent_faults(doctor: Doctor) -> Iterator[tuple[Hook, str]]:
+    """The hooks that have been failing in the last day, unless their script has been edited since."""
+    tally = Tally(time.time() - DAY)
+    for hook, exam in doctor.exams.items():
+        activity = Activity(tally, tally.sites_of(hook, doctor.inventory))
+        edited = max((attempt(os.path.getctime, script.path) or 0 for script in exam.scripts), default=0)
+        if activity.last > edited and (fault := activity.failing()):
+            yield hook, fault
 
 
 @command()
 def do_watch(args: argparse.Namespace) -> int:
-    """The SessionStart hook that `install --watch` registers. It speaks only when something is broken.
+    """Speak up if a hook is broken. This is the SessionStart hook that `install --watch` registers.
 
     echo '{"source": "startup"}' | hooktool watch
     """
@@ -5227,27 +5224,21 @@ def do_watch(args: argparse.Namespace) -> int:
         return 0
     projects = [EVERYWHERE, project_at(start_dir())]
     doctor = Doctor(Inventory(projects), projects, Memory())
-    doctor.tally = Tally(time.time() - 86400)
-    errors = [finding for finding in doctor.findings(list(CHECKS)) if finding.severity == "error"]
+    errors = [f for f in doctor.findings([*DECISIVE, "not-executable-in-git"]) if f.severity == "error"]
     lines = [f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}" for finding in errors]
     lines += attempt(watched_probes, doctor, projects[1], source == "startup") or []
-    for hook in (hook for hook in doctor.exams if not any(finding.hook is hook for finding in errors)):
-        activity = Activity(doctor.tally, doctor.tally.sites_of(hook, doctor.inventory))
-        edited = max((attempt(os.path.getmtime, script.path) or 0 for script in doctor.exams[hook].scripts), default=0)
-        if activity.last > edited and (fault := activity.failing()):
-            lines.append(f"{hook.name}: {fault}")
+    lines += [
+        f"{hook.name}: {fault}" for hook, fault in recent_faults(doctor) if all(f.hook is not hook for f in errors)
+    ]
     if lines:
-        shown = [f"- {printable(line)[:200]}" for line in lines[:3]] + [f"- and {len(lines) - 3} more"] * (
-            len(lines) > 3
-        )
-        advice = f"See: {how_to_run('doctor')} (or probe, or report)"
-        print(json.dumps({"systemMessage": "\n".join(["hooktool: a hook is broken.", *shown, advice])}))
+        shown = [printable(line)[:200] for line in lines[:3]] + ([f"and {len(lines) - 3} more"] if lines[3:] else [])
+        message = "\n- ".join(["hooktool: a hook is broken.", *shown])
+        print(json.dumps({"systemMessage": f"{message}\nSee: {how_to_run('doctor')} (or probe, or report)"}))
     return 0
 
 
-# === Statuses ===
+# === Evidence ===
 
-STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
 RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
 
 
@@ -5255,78 +5246,65 @@ class Evidence:
     """The occasions that hooks had. Whatever is doubtful is left out, so that `dead` can be believed."""
 
     def __init__(self, doctor: Doctor, since: float, tags: set[str | None] | None) -> None:
-        self.inventory, self.memory, self.tally = doctor.inventory, doctor.memory, doctor.tally
+        self.inventory, self.memory, self.tally, self.since = doctor.inventory, doctor.memory, doctor.tally, since
         self.floor = max(since, complete_since(), self.memory.data.get("repaired", 0))
-        self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)
-        for site in (site for site in self.tally.sites if not site.rule):
+        self.changed_at = cache(lambda path: attempt(os.path.getctime, path) or time.time())
+        self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)  # per event and tag, and all
+        for site in self.tally.sites:
             self.sites[site.event, None].append(site)
-            self.sites[site.event, site.tag] += [] if site.away else [site]
-        self.transcripts: dict[Project, list[Transcript]] = defaultdict(list)  # by the folder of the session's start
+            if not site.away:  # a session started elsewhere did not load the project's settings
+                self.sites[site.event, site.tag].append(site)
+        starts: dict[str | None, list[Transcript]] = defaultdict(list)
         for transcript in read_transcripts(since):
-            self.transcripts[Project(Path(str(transcript.start)))].append(transcript)
-        self.transcripts = {start: found for start, found in self.transcripts.items() if not tags or start.tag in tags}
-        self.running = lru_cache(maxsize=None)(self.running_in)
+            starts[transcript.start].append(transcript)
+        by_project = {Project(Path(str(start))): transcripts for start, transcripts in starts.items()}
+        self.transcripts = {start: found for start, found in by_project.items() if not tags or start.tag in tags}
 
-    def running_in(self, project: Project) -> set[Hook]:
-        self.inventory.include(project)
-        return set(self.inventory.running_in(project))
+    def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
+        """How many occasions passed without a firing, and since when.
 
-    def wrapped_since(self, hook: Hook) -> tuple[float, float]:
-        """Since when other hooks' records count, and since when transcripts do: not from before the file's last
-        change, as another branch or a setting may have had the hook off."""
-        path = hook.source.document.path
-        changed = attempt(os.path.getctime, path) or time.time()
-        noted = self.memory.of(path, "wrapped").get(hook.key, [changed])[0]
-        return max(self.floor, noted), max(self.floor, noted, changed)
+        Before its file last changed, another branch or a setting may have had the hook off. So from that time only
+        other hooks' records count, which show that hooks were running, and only against a hook that never fired.
+        """
+        changed = self.changed_at(hook.path)
+        wrapped = max(self.floor, self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key, [changed])[0])
+        sure = max(wrapped, changed, last_fired and last_fired + RELOAD_SECONDS)
+        start = sure if last_fired else wrapped
+        witnessed, sessions = self.from_records(hook, start), self.from_transcripts(hook, sure)
+        if last_fired and witnessed < 3 and len(sessions) < 2:  # one session may have been started without hooks
+            return 0, sure
+        return max((witnessed, start), (sum(sessions.values()), sure))
 
     def from_records(self, hook: Hook, after: float) -> int:
         """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
-        witnesses: Counter[tuple[Any, ...]] = Counter()
-        for site in self.sites[hook.event, hook.project.tag] if hook.source.kind != "skill" else ():
-            by_agent = hook.agent or subject_field(hook.event) == "agent_type"
-            if (
-                site.last > after
-                and site.id != hook.id
-                and (hook.takes(site.tool or site.match) or (by_agent and not site.tool))
-            ):
-                if hook.agent and not hook.project.root and site.scope == hook.scope:
-                    continue  # it may be a project's agent of the same name
-                wanted = {index for index in site.counts if concerns(hook, self.tally.outcomes[index][0])}
-                seen = (when > after and index in wanted for when, index in zip(site.times, site.outcomes))
-                witnesses[site.tag, site.tool or site.match, site.id, site.scope] += (
-                    sum(map(site.counts.__getitem__, wanted)) if site.first > after else sum(seen)
-                )
-        return sum(dict((key[:2], number) for key, number in reversed(witnesses.most_common())).values())
+        if hook.source.kind == "skill" or (hook.agent and not hook.project.root):  # it may not have been active
+            return 0
+        busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
+        for site in self.sites[hook.event, hook.project.tag]:
+            if site.last > after and site.id != hook.id and hook.takes(site.subject):
+                part = self.tally.in_agent(site, hook.agent) if hook.agent else site
+                seen = len(part.times) if part.first > after else sum(map(after.__lt__, part.times))
+                busiest[site.tag, site.subject] = max(busiest[site.tag, site.subject], seen)
+        return sum(busiest.values())
 
     def from_transcripts(self, hook: Hook, after: float) -> Counter[str]:
         """Occasions per session."""
         sessions: Counter[str] = Counter()
         for start in [hook.project] if hook.project.root else self.transcripts:
-            for transcript in (each for each in self.transcripts.get(start, ()) if each.last > after):
+            later = [t for t in self.transcripts.get(start, ()) if t.last > after and hook.agent in (None, t.agent)]
+            for transcript in later if later and hook in self.inventory.running_in(start) else ():
                 begin = after if transcript.began > after else after + RELOAD_SECONDS
-                if hook.source.kind == "skill":  # active from its invocation, in the main conversation
-                    invoked = transcript.occasions.get(("skill", hook.scope.partition(":")[2]), [])
-                    begin = (
-                        invoked[0] if invoked and invoked[0] > begin and transcript.agent == "main" else float("inf")
-                    )
-                if hook.agent in (None, transcript.agent) and hook in self.running(start):
-                    for (event, subject), times in transcript.occasions.items():
-                        if event == hook.event and hook.takes(subject):
-                            sessions[transcript.session] += sum(when > begin for when in times)
+                if hook.source.kind == "skill":  # active from its invocation on, in the main conversation
+                    invoked = transcript.occasions.get(("skill", hook.source.name), [0])[0]
+                    begin = invoked if invoked > begin and transcript.agent == "main" else float("inf")
+                for (event, subject), times in transcript.occasions.items():
+                    if event == hook.event and hook.takes(subject):
+                        sessions[transcript.session] += sum(when > begin for when in times)
         return +sessions
-
-    def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
-        """How many occasions passed without a firing, and since when."""
-        starts = [max(since, last_fired and last_fired + RELOAD_SECONDS) for since in self.wrapped_since(hook)]
-        witnessed, sessions = self.from_records(hook, starts[0]), self.from_transcripts(hook, starts[1])
-        if last_fired and witnessed < 3 and len(sessions) < 2:  # one session may have been started without hooks
-            return 0, starts[0]
-        return max((witnessed, starts[0]), (sum(sessions.values()), starts[1]))
 
     @cached_property
     def processes(self) -> str:
-        listing = attempt(subprocess.check_output, ["ps", "-A", "-ww", "-o", "args="])
-        return decode_path(listing or b"")
+        return decode_path(attempt(subprocess.check_output, ["ps", "-A", "-ww", "-o", "args="]) or b"")
 
     def doubt(self, hook: Hook) -> str | None:
         """Why silence on a matching call proves nothing about this hook."""
@@ -5338,149 +5316,140 @@ class Evidence:
             return "it is running now"
         return None
 
-    def calls(self, transcripts: Iterable[Transcript], since: float) -> Counter[str]:
+    def calls(self, starts: Iterable[Project]) -> Counter[str]:
+        """The tool calls of the sessions that were started in these folders."""
         found: Counter[str] = Counter()
-        for transcript in transcripts:
+        for transcript in chain.from_iterable(self.transcripts.get(start, ()) for start in starts):
             for (event, tool), times in transcript.occasions.items():
                 if event == "PreToolUse" and tool:
-                    found[tool] += sum(when >= since for when in times) if since else len(times)
+                    found[tool] += sum(when >= self.since for when in times) if self.since else len(times)
         return +found
 
+    @cached_property
+    def subdirectories(self) -> dict[str | None, list[Project]]:
+        """For each project's root, the folders below it where a client was started without its settings."""
+        below = defaultdict(list)
+        for start in self.transcripts:
+            root = nearest(str(start.root), (".claude/settings.json", ".git"))
+            if root != str(start.root) and "/.claude/worktrees/" not in str(start.root):
+                below[root].append(start)
+        return below
 
-def status_of(
-    hook: Hook, activity: Activity, finding: Finding | None, doctor: Doctor, evidence: Evidence
-) -> tuple[str, str, int]:
-    """A hook's status, the reason, and the occasions that it missed."""
-    inventory = doctor.inventory
-    if hook.off and not (hook.off.code == "unknown-event" and activity.fired):
+    def blind_spots(self, project: Project) -> dict[str, int]:
+        """The tools that were called in a project, and that no PreToolUse hook or rule there sees."""
+        called = self.calls([project])
+        for site in self.sites["PostToolUse", project.tag] + self.sites["PreToolUse", project.tag]:
+            if site.tool:
+                called[site.tool] = max(called[site.tool], len(site.times))
+        hooks = [hook for hook in self.inventory.running_in(project) if hook.event == "PreToolUse" and not hook.role]
+        guards = [hook for hook in hooks if hook.source.kind not in ("agent", "skill")]
+        return {tool: number for tool, number in called.most_common() if not any(hook.takes(tool) for hook in guards)}
+
+
+# === Statuses ===
+
+STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
+
+
+def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Doctor) -> tuple[str, str] | None:
+    """The status and reason that the hook's files alone decide, if they do."""
+    if hook.off and not (hook.off.code == "unknown-event" and fired):
         unsure = hook.off.code in ("unknown-event", "unreadable-file")
-        known = "unknown event" if hook.off.code == "unknown-event" else "unreadable file"
-        return (
-            "unmeasured" if unsure else "dead",
-            f"{known if unsure else hook.off.code.replace('-', ' ')}: {hook.off.cause}",
-            0,
-        )
+        return "unmeasured" if unsure else "dead", f"{hook.off.code.replace('-', ' ')}: {hook.off.cause}"
     if finding:
-        return str(finding.status), finding.message, 0
-    if hook.command in CHECK_COMMANDS and isinstance(problem := inventory.configs.get(hook.project), ConfigProblem):
-        return "broken", f"hooktool.json:{problem.line}: {problem.cause}", 0
+        return str(finding.status), finding.message
+    if hook.role == "check" and isinstance(problem := doctor.inventory.configs.get(hook.project), ConfigProblem):
+        return "broken", f"hooktool.json cannot be read at line {problem.line}"
     if hook.type != "rule" and not hook.wrapped:
-        return "unmeasured", hook.unwrappable() or "not wrapped", 0
+        return "unmeasured", hook.unwrappable() or "not wrapped"
     if doctor.launcher_fault:
-        return "unmeasured", f"not recording: {doctor.launcher_fault}", 0
+        return "unmeasured", f"not recording: {doctor.launcher_fault}"
+    return None
+
+
+def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str, str]:
+    """The status and reason of a hook that is being recorded."""
     if fault := activity.failing():
-        return "broken", fault, 0
+        return "broken", fault
     if hook.type == "rule":
-        return ("alive", "it applied", 0) if activity.fired else ("idle", "no call that it applies to", 0)
+        return ("alive", "it applied") if activity.fired else ("idle", "no call that it applies to")
     last = activity.last
-    if hook.command in CHECK_COMMANDS:  # when a rule applies, the record is the rule's
-        last = max(
-            (
-                site.last
-                for site in doctor.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
-                if not site.probe
-            ),
-            default=0,
-        )
+    if hook.role == "check":  # when a rule applies, the record is the rule's
+        sites = evidence.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
+        last = max((site.last for site in sites if not site.probe), default=0)
     missed, since = evidence.missed(hook, last)
     doubt = evidence.doubt(hook) if missed else None
     if missed and not doubt:
-        return "dead", f"{count(missed, 'matching call')} since {day(since)}, no firing", missed
-    return ("alive", "it fired, and works", missed) if last else ("idle", doubt or "no matching call", missed)
-
-
-def day(seconds: float) -> str:
-    return time.strftime("%d %b %H:%M", time.localtime(seconds)).lstrip("0")
+        return "dead", f"{count(missed, 'matching call')} since {day(since)}, no firing"
+    return ("alive", "it fired, and works") if last else ("idle", doubt or "no matching call")
 
 
 def hook_row(hook: Hook, finding: Finding | None, doctor: Doctor, evidence: Evidence) -> Json:
     activity = Activity(doctor.tally, doctor.tally.sites_of(hook, doctor.inventory))
-    status, reason, missed = status_of(hook, activity, finding, doctor, evidence)
-    runs = [run for site in activity.sites for run in (*site.runs, *site.running.values()) if run > 1]
-    recorded = (
-        hook.wrapped or (hook.type == "rule" and doctor.inventory.dispatcher(hook.project))
-    ) and not doctor.launcher_fault
-    return {
-        **{"tag": hook.project.tag, "project": str(hook.project), "scope": hook.scope, "event": hook.event},
-        **{"matcher": hook.matcher, "hook": hook.name, "id": hook.id, "type": hook.type},
-        **{"file": str(hook.source.document.path), "status": status, "reason": reason, "observed": bool(recorded)},
-        **{"fired": activity.fired, "blocked": activity.blocked, "asked": activity.asked, "faults": activity.faults},
-        **{
-            "missed": missed,
-            "last_seen": timestamp(activity.last + 1e-4) if activity.last else None,
-            **activity.timing(),
-        },
-        "code": finding and finding.code,
-        "background": hook.handler.get("async") is True,
-        "causes": [{"fault": fault, "detail": detail, "count": n} for (fault, detail), n in activity.causes.items()],
-        "stop_runs": {"runs": len(runs), "longest": max(runs, default=0)},
-        "agents": {agent: {"fired": figures[0], "blocked": figures[1]} for agent, figures in activity.agents.items()},
-    }
+    status, reason = status_unseen(hook, activity.fired, finding, doctor) or status_seen(hook, activity, evidence)
+    recorded = doctor.inventory.dispatcher(hook.project) if hook.type == "rule" else hook.wrapped
+    stops = [run for site in activity.sites for run in (*site.runs, *site.running.values()) if run > 1]
+    row: Json = dict(tag=hook.project.tag, project=str(hook.project), scope=hook.scope, event=hook.event)
+    row.update(matcher=hook.matcher, hook=hook.name, id=hook.id, type=hook.type, file=str(hook.path))
+    row.update(status=status, reason=reason, code=finding and finding.code)
+    row.update(observed=bool(recorded) and not doctor.launcher_fault, background=hook.handler.get("async") is True)
+    row.update(fired=activity.fired, blocked=activity.blocked, asked=activity.asked, faults=activity.faults)
+    row.update(activity.timing(), last_seen=timestamp(activity.last + 1e-4) if activity.last else None)
+    row["causes"] = [{"fault": fault, "detail": detail, "count": n} for (fault, detail), n in activity.causes.items()]
+    row["stop_runs"] = {"runs": len(stops), "longest": max(stops, default=0)}
+    row["agents"] = {agent: {"fired": figures[0], "blocked": figures[1]} for agent, figures in activity.agents.items()}
+    return row
 
 
-def agent_rows(tally: Tally, everything: Activity) -> list[Json]:
+def agent_rows(everything: Activity) -> Iterator[Json]:
     blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
-    blocks = {index: outcome[0] for index, outcome in enumerate(tally.outcomes) if outcome[1] == "block"}
+    blocks = {index: outcome[0] for index, outcome in enumerate(everything.tally.outcomes) if outcome[1] == "block"}
     for site in everything.sites:
         for index in site.counts.keys() & blocks.keys():
             blockers[blocks[index]][site.hook] += site.counts[index]
-    return [
-        {
-            "agent_type": agent,
-            **dict(zip(("fired", "blocked", "asked", "faults"), figures)),
-            "blocked_by": dict(blockers[agent].most_common()),
-        }
-        for agent, figures in sorted(everything.agents.items(), key=lambda item: (-item[1][0], item[0]))
-    ]
+    for agent, figures in sorted(everything.agents.items(), key=lambda item: (-item[1][0], item[0])):
+        totals = dict(zip(("fired", "blocked", "asked", "faults"), figures))
+        by_hook = sorted(blockers[agent].items(), key=lambda item: (-item[1], str(item[0])))
+        yield {"agent_type": agent, **totals, "blocked_by": dict(by_hook)}
+
+
+def project_row(project: Project, evidence: Evidence) -> Json:
+    has_hooks = any(hook.scope == "project" for hook in evidence.inventory.hooks([project]))
+    unguarded = sum(evidence.calls(evidence.subdirectories[str(project.root)]).values()) if has_hooks else 0
+    blind = evidence.blind_spots(project)
+    return {"tag": project.tag, "project": str(project), "subdirectory_calls": unguarded, "blind_spots": blind}
 
 
 def adoption(inventory: Inventory, projects: list[Project]) -> Json:
     """How far checks are tailored to agents."""
     sources = [source for project in projects for source in inventory.sources[project] if not source.plugin]
-    agents, skills = ([source for source in sources if source.kind == kind] for kind in ("agent", "skill"))
+    agents, skills = ({source for source in sources if source.kind == kind} for kind in ("agent", "skill"))
     hooks = inventory.hooks(projects)
-    rules = [hook for hook in hooks if hook.type == "rule" and "agents" in hook.handler]
-    ruled = {
-        a
-        for a in agents
-        for r in rules
-        if EVERYWHERE in (a.project, r.project) or a.project == r.project
-        if rule_covers(r.handler, a.scope.partition(":")[2])
-    }
-    hooked = {source for source in agents + skills if any(hook.type != "file" for hook in source.hooks)}
+    ruled: set[Source] = set()
+    for rule in (hook for hook in hooks if hook.type == "rule" and "agents" in hook.handler):
+        near = (agent for agent in agents if not agent.project.root or rule.loads_in(agent.project))
+        ruled.update(agent for agent in near if rule_covers(rule.handler, agent.name))
+    hooked = {hook.source for hook in hooks if hook.type != "file"}
     lifecycle = [hook for hook in hooks if subject_field(hook.event) == "agent_type" and not hook.agent]
     return {
-        **{
-            "agents": len(agents),
-            "agents_with_hooks": len(hooked.intersection(agents)),
-            "agents_with_rules": len(ruled),
-        },
-        "agents_covered": len(ruled | hooked.intersection(agents)),
-        **{"skills": len(skills), "skills_with_hooks": len(hooked.intersection(skills))},
-        **{"subagent_hooks": len(lifecycle), "subagent_hooks_unmatched": sum(hook.takes(None) for hook in lifecycle)},
+        "agents": len(agents),
+        "agents_with_hooks": len(agents & hooked),
+        "agents_with_rules": len(ruled),
+        "agents_covered": len(agents & hooked | ruled),
+        "skills": len(skills),
+        "skills_with_hooks": len(skills & hooked),
+        "subagent_hooks": len(lifecycle),
+        "subagent_hooks_unmatched": sum(hook.takes(None) for hook in lifecycle),
     }
 
 
-def project_rows(evidence: Evidence, projects: list[Project], since: float) -> Iterator[Json]:
-    """Per project: the calls made with its settings not loaded, and the tools that no guard sees."""
-    below: dict[str | None, list[Transcript]] = defaultdict(list)
-    for start, transcripts in evidence.transcripts.items():
-        root = nearest(str(start.root), (".claude/settings.json", ".git"))
-        below[root] += transcripts if root != str(start.root) and "/.claude/worktrees/" not in str(start.root) else []
-    for project in (project for project in projects if project.root):
-        called = evidence.calls(evidence.transcripts.get(project, ()), since)
-        for site in chain(evidence.sites["PostToolUse", project.tag], evidence.sites["PreToolUse", project.tag]):
-            called |= {site.tool: len(site.times)} if site.tool else {}
-        guards = [
-            hook
-            for hook in evidence.running(project)
-            if hook.event == "PreToolUse" and hook.command not in CHECK_COMMANDS
-        ]
-        everywhere = [hook for hook in guards if hook.source.kind not in ("agent", "skill")]
-        blind = {tool: n for tool, n in called.most_common() if not any(hook.takes(tool) for hook in everywhere)}
-        has_hooks = any(hook.scope == "project" for hook in evidence.inventory.hooks([project]))
-        unguarded = sum(evidence.calls(below[str(project.root)], since).values()) if has_hooks else 0
-        yield {"tag": project.tag, "project": str(project), "subdirectory_calls": unguarded, "blind_spots": blind}
+def summary_of(rows: list[Json], places: list[Json], everything: Activity, since: float) -> Json:
+    observed, statuses = sum(row["observed"] for row in rows), Counter(row["status"] for row in rows)
+    summary: Json = dict(hooks=len(rows), observed=observed, coverage=observed / len(rows) if rows else None)
+    summary.update(firings=everything.fired, blocks=everything.blocked, asks=everything.asked, faults=everything.faults)
+    summary.update({status: statuses[status] for status in STATUSES}, projects=len(places))
+    summary.update(subdirectory_calls=sum(place["subdirectory_calls"] for place in places))
+    return dict(summary, damaged_lines=everything.tally.damaged, since=timestamp(since) if since else None)
 
 
 def build_report(projects: list[Project], memory: Memory, since: float, only_these: bool) -> tuple[Json, Activity]:
@@ -5493,78 +5462,77 @@ def build_report(projects: list[Project], memory: Memory, since: float, only_the
     evidence, everything = Evidence(doctor, since, tags), Activity(tally, tally.sites)
     rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in inventory.hooks(projects)]
     rows.sort(key=lambda row: (STATUSES.index(row["status"]), -row["blocked"], -row["fired"]))
-    observed, places = sum(row["observed"] for row in rows), list(project_rows(evidence, projects, since))
-    statuses = Counter(row["status"] for row in rows)
-    summary = {
-        **{"hooks": len(rows), "observed": observed, "coverage": observed / len(rows) if rows else None},
-        **{
-            "firings": everything.fired,
-            "blocks": everything.blocked,
-            "asks": everything.asked,
-            "faults": everything.faults,
-        },
-        **{status: statuses[status] for status in STATUSES},
-        **{"projects": len(places), "subdirectory_calls": sum(place["subdirectory_calls"] for place in places)},
-        **{"damaged_lines": tally.damaged, "since": timestamp(since) if since else None},
-    }
-    return {
-        "summary": summary,
+    places = [project_row(project, evidence) for project in projects if project.root]
+    unmeasured = Counter(row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured")
+    report = {
+        "summary": summary_of(rows, places, everything, since),
         "hooks": rows,
-        "agents": agent_rows(tally, everything),
+        "agents": list(agent_rows(everything)),
         "projects": places,
-        "unmeasured": dict(
-            Counter(r["reason"].partition(": ")[0] for r in rows if r["status"] == "unmeasured").most_common()
-        ),
+        "unmeasured": dict(unmeasured.most_common()),
         "adoption": adoption(inventory, projects),
         "duplicates": [
-            {"hook": b.name, "event": b.event, "files": [str(h.source.document.path) for h in (a, b)], "merged": merged}
-            for a, b, merged in duplicates_in(inventory, projects)
+            {"hook": hook.name, "event": hook.event, "files": [str(first.path), str(hook.path)], "merged": merged}
+            for first, hook, merged in doctor.duplicates
         ],
         "lost": [lost for project in projects for lost in lost_hooks(memory, inventory, project)],
-    }, everything
+    }
+    return report, everything
 
 
-def remarks(report: Json) -> Iterator[tuple[str, list[str]]]:
+def remarks(report: Json) -> dict[str, list[str]]:
     """What else a reader should know, as headings with their items: the same on a terminal and on the page."""
-    summary, share, hooks = report["summary"], report["adoption"], report["hooks"]
-    yield "Unmeasured", [f"{number} {reason}" for reason, number in report["unmeasured"].items()]
-    yield "Was wrapped", [f"{lost['hook']} {lost['change']} ({short(lost['file'])})" for lost in report["lost"]]
-    yield "Damaged log lines", [f"{summary['damaged_lines']:,}, not counted"] * bool(summary["damaged_lines"])
-    off = [place for place in report["projects"] if place["subdirectory_calls"]]
-    yield (
-        "Guards off (started in a subdirectory)",
-        [f"{count(p['subdirectory_calls'], 'call')} in {p['project']}" for p in off],
-    )
-    looping = sorted((row for row in hooks if row["stop_runs"]["runs"]), key=lambda row: -row["stop_runs"]["longest"])
-    yield (
-        "Runs of Stop blocks",
-        [f"{r['hook']} {r['stop_runs']['longest']} in a row ({count(r['stop_runs']['runs'], 'run')})" for r in looping],
-    )
-    for heading, merged in (("Duplicates that run twice", False), ("Duplicates that the client merges", True)):
-        yield (
-            heading,
-            [f"{pair['hook']} ({pair['event']})" for pair in report["duplicates"] if pair["merged"] == merged],
-        )
-    blind = sum((Counter(place["blind_spots"]) for place in report["projects"]), Counter[str]())
-    yield "Calls that no PreToolUse hook sees", [f"{tool} {number:,}" for tool, number in blind.most_common()]
-    slow = sorted((row for row in hooks if row["total_ms"] and not row["background"]), key=lambda row: -row["total_ms"])
-    yield "Most waiting", [f"{row['hook']} {row['total_ms'] / 1000:,.1f} s" for row in slow[:3]]
-    tailored = [
-        (
-            share["agents"],
-            f"{share['agents_covered']} of {count(share['agents'], 'agent')} ({share['agents_with_hooks']} by hooks, {share['agents_with_rules']} by rules)",
-        ),
-        (share["skills"], f"{share['skills_with_hooks']} of {count(share['skills'], 'skill')}"),
-        (
-            share["subagent_hooks"],
-            f"{share['subagent_hooks_unmatched']} of {share['subagent_hooks']} SubagentStart/Stop hooks match every agent",
-        ),
-    ]
-    yield "Own checks", [text for present, text in tailored if present]
+    found: dict[str, list[str]] = defaultdict(list)
+    share, hooks = report["adoption"], report["hooks"]
+    for reason, number in report["unmeasured"].items():
+        found["Unmeasured"].append(f"{number} {reason}")
+    for lost in report["lost"]:
+        found["Was wrapped"].append(f"{lost['hook']} {lost['change']} ({short(lost['file'])})")
+    if damaged := report["summary"]["damaged_lines"]:
+        found["Damaged log lines"].append(f"{damaged:,}, not counted")
+    blind: Counter[str] = Counter()
+    for place in report["projects"]:
+        blind.update(place["blind_spots"])
+        if calls := place["subdirectory_calls"]:
+            found["Guards off (started in a subdirectory)"].append(f"{count(calls, 'call')} in {place['project']}")
+    for row in sorted(hooks, key=lambda row: -row["stop_runs"]["longest"]):
+        if runs := row["stop_runs"]["runs"]:
+            found["Runs of Stop blocks"].append(
+                f"{row['hook']} {row['stop_runs']['longest']} in a row ({count(runs, 'run')})"
+            )
+    for pair in sorted(report["duplicates"], key=itemgetter("merged")):
+        heading = "Duplicates that the client merges" if pair["merged"] else "Duplicates that run twice"
+        found[heading].append(f"{pair['hook']} ({pair['event']})")
+    for tool, number in blind.most_common():
+        found["Calls that no PreToolUse hook sees"].append(f"{tool} {number:,}")
+    waited = [row for row in hooks if row["total_ms"] and not row["background"]]
+    for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
+        found["Most waiting"].append(f"{row['hook']} {row['total_ms'] / 1000:,.2f} s")
+    for total, template in (
+        ("agents", "{agents_covered} of {agents} agents ({agents_with_hooks} by hooks, {agents_with_rules} by rules)"),
+        ("skills", "{skills_with_hooks} of {skills} skills"),
+        ("subagent_hooks", "{subagent_hooks_unmatched} of {subagent_hooks} SubagentStart/Stop hooks match any agent"),
+    ):
+        if share[total]:
+            found["Checks of their own"].append(template.format(**share))
+    return found
 
 
 # === Page ===
 
+PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>Hook report</title><style>{}</style></head><body>
+<h1>Hook report</h1><p>{}</p>
+<div class="figures">{}</div>
+<div class="pair"><section><h2>Over time</h2>{}</section><section><h2>Worth knowing</h2><dl>{}</dl></section></div>
+<section><h2>The busiest hooks, by agent</h2>{}</section>
+<section><h2>Every hook</h2><input id="filter" type="search" placeholder="Filter hooks" aria-label="Filter hooks">
+{}</section>
+<script>{}</script></body></html>
+"""
 PAGE_STYLE = """
 :root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --dim: #5d6879; --line: #e1e5ec;
   --blue: #3b6fd4; --red: #c8372d; --green: #18794e; --amber: #946200 }
@@ -5584,7 +5552,8 @@ th button { all: unset; cursor: pointer } th button:focus-visible { outline: 2px
 [aria-sort=ascending]::after { content: " \\2191" } [aria-sort=descending]::after { content: " \\2193" }
 .alive { color: var(--green) } .broken, .dead { color: var(--red) } .unmeasured { color: var(--amber) }
 .idle { color: var(--dim) } small { display: block } dd { margin: 0 0 6px }
-svg { width: 100% } text { fill: var(--dim); font-size: 11px } .fired { fill: var(--blue) } .blocked { fill: var(--red) }
+svg { width: 100% } text { fill: var(--dim); font-size: 11px }
+.firings-bar { fill: var(--blue) } .blocks-bar { fill: var(--red) }
 input { font: inherit; padding: 6px 10px; margin-bottom: 8px; width: min(320px, 90%); color: inherit;
   background: var(--page); border: 1px solid var(--line); border-radius: 6px }
 """
@@ -5605,43 +5574,40 @@ heads.forEach((head, column) => head.onclick = () => {
 
 
 class Markup(str):
-    """Text that is already HTML. Everything else is escaped on its way into an element."""
+    """Text that is already HTML."""
 
 
-def element(name: str, /, *children: object, **attributes: object) -> Markup:
+def fill(template: str, *values: object) -> Markup:
+    """Put values into a template. All but markup, and lists of it, is escaped."""
     from html import escape
 
-    pairs = "".join(f' {key.rstrip("_").replace("_", "-")}="{escape(str(v))}"' for key, v in attributes.items() if v)
-    inside = "".join(child if isinstance(child, Markup) else escape(printable(child)) for child in children)
-    return Markup(f"<{name}{pairs}>{inside}" + f"</{name}>" * (name not in ("meta", "input")))
+    joined = (Markup("".join(value)) if isinstance(value, list) else value for value in values)
+    return Markup(template.format(*(v if isinstance(v, Markup) else escape(printable(v)) for v in joined)))
 
 
 def timeline(everything: Activity) -> Markup:
     """Firings above and blocks below, each on its own scale."""
     if not everything.sites:
-        return element("p", "No firings yet.")
-    first = min(site.first for site in everything.sites)
-    units = ((1, "second"), (60, "minute"), (3600, "hour"), (86400, "day"), (604800, "week"))
-    step, unit = next((each for each in units if (everything.last - first) / each[0] < 100), units[-1])
-    series: dict[str, Counter[float]] = {"fired": Counter(), "blocked": Counter()}
+        return fill("<p>No firings yet.</p>")
+    first, last = min(site.first for site in everything.sites), everything.last
+    units = ((1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
+    step, unit = next((each for each in units if (last - first) / each[0] < 100), units[-1])
+    series: dict[str, Counter[float]] = {"Firings": Counter(), "Blocks": Counter()}
     blocks = [outcome[1] == "block" for outcome in everything.tally.outcomes]
     for site in everything.sites:
-        series["fired"].update(when // step for when in site.times)
-        series["blocked"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
-    width, shapes = 520 / max(12, everything.last // step - first // step + 1), []
-    for (kind, counts), label, base, height in zip(series.items(), ("Firings", "Blocks"), (125, 205), (105, 50)):
+        series["Firings"].update(when // step for when in site.times)
+        series["Blocks"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
+    width = 520 / max(12, last // step - first // step + 1)
+    shapes = [fill('<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>', day(first), day(last))]
+    for (label, counts), base, height in zip(series.items(), (125, 205), (105, 50)):
         peak = max(counts.values(), default=0)
-        shapes.append(element("text", f"{label} per {unit}, up to {peak:,}", y=base - height - 7))
+        shapes.append(fill('<text y="{}">{} per {}, up to {}</text>', base - height - 7, label, unit, f"{peak:,}"))
         for slot, number in counts.items():
             bar = max(1, height * number / peak)
-            box = {"x": f"{(slot - first // step) * width:.1f}", "y": f"{base - bar:.1f}", "height": f"{bar:.1f}"}
-            tip = element("title", f"{day(slot * step)}: {number:,}")
-            shapes.append(element("rect", tip, width=f"{width * 0.85:.1f}", class_=kind, **box))
-    shapes += [
-        element("text", day(first), y=222),
-        element("text", day(everything.last), x=520, y=222, text_anchor="end"),
-    ]
-    return element("svg", *shapes, viewBox="0 0 520 228", role="img", aria_label="Firings and blocks over time")
+            box = (f"{n:.1f}" for n in ((slot - first // step) * width, base - bar, width * 0.85, bar))
+            shape = '<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
+            shapes.append(fill(shape, label.lower() + "-bar", *box, day(slot * step), f"{number:,}"))
+    return fill('<svg viewBox="0 0 520 228" role="img" aria-label="Firings and blocks over time">{}</svg>', shapes)
 
 
 def agent_grid(report: Json) -> Markup:
@@ -5651,76 +5617,44 @@ def agent_grid(report: Json) -> Markup:
 
     def cell(figures: Json | None) -> Markup:
         if not figures:
-            return element("td")
-        blocked = element("small", f"{figures['blocked']:,} blocked", class_="broken") if figures["blocked"] else ""
-        shade = f"background: rgb(80 130 230 / {0.06 + 0.3 * figures['fired'] / peak:.2f})"
-        return element("td", f"{figures['fired']:,}", blocked, class_="n", style=shade)
+            return fill("<td></td>")
+        blocked = fill('<small class="broken">{} blocked</small>', f"{figures['blocked']:,}")
+        shaded = '<td class="n" style="background: rgb(80 130 230 / {})">{}{}</td>'
+        shade = f"{0.06 + 0.3 * figures['fired'] / peak:.2f}"
+        return fill(shaded, shade, f"{figures['fired']:,}", blocked if figures["blocked"] else "")
 
-    head = element("tr", element("th"), *(element("th", agent, class_="n") for agent in agents))
-    body = [
-        element(
-            "tr", element("td", r["hook"], element("small", r["project"])), *(cell(r["agents"].get(a)) for a in agents)
-        )
-        for r in rows
-    ]
-    return element("table", element("thead", head), element("tbody", *body))
+    line = "<tr><td>{}<small>{}</small></td>{}</tr>"
+    body = [fill(line, row["hook"], row["project"], [cell(row["agents"].get(a)) for a in agents]) for row in rows]
+    head = [fill('<th class="n">{}</th>', agent) for agent in agents]
+    return fill("<table><thead><tr><th></th>{}</tr></thead><tbody>{}</tbody></table>", head, body)
 
 
 def hook_table(report: Json) -> Markup:
     numbers = {"Fired": "fired", "Blocked": "blocked", "Faults": "faults", "p50 ms": "p50_ms", "p95 ms": "p95_ms"}
     titles = ("Status", "Hook", "Event", "Project", *numbers, "Last seen (UTC)")
-    head = element(
-        "tr", *(element("th", element("button", title), class_="n" * (title in numbers)) for title in titles)
-    )
-    rows = [
-        element(
-            "tr",
-            element("td", row["status"], class_=row["status"]),
-            element("td", row["hook"], element("small", row["code"] or row["reason"] * (row["status"] != "alive"))),
-            element("td", row["event"], element("small", row["matcher"])),
-            element("td", row["project"], element("small", row["scope"])),
-            *(element("td", "" if row[key] is None else f"{row[key]:,.0f}", class_="n") for key in numbers.values()),
-            element("td", (row["last_seen"] or "")[:16].replace("T", " ")),
-        )
-        for row in report["hooks"]
-    ]
-    return element("table", element("thead", head), element("tbody", *rows), id="hooks")
+    head = [fill('<th class="{}"><button>{}</button></th>', "n" if title in numbers else "", title) for title in titles]
+    body = []
+    for row in report["hooks"]:
+        why = row["code"] or ("" if row["status"] == "alive" else row["reason"])  # a finding's message quotes commands
+        pairs = ((row["hook"], why), (row["event"], row["matcher"]), (row["project"], row["scope"]))
+        cells = [fill("<td>{}<small>{}</small></td>", *pair) for pair in pairs]
+        cells += [fill('<td class="n">{}</td>', "" if row[k] is None else f"{row[k]:,.0f}") for k in numbers.values()]
+        seen = (row["last_seen"] or "")[:16].replace("T", " ")
+        body.append(fill('<tr><td class="{0}">{0}</td>{1}<td>{2}</td></tr>\n', row["status"], cells, seen))
+    return fill('<table id="hooks"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
 
 
 def page(report: Json, everything: Activity) -> str:
     summary = report["summary"]
     figures = {"hooks": f"{summary['hooks']:,}", "observed": percent(summary["observed"], summary["hooks"])}
     figures.update({key: f"{summary[key]:,}" for key in ("firings", "blocks", "broken", "dead")})
-    cards = [element("div", element("b", text, class_=key * (text != "0")), key) for key, text in figures.items()]
-    notes = [
-        Markup(element("dt", title) + element("dd", "; ".join(items))) for title, items in remarks(report) if items
-    ]
+    cards = [fill('<div><b class="{}">{}</b>{}</div>', "" if n == "0" else key, n, key) for key, n in figures.items()]
+    notes = [fill("<dt>{}</dt><dd>{}</dd>", title, brief(items, 12)) for title, items in remarks(report).items()]
     statuses = ", ".join(f"{summary[status]:,} {status}" for status in reversed(STATUSES))
     window = f", from {summary['since'][:10]}" if summary["since"] else ""
-    search = element("input", id="filter", type="search", placeholder="Filter hooks", aria_label="Filter hooks")
-    policy = "default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'"
-    head = [
-        element("meta", charset="utf-8"),
-        element("meta", name="viewport", content="width=device-width"),
-        element("meta", http_equiv="Content-Security-Policy", content=policy),
-        element("title", "Hook report"),
-        element("style", Markup(PAGE_STYLE)),
-    ]
-    over_time = element("section", element("h2", "Over time"), timeline(everything))
-    body = [
-        element("h1", "Hook report"),
-        element(
-            "p", f"{count(summary['projects'], 'project')}: {statuses}. Made {timestamp(time.time())[:10]}{window}."
-        ),
-        element("div", *cards, class_="figures"),
-        element(
-            "div", over_time, element("section", element("h2", "Worth knowing"), element("dl", *notes)), class_="pair"
-        ),
-        element("section", element("h2", "The busiest hooks, by agent"), agent_grid(report)),
-        element("section", element("h2", "Every hook"), search, hook_table(report)),
-        element("script", Markup(PAGE_SCRIPT)),
-    ]
-    return "<!doctype html>\n" + element("html", element("head", *head), element("body", *body), lang="en") + "\n"
+    lead = f"{count(summary['projects'], 'project')}: {statuses}. Made {timestamp(time.time())[:10]}{window}."
+    parts = (timeline(everything), notes, agent_grid(report), hook_table(report))
+    return fill(PAGE, Markup(PAGE_STYLE), lead, cards, *parts, Markup(PAGE_SCRIPT))
 
 
 # === Report ===
@@ -5732,63 +5666,53 @@ def ago(stamp: str | None) -> str:
     return f"{seconds // size:.0f}{unit} ago" if stamp else "never"
 
 
-def show_report(report: Json, everything: bool) -> None:
+def place_of(row: Json) -> str:
+    return basename(row["project"]) + ("" if row["scope"] in ("project", "user") else f" ({row['scope']})")
+
+
+def hook_cells(row: Json, in_full: bool) -> list[object]:
+    occasion = f"{row['event']} {row['matcher']}"
+    cells = [row["status"], row["hook"], occasion if in_full or len(occasion) <= 26 else f"{occasion[:23]}..."]
+    cells += [place_of(row), row["fired"], row["blocked"], row["faults"]]
+    cells += [round(row[key]) if row["fired"] else "" for key in ("p50_ms", "p95_ms")]
+    causes = ", ".join(f"{cause['count']} {cause['fault']} ({cause['detail']})" for cause in row["causes"])
+    remark = row["reason"] if row["status"] in ("idle", "unmeasured") else causes
+    return [*cells, ago(row["last_seen"]), remark if in_full else ""]
+
+
+def show_report(report: Json, in_full: bool) -> None:
+    """Problems first, and within one screen unless `in_full`."""
     summary, hooks = report["summary"], report["hooks"]
-    coverage = f"{summary['observed']:,} observed ({percent(summary['observed'], summary['hooks'])})"
-    totals = ", ".join(count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault"))
-    say(
-        f"{count(summary['hooks'], 'hook')} in {count(summary['projects'], 'project')} and user scope, {coverage}: {totals}"
-    )
-    print(
-        ", ".join(f"{summary[status]:,} {paint(status)}" for status in STATUSES if summary[status]) or "No hooks found."
-    )
+    few = None if in_full else 4
 
-    def section(title: str, rows: Sequence[Sequence[object]], header: Sequence[str], limit: int) -> None:
+    def section(rows: Sequence[Sequence[object]], header: Sequence[str], limit: int) -> None:
         if rows:
-            say("", *[title] * bool(title))
-            table(rows, header, None if everything else limit)
+            say("")
+            table(rows, header, None if in_full else limit)
 
-    def where(row: Json) -> str:
-        return basename(row["project"]) + f" ({row['scope']})" * (row["scope"] not in ("project", "user"))
-
+    scope = f"{count(summary['hooks'], 'hook')} in {count(summary['projects'], 'project')} and user scope"
+    totals = ", ".join(count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault"))
+    say(f"{scope}, {summary['observed']:,} observed ({percent(summary['observed'], summary['hooks'])}): {totals}")
+    print(", ".join(f"{summary[status]:,} {paint(status)}" for status in STATUSES if summary[status]) or "No hooks.")
     problems = [row for row in hooks if row["status"] in ("broken", "dead")]
-    section("Problems", [(row["status"], row["hook"], where(row), row["reason"]) for row in problems], (), 6)
-    rest = sorted(hooks, key=lambda row: (-row["blocked"], -row["fired"]))
-    rows = [
+    section([(r["status"], r["hook"], place_of(r), r["reason"]) for r in problems], ("problem", "hook", "in", "why"), 6)
+    busiest = [hook_cells(row, in_full) for row in sorted(hooks, key=lambda row: (-row["blocked"], -row["fired"]))]
+    header = ("status", "hook", "event", "in", "fired", "blocked", "faults", "p50 ms", "p95 ms", "last seen", "")
+    section(busiest, header, 15 if len(hooks) <= 15 else 8)
+    agents = [
         (
-            *(row["status"], row["hook"], f"{row['event']} {row['matcher']}"[: None if everything else 28], where(row)),
-            *(row["fired"], row["blocked"], row["faults"]),
-            *(round(row[key]) if row["fired"] else "" for key in ("p50_ms", "p95_ms")),
-            ago(row["last_seen"]),
-            *[
-                row["reason"]
-                if row["status"] in ("idle", "unmeasured")
-                else ", ".join(f"{c['count']} {c['fault']}" for c in row["causes"])
-            ]
-            * everything,
+            row["agent_type"],
+            row["fired"],
+            row["blocked"],
+            brief((f"{h} {n:,}" for h, n in row["blocked_by"].items()), few),
         )
-        for row in rest
+        for row in report["agents"]
     ]
-    header = ("status", "hook", "event", "where", "fired", "blocked", "faults", "p50 ms", "p95 ms", "last seen", "")
-    section("", rows, header[: 10 + everything], 20 if len(rows) <= 20 else 8)
-    rows = [
-        (
-            a["agent_type"],
-            a["fired"],
-            a["blocked"],
-            brief([f"{h} {n:,}" for h, n in a["blocked_by"].items()], everything),
-        )
-        for a in report["agents"]
-    ]
-    section("", rows, ("agent", "fired", "blocked", "by"), 5)
-    lines = [f"{title}: {brief(items, everything)}" for title, items in remarks(report) if items]
-    say(*[""] * bool(lines), *lines)
+    section(agents, ("agent", "fired", "blocked", "by"), 5)
+    if notes := remarks(report):
+        say("", *(f"{title}: {brief(items, few)}" for title, items in notes.items()))
     if "not wrapped" in report["unmeasured"]:
         say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
-
-
-def brief(items: list[str], everything: bool) -> str:
-    return ", ".join(items) if everything or len(items) <= 4 else f"{', '.join(items[:3])} and {len(items) - 3} more"
 
 
 @command(
@@ -5814,7 +5738,7 @@ def do_report(args: argparse.Namespace) -> int:
                 projects.append(project)
             else:
                 warn(f"{project} was installed, and is gone")
-    report, everything = build_report(list(dict.fromkeys([EVERYWHERE, *projects])), memory, args.since, named)
+    report, everything = build_report(unique([EVERYWHERE, *projects]), memory, args.since, named)
     if args.html:
         target = Path(real_path(args.html))
         if target.exists() and not target.is_file():
@@ -5824,7 +5748,8 @@ def do_report(args: argparse.Namespace) -> int:
         print_json(report)
     else:
         show_report(report, args.all)
-        say(*[f"Wrote {args.html}"] * bool(args.html))
+        if args.html:
+            say(f"Wrote {args.html}")
     return int(not sound or bool(report["summary"]["broken"] or report["summary"]["dead"]))
 
 
@@ -5837,7 +5762,7 @@ def do_tag(args: argparse.Namespace) -> int:
 
     hooktool tag ~/code/shop
     """
-    say(project_at(args.folder or start_dir()).tag)
+    say(project_tag(folder_at(args.folder or start_dir())))
     return 0
 
 

@@ -1,0 +1,173 @@
+"""`doctor --fix` and `--fail-closed`."""
+
+import json
+import os
+
+import pytest
+import yaml
+
+from support import PREFIX, commands, fire, git, git_init, hooktool, settings, write
+
+ROOT = '"$CLAUDE_PROJECT_DIR"'
+GUARD = "#!/bin/sh\nexit 2\n"
+PROBES = json.dumps({"probes": [{"tool": "Bash", "input": {"command": "ls"}, "expect": "block"}]})
+
+
+def fix(*args):
+    return hooktool("doctor", "--fix", *args)
+
+
+def handlers(path):
+    groups = [group for event in json.loads(path.read_text())["hooks"].values() for group in event]
+    return [handler for group in groups for handler in group["hooks"]]
+
+
+def test_a_repaired_guard_blocks_from_anywhere_and_a_second_fix_changes_nothing(tmp_path):
+    project = tmp_path / "my project"
+    for name in ("h/g.sh", "h/two words.sh"):
+        write(project / name, GUARD, 0o755)
+    write(project / "h/g.py", "raise SystemExit(2)\n")
+    broken = [
+        "h/g.sh",
+        "./h/g.sh --strict",
+        "python3 -u h/g.py",
+        'sh "h/two words.sh"',
+        "sh './h/two words.sh'",
+        "MODE=1 bash h/g.sh 2>&1",
+        "test -x h/g.sh && h/g.sh",
+        "if [ -f ./h/g.sh ]; then h/g.sh; fi",
+        'G=h/g.sh; "$G"',
+        "$CLAUDE_PROJECT_DIR/h/g.sh",
+        "python3 ${CLAUDE_PROJECT_DIR}/h/g.py",
+        "cd $CLAUDE_PROJECT_DIR && h/g.sh",
+        PREFIX + "sh h/g.sh",
+    ]
+    path = settings(project, *broken)
+    fix(project)
+    after = path.read_bytes()
+    done = {command: fire(command, project=project, cwd=tmp_path) for command in commands(path)}
+    assert [command for command, run in done.items() if (run.returncode, run.stderr) != (2, "")] == []
+    assert commands(path)[-1] == f"{PREFIX}sh {ROOT}/h/g.sh"
+    fix(project)
+    assert path.read_bytes() == after
+
+
+def test_fix_never_breaks_a_guard_that_worked(tmp_path):
+    project = tmp_path / "my project"
+    write(project / "h/g.sh", GUARD, 0o755)
+    settings(project, "G=h/g.sh; $G", "G=h/g.sh; sh $G", "eval h/g.sh", "sh -c h/g.sh", "h/g.sh $(echo h/g.sh)")
+    fix(project)
+    assert [command for command in commands(project) if fire(command, project=project).returncode != 2] == []
+
+
+def test_fix_shows_a_diff_and_changes_only_the_command(project):
+    write(project / "g.sh", GUARD, 0o755)
+    text = '\ufeff{"a":"\\u0026한",\r\n\t"hooks":{"Stop":[{"hooks":[{"type":"command","command":"%s"}]}]}}'
+    path = write(project / ".claude/settings.json", text % "./g.sh", 0o600)
+    assert "CLAUDE_PROJECT_DIR" in fix("--dry-run", project).stdout
+    assert path.read_bytes().decode() == text % "./g.sh"
+    done = fix(project)
+    assert done.returncode == 0
+    assert any(line.startswith("+") and "CLAUDE_PROJECT_DIR" in line for line in done.stdout.splitlines())
+    assert path.read_bytes().decode() == text % '\\"$CLAUDE_PROJECT_DIR\\"/g.sh'
+    assert path.stat().st_mode & 0o777 == 0o600
+
+
+def test_fix_leaves_alone_what_it_cannot_be_sure_of(project, home):
+    write(project / "g.sh", GUARD, 0o755)
+    hooks = [
+        "./gone.sh",
+        {"command": "true", "timeout": 5000},
+        ("PreToolUse", "bash", "ls"),
+        f"cd {ROOT} && ./g.sh",
+        "echo '$CLAUDE_PROJECT_DIR' \\$CLAUDE_PROJECT_DIR",
+        "cat <<EOF\n$CLAUDE_PROJECT_DIR\nEOF\n",
+        {"command": "$CLAUDE_PROJECT_DIR/g.sh", "shell": "powershell"},
+    ]
+    files = [settings(project, *hooks), settings(home, "sh g.sh")]
+    before = [path.read_bytes() for path in files]
+    assert fix("--user", project).returncode == 1
+    assert [path.read_bytes() for path in files] == before
+
+
+@pytest.mark.parametrize("scalar", ["./g.sh", "'./g.sh'", '"./g.sh"', "|\n            ./g.sh"])
+def test_fix_keeps_frontmatter_valid(project, scalar):
+    write(project / "g.sh", GUARD, 0o755)
+    hooks = f"hooks:\n  PreToolUse:\n    - hooks:\n        - type: command\n          command: {scalar}\n"
+    path = write(project / ".claude/agents/a.md", f"---\nname: a\ndescription: A\n{hooks}---\nBody\n")
+    fix(project)
+    _, head, body = path.read_text().split("---\n")
+    assert yaml.safe_load(head)["hooks"]["PreToolUse"][0]["hooks"][0]["command"].strip() == f"{ROOT}/g.sh"
+    assert body == "Body\n"
+
+
+def test_merged_copies_stay_identical(project, home):
+    for name in ("g.sh", "shared.sh"):
+        write(project / name, GUARD, 0o755)
+    settings(project, "./g.sh", "./shared.sh")
+    local = settings(project, "./g.sh", name="settings.local.json")
+    settings(home, "./shared.sh")
+    assert "not repaired" in fix(project).stderr
+    assert commands(project) == commands(local) + commands(home) == [f"{ROOT}/g.sh", "./shared.sh"]
+
+
+def test_fix_sets_the_exec_bit_on_disk_and_in_git_without_staging_edits(project):
+    script = write(project / "g.sh", GUARD, 0o640)
+    settings(project, f"{ROOT}/g.sh")
+    git_init(project)
+    script.write_text(GUARD + "# unfinished\n")
+    fix("--dry-run", project)
+    assert not os.access(script, os.X_OK)
+    assert json.loads(fix("--json", project).stdout) == {"findings": []}
+    assert script.stat().st_mode & 0o777 == 0o750
+    assert git(project, "ls-files", "--stage", "g.sh").startswith("100755")
+    assert git(project, "show", ":g.sh") == GUARD
+
+
+def test_fix_changes_nothing_outside_the_project(project, tmp_path):
+    outside = write(tmp_path / "outside.sh", GUARD, 0o644)
+    (project / "link.sh").symlink_to(outside)
+    write(project / "g.sh", GUARD, 0o755)
+    settings(project, str(outside), f"{ROOT}/link.sh", f"{ROOT}/../outside.sh")
+    elsewhere = settings(tmp_path / "elsewhere", "./g.sh")
+    (project / ".claude/settings.local.json").symlink_to(elsewhere)
+    assert "not repaired" in fix(project).stderr
+    assert not os.access(outside, os.X_OK) and commands(elsewhere) == ["./g.sh"]
+
+
+def test_fail_closed_is_set_on_known_guards_alone(project):
+    write(project / "g.sh", GUARD, 0o755)
+    write(project / ".claude/hooktool.json", PROBES)
+    others = [
+        "cat >/dev/null",
+        ("PreToolUse", "Read", "exit 2"),
+        {"command": "true; exit 2", "async": True},
+        "no-such-guard && exit 2",
+        ("Stop", "exit 2"),
+        ("UserPromptSubmit", "exit 2"),
+    ]
+    path = settings(project, "./g.sh", *others)
+    fix(project)
+    assert "onFailure" not in path.read_text()
+    fix("--fail-closed", project)
+    assert [handler.get("onFailure") for handler in handlers(path)] == ["block"] + [None] * len(others)
+
+
+def test_fail_closed_reaches_the_copy_whose_fields_the_client_uses(project):
+    write(project / ".claude/hooktool.json", PROBES)
+    files = [settings(project, "exit 2", name=name) for name in ("settings.json", "settings.local.json")]
+    fix("--fail-closed", project)
+    assert [handlers(path)[0].get("onFailure") for path in files] == ["block", "block"]
+
+
+def test_fail_closed_spares_a_guard_that_would_block_everything_after_a_cd(project):
+    write(project / "g.sh", GUARD, 0o755)
+    write(project / ".claude/hooktool.json", PROBES)
+    path = settings(project, {"command": "./g.sh", "args": []})
+    fix("--fail-closed", project)
+    (handler,) = handlers(path)
+    assert "CLAUDE_PROJECT_DIR" in handler["command"] or "onFailure" not in handler
+
+
+def test_fail_closed_needs_fix(project):
+    assert hooktool("doctor", "--fail-closed", project).returncode == 2

@@ -116,8 +116,8 @@ def test_the_page_shows_the_figures_sorts_filters_and_has_two_themes(browser, pr
 
     figures = dict(reversed(text.split()) for text in browser.texts(".figures > div"))
     assert figures == {"hooks": "4", "observed": "100%", "firings": "1,243", "blocks": "4", "broken": "1", "dead": "0"}
-    for kind, total in (("fired", 1243), ("blocked", 4)):
-        assert sum(int(tip.split()[-1].replace(",", "")) for tip in browser.texts(f"rect.{kind}")) == total
+    for kind, total in (("firings", 1243), ("blocks", 4)):
+        assert sum(int(tip.split()[-1].replace(",", "")) for tip in browser.texts(f".{kind}-bar")) == total
     assert browser.texts("table:not(#hooks) th")[1:] == ["main", "scout"]
     cells = browser.texts("table:not(#hooks) tbody tr:first-child td")[1:]
     assert [text.split() for text in cells] == [["30"], ["4", "4", "blocked"]]

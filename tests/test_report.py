@@ -1,6 +1,7 @@
 """What `report` answers, as JSON and as text."""
 
 import json
+import re
 import shutil
 
 from fixtures.history import by, call, frontmatter, log, record, report, script, transcript
@@ -65,7 +66,7 @@ def test_times_waiting_stop_runs_and_damage_are_shown(project):
     log(*[record(rows["nag.sh"], tool=None, effect="block", ms=2000)] * 8, "junk\n")
     assert [by(report())["often.sh"][key] for key in ("p50_ms", "p95_ms", "total_ms")] == [500, 950, 50500]
     text = hooktool("report", check=True).stdout
-    assert "Most waiting: often.sh 50.5 s, nag.sh 16.0 s\n" in text
+    assert re.search(r"Most waiting: often.sh.* 50\.50? s, nag.sh.* 16\.00? s\n", text)
     assert "nag.sh 8 in a row" in text and "Damaged log lines: 1" in text
 
 

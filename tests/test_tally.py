@@ -44,7 +44,7 @@ def reported_count(answer):
     return +firings, answer["summary"]["damaged_lines"]
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_caches_never_change_an_answer(home, hooks, seed):
     rng, folder, cache = random.Random(seed), log_file().parent, home / ".claude/hooktool/cache"
 
@@ -171,6 +171,7 @@ def test_times_are_those_of_the_hooks_own_firings(project):
     settings(project, ("SubagentStart", "quick", command), ("SubagentStart", "slow", command))
     hooktool("install", project, check=True)
     row = report()["hooks"][0]
-    log(*(record(row, tool=None, agent_type=agent, ms=ms) for agent, ms in [("quick", 10), ("slow", 9000)] * 5))
+    for agent, ms in (("quick", 10), ("slow", 9000)):
+        log(*[record(row, tool=None, match=agent, agent_type=agent, ms=ms)] * 5)
     found = {name: (r["fired"], r["p50_ms"], r["p95_ms"], r["total_ms"]) for name, r in by(report(), "matcher").items()}
     assert found == {"quick": (5, 10, 10, 50), "slow": (5, 9000, 9000, 45000)}

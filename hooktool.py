@@ -378,10 +378,15 @@ def js_regex(pattern: str) -> Any:
         if token.startswith("\\"):  # JavaScript reads an unknown escape, such as \Z, as the letter
             return token[1] if token[1].isalpha() and token[1] not in "bBdDsSwWfnrtvxu" else token
         if token.startswith("["):
-            return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, token)
+            literal = re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)  # no range ends in a class
+            return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, literal)
+        if token.startswith(("(?<=", "(?<!")):  # Python wants one width to a lookbehind
+            joint = "|" if token[3] == "=" else ""
+            return f"(?:{joint.join(f'{token[:4]}{branch})' for branch in token[4:-1].split('|'))})"
         return {"(?<": "(?P<", "{,": r"\{,"}.get(token, "(?invalid")  # inline flags and possessives are Python's
 
-    tokens = r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
+    tokens = r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][\w|]+\)|"
+    tokens += r"\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return attempt(re.compile, re.sub(tokens, translate, pattern), re.ASCII)
@@ -542,7 +547,9 @@ class Word:
         self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
         self.nested: list[str] = []  # the text of each command substitution
         self.operator = text[start] in ";&|()<>\n"
-        if self.operator:
+        if text.startswith("((", start):  # arithmetic
+            self.operator, self.value, self.end = False, UNKNOWN, closing(text, start)
+        elif self.operator:
             self.end = start + 1 if text[start] in "()\n" else skip(text, start, ";&|<>")
             self.value = text[start : self.end]
         else:
@@ -672,27 +679,37 @@ class Call:
 def calls_in(words: list[Word]) -> list[Call]:
     calls: list[Call] = []
     current: list[Word] = []
-    redirected = in_case = False
+    is_operand = in_case = False
     for word in [*words, Word(";", 0, {})]:
         text, first = word.value, current[0].value if current else ""
         in_case = in_case or text == "case"
         if first == "[[" and current[-1].value != "]]" and text != ";":  # its operators are its own
             current.append(word)
         elif word.operator and ("<" in text or ">" in text):
-            redirected = True
+            is_operand = True
             if current and current[-1].value.isdigit() and current[-1].end == word.start:
                 current.pop()
         elif word.operator:
             is_pattern = in_case and len(current) == 1 and text in ("|", ")")
             calls += [Call(current, text)] if current and not is_pattern else []
-            current, redirected = [], False
-        elif redirected:
-            redirected = False
+            current, is_operand = [], False
+        elif is_operand:
+            is_operand = False
         elif first == "timeout" and text[:1].isdigit():
             current = []
-        elif current or not ("=" in text.partition("/")[0] or text in LEAD_INS or text.startswith("-")):
+        elif not current and text in ("-u", "-C"):  # env's options that take a value
+            is_operand = True
+        elif current or not ("=" in text.partition("/")[0] or basename(text) in LEAD_INS or text.startswith("-")):
             current.append(word)
     return calls
+
+
+def every_call(text: str, depth: int = 5) -> Iterator[tuple[str, Call]]:
+    """The calls in shell text and in its command substitutions, each with the text that holds it."""
+    words = shell_words(text, {})
+    yield from ((text, call) for call in calls_in(words))
+    for inner in (inner for word in words for inner in word.nested) if depth else ():
+        yield from every_call(inner, depth - 1)
 
 
 def hook_name(command: str) -> str:
@@ -710,6 +727,7 @@ def hook_name(command: str) -> str:
 CHUNK = 1 << 18
 MAX_KEPT = 64 << 20
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)  # a hook may send these to its own group
 QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to children that a hook leaves behind
 
 
@@ -775,7 +793,8 @@ class Process:
 
     def start(self, program: str, argv: Sequence[Any], env: Mapping[Any, Any], prepare: Callable[[], Any]) -> None:
         """Fork, call `prepare` in the child, and exec. (glibc's posix_spawn leaves two signals ignored.)"""
-        caught = [_signal.SIGCHLD, *(n for n in ENDING_SIGNALS if _signal.getsignal(n) != _signal.SIG_IGN)]
+        caught = [n for n in (*ENDING_SIGNALS, *OTHER_SIGNALS) if _signal.getsignal(n) != _signal.SIG_IGN]
+        caught.append(_signal.SIGCHLD)
         mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, caught)  # until each side has its own handlers
         self.began, self.pid = time.monotonic(), posix.fork()
         if self.pid == 0:
@@ -793,15 +812,14 @@ class Process:
             posix.close(fd)
         self.handlers = {number: _signal.signal(number, self.on_signal) for number in caught}
         _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
-        for number in _signal.sigpending().intersection(caught[1:]):  # sent before there was a child to hear it
+        for number in _signal.sigpending().intersection(ENDING_SIGNALS):  # sent before there was a child to hear it
             posix.kill(self.pid, number)
         _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
 
     def on_signal(self, number: int, frame: object) -> None:
-        if number != _signal.SIGCHLD:
-            self.killed = True
-            if self.forwards and self.status is None:
-                attempt(posix.kill, self.pid, number)
+        self.killed = self.killed or number in ENDING_SIGNALS
+        if self.forwards and number != _signal.SIGCHLD and self.status is None:
+            attempt(posix.kill, self.pid, number)
 
     def step(self, timeout: float | None) -> bool:
         """Move whatever is ready, and say whether anything was."""
@@ -842,6 +860,10 @@ class Process:
         """Listen to leftover children for as long as the client does: a late answer still counts."""
         while self.talking() and not self.killed and not self.went_quiet:
             self.went_quiet = not self.step(QUIET_SECONDS) or time.monotonic() > self.ended + LEFTOVER_SECONDS
+
+    def relay_to_the_end(self) -> None:
+        while self.busy():
+            self.step(None)
 
     def ms(self) -> float:
         return round(((time.monotonic() if self.status is None else self.ended) - self.began) * 1000, 1)
@@ -889,6 +911,7 @@ ANSWER_FIELDS: Json = {
     "decision": ("approve", "block"),
     "reason": str,
     "systemMessage": str,
+    "terminalSequence": str,
     "hookSpecificOutput": dict,
 }
 SPECIFIC_FIELDS: Json = {
@@ -898,8 +921,9 @@ SPECIFIC_FIELDS: Json = {
         "updatedInput": dict,
         "additionalContext": str,
     },
-    "PermissionRequest": {"decision": dict},
+    "PermissionRequest": {"decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}},
 }
+JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
 NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
 FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # exit 2 blocks nothing there, but is how to tell the model
 
@@ -924,22 +948,26 @@ class Verdict:
         self.answer: Json = answer or {}
 
 
-def fits(value: Json, fields: Json) -> bool:
-    known = [(value[key], kind) for key, kind in fields.items() if key in value]
-    return all(item in kind if isinstance(kind, tuple) else isinstance(item, kind) for item, kind in known)
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
+    if isinstance(kind, dict):
+        return isinstance(value, dict) and all(fits(value[key], kind[key]) for key in kind if key in value)
+    return value in kind if isinstance(kind, tuple) else isinstance(value, kind)
 
 
 def read_answer(event: str, stdout: str) -> tuple[Json, str | None, bool]:
     """The JSON answer that the client accepts; else what is wrong, and whether the client sees that as an error."""
-    text = stdout.strip().lstrip("\ufeff").strip()
-    several = "\n" in text and all(line[:1] + line[-1:] == "{}" for line in map(str.strip, text.split("\n")) if line)
+    text = stdout.strip(JS_SPACE)
+    decisive = any(sign in text.replace(" ", "") for sign in ('"permissionDecision":"deny"', '"decision":"block"'))
     if not (text.startswith("{") and text.endswith("}")):
-        squeezed = text.replace(" ", "")
-        lost = any(sign in squeezed for sign in ('"permissionDecision":"deny"', '"decision":"block"'))
-        return {}, "other output around the JSON answer" if lost else None, False
+        return {}, "other output around the JSON answer" if decisive else None, False
     answer = attempt(parse_json, text)
     if answer is None:
-        return {}, "more than one JSON answer" if several else "invalid JSON", not several
+        lines = [attempt(parse_json, line) for line in text.split("\n") if line.strip()]
+        if not all(isinstance(line, dict) for line in lines):
+            return {}, "invalid JSON", True
+        meant = any(key in line for line in lines for key in ANSWER_FIELDS)  # else they are taken for a log
+        return {}, "more than one JSON answer" if meant else None, meant
     specific = mapping(answer.get("hookSpecificOutput"))
     if "hookSpecificOutput" in answer and specific.get("hookEventName") != event:
         return {}, "hookEventName is missing or wrong", True
@@ -1236,9 +1264,10 @@ def prune_log(today: str) -> None:
     oldest_kept = timestamp(max(0, time.time() - days * DAY))[:10]
     total = PRUNE_EVERY
     for index, name in enumerate(reversed(log_files())):
-        total += posix.lstat(our_path(f"log/{name}")).st_size
+        status = attempt(posix.lstat, our_path(f"log/{name}"))  # a parallel hook may be pruning too
+        total += status.st_size if status else 0
         if name < oldest_kept or (total > limit and index):
-            posix.unlink(our_path(f"log/{name}"))
+            attempt(posix.unlink, our_path(f"log/{name}"))
 
 
 # === Globs ===
@@ -1354,7 +1383,8 @@ def check_command(scope: str) -> str:
     copy = f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}' if scope == "project" else "~/.claude/hooktool/hooktool.py"
     cause = f"python3 or {PROJECT_COPY if scope == 'project' else copy} is missing or damaged"
     answer = dump_json(permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."))
-    return f"test -s {copy} && python3 -I -S {copy} check --{scope} || echo '{answer}'"
+    is_whole = f"grep -qs '^    sys.exit(main())' {copy}"  # a copy that was cut short would let everything pass
+    return f"{is_whole} && python3 -I -S {copy} check --{scope} || echo '{answer}'"
 
 
 def rules_in(config: Config) -> list[Json]:
@@ -1376,6 +1406,8 @@ def rule_fault(rule: Json) -> str | None:
         patterns = rule.get(key, ["*"])
         if not patterns or not all(isinstance(pattern, str) and pattern.strip() for pattern in patterns):
             return f'needs one or more patterns in "{key}"'
+        if all(pattern.startswith("!") for pattern in patterns):
+            return f'has only exceptions in "{key}", which match nothing'
         for pattern in rule.get(key, ()):
             if fault := glob_fault(pattern):
                 return f'has the pattern "{pattern}", which {fault}'
@@ -1390,7 +1422,11 @@ def rule_tools(rule: Json) -> str:
 
 
 def rule_covers(rule: Json, agent: str) -> bool:
-    return "agents" not in rule or any(name_fits(pattern, agent) for pattern in rule["agents"])
+    """The last pattern that fits decides, and `!` makes it an exception."""
+    for pattern in reversed(rule.get("agents", ["*"])):
+        if name_fits(pattern.removeprefix("!"), agent):
+            return not pattern.startswith("!")
+    return False
 
 
 def fold(text: str) -> str:
@@ -1447,6 +1483,8 @@ def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tu
         return Verdict("block" if "deny" in rule else "ask"), rule.get("deny") or rule["ask"], 0
     hook = run_as_client(["/bin/sh", "-c", rule["run"]], data, root, env, rule.get("timeout", RUN_TIMEOUT))
     verdict = judge("PreToolUse", {}, hook)
+    if in_background({}, hook.stdout.text()):
+        verdict = Verdict("block", ("bad-output", "a rule's check cannot go into the background"))
     stated = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or verdict.answer.get("reason")
     reason = stated or hook.stderr.text().strip()[-2000:] or "its check refused."
     if verdict.fault:
@@ -1502,7 +1540,7 @@ def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
     def log(rule: Json, verdict: Verdict, status: int | None, began: float | None) -> None:
         hook = {**whereabouts(), "scope": scope, "id": digest(check_command(scope))}
         ms = round((time.monotonic() - (began or started)) * 1000, 1)
-        attempt(log_firing, {**hook, "hook": "hooktool.py", **rule}, payload, verdict, status, ms)
+        attempt(log_firing, {**hook, "hook": "(rules)", **rule}, payload, verdict, status, ms)
 
     payload: Json = {}
     try:
@@ -1529,12 +1567,13 @@ LAUNCHER = """\
 # Written by `hooktool install`. Without this file, every wrapped hook simply runs.
 hooktool_signal= hooktool_said=
 trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
+trap : USR1 USR2 ALRM
 test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp
 d=open(sys.argv[1],"rb").read()
 if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]):exec(marshal.loads(d[16:]));launched(*sys.argv[2:])' \\
   ~/.claude/hooktool/runtime.pyc $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
 ); } 7<&0 8>&1 9>&2 </dev/null 2>/dev/null
-trap - HUP INT QUIT TERM
+trap - HUP INT QUIT TERM USR1 USR2 ALRM
 case $hooktool_said in
   "hooktool-started -"*) kill "${hooktool_said#* }" $$; exit 1 ;;
   "hooktool-started "*) exit "${hooktool_said#* }" ;;
@@ -1581,7 +1620,8 @@ class Firing:
         known = {**mapping(dig(index, "", self.hook["id"])), **mapping(dig(index, self.hook["tag"], self.hook["id"]))}
         if not scope and agent and (f"agent:{agent}" in known or payload.get("agent_id") or not known):
             scope = f"agent:{agent}"
-        scope = scope or next((name for name in known if name.startswith("skill:")), None)  # a command sets nothing
+        commands = [name for name in known if dig(known, name, "is_command")]  # these set no variable
+        scope = scope or (commands[0] if len(commands) == 1 else None)
         return scope, mapping(dig(known, scope or "", "Stop" if event in STOP_EVENTS else event))
 
     def record(self, hook: Process, stdin: int) -> None:
@@ -1599,7 +1639,7 @@ def gather(hook: Process, stdin: int, size: int) -> bytes:
     if not stream.open and hook.status is not None:
         stream.source = stdin
         while stream.size < size and not (stream.chunks and stream.chunks[-1].endswith(b"}\n")):
-            if not hook.select([stdin], [], [], 0.05)[0] or not stream.read():
+            if not hook.select([stdin], [], [], 0.05 if stream.size else 1)[0] or not stream.read():
                 break
     return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
 
@@ -1611,23 +1651,22 @@ def observe(hook: Process, command: str, stdin: int) -> int:
     hook.wait(KILL_GRACE)
     if hook.status is not None:
         hook.drain()
-    if firing and (hook.killed or not hook.talking()):
+    unfed = not hook.stdin.size and not hook.select([stdin], [], [], 0.05)[0]  # the hook was quicker than the client
+    if firing and (hook.killed or not (hook.talking() or unfed)):
         attempt(firing.record, hook, stdin)
         firing = None
     hook.wait()
     hook.drain()
-    if hook.busy() and attempt(posix.fork) == 0:  # children that the hook left behind still need their streams
-        try:
-            posix.closerange(1, 3)
-            hook.hear_out()
-            if firing:
-                attempt(firing.record, hook, stdin)
-            while hook.busy():
-                hook.step(None)
-        finally:
-            posix._exit(0)
-    if firing and not hook.busy():
+    # Children that the hook left behind still need their streams, and may yet answer. A process of ours stays.
+    stayer = attempt(posix.fork) if hook.busy() or firing else None
+    if stayer == 0:
+        posix.closerange(1, 3)
+        attempt(hook.hear_out)
+    if firing and not stayer:
         attempt(firing.record, hook, stdin)
+    if stayer == 0:
+        attempt(hook.relay_to_the_end)
+        posix._exit(0)
     return hook.status or 0
 
 
@@ -1755,15 +1794,26 @@ def paint(word: str) -> str:
     return word
 
 
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def screen_width() -> int:
+    size = attempt(os.get_terminal_size, 1)
+    return max(80, size.columns) if size else 120
+
+
 def table(rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None) -> None:
-    """Aligned columns, numbers to the right. Rows past `limit` are counted."""
+    """Aligned columns, numbers to the right. With a `limit`, further rows are only counted and lines are cut."""
     shown = [*([header] if header and rows else []), *rows[:limit]]
     cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in shown]
     widths = [max(map(len, column)) for column in zip(*cells)]
     aligns = [str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust for column in zip(*shown)]
+    while limit and sum(widths) + 2 * len(widths) > screen_width() and max(widths) > 10:
+        widths[widths.index(max(widths))] -= 1
     for row in cells:
-        print("  " + "  ".join(paint(align(cell, n)) for cell, n, align in zip(row, widths, aligns)).rstrip())
-    if limit is not None and len(rows) > limit:
+        print("  " + "  ".join(paint(align(clip(cell, n), n)) for cell, n, align in zip(row, widths, aligns)).rstrip())
+    if limit and len(rows) > limit:
         say(f"  ... and {len(rows) - limit:,} more (--all)")
 
 
@@ -1799,7 +1849,7 @@ def short(path: object) -> str:
 
 
 def day(seconds: float) -> str:
-    return time.strftime("%d %b %H:%M", time.localtime(seconds)).lstrip("0")
+    return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
 
 def moment(text: str) -> float:
@@ -2528,6 +2578,7 @@ class Source:
 
     def __post_init__(self) -> None:
         self.kind, _, self.name = self.scope.partition(":")
+        self.is_command = self.kind == "skill" and self.document.path.name != "SKILL.md"
         self.is_ours_to_edit = not self.plugin and self.kind != "managed"
 
     @property
@@ -2564,6 +2615,8 @@ class Hook:
     def name(self) -> str:
         if self.type in ("rule", "file"):
             return str(self.handler["name"])[:200]
+        if self.role:
+            return "(rules)" if self.role == "check" else "(watch)"
         return hook_name(self.shell_text) if self.type == "command" else f"({self.type})"
 
     @property
@@ -2581,7 +2634,7 @@ class Hook:
             return "unreadable file" if self.type == "file" else f"{self.type} hook"
         if "args" in self.handler or self.handler.get("shell") == "powershell":
             return "exec form (args)" if "args" in self.handler else "PowerShell hook"
-        if not self.command.strip():
+        if all(line.strip()[:1] in ("", "#") for line in self.command.split("\n")):
             return "no command"
         if not self.role and re.search(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b", self.command):
             return "it calls hooktool itself"
@@ -2615,6 +2668,8 @@ def handler_flaw(handler: Any) -> str | None:
     timeout = handler.get("timeout", 1)
     if type(timeout) not in (int, float) or timeout <= 0:
         return 'a handler\'s "timeout" is not a number above 0'
+    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
+        return 'a handler\'s "args" are not all strings'
     wrong = (key for key, kind in HANDLER_FIELDS.items() if not fits(handler, {key: kind}))
     return next((f'a handler\'s "{key}" has the wrong type or value' for key in wrong), None)
 
@@ -2698,6 +2753,7 @@ def load_source(
 # === Inventory ===
 
 MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
+MANAGED_OFF = "disableAllHooks is set in the managed settings"  # the one switch that stops managed hooks too
 
 
 def frontmatter_files(folder: Path, owner: str = "") -> Iterator[tuple[str, Path]]:
@@ -2760,7 +2816,7 @@ class Inventory:
             cause = self.switched_off(project)
             if cause and (project.root or all(map(self.switched_off, self.sources))):
                 for hook in self.hooks([project]):
-                    if hook.scope != "managed" and not hook.off:
+                    if not hook.off and (hook.scope != "managed" or cause == MANAGED_OFF):
                         hook.off = Flaw("hooks-disabled", hook.keys, cause)
 
     def include(self, project: Project) -> None:
@@ -2809,11 +2865,13 @@ class Inventory:
 
     def switched_off(self, project: Project) -> str | None:
         """Why no hook of the user's or the project's runs there. Only a local `false` undoes a `true`."""
+        values = self.values(project, "disableAllHooks")
+        if values.get("managed"):
+            return MANAGED_OFF
         if self.values(project, "allowManagedHooksOnly").get("managed") is True:
             return "allowManagedHooksOnly is set in the managed settings"
-        values = self.values(project, "disableAllHooks")
         for scope, value in values.items():
-            if value and (scope == "managed" or values.get("local") is not False):
+            if value and values.get("local") is not False:
                 return f"disableAllHooks is set in the {scope} settings"
         return None
 
@@ -2867,9 +2925,10 @@ class Script:
     word: Word
     path: str | None
     relative: bool
+    project: Project
 
     def __str__(self) -> str:
-        return short(self.path or self.word.value)
+        return short((self.path or self.word.value).removeprefix(f"{self.project.root}/"))
 
     @property
     def direct(self) -> bool:
@@ -2917,7 +2976,8 @@ class Anatomy:
             if (word := call.script) and (word is not call.program or "/" in word.value):
                 path = join_path(cwd, word.value)
                 relative = not anchored and not word.value.startswith(("/", UNKNOWN))
-                self.scripts.append(Script(call, word, None if UNKNOWN in path else os.path.normpath(path), relative))
+                known_path = None if UNKNOWN in path else os.path.normpath(path)
+                self.scripts.append(Script(call, word, known_path, relative, project))
 
     def meaning(self) -> list[str]:
         """The words, with each script named by its path alone: the same for two spellings of one hook."""
@@ -3034,16 +3094,17 @@ def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) 
     """Note since when each hook has been wrapped, and tell the runtime about frontmatter, which it does not read."""
     index = read_json(our_path("frontmatter.json"))
     for project in projects:
-        hooks = inventory.hooks([project])
+        hooks, now = inventory.hooks([project]), time.time()
         earlier = memory.notes(project).pop("wrapped", {})
         entries: Json = {}
         for hook in (hook for hook in hooks if hook.wrapped and hook.source.is_ours_to_edit and not hook.off):
-            note = dig(earlier, str(hook.path), hook.key) or [time.time(), hook.event, hook.name]
+            note = dig(earlier, str(hook.path), hook.key) or [now, hook.event, hook.name]
             memory.notes(project, "wrapped", hook.path)[hook.key] = note
             if not hook.source.document.is_json:
                 traits = {key: value for key, value in hook.handler.items() if key.startswith(("async", "onFailure"))}
                 event = "Stop" if hook.event in STOP_EVENTS else hook.event
-                entries.setdefault(hook.id, {}).setdefault(hook.scope, {})[event] = traits
+                entry = entries.setdefault(hook.id, {}).setdefault(hook.scope, {"is_command": hook.source.is_command})
+                entry[event] = traits
         index[project.tag or ""] = entries
         deployed = memory.notes(project, "deployed")
         for key in deployed.keys() - {hook.key for hook in hooks}:
@@ -3063,7 +3124,9 @@ def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> Iterat
         for key, (_, event, name) in notes.items():
             if wrapped.get(key) or any(hook.type == "file" for hook in hooks):
                 continue
-            if key in wrapped or not any(h.wrapped and h.key not in notes and h.event == event for h in hooks):
+            if key in wrapped or not any(
+                h.wrapped and h.key not in notes and (h.event, h.name) == (event, name) for h in hooks
+            ):
                 change = "lost its prefix" if key in wrapped else "vanished"
                 yield {"file": file, "event": event, "hook": name, "change": change}
 
@@ -3377,7 +3440,7 @@ def parse_record(line: str) -> Json | None:
     try:
         record: Json = parse_json(line)
         seconds_at(record["ts"])
-        texts = all(isinstance(record.get(key) or "", str) for key in TEXT_KEYS)
+        texts = all(record.get(key) is None or isinstance(record[key], str) for key in TEXT_KEYS)
         sound = texts and record["effect"] in ("pass", "block", "ask") and 0 <= record["ms"] < 1e12
         return record if sound and record["v"] == RECORD_VERSION else None
     except (ValueError, TypeError, KeyError, AttributeError):
@@ -3402,6 +3465,31 @@ def blocks_of(path: str, offset: int) -> Iterator[bytes]:
             yield from filter(None, (block[:cut], block[cut:]))
 
 
+def checksum(path: str, start: int, end: int) -> int:
+    with open(open_regular(path, os.O_RDONLY), "rb") as file:
+        file.seek(start)
+        total = 0
+        for at in range(start, end, 1 << 20):
+            total = zlib.crc32(file.read(min(1 << 20, end - at)), total)
+        return total
+
+
+def bookmark(path: str, offset: int, window: int = 4096) -> tuple[int, ...]:
+    """How far a file was read, and a sum of the last `window` bytes, to tell later whether it has only grown."""
+    status, start = os.stat(path), max(0, offset - window)
+    return offset, status.st_ino, status.st_size, status.st_ctime_ns, start, checksum(path, start, offset)
+
+
+def resume_at(path: str, mark: tuple[int, ...]) -> int | None:
+    """Where to go on reading, or None if what was read may have changed."""
+    offset, inode, size, changed, start, total = mark
+    status = attempt(os.stat, path)
+    if not status or status.st_ino != inode:
+        return None
+    untouched = (status.st_size, status.st_ctime_ns) == (size, changed)
+    return offset if untouched or (status.st_size > size and checksum(path, start, offset) == total) else None
+
+
 def log_paths(since: float) -> list[str]:
     if exists(our_path("log")):
         os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
@@ -3414,7 +3502,7 @@ def complete_since() -> float:
     begun = [(name, attempt(float, when) or 0.0) for name, _, when in (line.partition(" ") for line in lines)]
     present, since = set(log_files()), time.time()
     for name, when in reversed(begun):
-        if name not in present:
+        if name not in present or not attempt(os.path.getsize, our_path(f"log/{name}")):
             return since
         present.remove(name)
         since = when
@@ -3422,22 +3510,22 @@ def complete_since() -> float:
 
 
 def read_log(since: float, follow: bool, damage: Counter[str]) -> Iterator[list[Json]]:
-    """Batches of records. Files are known by inode, since a busy day's file is renamed while it is followed."""
-    offsets: dict[int, int] = {}
+    """Batches of records. A followed file is known by inode and content: it may be renamed, and its inode reused."""
+    marks: dict[int, tuple[int, ...]] = {}
     while True:
-        inodes = {status.st_ino: path for path in log_paths(since) if (status := attempt(os.stat, path))}
-        offsets = {inode: offsets.get(inode, 0) for inode in inodes}
-        for inode, path in inodes.items():
+        for path in log_paths(since):
             with contextlib.suppress(FileNotFoundError):
-                for block in blocks_of(path, offsets[inode]):
+                mark = marks.get(os.stat(path).st_ino)
+                offset = mark[0] if mark and checksum(path, mark[4], mark[0]) == mark[5] else 0
+                for block in blocks_of(path, offset):
                     if follow and not block.endswith(b"\n"):
                         break
-                    offsets[inode] += len(block)
-                    found = [
-                        record for line in block.decode(errors="replace").split("\n") for record in records_in(line)
-                    ]
+                    offset += len(block)
+                    found = list(chain.from_iterable(map(records_in, block.decode(errors="replace").split("\n"))))
                     damage[path] += found.count(None)
                     yield [record for record in found if record and (not since or seconds_at(record["ts"]) >= since)]
+                mark = bookmark(path, offset)
+                marks[mark[1]] = mark
         if not follow:
             return
         time.sleep(0.2)
@@ -3520,8 +3608,8 @@ def do_log(args: argparse.Namespace) -> int:
 USUAL_LINE = re.compile(
     r"""(?mx) ^ (?: \{"v":1,"ts":"([^"]*)Z",
         ("tag":@,"scope":@,"event":@,"hook":@,"id":@,"tool":@ (?:,"match":@)? (?:,"(?:rule|probe|away)":true)*),
-        ("agent_type":@),"agent_id":(@,"session":@),"exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),
-        ("effect":.*) \} $ | (.+) )""".replace("@", '(?:"[^"]*"|null)')
+        ("agent_type":@),"agent_id":(%,"session":%),"exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),
+        ("effect":.*) \} $ | (.+) )""".replace("@", '(?:"[^"]*"|null)').replace("%", r'(?:"[\w-]*"|null)')
 )
 RECENT = 20
 
@@ -3564,23 +3652,6 @@ class Memo(dict):  # type: ignore[type-arg]
         return self[key]
 
 
-def bookmark(path: str, offset: int) -> tuple[int, ...]:
-    """How far a file was read, and enough to tell later whether it has only grown since."""
-    with open(open_regular(path, os.O_RDONLY), "rb") as file:
-        status = os.fstat(file.fileno())
-        file.seek(max(0, offset - 4096))
-        return offset, status.st_ino, status.st_size, status.st_ctime_ns, zlib.crc32(file.read(min(offset, 4096)))
-
-
-def resume_at(path: str, mark: tuple[int, ...]) -> int | None:
-    """Where to go on reading, or None if what was read may have changed."""
-    status = attempt(os.stat, path)
-    if status and (status.st_ino, status.st_size, status.st_ctime_ns) == mark[1:4]:
-        return mark[0]
-    grown = status and status.st_ino == mark[1] and status.st_size > mark[2]
-    return mark[0] if grown and bookmark(path, mark[0])[4] == mark[4] else None
-
-
 class Tally:
     def __init__(self, since: float = 0) -> None:
         self.since, self.damaged = since, 0
@@ -3594,7 +3665,7 @@ class Tally:
         for path in paths[max(0, len(self.marks) - 1) :]:
             self.add(unfinished)
             with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
-                unfinished = self.read(path)
+                unfinished = self.read(path, may_grow=path == paths[-1])
         progress()
         self.settle()
         if self.marks != before and not since:
@@ -3604,7 +3675,7 @@ class Tally:
         self.probes = [site for site in self.by_text.values() if site.probe and site.times]
         self.sites = [site for site in self.by_text.values() if not site.probe and site.times]
 
-    def read(self, path: str) -> bytes:
+    def read(self, path: str, may_grow: bool) -> bytes:
         offset, rest = self.marks.get(path, (0,))[0], b""
         for block in blocks_of(path, offset):
             progress(f"reading {short(path)}")
@@ -3614,7 +3685,7 @@ class Tally:
             else:
                 rest = block
                 break
-        self.marks[path] = bookmark(path, offset)
+        self.marks[path] = bookmark(path, offset, offset if may_grow else 0)
         return rest
 
     def new_site(self, text: str) -> Site:
@@ -4023,9 +4094,13 @@ class Exam:
         self.shell_form = bool(self.words) and "args" not in hook.handler
         self.shell_scripts = [s for s in self.scripts if s.text and basename(s.reader) in ("sh", "bash", "dash")]
 
+    @cached_property
+    def code(self) -> str:
+        """The command and its scripts, less lines of comment."""
+        return re.sub(r"\n[ \t]*(?:#|//).*", "\n", "\n".join(["", self.command, *(s.text for s in self.scripts)]))
+
     def mentions(self, pattern: str) -> re.Match[str] | None:
-        texts = (self.command, *(script.text for script in self.scripts))
-        return next(filter(None, (re.search(pattern, text) for text in texts)), None)
+        return re.search(pattern, self.code)
 
     def shell_texts(self, shells: Sequence[str] = SHELLS) -> dict[str, str]:
         """The command and the scripts that these shells read, by name."""
@@ -4157,8 +4232,11 @@ def never_fires(exam: Exam) -> Iterator[Finding]:
         yield dead(
             "an agent's own SubagentStart hook never fires", f'move it to settings.json, matching "{hook.agent}"'
         )
-    if hook.type == "rule" and "paths" in hook.handler and exact_names(hook.matcher) == ["Bash"]:
+    paths = hook.handler.get("paths", ()) if hook.type == "rule" else ()
+    if paths and exact_names(hook.matcher) == ["Bash"]:
         yield dead("a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"')
+    for pattern in (path for path in paths if path.startswith((f"{hook.project.root}/", f"{getenv('HOME')}/"))):
+        yield error(f"{pattern} is read from the project root, so it matches nothing", "write it from there")
 
 
 @finds
@@ -4171,15 +4249,32 @@ def untrusted_folder(exam: Exam) -> Iterator[Finding]:
 
 @finds
 def relative_path(exam: Exam) -> Iterator[Finding]:
-    for script in (script for script in exam.scripts if script.relative):
-        path, edits = script.word.value, []
-        if exam.shell_form and script.path and os.path.isfile(script.path):
-            for word in exam.words:  # wherever it is spelt out: in `test -x PATH` and `NAME=PATH` too
-                at = word.start + len(assigned(word)) + bool(assigned(word))
-                if exam.command[at : word.end].strip("\"'") == path:
-                    edits.append((at, at + 2 if exam.command.startswith("./", at) else at, f"{ANCHOR}/"))
-        fix = f"write {ANCHOR if exam.shell_form else '${CLAUDE_PROJECT_DIR}'}/{path.removeprefix('./')}"
-        yield warning(f"{path} is relative: after a `cd` it is not found, {exam.so_without(script)}", fix, edits)
+    stays = exam.shell_form and not any(call.name in ("cd", "pushd") for call in exam.calls)
+    for script in {script.path or script.word.value: script for script in exam.scripts}.values():
+        edits = list(anchoring(exam, script)) if stays and script.path and os.path.isfile(script.path) else []
+        if edits or any(each.relative and each.path == script.path for each in exam.scripts):
+            root = exam.hook.project.root
+            path = os.path.relpath(script.path, root) if script.path and root else script.word.value
+            fix = f"write {ANCHOR if exam.shell_form else '${CLAUDE_PROJECT_DIR}'}/{path}"
+            yield warning(f"{path} is relative: after a `cd` it is not found, {exam.so_without(script)}", fix, edits)
+
+
+def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
+    """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
+    for word in exam.words:
+        name = assigned(word)
+        at = word.start + len(name) + bool(name)
+        spelt = exam.command[at : word.end].strip("\"'")
+        if not spelt.startswith("/") and os.path.normpath(f"{exam.hook.project.root}/{spelt}") == script.path:
+            yield at, at + 2 if exam.command.startswith("./", at) else at, f"{ANCHOR}/"
+            yield from quoting(exam, name)
+
+
+def quoting(exam: Exam, variable: str) -> list[tuple[int, int, str]]:
+    """The edits that quote a variable wherever the shell would split it."""
+    words = [word for before, word in zip([None, *exam.words], exam.words) if not (before and before.value == "case")]
+    uses = [use for word in words if exam.shell_form and not assigned(word) for use in word.uses]
+    return [(a, b, f'"{exam.command[a:b]}"') for name, quoted, a, b in uses if name == variable and not quoted]
 
 
 @finds
@@ -4190,9 +4285,7 @@ def git_anchor(exam: Exam) -> Iterator[Finding]:
 
 @decides
 def unquoted_variable(exam: Exam) -> Iterator[Finding]:
-    uses = [use for word in exam.words if exam.shell_form and not assigned(word) for use in word.uses]
-    bare = [(start, end) for name, quoted, start, end in uses if name == "CLAUDE_PROJECT_DIR" and not quoted]
-    edits = [(start, end, f'"{exam.command[start:end]}"') for start, end in bare]
+    edits = quoting(exam, "CLAUDE_PROJECT_DIR")
     if edits and re.search(r"\s", str(exam.hook.project.root)) and any(call.name != "echo" for call in exam.calls):
         outcome = exam.so_without(exam.scripts[0]) if exam.scripts else exam.so(1)
         yield broken(f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, {outcome}", f"write {ANCHOR}", edits)
@@ -4202,9 +4295,9 @@ def unquoted_variable(exam: Exam) -> Iterator[Finding]:
 
 @finds
 def unknown_variable(exam: Exam) -> Iterator[Finding]:
-    code = re.sub(r"(?m)^[ \t]*#.*", "", "\n".join([exam.command, *(script.text for script in exam.scripts)]))
-    for name in unique(re.findall(IMAGINED_VARIABLE, code)):
-        is_set = re.search(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b", code)
+    names = re.findall(IMAGINED_VARIABLE, exam.code) if exam.mentions("TOOL_|CLAUDE_FILE") else []
+    for name in unique(names) if names and not exam.mentions(r"stdin|\$\(cat\b|readFileSync\(0") else ():
+        is_set = exam.mentions(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b")
         if not is_set and name not in exam.around.inventory.merged(exam.hook.project, "env"):
             fix = "read the JSON on stdin, as in: jq -r .tool_input.file_path"
             yield warning(f"the client sets no ${name}, so the hook works on nothing", fix)
@@ -4275,16 +4368,17 @@ def empty_script(exam: Exam) -> Iterator[Finding]:
 def relies_on(text: str, program: str) -> bool:
     """Whether shell text takes a program for granted: it neither looks for it, defines it, nor changes PATH."""
     name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
-    looks = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?{name}|{name} *(\(\)|--version|-V\b)"""
+    looks = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?({name}|\$)|{name} *(\(\)|--version|-V\b)"""
     return not re.search(looks, text) and not re.search(r"(?m)\bPATH=|(^|[;&])\s*(source|\.|eval) ", text)
 
 
-def runs(text: str, program: str, depth: int = 5) -> bool:
-    """Whether shell text calls a program, itself or in a command substitution."""
-    words = shell_words(text, {}) if depth and program in text else []
-    if any(call.name == program and call.args for call in calls_in(words)):
-        return True
-    return any(runs(inner, program, depth - 1) for word in words for inner in word.nested)
+def runs(text: str, program: str) -> bool:
+    """Whether shell text calls a program, with nothing to fall back on."""
+    calls = [call for _, call in every_call(text)]
+    return any(
+        call.name == program and call.args and (call.then != "||" or after is None or after.name in BUILTINS)
+        for call, after in zip(calls, [*calls[1:], None])
+    )
 
 
 @decides
@@ -4294,7 +4388,8 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
     names = unique(call.program.value for call in calls) if all(call.then != "||" for call in calls[:-1]) else []
     for name in names:
         if re.fullmatch(r"\w[\w.+ -]*", name) and exam.lacks(name) and relies_on(exam.command, name):
-            if name == calls[0].name and not any(word.value in ("if", "case") for word in exam.words):
+            tested = any(call.name in ("[", "[[", "test", "case") for call in exam.calls)
+            if name == calls[0].name and not tested:
                 yield broken(f"{name} is not on PATH, {exam.so(127)}", fix)
             else:
                 yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", fix)
@@ -4326,7 +4421,8 @@ def syntax(exam: Exam) -> Iterator[Finding]:
 @decides
 def bashism(exam: Exam) -> Iterator[Finding]:
     for where, text in exam.shell_texts(("sh", "dash")).items():
-        words = shell_words(text, {}) if re.search(r"\[\[ |source |pipefail|&>", text) else []
+        careful = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
+        words = shell_words(text, {}) if re.search(r"\[\[ |source |pipefail|&>", text) and not careful else []
         calls = calls_in(words)
         used = [call.name for call in calls]
         used += ["set -o pipefail" for c in calls if c.name == "set" and "pipefail" in (w.value for w in c.args)]
@@ -4355,16 +4451,19 @@ def stdio_path(exam: Exam) -> Iterator[Finding]:
 @finds
 def exit_1(exam: Exam) -> Iterator[Finding]:
     unheeded = exam.hook.event in ("PreToolUse", "UserPromptSubmit") and "onFailure" not in exam.handler
-    if unheeded and exam.hook.type == "command" and not exam.can_refuse():
-        refusal = r"(?i)\b(block|refus|den[yi]|forbid|not allowed|reject).*(\n.*){0,2}\bexit[ (]+1\b"
-        if re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.command) or exam.mentions(refusal):
+    if unheeded and exam.hook.type == "command" and exam.mentions(r"exit[ (]+1\b") and not exam.can_refuse():
+        refusal = r"""(?i)\b(echo|printf?|error|write)\b.*\b(block|refus|den[yi]|forbid|not allowed|reject)"""
+        inline = re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.command)
+        unclear = exam.mentions(r"""\bexit(?: +"?\$|\((?![01]\)))|\n\s*(source|\.) """)
+        if (inline or exam.mentions(refusal + r".*(\n.*){0,2}\bexit[ (]+1\b")) and not unclear:
             yield warning("it refuses with exit 1, which blocks nothing: the call goes ahead", "exit 2")
 
 
 @finds
 def lost_deny(exam: Exam) -> Iterator[Finding]:
     denies = exam.hook.event == "PreToolUse" and exam.mentions(r"""permissionDecision\\?["']? *: *\\?["']deny""")
-    if denies and not exam.mentions(r"hookEventName|exit[ (]+2"):
+    helped = r"\n(from (?!json|sys|os|re|pathlib|typing|__)\S+ import|\s*(source|\.) )|(require\(|from )[\"']\."
+    if denies and not exam.mentions(r"hookEventName|exit[ (]+2") and not exam.mentions(helped):
         fix = 'answer {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}}'
         yield warning("its deny has no hookEventName, so the client discards it and the guard is off", fix)
 
@@ -4402,6 +4501,8 @@ def rule_unenforced(exam: Exam) -> Iterator[Finding]:
             yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
     elif hook.role == "check":
         pinned = hook.project.pinned_copy
+        if not hook.project.config_path.exists():
+            yield broken(f"{short(hook.project.config_path)} is missing, so no rule applies", f"restore it, or {fix}")
         if not (attempt(read_file, str(pinned)) or b"").rstrip().endswith(b"sys.exit(main())"):
             yield broken(f"{short(pinned)} is missing or cut short, so the rules are not applied", fix)
 
@@ -4410,7 +4511,7 @@ def rule_unenforced(exam: Exam) -> Iterator[Finding]:
 def unknown_agent(exam: Exam) -> Iterator[Finding]:
     for pattern in exam.handler.get("agents", ()) if exam.hook.type == "rule" else ():
         known = exam.around.agents(exam.hook.project)
-        if not any(name_fits(pattern, name) for name in known):
+        if not any(name_fits(pattern.removeprefix("!"), name) for name in known):
             yield warning(f'no known agent is named "{pattern}", so the rule may never apply', hint(pattern, known))
 
 
@@ -4448,11 +4549,13 @@ class Doctor(Surroundings):
     def __init__(self, inventory: Inventory, projects: list[Project], memory: Memory) -> None:
         super().__init__(inventory, memory)
         self.projects = projects
-        self.exams = {hook: Exam(hook, self) for hook in inventory.hooks(projects) if not hook.off}
+        outer = [hook for hook in inventory.hooks(unique(p.outer for p in projects)) if hook.scope == "local"]
+        self.hooks = unique([*inventory.hooks(projects), *outer])
+        self.exams = {hook: Exam(hook, self) for hook in self.hooks if not hook.off}
 
     @cached_property
     def launcher_fault(self) -> str | None:
-        return self_test() if any(hook.wrapped for hook in self.inventory.hooks(self.projects)) else None
+        return self_test() if any(hook.wrapped for hook in self.hooks) else None
 
     @cached_property
     def duplicates(self) -> list[tuple[Hook, Hook, bool]]:
@@ -4461,7 +4564,9 @@ class Doctor(Surroundings):
     def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
         """Every finding that is not silenced, the gravest first."""
         self.parse_in_parallel()
-        found = {project: [*self.file_findings(project), *self.config_findings(project)] for project in self.projects}
+        found: dict[Project, list[Finding]] = defaultdict(list)
+        for project in self.projects:
+            found[project] += [*self.file_findings(project), *self.config_findings(project)]
         for hook, exam in self.exams.items():
             found[hook.project] += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
         for first, hook, merged in self.duplicates:
@@ -4474,9 +4579,7 @@ class Doctor(Surroundings):
         if self.launcher_fault:
             kind = error if self.memory.path.exists() else note  # a teammate's clone needs no hooktool
             message = f"{self.launcher_fault}, so hooks run but are not recorded"
-            found.setdefault(EVERYWHERE, []).append(
-                kind(message, "run `install`", code="installation", file=our_path("run"))
-            )
+            found[EVERYWHERE].append(kind(message, "run `install`", code="installation", file=our_path("run")))
         if self.new_syntax:
             save_cache("syntax", dict(list(self.known_syntax.items())[-50_000:]))
         kept = []
@@ -4540,18 +4643,21 @@ def mended_command(hook: Hook, findings: list[Finding]) -> str:
     return text
 
 
-def mend_family(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project]) -> None:
+def mend_family(
+    draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project], close: bool
+) -> None:
     """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
     texts = {mended_command(hook, found[hook]) for hook in family}
-    if texts == {family[0].command}:
-        return
-    for hook in family:
+    to_change = family if texts != {family[0].command} else []
+    for hook in to_change:
         if len(texts) > 1 or hook.project not in named:
             raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
         hook.project.destination(hook.path)
-    for hook in family:
+    for hook in to_change:
         text = PREFIX + min(texts) if hook.wrapped else min(texts)
         draft.edit(hook.project, draft.document(hook.path).with_strings({hook.text_keys: text}))
+    if close:
+        fail_closed(draft, family, found, named)
 
 
 def fail_closed(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project]) -> None:
@@ -4559,8 +4665,9 @@ def fail_closed(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Find
     findings = [finding for hook in family for finding in found[hook]]
     if not any(finding.code == "fails-open" for finding in findings):
         return
-    if any(finding.status == "broken" and not (finding.edits or finding.script) for finding in findings):
-        raise Problem(f"{family[0].name} is broken, and would block everything if it failed closed")
+    grave = [finding for finding in findings if finding.status == "broken" or finding.code == "relative-path"]
+    if not all(finding.edits or finding.script for finding in grave):
+        raise Problem(f"{family[0].name} can fail to start, and would then block everything if it failed closed")
     for hook in family:
         if hook.project in named and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
             draft.edit(hook.project, draft.document(hook.path).with_field(hook.keys, "onFailure", "block"))
@@ -4592,7 +4699,7 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
         scripts = {finding.script: hook.project for hook in found for finding in found[hook] if finding.script}
         steps = [partial(make_executable, doctor, project, Path(path), dry_run) for path, project in scripts.items()]
         for family in doctor.inventory.families(list(found)):
-            steps += [partial(step, draft, family, found, named) for step in (mend_family, fail_closed)[: 1 + close]]
+            steps.append(partial(mend_family, draft, family, found, named, close))
         for step in steps:
             try:
                 step()
@@ -5001,8 +5108,8 @@ def filter_admits(rule: str, payload: Json, root: Path) -> bool:
     if pattern in ("", "*"):
         return True
     if payload["tool_name"] == "Bash":
-        text = str(payload["tool_input"].get("command"))
-        parts = [text[c.program.start : (c.args or [c.program])[-1].end] for c in calls_in(shell_words(text, {}))]
+        calls = every_call(str(payload["tool_input"].get("command")))
+        parts = [text[call.program.start : (call.args or [call.program])[-1].end] for text, call in calls]
         globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
         return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
     pattern = re.sub(rf"^(\./|/{re.escape(str(root))}/)", "/", pattern)
@@ -5242,6 +5349,20 @@ def do_watch(args: argparse.Namespace) -> int:
 RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
 
 
+def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[float, float]:
+    """When, past `after`, a conversation surely had a hook as it is now."""
+    never, forever = (0.0, 0.0), float("inf")
+    if transcript.began <= after:  # a running client reloads settings, but keeps the frontmatter that it has read
+        return (after + RELOAD_SECONDS, forever) if hook.source.document.is_json else never
+    if hook.source.kind != "skill":
+        return after, forever
+    invoked = transcript.occasions.get(("skill", hook.source.name))
+    if not invoked or transcript.agent != "main" or "context" in hook.source.document.data:
+        return never
+    prompts = transcript.occasions.get(("UserPromptSubmit", None), [])  # a resumed session has lost its skills' hooks
+    return invoked[0], min((when for when in prompts if when > invoked[0]), default=forever)
+
+
 class Evidence:
     """The occasions that hooks had. Whatever is doubtful is left out, so that `dead` can be believed."""
 
@@ -5260,30 +5381,36 @@ class Evidence:
         by_project = {Project(Path(str(start))): transcripts for start, transcripts in starts.items()}
         self.transcripts = {start: found for start, found in by_project.items() if not tags or start.tag in tags}
 
+    def wrapped_at(self, hook: Hook) -> float:
+        noted = self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key)
+        return float(noted[0] if noted else self.changed_at(hook.path))
+
     def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
         """How many occasions passed without a firing, and since when.
 
-        Before its file last changed, another branch or a setting may have had the hook off. So from that time only
-        other hooks' records count, which show that hooks were running, and only against a hook that never fired.
+        Before its file last changed, another branch or a setting may have had the hook off, so that time is left out.
         """
-        changed = self.changed_at(hook.path)
-        wrapped = max(self.floor, self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key, [changed])[0])
-        sure = max(wrapped, changed, last_fired and last_fired + RELOAD_SECONDS)
-        start = sure if last_fired else wrapped
-        witnessed, sessions = self.from_records(hook, start), self.from_transcripts(hook, sure)
-        if last_fired and witnessed < 3 and len(sessions) < 2:  # one session may have been started without hooks
-            return 0, sure
-        return max((witnessed, start), (sum(sessions.values()), sure))
+        since = max(self.floor, self.wrapped_at(hook), self.changed_at(hook.path), last_fired)
+        sessions = self.from_transcripts(hook, since + RELOAD_SECONDS if since == last_fired else since)
+        witnessed = self.from_records(hook, since + RELOAD_SECONDS)
+        if last_fired:  # one session may have been started without hooks
+            return max(witnessed, sum(sessions.values())) if witnessed >= 3 or len(sessions) >= 2 else 0, since
+        # A firing of a hook that was wrapped with it, in the same file, shows that the client had loaded both.
+        wrapped = self.wrapped_at(hook)
+        peers = [peer.id for peer in hook.source.hooks if peer.event == hook.event and self.wrapped_at(peer) == wrapped]
+        by_peers = self.from_records(hook, max(self.floor, wrapped), peers)
+        return max((max(witnessed, sum(sessions.values())), since), (by_peers, max(self.floor, wrapped)))
 
-    def from_records(self, hook: Hook, after: float) -> int:
+    def from_records(self, hook: Hook, after: float, peers: list[str] | None = None) -> int:
         """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
-        if hook.source.kind == "skill" or (hook.agent and not hook.project.root):  # it may not have been active
+        if not hook.source.document.is_json:  # no record says whether an agent or a skill had been loaded
             return 0
+        scope = hook.scope if peers is not None or not hook.project.root else None  # another account has other hooks
         busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
         for site in self.sites[hook.event, hook.project.tag]:
-            if site.last > after and site.id != hook.id and hook.takes(site.subject):
-                part = self.tally.in_agent(site, hook.agent) if hook.agent else site
-                seen = len(part.times) if part.first > after else sum(map(after.__lt__, part.times))
+            is_witness = site.last > after and site.id != hook.id and scope in (None, site.scope)
+            if is_witness and (peers is None or site.id in peers) and hook.takes(site.subject):
+                seen = len(site.times) if site.first > after else sum(map(after.__lt__, site.times))
                 busiest[site.tag, site.subject] = max(busiest[site.tag, site.subject], seen)
         return sum(busiest.values())
 
@@ -5293,36 +5420,35 @@ class Evidence:
         for start in [hook.project] if hook.project.root else self.transcripts:
             later = [t for t in self.transcripts.get(start, ()) if t.last > after and hook.agent in (None, t.agent)]
             for transcript in later if later and hook in self.inventory.running_in(start) else ():
-                begin = after if transcript.began > after else after + RELOAD_SECONDS
-                if hook.source.kind == "skill":  # active from its invocation on, in the main conversation
-                    invoked = transcript.occasions.get(("skill", hook.source.name), [0])[0]
-                    begin = invoked if invoked > begin and transcript.agent == "main" else float("inf")
+                begin, end = active_between(hook, transcript, after)
                 for (event, subject), times in transcript.occasions.items():
                     if event == hook.event and hook.takes(subject):
-                        sessions[transcript.session] += sum(when > begin for when in times)
+                        sessions[transcript.session] += sum(begin < when < end for when in times)
         return +sessions
 
     @cached_property
     def processes(self) -> str:
         return decode_path(attempt(subprocess.check_output, ["ps", "-A", "-ww", "-o", "args="]) or b"")
 
-    def doubt(self, hook: Hook) -> str | None:
+    def doubt(self, hook: Hook, missed: int) -> str | None:
         """Why silence on a matching call proves nothing about this hook."""
         if hook.handler.get("if"):
             return "its `if` filter may have excluded every call"
         if hook.handler.get("once") or hook.handler.get("async") or hook.handler.get("asyncRewake"):
             return "a background or `once` hook can leave no record"
+        if missed <= self.tally.damaged:
+            return "its record may be among the damaged lines"
         if PREFIX + re.split(r"[^ -~]", hook.command)[0] in self.processes:
             return "it is running now"
         return None
 
-    def calls(self, starts: Iterable[Project]) -> Counter[str]:
-        """The tool calls of the sessions that were started in these folders."""
-        found: Counter[str] = Counter()
+    def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
+        """The tool calls, per agent and tool, of the sessions that were started in these folders."""
+        found: Counter[tuple[str, str]] = Counter()
         for transcript in chain.from_iterable(self.transcripts.get(start, ()) for start in starts):
             for (event, tool), times in transcript.occasions.items():
                 if event == "PreToolUse" and tool:
-                    found[tool] += sum(when >= self.since for when in times) if self.since else len(times)
+                    found[transcript.agent, tool] += sum(map(self.since.__le__, times)) if self.since else len(times)
         return +found
 
     @cached_property
@@ -5337,13 +5463,23 @@ class Evidence:
 
     def blind_spots(self, project: Project) -> dict[str, int]:
         """The tools that were called in a project, and that no PreToolUse hook or rule there sees."""
+        hooks = [hook for hook in self.inventory.running_in(project) if hook.event == "PreToolUse" and not hook.role]
+        guards = [hook for hook in hooks if hook.source.kind != "skill"]
+
+        @cache
+        def watchers(tool: str) -> set[str | None]:
+            return {hook.agent for hook in guards if hook.takes(tool) or (tool == "Monitor" and hook.takes("Bash"))}
+
         called = self.calls([project])
         for site in self.sites["PostToolUse", project.tag] + self.sites["PreToolUse", project.tag]:
-            if site.tool:
-                called[site.tool] = max(called[site.tool], len(site.times))
-        hooks = [hook for hook in self.inventory.running_in(project) if hook.event == "PreToolUse" and not hook.role]
-        guards = [hook for hook in hooks if hook.source.kind not in ("agent", "skill")]
-        return {tool: number for tool, number in called.most_common() if not any(hook.takes(tool) for hook in guards)}
+            for index, number in site.counts.items() if site.tool and None not in watchers(site.tool) else ():
+                key = self.tally.outcomes[index][0], str(site.tool)
+                called[key] = max(called[key], number)
+        unseen: Counter[str] = Counter()
+        for (agent, tool), number in sorted(called.items()):
+            if not watchers(tool) & {None, agent}:
+                unseen[tool] += number
+        return dict(unseen.most_common())
 
 
 # === Statuses ===
@@ -5364,6 +5500,12 @@ def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Docto
         return "unmeasured", hook.unwrappable() or "not wrapped"
     if doctor.launcher_fault:
         return "unmeasured", f"not recording: {doctor.launcher_fault}"
+    if hook.source.is_command:
+        alike = [
+            other for other in doctor.inventory.running_in(hook.project) if other.id == hook.id and not other.agent
+        ]
+        if any(other.source is not hook.source and other.path.name != "SKILL.md" for other in alike):
+            return "unmeasured", "ambiguous: another hook has the same command, and nothing tells their firings apart"
     return None
 
 
@@ -5378,7 +5520,7 @@ def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str
         sites = evidence.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
         last = max((site.last for site in sites if not site.probe), default=0)
     missed, since = evidence.missed(hook, last)
-    doubt = evidence.doubt(hook) if missed else None
+    doubt = evidence.doubt(hook, missed) if missed else None
     if missed and not doubt:
         return "dead", f"{count(missed, 'matching call')} since {day(since)}, no firing"
     return ("alive", "it fired, and works") if last else ("idle", doubt or "no matching call")
@@ -5460,7 +5602,7 @@ def build_report(projects: list[Project], memory: Memory, since: float, only_the
     tally.sites = [site for site in tally.sites if not tags or site.tag in tags]
     findings = {finding.hook: finding for finding in reversed(doctor.findings(DECISIVE)) if finding.status}
     evidence, everything = Evidence(doctor, since, tags), Activity(tally, tally.sites)
-    rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in inventory.hooks(projects)]
+    rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in doctor.hooks]
     rows.sort(key=lambda row: (STATUSES.index(row["status"]), -row["blocked"], -row["fired"]))
     places = [project_row(project, evidence) for project in projects if project.root]
     unmeasured = Counter(row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured")
@@ -5485,7 +5627,7 @@ def remarks(report: Json) -> dict[str, list[str]]:
     found: dict[str, list[str]] = defaultdict(list)
     share, hooks = report["adoption"], report["hooks"]
     for reason, number in report["unmeasured"].items():
-        found["Unmeasured"].append(f"{number} {reason}")
+        found["Unmeasured"].append(f"{reason} ({number:,})")
     for lost in report["lost"]:
         found["Was wrapped"].append(f"{lost['hook']} {lost['change']} ({short(lost['file'])})")
     if damaged := report["summary"]["damaged_lines"]:
@@ -5505,9 +5647,9 @@ def remarks(report: Json) -> dict[str, list[str]]:
         found[heading].append(f"{pair['hook']} ({pair['event']})")
     for tool, number in blind.most_common():
         found["Calls that no PreToolUse hook sees"].append(f"{tool} {number:,}")
-    waited = [row for row in hooks if row["total_ms"] and not row["background"]]
+    waited = [row for row in hooks if row["total_ms"] >= 50 and not row["background"]]
     for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
-        found["Most waiting"].append(f"{row['hook']} {row['total_ms'] / 1000:,.2f} s")
+        found["Most waiting"].append(f"{row['hook']} ({basename(row['project'])}) {row['total_ms'] / 1000:,.1f} s")
     for total, template in (
         ("agents", "{agents_covered} of {agents} agents ({agents_with_hooks} by hooks, {agents_with_rules} by rules)"),
         ("skills", "{skills_with_hooks} of {skills} skills"),
@@ -5635,8 +5777,12 @@ def hook_table(report: Json) -> Markup:
     head = [fill('<th class="{}"><button>{}</button></th>', "n" if title in numbers else "", title) for title in titles]
     body = []
     for row in report["hooks"]:
-        why = row["code"] or ("" if row["status"] == "alive" else row["reason"])  # a finding's message quotes commands
-        pairs = ((row["hook"], why), (row["event"], row["matcher"]), (row["project"], row["scope"]))
+        why = row["code"].replace("-", " ") if row["code"] else row["reason"]  # a finding's message quotes commands
+        pairs = (
+            (row["hook"], "" if row["status"] == "alive" else why),
+            (row["event"], row["matcher"]),
+            (row["project"], row["scope"]),
+        )
         cells = [fill("<td>{}<small>{}</small></td>", *pair) for pair in pairs]
         cells += [fill('<td class="n">{}</td>', "" if row[k] is None else f"{row[k]:,.0f}") for k in numbers.values()]
         seen = (row["last_seen"] or "")[:16].replace("T", " ")
@@ -5663,7 +5809,7 @@ def page(report: Json, everything: Activity) -> str:
 def ago(stamp: str | None) -> str:
     seconds = max(0, time.time() - seconds_at(stamp)) if stamp else 0
     size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
-    return f"{seconds // size:.0f}{unit} ago" if stamp else "never"
+    return "never" if not stamp else "just now" if seconds < 10 else f"{seconds // size:.0f}{unit} ago"
 
 
 def place_of(row: Json) -> str:
@@ -5671,9 +5817,8 @@ def place_of(row: Json) -> str:
 
 
 def hook_cells(row: Json, in_full: bool) -> list[object]:
-    occasion = f"{row['event']} {row['matcher']}"
-    cells = [row["status"], row["hook"], occasion if in_full or len(occasion) <= 26 else f"{occasion[:23]}..."]
-    cells += [place_of(row), row["fired"], row["blocked"], row["faults"]]
+    cells = [row["status"], row["hook"], f"{row['event']} {row['matcher']}", place_of(row)]
+    cells += [row["fired"], row["blocked"], row["faults"]]
     cells += [round(row[key]) if row["fired"] else "" for key in ("p50_ms", "p95_ms")]
     causes = ", ".join(f"{cause['count']} {cause['fault']} ({cause['detail']})" for cause in row["causes"])
     remark = row["reason"] if row["status"] in ("idle", "unmeasured") else causes
@@ -5710,7 +5855,8 @@ def show_report(report: Json, in_full: bool) -> None:
     ]
     section(agents, ("agent", "fired", "blocked", "by"), 5)
     if notes := remarks(report):
-        say("", *(f"{title}: {brief(items, few)}" for title, items in notes.items()))
+        lines = [f"{title}: {brief(items, few)}" for title, items in notes.items()]
+        say("", *(line if in_full else clip(line, screen_width()) for line in lines))
     if "not wrapped" in report["unmeasured"]:
         say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
 
@@ -5732,7 +5878,7 @@ def do_report(args: argparse.Namespace) -> int:
     memory, named = Memory(), bool(args.projects or args.scan)
     projects, sound = chosen_projects(args)
     if not named:
-        projects = [project for project in projects if project.folder.is_dir() or project.outer.folder.is_dir()]
+        projects = [project for project in projects if any(path.exists() for _, path in own_files(project))]
         for project in memory.projects:
             if project.folder.parent.is_dir():
                 projects.append(project)

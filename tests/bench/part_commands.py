@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 from collections import defaultdict
 
@@ -101,6 +102,7 @@ def measure_size(bench, size):
     projects = bare.populate(world.size)
     for home in (bare, world.home):
         home.hooktool("--version", form="pyz")  # the fleet part times the unpacking
+    os.sync()  # or the first install's fsync calls would wait for the new worlds to reach the disk
     for repeat in range(bench.repeats):
         for form in worlds.FORMS:
             tables.progress(f"commands: {size}, .{form}, run {repeat + 1} of {bench.repeats}")

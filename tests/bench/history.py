@@ -235,6 +235,6 @@ class World:
 
 
 def own_hooks(report):
-    """How many hooks a report lists, rules aside, and how many of those are observed."""
-    hooks = [hook for hook in report["hooks"] if hook["type"] == "command" and hook["hook"] != "hooktool.py"]
+    """How many of the world's scripts a report lists, and how many of those are observed."""
+    hooks = [hook for hook in report["hooks"] if hook["hook"].endswith((".sh", ".py"))]
     return len(hooks), sum(hook["observed"] for hook in hooks)

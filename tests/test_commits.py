@@ -1,0 +1,123 @@
+"""`install --commit` commits hooktool's changes and nobody else's."""
+
+import json
+
+from support import PREFIX, commands, git, git_init, hooktool, settings, write
+
+RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
+SETTINGS = ".claude/settings.json"
+
+
+def committed(repository):
+    return git(repository, "show", "--format=", "--name-only", "-z").strip("\0").split("\0")
+
+
+def history(repository):
+    return int(git(repository, "rev-list", "--count", "--all"))
+
+
+def test_staged_dirty_and_untracked_work_stays_as_it_was(project):
+    settings(project, "true")
+    write(project / "dirty", "old")
+    git_init(project)
+    settings(project, "echo secret", name="settings.local.json")
+    for name in ("staged", "dirty", "untracked"):
+        write(project / name, "new")
+    git(project, "add", "staged")
+    write(project / ".git/hooks/pre-commit", "#!/bin/sh\ngit add -A\n", 0o755)
+    status = git(project, "status", "--porcelain")
+    for _ in range(2):
+        hooktool("install", project, "--commit", check=True)
+        assert (committed(project), history(project), git(project, "status", "--porcelain")) == ([SETTINGS], 2, status)
+
+
+def test_the_users_edits_to_the_same_file_stay_out_of_the_commit(project):
+    def version(model):
+        return settings(project, "true", model=model).read_text().replace('"true"', f'"{PREFIX}true"')
+
+    head = version("committed")
+    git_init(project)
+    staged = version("staged")
+    git(project, "add", "-A")
+    dirty = version("dirty")
+    hooktool("install", project, "--commit", check=True)
+    assert git(project, "show", f"HEAD:{SETTINGS}") == head
+    assert git(project, "show", f":{SETTINGS}") == staged
+    assert (project / SETTINGS).read_text() == dirty
+
+
+def test_new_files_are_committed_with_their_modes(project, tmp_path):
+    write(project / ".claude/hooktool.json", RULES)
+    git_init(project)
+    template = settings(tmp_path / "team", '"$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.sh').parent
+    write(template / "hooks/guard.sh", "#!/bin/sh\n", 0o755)
+    hooktool("install", project, "--from", template, "--watch", "--commit", check=True)
+    assert committed(project) == [".claude/hooks/guard.sh", ".claude/hooks/hooktool.py", SETTINGS]
+    assert git(project, "ls-tree", "HEAD", ".claude/hooks/guard.sh").startswith("100755")
+    assert git(project, "status", "--porcelain") == ""
+
+
+def test_a_hook_is_not_committed_without_its_script(project, tmp_path):
+    settings(project, "true")
+    write(project / ".gitignore", f".claude/*\n!{SETTINGS}\n")
+    template = settings(tmp_path / "team", 'python3 "$CLAUDE_PROJECT_DIR"/.claude/hooks/guard.py').parent
+    write(template / "hooks/guard.py", "pass\n")
+    hooktool("install", git_init(project), "--from", template, "--commit")
+    assert ("guard.py" in git(project, "show", f"HEAD:{SETTINGS}")) == ("guard.py" in git(project, "ls-files"))
+
+
+def test_an_earlier_install_can_be_committed_in_subfolders_and_worktrees(tmp_path):
+    repository, worktree = tmp_path / "repository", tmp_path / "worktree"
+    for name in ("a b", "c\nd"):
+        settings(repository / name, "true")
+    git(git_init(repository), "worktree", "add", "-q", worktree)
+    hooktool("install", "--scan", worktree, check=True)
+    hooktool("install", "--scan", worktree, "--commit", check=True)
+    assert git(worktree, "diff", "--name-only", "-z", "main", "HEAD") == f"a b/{SETTINGS}\0c\nd/{SETTINGS}\0"
+    assert git(worktree, "status", "--porcelain") == git(repository, "status", "--porcelain") == ""
+
+
+def test_an_ignored_folder_or_no_repository_is_a_reported_no_op(project, tmp_path):
+    for folder in (project, tmp_path / "plain"):
+        settings(folder, "true")
+    write(project / ".gitignore", ".claude/\n")
+    git_init(project)
+    output = hooktool("install", project, "plain", "--commit", check=True).stdout
+    assert all(words in output for words in ("git ignores .claude", "no git repository"))
+    assert (history(project), commands(project)) == (1, [PREFIX + "true"])
+
+
+def test_a_repository_that_cannot_take_a_commit_keeps_its_history_and_index(tmp_path):
+    marks = {"merging": "MERGE_HEAD", "busy": "index.lock", "branch-busy": "refs/heads/main.lock"}
+    for name, mark in marks.items():
+        settings(tmp_path / name, "true")
+        write(git_init(tmp_path / name) / ".git" / mark, git(tmp_path / name, "rev-parse", "HEAD"))
+    done = hooktool("install", *marks, "--commit")
+    assert done.returncode == 1
+    for name in marks:
+        assert str(tmp_path / name) in done.stderr
+        assert (history(tmp_path / name), commands(tmp_path / name)) == (1, [PREFIX + "true"])
+    assert git(tmp_path / "merging", "diff", "--cached") == git(tmp_path / "busy", "diff", "--cached") == ""
+
+
+def test_a_dry_run_commits_nothing(project):
+    settings(project, "true")
+    hooktool("install", git_init(project), "--commit", "--dry-run", check=True)
+    assert (history(project), git(project, "status", "--porcelain")) == (1, "")
+
+
+def test_line_endings_that_git_converts_leave_a_clean_tree(project):
+    path = settings(project, "true")
+    write(path, path.read_text().replace("\n", "\r\n"))
+    write(project / ".gitattributes", "*.json text eol=crlf\n")
+    hooktool("install", git_init(project), "--watch", "--commit", check=True)
+    assert (committed(project), git(project, "status", "--porcelain")) == ([SETTINGS], "")
+
+
+def test_a_tracked_link_to_the_settings_stays_a_link(project):
+    path = settings(project, "true")
+    path.rename(project / "shared.json")
+    path.symlink_to("../shared.json")
+    done = hooktool("install", git_init(project), "--commit")
+    assert git(project, "show", f"HEAD:{SETTINGS}") == "../shared.json"
+    assert "not valid JSON" not in done.stdout + done.stderr

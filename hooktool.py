@@ -91,6 +91,10 @@ def decode_path(raw: bytes) -> str:
     return raw.decode(sys.getfilesystemencoding(), "surrogateescape")
 
 
+def encode_path(text: str | bytes) -> bytes:
+    return text if isinstance(text, bytes) else text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
 def our_path(name: str = "") -> str:
     return f"{getenv('HOME')}/.claude/hooktool/{name}"
 
@@ -121,7 +125,7 @@ def read_file(path: str, limit: int = MAX_FILE) -> bytes | None:
         fd = open_regular(path, posix.O_RDONLY)
     except (FileNotFoundError, NotADirectoryError):
         return None
-    with open(fd, "rb") as file:
+    with open(fd, "rb", 0) as file:
         if posix.fstat(fd).st_size > limit:
             raise OSError(0, f"larger than the limit of {limit >> 20} MB", path)
         return file.read()
@@ -187,6 +191,32 @@ def stream_pair(like: int | None) -> tuple[int, int]:
     return one.detach(), other.detach()
 
 
+def spawn(program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequence[int], cwd: str | None) -> int:
+    """Start a program on three descriptors and return its pid. Given a `cwd`, it leads a session of its own there.
+
+    This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and glibc's posix_spawn
+    leaves two signals ignored.
+    """
+    from _posixsubprocess import fork_exec
+
+    failure, tell = posix.pipe()
+    entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
+    args: list[Any] = [argv, [encode_path(program)], False, (), cwd, entries, fds[0], -1, -1, fds[1], -1, fds[2]]
+    args += [failure, tell, True, cwd is not None]  # True restores SIGPIPE and SIGXFSZ, which Python ignores
+    args += [None, None, None, -1, None] if sys.version_info < (3, 11) else [-1, None, None, None, -1, None]
+    args += [True] if (3, 11) <= sys.version_info < (3, 14) else []
+    if sys.version_info[:2] == (3, 10):  # it imports all of subprocess to read one flag; the commands have the real one
+        sys.modules.setdefault("subprocess", type(sys)("subprocess")).__dict__.setdefault("_USE_VFORK", True)
+    with open(failure, "rb", 0) as pipe:
+        try:
+            pid = fork_exec(*args)
+        finally:
+            posix.close(tell)
+        if pipe.read():
+            raise Problem(f"cannot start {program} in {cwd or 'this folder'}")
+    return pid
+
+
 def encoding_of(data: bytes) -> str:
     """The client reads UTF-8, and UTF-16 as Windows saves it. A BOM stays in the text, so it is written back."""
     return "utf-16-le" if data.startswith(b"\xff\xfe") else "utf-8"
@@ -199,34 +229,38 @@ def decode(data: bytes) -> str:
 class JsonDialect:
     """The C scanner's settings: JSON as JavaScript reads it."""
 
-    strict = True
-    object_hook = None
-    object_pairs_hook: Any = None
-    parse_float = float
-    parse_int = int
+    strict, parse_float, parse_int = True, float, int
+
+    def __getattr__(self, hook: str) -> None:
+        """No hooks, whichever this Python asks for."""
 
     @staticmethod
     def parse_constant(name: str) -> NoReturn:
-        raise ValueError(f"{name} is not JSON")
+        raise LookupError(name)
 
 
-def scan_json(text: str, start: int, dialect: Any = JsonDialect) -> tuple[Any, int]:
+def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -> tuple[Any, int]:
     """The value at `start`, and where it ends."""
     from _json import make_scanner
 
     try:
-        return make_scanner(dialect)(text, start)
+        return make_scanner(dialect())(text, start)  # type: ignore[arg-type]
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
-    except (StopIteration, SystemError):  # the scanner leaves it to `json` to word its errors
+    except (StopIteration, SystemError, LookupError) as error:  # the scanner leaves it to `json` to word its errors
         import json
 
+        if isinstance(error, LookupError):
+            raise json.JSONDecodeError(
+                f"{error.args[0]} is not a value", text, text.find(error.args[0], start)
+            ) from None
         return json.JSONDecoder().raw_decode(text, start)
 
 
 def skip(text: str, at: int, characters: str = " \t\r\n") -> int:
     while at < len(text) and text[at] in characters:
-        at += 1
+        ahead = text[at : at + 64]
+        at += len(ahead) - len(ahead.lstrip(characters))
     return at
 
 
@@ -234,7 +268,7 @@ def json_start(text: str) -> int:
     return skip(text, int(text.startswith("\ufeff")))
 
 
-def parse_json(text: str, dialect: Any = JsonDialect) -> Any:
+def parse_json(text: str, dialect: type[JsonDialect] = JsonDialect) -> Any:
     value, end = scan_json(text, json_start(text), dialect)
     if skip(text, end) < len(text):
         import json
@@ -463,12 +497,13 @@ def start_dir() -> str:
 
 def nearest(start: str, marks: Sequence[str]) -> str | None:
     """The first folder from `start` upwards that has one of `marks`. Home never claims the folders below it."""
-    home = real_path(getenv("HOME") or "/")
+    home = None
     for folder in ancestors(start):
-        if folder == home != start:
-            break
         if any(exists(f"{folder}/{mark}") for mark in marks):
             return folder
+        home = home or real_path(getenv("HOME") or "/")
+        if home in (folder, parent(folder)):
+            break
     return None
 
 
@@ -510,7 +545,7 @@ def project_tag(start: str) -> str:
 
 
 def tag_of(root: str) -> str:
-    root = root.encode(sys.getfilesystemencoding(), "surrogateescape").decode(errors="surrogateescape")  # any locale
+    root = encode_path(root).decode(errors="surrogateescape")  # the same tag in any locale
     name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(root)[:40])
     return f"{name or 'root'}-{digest(root)[:8]}"
 
@@ -518,6 +553,7 @@ def tag_of(root: str) -> str:
 # === Shell words ===
 
 UNKNOWN = "\0"  # stands in a word for an expansion whose value cannot be known without running something
+ORDINARY = NAME_CHARACTERS + "/.-"
 SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".php", ".go")
 SHELLS = ("sh", "bash", "dash", "zsh")
 INTERPRETERS = (*SHELLS, ".", "source", "python", "node", "ruby", "perl", "php")
@@ -574,6 +610,9 @@ class Word:
                 piece = UNKNOWN
             elif piece == "=" and not quoted and text.startswith("(", end):  # an array
                 piece, end = f"={UNKNOWN}", closing(text, end)
+            else:
+                end = skip(text, end, ORDINARY)
+                piece = text[at:end]
             pieces.append(piece)
             at = end
         self.value = "".join(pieces)
@@ -656,15 +695,15 @@ class Call:
 
     def script_argument(self) -> Word | None:
         """The first argument that is not an option or an option's value. No later one is ever taken for it."""
-        is_value = False
+        is_value, sure = False, True
         for word in self.args:
             text = word.value
             if self.is_inline(text):
                 return None
             if not (is_value or text.startswith("-") or text in ("run", "python", "python3", *RUNNERS)):
-                is_plain = word is self.args[0] or "/" in text
-                is_file = text.endswith(SCRIPT_SUFFIXES) or (self.kind in INTERPRETERS and is_plain)
+                is_file = text.endswith(SCRIPT_SUFFIXES) or (self.kind in INTERPRETERS and (sure or "/" in text))
                 return word if is_file and "://" not in text else None
+            sure = is_value  # else the next word may be the value of an option that we do not know
             is_value = text in OPTIONS_WITH_VALUE or (self.kind in SHELLS and text[:1] + text[-1:] in ("-o", "-O"))
         return None
 
@@ -676,11 +715,14 @@ class Call:
         return any(letter in letters for letter in INLINE_LETTERS.get("sh" if self.kind in SHELLS else self.kind, ""))
 
 
+END = Word(";", 0, {})
+
+
 def calls_in(words: list[Word]) -> list[Call]:
     calls: list[Call] = []
     current: list[Word] = []
     is_operand = in_case = False
-    for word in [*words, Word(";", 0, {})]:
+    for word in [*words, END]:
         text, first = word.value, current[0].value if current else ""
         in_case = in_case or text == "case"
         if first == "[[" and current[-1].value != "]]" and text != ";":  # its operators are its own
@@ -724,7 +766,7 @@ def hook_name(command: str) -> str:
 
 # === Process ===
 
-CHUNK = 1 << 18
+CHUNK = 1 << 16
 MAX_KEPT = 64 << 20
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)  # a hook may send these to its own group
@@ -788,37 +830,23 @@ class Process:
         self.wakeup = posix.pipe()
         posix.set_blocking(self.wakeup[1], False)
         self.status: int | None = None  # negative for a signal
+        self.pid = 0
         self.killed = self.forwards = self.went_quiet = False
         self.began = self.ended = time.monotonic()
 
-    def start(self, program: str, argv: Sequence[Any], env: Mapping[Any, Any], prepare: Callable[[], Any]) -> None:
-        """Fork, call `prepare` in the child, and exec. (glibc's posix_spawn leaves two signals ignored.)"""
-        caught = [n for n in (*ENDING_SIGNALS, *OTHER_SIGNALS) if _signal.getsignal(n) != _signal.SIG_IGN]
-        caught.append(_signal.SIGCHLD)
-        mask = _signal.pthread_sigmask(_signal.SIG_BLOCK, caught)  # until each side has its own handlers
-        self.began, self.pid = time.monotonic(), posix.fork()
-        if self.pid == 0:
-            try:
-                for number in (*caught, _signal.SIGPIPE, _signal.SIGXFSZ):  # Python ignores the last two
-                    _signal.signal(number, _signal.SIG_DFL)
-                _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
-                prepare()
-                for target, fd in enumerate(self.inner):
-                    posix.dup2(fd, target)
-                posix.execve(program, list(argv), env)
-            finally:
-                posix._exit(127)
+    def start(self, program: str, argv: Sequence[str], env: Mapping[Any, Any], cwd: str | None = None) -> None:
+        heard = [n for n in (*ENDING_SIGNALS, *OTHER_SIGNALS) if _signal.getsignal(n) != _signal.SIG_IGN]
+        self.handlers = {number: _signal.signal(number, self.on_signal) for number in (*heard, _signal.SIGCHLD)}
+        _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
+        self.began, self.pid = time.monotonic(), spawn(program, argv, env, self.inner, cwd)
         for fd in self.inner:
             posix.close(fd)
-        self.handlers = {number: _signal.signal(number, self.on_signal) for number in caught}
-        _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
-        for number in _signal.sigpending().intersection(ENDING_SIGNALS):  # sent before there was a child to hear it
-            posix.kill(self.pid, number)
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, mask)
+        if self.killed:  # perhaps before there was a child to hear it
+            posix.kill(self.pid, _signal.SIGTERM)
 
     def on_signal(self, number: int, frame: object) -> None:
         self.killed = self.killed or number in ENDING_SIGNALS
-        if self.forwards and number != _signal.SIGCHLD and self.status is None:
+        if self.forwards and self.pid and number != _signal.SIGCHLD and self.status is None:
             attempt(posix.kill, self.pid, number)
 
     def step(self, timeout: float | None) -> bool:
@@ -845,7 +873,7 @@ class Process:
 
     def drain(self) -> None:
         """Pass on what the hook wrote before it ended. Bounded, as a child that it left may write for ever."""
-        for _ in range(64):
+        for _ in range(256):
             unsent = any(stream.open and stream.pending for stream in (self.stdout, self.stderr))
             if not self.busy() or not self.step(None if unsent else 0):
                 break
@@ -880,13 +908,8 @@ class Process:
 
 def run_as_client(argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[Any, Any], timeout: float) -> Process:
     """Run a hook to its end as the client would: on sockets, in a session of its own, killed when time is up."""
-
-    def prepare() -> None:
-        posix.setsid()
-        posix.chdir(cwd)
-
     hook = Process(payload=payload)
-    hook.start(argv[0], argv, env, prepare)
+    hook.start(argv[0], argv, env, cwd)
     hook.wait(min(timeout, 1e8), until_killed=True)
     interrupted = hook.killed
     if hook.status is None:
@@ -1568,7 +1591,7 @@ LAUNCHER = """\
 hooktool_signal= hooktool_said=
 trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
 trap : USR1 USR2 ALRM
-test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp
+test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp,gc;gc.disable()
 d=open(sys.argv[1],"rb").read()
 if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]):exec(marshal.loads(d[16:]));launched(*sys.argv[2:])' \\
   ~/.claude/hooktool/runtime.pyc $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
@@ -1694,7 +1717,7 @@ def launched(*told: str) -> None:
     program, argv, env = invocation(*told)
     at = argv.index("-c") + 1
     command = unwrapped(argv[at])
-    if command == argv[at] or not posix.access(program, posix.X_OK):
+    if command == argv[at]:
         return
     for fd in (7, 8, 9):
         posix.set_inheritable(fd, False)
@@ -1708,7 +1731,11 @@ def launched(*told: str) -> None:
         status = 0
     else:
         hook = Process((7, 8, 9))
-        hook.start(program, [*argv[:at], command, *argv[at + 1 :]], env, lambda: posix.write(1, STARTED))
+        posix.write(1, STARTED)
+        attempt(hook.start, program, [*argv[:at], command, *argv[at + 1 :]], env)
+        if not hook.pid:
+            posix.write(1, b"-not")
+            return
         status = observe(hook, command, 7)
     posix.write(1, b" %d" % status)
     posix._exit(0)
@@ -1998,7 +2025,8 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     env.update({"GIT_INDEX_FILE": str(index)} if index else {})
     done = subprocess.run(argv, input=feed, capture_output=True, env=env, check=False)
     if done.returncode:
-        raise Problem(f"git {args[0]} failed in {short(root)}: {decode_path(done.stderr).strip()}")
+        cause = decode_path(done.stderr).strip().partition("\n")[0]
+        raise Problem(f"git {args[0]} failed in {short(root)}: {cause}")
     return done.stdout
 
 
@@ -2015,6 +2043,7 @@ def git_entries(root: Path, *args: str) -> dict[Path, tuple[int, str]]:
 
 # === Frontmatter ===
 
+MAX_FRONTMATTER = 256 << 10
 YAML_GAP = r"(?:\s+|#.*)*"
 YAML_DASH = r"-(?=\s)"
 YAML_KEY = r"""("[^"\\\n]*"|'[^'\n]*'|[\w$][\w$./ -]*):(?=\s)"""
@@ -2041,6 +2070,8 @@ class Frontmatter:
         lines = text.split("\n")
         fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
         raw = lines[: next(fences, 0)] if next(fences, None) == 0 else []
+        if sum(map(len, raw)) + len(raw) > MAX_FRONTMATTER:
+            raise Unreadable(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
         body = [line.removesuffix("\r") for line in raw[1:]]
         if any(line.startswith("\t") for line in body):  # not YAML, but the client takes a tab for two spaces
             body = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in body]
@@ -2378,10 +2409,14 @@ HOOK_HOLDERS = ("settings.json", "settings.local.json", "hooktool.json", "agents
 class Project:
     """A folder with hooks of its own. The user's scope is the project with no root."""
 
-    root: Path | None
+    root: Path | None = field(compare=False)
+    name: str = field(init=False)  # what is compared and hashed: paths are slow at both
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "name", short(self.root) if self.root else "user")
 
     def __str__(self) -> str:
-        return short(self.root) if self.root else "user"
+        return self.name
 
     @cached_property
     def folder(self) -> Path:
@@ -2809,6 +2844,7 @@ class Inventory:
         self.sources: dict[Project, list[Source]] = {}
         self.configs: dict[Project, Config | ConfigProblem] = {}
         self.mergeable: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)  # per repository, and all
+        self.inner: dict[Project, list[Project]] = defaultdict(list)  # the projects in each repository
         self.running_in = cache(self.loaded_hooks)
         for project in (EVERYWHERE, *projects):
             self.include(project)
@@ -2834,6 +2870,7 @@ class Inventory:
                 sources += [load_source(project, *file, self.read, folder) for file in plugin_files(name, folder)]
         if exists(str(project.config_path)) and not project.is_home:
             sources.append(self.load_rules(project))
+        self.inner[project.outer].append(project)
         self.include(project.outer)
 
     def load_rules(self, project: Project) -> Source:
@@ -2935,20 +2972,18 @@ class Script:
         return self.word is self.call.program
 
     @cached_property
-    def content(self) -> bytes | None:
-        return attempt(read_file, self.path, 1 << 20) if self.path else None
-
-    @cached_property
     def text(self) -> str:
-        """Its source; empty for a compiled program."""
-        return "" if not self.content or b"\0" in self.content[:512] else self.content.decode("utf-8-sig", "replace")
+        """Its source, BOM and all; empty for a compiled program, or one that cannot be read."""
+        content = attempt(read_file, self.path, 1 << 20) or b""
+        return "" if b"\0" in content[:512] else content.decode(errors="replace")
 
     @cached_property
     def reader(self) -> str:
         """The program that reads it."""
         if not self.direct:
             return "sh" if self.call.name in (".", "source") else self.call.program.value
-        words = self.text.partition("\n")[0][2:].split() if self.text.startswith("#!") else ["sh"]
+        first = self.text[:256].lstrip("\ufeff").partition("\n")[0]
+        words = first[2:].split() if first.startswith("#!") else ["sh"]
         return next((word for word in words if basename(word) != "env" and word[0] != "-" and "=" not in word), "")
 
 
@@ -3049,14 +3084,32 @@ def interpreter() -> str:
     return real_path(base) if sys.prefix != sys.base_prefix and real.startswith(f"{real_path(sys.prefix)}/") else real
 
 
-def bytecode(source: bytes) -> bytes:
-    """The runtime alone, behind the hash that the launcher checks. Marshal format 2 is the same on every build."""
+def sealed(body: bytes) -> bytes:
+    """Marshalled code as a .pyc file, with the hash that the launcher checks."""
     from importlib.util import MAGIC_NUMBER
 
+    return MAGIC_NUMBER + b"\1\0\0\0" + _imp.source_hash(sys.hexversion & ~0xFF00, body) + body
+
+
+def spelt_out(code: Any) -> Any:
+    """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
+    if not hasattr(code, "co_consts"):
+        return code if isinstance(code, frozenset) else repr(code)
+    names = [name for name in dir(code) if name.startswith("co_") and name not in ("co_consts", "co_lnotab")]
+    values = [getattr(code, name) for name in names + ["co_lnotab"] * (sys.version_info < (3, 10))]
+    return [value for value in values if not callable(value)], list(map(spelt_out, code.co_consts))
+
+
+def holds_code(data: bytes, code: Any) -> bool:
+    return bool(attempt(lambda: spelt_out(marshal.loads(data[16:]))) == spelt_out(code))
+
+
+def bytecode(source: bytes) -> bytes:
+    """The runtime alone. The installed file's own bytes, if they are sound and hold just that."""
     runtime = source.partition(b"\n# === Terminal ===")[0].replace(b"from __future__ import annotations", b"", 1)
     code = compile(runtime, "hooktool.py", "exec", __future__.annotations.compiler_flag, True, optimize=2)
-    body = marshal.dumps(code, 2)
-    return MAGIC_NUMBER + b"\1\0\0\0" + _imp.source_hash(sys.hexversion & ~0xFF00, body) + body
+    present = attempt(read_file, our_path("runtime.pyc")) or b""
+    return present if present == sealed(present[16:]) and holds_code(present, code) else sealed(marshal.dumps(code))
 
 
 def installed_files(source: bytes) -> dict[str, bytes]:
@@ -3128,7 +3181,7 @@ def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> Iterat
                 h.wrapped and h.key not in notes and (h.event, h.name) == (event, name) for h in hooks
             ):
                 change = "lost its prefix" if key in wrapped else "vanished"
-                yield {"file": file, "event": event, "hook": name, "change": change}
+                yield {"project": basename(str(project)), "file": file, "event": event, "hook": name, "change": change}
 
 
 # === Drafts ===
@@ -3260,11 +3313,13 @@ class Template:
 
     def identity(self, hook: Hook, project: Project) -> tuple[str, str]:
         """What makes two registrations the same: the event, and the template's script however it is spelt."""
-        for script in anatomy(hook, project).scripts:
-            path = script.path or f"/{script.word.value}"  # another clone's absolute path, or an unknown anchor
-            name = path.rpartition("/.claude/")[2]
-            if name in self.scripts and not (project.root and path.startswith(f"{getenv('HOME')}/.claude/")):
-                return hook.event, name
+        parts = anatomy(hook, project)
+        paths = [script.path or f"/{script.word.value}" for script in parts.scripts]  # the anchor may be unknown
+        names = [path.rpartition("/.claude/")[2] for path in paths]  # or another clone's absolute path
+        does_more = any(call.name not in BUILTINS and not call.script for call in parts.calls)
+        is_users = project.root and any(path.startswith(f"{getenv('HOME')}/.claude/") for path in paths)
+        if names and set(names) <= self.scripts.keys() and not does_more and not is_users:
+            return hook.event, " ".join(unique(names))
         return hook.event, hook.merge_key if hook.type == "command" else repr(sorted(hook.handler.items()))
 
     def deploy(self, draft: Draft, memory: Memory, project: Project, force: bool) -> dict[str, str]:
@@ -3339,10 +3394,10 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "unchecked"
     data, facts = attempt(read_file, str(path)) or b"", (0, int(module.stat().st_mtime), len(source))
     header = MAGIC_NUMBER + b"".join(number.to_bytes(4, "little") for number in facts)
-    names = (str(module), real_path(str(module)))
-    expected = [marshal.dumps(compile(source, name, "exec", dont_inherit=True), 2) for name in dict.fromkeys(names)]
-    actual = attempt(lambda: marshal.dumps(marshal.loads(data[16:]), 2))
-    return "same" if data[:16] == header and actual in expected else "differs"
+    compiled = (
+        compile(source, name, "exec", dont_inherit=True) for name in unique([str(module), real_path(str(module))])
+    )
+    return "same" if data[:16] == header and any(holds_code(data, code) for code in compiled) else "differs"
 
 
 def verify_installed(source: bytes, memory: Memory) -> Iterator[Json]:
@@ -3459,7 +3514,7 @@ def blocks_of(path: str, offset: int) -> Iterator[bytes]:
     """A file from `offset`, in blocks that end with a line. Only the last, or an endless line, lacks the newline."""
     with open(open_regular(path, os.O_RDONLY), "rb") as file:
         file.seek(offset)
-        while block := file.read(1 << 20):
+        while block := file.read(1 << 17):
             block += b"" if block.endswith(b"\n") else file.readline(MAX_LINE)
             cut = block.rfind(b"\n") + 1
             yield from filter(None, (block[:cut], block[cut:]))
@@ -3606,10 +3661,10 @@ def do_log(args: argparse.Namespace) -> int:
 # `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is parsed only once.
 
 USUAL_LINE = re.compile(
-    r"""(?mx) ^ (?: \{"v":1,"ts":"([^"]*)Z",
-        ("tag":@,"scope":@,"event":@,"hook":@,"id":@,"tool":@ (?:,"match":@)? (?:,"(?:rule|probe|away)":true)*),
-        ("agent_type":@),"agent_id":(%,"session":%),"exit":(?:-?\d+|null),"ms":(\d{1,11}(?:\.\d+)?),
-        ("effect":.*) \} $ | (.+) )""".replace("@", '(?:"[^"]*"|null)').replace("%", r'(?:"[\w-]*"|null)')
+    r"""(?ax) \{"v":1,"ts":"([^Z]*)Z",
+        ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),("agent_type":[^,]*),
+        "agent_id":((?:null|"[-\w]*"),"session":(?:null|"[-\w]*")),"exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
+        | (.+)"""
 )
 RECENT = 20
 
@@ -3677,8 +3732,8 @@ class Tally:
 
     def read(self, path: str, may_grow: bool) -> bytes:
         offset, rest = self.marks.get(path, (0,))[0], b""
+        progress(f"reading {short(path)}")
         for block in blocks_of(path, offset):
-            progress(f"reading {short(path)}")
             if block.endswith(b"\n") or len(block) >= MAX_LINE:
                 self.add(block)
                 offset += len(block)
@@ -3689,8 +3744,11 @@ class Tally:
         return rest
 
     def new_site(self, text: str) -> Site:
-        fields = parse_json(f"{{{text}}}")
-        return Site(*map(fields.get, SITE_KEYS))
+        record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,"effect":"pass",{text}}}')
+        if not record:
+            raise ValueError("not a usual line")
+        values: list[Any] = [record.get(key) for key in SITE_KEYS]
+        return Site(*values)
 
     def new_outcome(self, texts: tuple[str, str]) -> int:
         record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,{texts[0]},{texts[1]}}}')
@@ -3724,18 +3782,20 @@ class Tally:
     def add_rows(self, rows: list[tuple[Any, ...]]) -> None:
         stamps, texts, agents, who, ms, results, _ = zip(*rows) if rows else [()] * 7
         times = list(map(timedelta.total_seconds, map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))))
+        if min(times, default=self.since) < self.since:
+            self.add_rows([row for row, when in zip(rows, times) if when >= self.since])
+            return
         sites = list(map(self.by_text.__getitem__, texts))
         outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
         for site, when, outcome, spent, stopper in zip(sites, times, outcomes, map(float, ms), who):
-            if when >= self.since:
-                site.times.append(when)
-                site.outcomes.append(outcome)
-                site.ms.append(spent)
-                if site.event in STOP_EVENTS:
-                    if self.outcomes[outcome][1] == "block":
-                        site.running[stopper] = site.running.get(stopper, 0) + 1
-                    elif stopper in site.running:
-                        site.runs.append(site.running.pop(stopper))
+            site.times.append(when)
+            site.outcomes.append(outcome)
+            site.ms.append(spent)
+            if site.event in STOP_EVENTS:
+                if self.outcomes[outcome][1] == "block":
+                    site.running[stopper] = site.running.get(stopper, 0) + 1
+                elif stopper in site.running:
+                    site.runs.append(site.running.pop(stopper))
 
     def settle(self) -> None:
         for site in self.by_text.values():
@@ -3777,7 +3837,7 @@ class Tally:
 
     def sites_of(self, hook: Hook, inventory: Inventory, probes: bool = False) -> list[Site]:
         """The firings that are this hook's: never those of a namesake in another project, scope or matcher."""
-        inner = [project for project in inventory.sources if hook.loads_in(project)] if hook.scope == "local" else []
+        inner = inventory.inner[hook.project] if hook.scope == "local" else []
         tags = {hook.project.tag, *(project.tag for project in inner)}
         events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
         sites = [site for event in events for tag in tags for site in self.by_hook.get((hook.id, event, tag), ())]
@@ -3864,6 +3924,16 @@ class Transcript:
     awaited: dict[str, tuple[str, float, str | None]] = field(default_factory=dict)  # calls with no result yet
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)  # per event and subject
     last: float = 0
+    meta: Json = field(default_factory=dict)  # a subagent's
+
+    def join(self, session: Transcript) -> None:
+        """A subagent has the settings of the session that started it, wherever it works."""
+        self.agent, call = str(self.meta["agentType"] or "?"), str(self.meta["toolUseId"] or "")
+        if call:
+            self.note("SubagentStart", self.agent, self.began)
+        if call and self.meta["finished"] and call not in session.awaited and not self.awaited:
+            self.note("SubagentStop", self.agent, self.began)
+        self.start, self.began = session.start, session.began
 
     def read(self, path: str, slug: str) -> None:
         offset = self.mark[0]
@@ -3915,42 +3985,37 @@ class Transcript:
             self.note("PostToolUseFailure", tool, called)
 
 
-def read_transcripts(since: float) -> list[Transcript]:
-    """Each byte is read once: the cache remembers how far each file has been read."""
-    top = EVERYWHERE.folder / "projects"
-    cached, transcripts = load_cache("transcripts") or {}, []
-    kept: dict[str, Transcript] = {}
+def transcript_files() -> Iterator[tuple[str, str, str]]:
+    """Each transcript, its session's, and their folder's name. A session comes before its subagents."""
+    top = f"{EVERYWHERE.folder}/projects"
     for slug in sorted(attempt(os.listdir, top) or []):
-        for folder, _, names in os.walk(top / slug):  # top down: a session comes before its subagents
+        for folder, _, names in os.walk(f"{top}/{slug}"):
             session = folder[len(f"{top}/{slug}/") :].partition("/")[0]
             for path in (f"{folder}/{name}" for name in sorted(names) if name.endswith(".jsonl")):
-                usable = path in cached and attempt(resume_at, path, cached[path][0]) is not None
-                transcript = Transcript(*cached[path]) if usable else Transcript()
-                transcript.session = f"{top}/{slug}/{session}.jsonl" if session else path
-                status = attempt(os.stat, path)
-                if status and status.st_size > transcript.mark[0] and status.st_mtime >= since:
-                    progress(f"reading transcripts: {len(kept):,} done")
-                    attempt(transcript.read, path, slug)
-                kept[path] = copy.copy(transcript)
-                transcripts.append(
-                    in_session(transcript, path, kept.get(transcript.session)) if session else transcript
-                )
+                yield path, f"{top}/{slug}/{session}.jsonl" if session else path, slug
+
+
+def read_transcripts(since: float) -> list[Transcript]:
+    """Each byte is read once: the cache remembers how far each file has been read."""
+    cached = load_cache("transcripts") or {}
+    found: dict[str, Transcript] = {}
+    for path, session, slug in transcript_files():
+        usable = path in cached and cached[path][0][0] and attempt(resume_at, path, cached[path][0]) is not None
+        transcript = found[path] = Transcript(*cached[path]) if usable else Transcript(session=session)
+        status = attempt(os.stat, path)
+        if status and status.st_size > transcript.mark[0] and status.st_mtime >= since:
+            progress(f"reading transcripts: {len(found):,} done")
+            attempt(transcript.read, path, slug)
+        if path != session and not transcript.meta.get("finished"):
+            meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
+            transcript.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
     progress()
-    if {path: t.mark for path, t in kept.items()} != {path: values[0] for path, values in cached.items()}:
-        save_cache("transcripts", {path: tuple(vars(transcript).values()) for path, transcript in kept.items()})
-    return [transcript for transcript in transcripts if transcript.start and transcript.loads_settings]
-
-
-def in_session(subagent: Transcript, path: str, session: Transcript | None) -> Transcript:
-    """A subagent has the settings of the session that started it, wherever it works."""
-    meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
-    subagent.agent, subagent.occasions = str(meta.get("agentType") or "?"), dict(subagent.occasions)
-    if meta.get("toolUseId"):
-        subagent.note("SubagentStart", subagent.agent, subagent.began)
-        if meta.get("finished") and session and meta["toolUseId"] not in session.awaited and not subagent.awaited:
-            subagent.note("SubagentStop", subagent.agent, subagent.began)
-    subagent.start, subagent.began = (session.start, session.began) if session else (None, 0)
-    return subagent
+    if {path: each.mark for path, each in found.items()} != {path: values[0] for path, values in cached.items()}:
+        save_cache("transcripts", {path: tuple(vars(each).values()) for path, each in found.items()})
+    for path, transcript in found.items():
+        if path != transcript.session:
+            transcript.join(found.get(transcript.session) or Transcript())
+    return [transcript for transcript in found.values() if transcript.start and transcript.loads_settings]
 
 
 # === Checks ===
@@ -3972,6 +4037,7 @@ IMAGINED_VARIABLE = (  # read with no fallback, in a shell, Python or JavaScript
 PLUGIN_VARIABLE = r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}"
 PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
 BASHISMS = {"[[": "[[ a ]]", "source": "source /dev/null", "set -o pipefail": "set -o pipefail"}  # each with a test
+BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"  # each comment is an error if a quote was left open before it
 SEVERITIES = ("error", "warning", "note")
 ANCHOR = '"$CLAUDE_PROJECT_DIR"'
 
@@ -4010,7 +4076,8 @@ class Surroundings:
     def __init__(self, inventory: Inventory, memory: Memory) -> None:
         self.inventory, self.memory = inventory, memory
         self.known_syntax: dict[str, int] = load_cache("syntax") or {}
-        self.new_syntax: dict[str, int] = {}
+        self.parser = cache(self.find_parser)
+        self.absent = cache(lambda project: [name for name in USUAL_PROGRAMS if not self.which(project, name)])
         self.which, self.tracked, self.agents = cache(self.find), cache(self.git_index), cache(self.agent_names)
 
     def find(self, project: Project, program: str) -> str | None:
@@ -4033,13 +4100,29 @@ class Surroundings:
 
     def syntax_error(self, reader: str, text: str, project: Project = EVERYWHERE) -> int:
         """The line at which a shell or a Python rejects a text, or 0. Nothing of the text or the project is run."""
+        program, stamp = self.parser(reader, project)
+        key = digest(stamp + text)
+        if program and key not in self.known_syntax:
+            self.known_syntax[key] = parse_with(program, text.lstrip("\ufeff"))
+        return self.known_syntax.get(key, 0)
+
+    def find_parser(self, reader: str, project: Project) -> tuple[str | None, str]:
         program = "/bin/sh" if reader == "sh" else self.which(project, reader)
         if not program or (project.root and real_path(program).startswith(f"{project.root}/")):
-            return 0
-        key = digest(f"{program} {os.stat(program).st_ctime_ns} {text}")
-        if key not in self.known_syntax:
-            self.known_syntax[key] = self.new_syntax[key] = parse_with(program, text)
-        return self.known_syntax[key]
+            return None, ""
+        return program, f"{program} {os.stat(program).st_ctime_ns} "
+
+    def parse_together(self, shell: str, texts: list[str]) -> None:
+        """Clear many sound texts with one `sh -n`, and halve a batch that fails. A process each costs seconds."""
+        program, stamp = self.parser(shell, EVERYWHERE)
+        new = [text for text in texts if digest(stamp + text) not in self.known_syntax]
+        if not program or len(new) < 2:
+            return
+        if parse_with(program, "".join(BATCHED % text for text in new)):
+            self.parse_together(shell, new[::2])
+            self.parse_together(shell, new[1::2])
+        else:
+            self.known_syntax.update(dict.fromkeys((digest(stamp + text) for text in new), 0))
 
     @cached_property
     def tally(self) -> Tally:
@@ -4056,6 +4139,8 @@ class Surroundings:
 
 
 def parse_with(program: str, text: str) -> int:
+    import tempfile
+
     argv = [program, "-O", "extglob", "-n"] if basename(program) == "bash" else [program, "-n"]
     if basename(program).startswith("python"):
         import warnings
@@ -4065,7 +4150,10 @@ def parse_with(program: str, text: str) -> int:
             return 0  # else the hook's own Python, which may be newer than ours, has the last word
         argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read().decode(), 'hook', 'exec')"]
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}  # no BASH_ENV
-    done = subprocess.run(argv, input=text.encode(errors="replace"), capture_output=True, cwd="/", env=env, check=False)
+    with tempfile.TemporaryFile() as source:  # from a pipe, bash reads a byte at a time
+        source.write(text.encode(errors="replace"))
+        source.seek(0)
+        done = subprocess.run(argv, stdin=source, capture_output=True, cwd="/", env=env, check=False)
     lines = re.findall(rb'(?:"hook", line |: line |sh: )(\d+)', done.stderr)
     return int(lines[0]) if done.returncode and lines else 0
 
@@ -4141,13 +4229,12 @@ class Exam:
             return self.so(0)
         return self.so(2 if script.call.kind in ("python", "uv", "sh", "dash") and not script.direct else 127)
 
-    def syntax_jobs(self) -> Iterator[tuple[Script | None, str, str]]:
-        """Each text that a shell must parse, with that shell. A plain command is sound, and saves a process."""
-        if self.shell_form and not (PLAIN_COMMAND.fullmatch(self.command) and self.words[0].value not in LEAD_INS):
-            yield None, "sh", self.command
-        for script in self.shell_scripts:
-            if "\r\n" not in script.text:
-                yield script, basename(script.reader), script.text
+    @cached_property
+    def syntax_jobs(self) -> list[tuple[Script | None, str, str]]:
+        """Each text that a shell must parse, with that shell. A plain command is sound, and saves the trouble."""
+        scripts = [(s, basename(s.reader), s.text) for s in self.shell_scripts if "\r\n" not in s.text]
+        plain = not self.shell_form or (PLAIN_COMMAND.fullmatch(self.command) and self.words[0].value not in LEAD_INS)
+        return [*scripts] if plain else [(None, "sh", self.command), *scripts]
 
 
 CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
@@ -4351,17 +4438,18 @@ def not_executable_in_git(exam: Exam) -> Iterator[Finding]:
 @decides
 def line_endings(exam: Exam) -> Iterator[Finding]:
     for script in (script for script in exam.scripts if script.text):
-        first, by_shell = (script.content or b"").partition(b"\n")[0], script in exam.shell_scripts
-        if first.endswith(b"\r") and (script.direct or by_shell):
+        first, by_shell = script.text[:256].partition("\n")[0], script in exam.shell_scripts
+        if first.endswith("\r") and (script.direct or by_shell):
             yield broken(f"{script} has CR (Windows) line ends, {exam.so(127)}", "save it with LF line ends")
-        elif first.startswith(b"\xef\xbb\xbf#!") and script.direct and not by_shell:
+        elif first.startswith("\ufeff#!") and script.direct and not by_shell:
             yield broken(f"{script} has a BOM before its #! line, {exam.so(2)}", "save it without a BOM")
 
 
 @decides
 def empty_script(exam: Exam) -> Iterator[Finding]:
     for script in (script for script in exam.scripts if script.call.name not in (".", "source")):
-        if script.content == b"" or (script.text and not re.search(r"(?m)^[ \t]*[^#\s]", script.text)):
+        blank = script.text and not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
+        if blank or (not script.text and attempt(read_file, script.path, 0) == b""):
             yield broken(f"{script} is empty, {exam.so(0)}", "restore the script")
 
 
@@ -4398,7 +4486,7 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
             yield broken(f"{script} needs {script.reader}, which is missing, {exam.so(127)}", "install it")
     for caller, text in exam.shell_texts().items():
         own = [call.name for call in calls] if text is exam.command else []
-        for name in (name for name in USUAL_PROGRAMS if name in text and name not in own and exam.lacks(name)):
+        for name in (name for name in exam.around.absent(exam.hook.project) if name not in own and name in text):
             gives_up = re.search(rf"(command -v|which) {name}\b.*(\|\| *exit 0|then\s+exit 0)", text)
             if (gives_up or relies_on(text, name)) and runs(text, name):
                 kind = broken if name == "jq" and not gives_up else warning  # jq is how a guard reads its input
@@ -4407,7 +4495,7 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
 
 @decides
 def syntax(exam: Exam) -> Iterator[Finding]:
-    for script, shell, text in exam.syntax_jobs():
+    for script, shell, text in exam.syntax_jobs:
         if line := exam.around.syntax_error(shell, text):
             needs_bash = shell != "bash" and not exam.around.syntax_error("bash", text)
             where = f"{script}:{line}" if script else "the command"
@@ -4563,7 +4651,11 @@ class Doctor(Surroundings):
 
     def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
         """Every finding that is not silenced, the gravest first."""
-        self.parse_in_parallel()
+        cached = len(self.known_syntax)
+        for shell in ("sh", "bash"):
+            self.parse_together(
+                shell, unique(t for e in self.exams.values() for _, s, t in e.syntax_jobs if s == shell)
+            )
         found: dict[Project, list[Finding]] = defaultdict(list)
         for project in self.projects:
             found[project] += [*self.file_findings(project), *self.config_findings(project)]
@@ -4580,22 +4672,13 @@ class Doctor(Surroundings):
             kind = error if self.memory.path.exists() else note  # a teammate's clone needs no hooktool
             message = f"{self.launcher_fault}, so hooks run but are not recorded"
             found[EVERYWHERE].append(kind(message, "run `install`", code="installation", file=our_path("run")))
-        if self.new_syntax:
+        if len(self.known_syntax) > cached:
             save_cache("syntax", dict(list(self.known_syntax.items())[-50_000:]))
         kept = []
         for project, findings in found.items():
             silences = self.entries(project, silences_in)
             kept += [finding for finding in findings if not any(map(finding.is_silenced_by, silences))]
         return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity))
-
-    def parse_in_parallel(self) -> None:
-        """Most of a first run is waiting for `sh -n`."""
-        jobs = {(shell, text) for exam in self.exams.values() for _, shell, text in exam.syntax_jobs()}
-        if len(jobs) > len(self.known_syntax) + 16:
-            from concurrent.futures import ThreadPoolExecutor
-
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(self.syntax_error, *zip(*jobs)))
 
     def file_findings(self, project: Project) -> Iterator[Finding]:
         for source in self.inventory.sources[project]:
@@ -4771,6 +4854,8 @@ def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]
             executable = (mode or entries.get(path, (0, ""))[0]) & 0o100
             kind = b"0" if data is None else b"100755" if executable else b"100644"
             lines.append(b"%s %s\t%s\0" % (kind, blob, os.fsencode(git_name(root, path))))
+        elif mode:
+            raise Problem(f"clones would lack {short(path)}, which git ignores or which was edited")
     return b"".join(lines)
 
 
@@ -4784,7 +4869,7 @@ def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     if any(
         index.with_name(mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")
     ):
-        raise Problem(f"not committed in {short(root)}: a merge or rebase is under way")
+        raise Problem("a merge or rebase is under way")
     head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
     changes = replayed(root, ("ls-tree", "-r", head) if head else (), change)
     if not changes:
@@ -4935,6 +5020,9 @@ class Installer:
         for hook in (hook for hook in family if hook.project in named):
             if not stuck:
                 self.wants[hook.path, hook.key] = want
+            elif stuck.project in self.failures:  # this copy may have been written before the other failed
+                self.wants[hook.path, hook.key] = stuck.wrapped
+                self.changed.pop((hook.path, hook.keys), None)
             if stuck and hook in obstacles:
                 twin = f"the client runs it as one with its copy in {short(stuck.path)}"
                 self.left[hook] = obstacles[hook] or f"{twin} ({obstacles[stuck]})"
@@ -4972,7 +5060,7 @@ class Installer:
             try:
                 self.news[project].append(commit(project.root, partial(self.replay, project)))
             except Problem as problem:
-                self.refusals.append(str(problem))
+                self.refusals.append(f"{project}: not committed: {problem}")
 
     def replay(self, project: Project, draft: Draft) -> None:
         self.arrange(draft, copy.deepcopy(self.memory), project)
@@ -5210,7 +5298,7 @@ class Prober:
 
     @cached_property
     def fingerprint(self) -> str:
-        scripts = [script.content for hook in self.hooks for script in anatomy(hook, self.project).scripts]
+        scripts = [script.text for hook in self.hooks for script in anatomy(hook, self.project).scripts]
         pinned = attempt(read_file, str(self.project.pinned_copy))
         return digest(repr((self.cases, [(hook.matcher, hook.handler) for hook in self.hooks], scripts, pinned)))
 
@@ -5629,7 +5717,7 @@ def remarks(report: Json) -> dict[str, list[str]]:
     for reason, number in report["unmeasured"].items():
         found["Unmeasured"].append(f"{reason} ({number:,})")
     for lost in report["lost"]:
-        found["Was wrapped"].append(f"{lost['hook']} {lost['change']} ({short(lost['file'])})")
+        found["Was wrapped"].append(f"{lost['hook']} {lost['change']} ({lost['project']})")
     if damaged := report["summary"]["damaged_lines"]:
         found["Damaged log lines"].append(f"{damaged:,}, not counted")
     blind: Counter[str] = Counter()
@@ -5855,8 +5943,7 @@ def show_report(report: Json, in_full: bool) -> None:
     ]
     section(agents, ("agent", "fired", "blocked", "by"), 5)
     if notes := remarks(report):
-        lines = [f"{title}: {brief(items, few)}" for title, items in notes.items()]
-        say("", *(line if in_full else clip(line, screen_width()) for line in lines))
+        say("", *(f"{title}: {brief(items, few)}" for title, items in notes.items()))
     if "not wrapped" in report["unmeasured"]:
         say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
 
@@ -5922,7 +6009,7 @@ def do_run(args: argparse.Namespace) -> int:
     attempt(private_folder)
     hook = Process((0, os.dup(1), os.dup(2)))
     hook.forwards = True  # no client is there to signal the whole group
-    hook.start("/bin/sh", ["/bin/sh", "-c", text], initial_environment("self") or os.environb, lambda: None)
+    hook.start("/bin/sh", ["/bin/sh", "-c", text], initial_environment("self") or os.environb)
     status = observe(hook, text, 0)
     if status < 0:
         attempt(_signal.signal, -status, _signal.SIG_DFL)

@@ -54,7 +54,7 @@ def test_no_name_is_defined_twice():
 
 def test_every_import_is_in_the_standard_library():
     modules = {alias.name for node in ast.walk(TREE) if isinstance(node, ast.Import) for alias in node.names}
-    modules |= {node.module for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
+    modules |= {node.module.partition(".")[0] for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
     find = "import sys, importlib.util as u; print(*[name for name in sys.argv[1:] if not u.find_spec(name)])"
     assert "argparse" in modules
     assert execute(PYTHON, "-I", "-S", "-c", find, *modules, check=True).stdout.split() == []

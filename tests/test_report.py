@@ -17,7 +17,7 @@ def test_with_nothing_to_report_it_says_so(home):
 def test_before_install_every_hook_is_unmeasured_and_the_next_step_is_named(project):
     settings(project, script(project, "guard.sh"))
     text = hooktool("report", cwd=project, check=True).stdout
-    assert "0 observed (0%)" in text and "1 not wrapped" in text and " install " in text
+    assert "0 observed (0%)" in text and "not wrapped (1)" in text and " install " in text
     assert "alive" not in text
 
 

@@ -54,6 +54,11 @@ def steps(world, *folders):
 
 def run(bench):
     size = max(bench.sizes, key=list(worlds.SIZES).index)
+    for each in ("busy", size) if size == "large" else (size,):
+        yield from compare(bench, each)
+
+
+def compare(bench, size):
     world, runs = bench.world(size), defaultdict(lambda: defaultdict(list))
     log, transcripts = world.home.state / "log", world.home.path / ".claude/projects"
     for repeat in range(bench.repeats):
@@ -69,7 +74,7 @@ def run(bench):
         return costs[files][name].seconds / costs[files][BARE].seconds
 
     tables.table(
-        f"Report on {world.size.firings:,} firings",
+        f"Report on {world.size.firings:,} firings of {world.size.hooks:,} hooks",
         "`hooktool.py report --json`: time, peak memory, and the time as a ratio to the first row.",
         ("Run", *costs),
         [
@@ -77,8 +82,9 @@ def run(bench):
             for name in (BARE, FIRST, REPEAT, LATER)
         ],
     )
-    for files in costs if size == "large" else ():
+    for files in costs if world.size.firings >= 1_000_000 else ():
+        what = f"{world.size.hooks:,} hooks, {files}"
         for name, limit in ((FIRST, 1), (REPEAT, 0.1), (LATER, 0.1)):
-            yield Target(f"{name}, {files}, against the loop", ratio(files, name), limit)
+            yield Target(f"{name}, {what}, against the loop", ratio(files, name), limit)
         peak = max(costs[files][name].megabytes for name in (FIRST, REPEAT, LATER))
-        yield Target(f"peak memory of a report, {files}", peak, 150, " MB")
+        yield Target(f"peak memory of a report, {what}", peak, 150, " MB")

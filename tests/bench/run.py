@@ -52,7 +52,7 @@ class Bench:
     def world(self, size):
         if size not in self.built:
             tables.progress(f"building the {size} world")
-            self.built[size] = history.World(self.home(size), worlds.SIZES[size])
+            self.built[size] = history.World(self.home(size), worlds.SIZES.get(size, worlds.BUSY))
         return self.built[size]
 
 

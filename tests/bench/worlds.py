@@ -22,6 +22,7 @@ SIZES = {
     "middle": Size(19, 605, 12_000, 12_000_000),
     "large": Size(200, 6_000, 1_000_000, 1_000_000_000),
 }
+BUSY = Size(19, 605, 1_000_000, 1_000_000_000)  # the middle size's hooks, with the large one's history
 FORMS = ("py", "pyz")
 AGENTS = ("reviewer", "test-runner", "docs-writer", "deploy-prod", "migrator")
 USER_HOOKS = 5

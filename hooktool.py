@@ -5820,14 +5820,14 @@ def timeline(everything: Activity) -> Markup:
     if not everything.sites:
         return fill("<p>No firings yet.</p>")
     first, last = min(site.first for site in everything.sites), everything.last
-    units = ((1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
+    units = ((0.05, "50 ms"), (1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
     step, unit = next((each for each in units if (last - first) / each[0] < 100), units[-1])
     series: dict[str, Counter[float]] = {"Firings": Counter(), "Blocks": Counter()}
     blocks = [outcome[1] == "block" for outcome in everything.tally.outcomes]
     for site in everything.sites:
         series["Firings"].update(when // step for when in site.times)
         series["Blocks"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
-    width = 520 / max(12, last // step - first // step + 1)
+    width = 520 / (last // step - first // step + 1)
     shapes = [fill('<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>', day(first), day(last))]
     for (label, counts), base, height in zip(series.items(), (125, 205), (105, 50)):
         peak = max(counts.values(), default=0)

@@ -2652,7 +2652,7 @@ class Hook:
             return str(self.handler["name"])[:200]
         if self.role:
             return "(rules)" if self.role == "check" else "(watch)"
-        return hook_name(self.shell_text) if self.type == "command" else f"({self.type})"
+        return cached_name(self.shell_text) if self.type == "command" else f"({self.type})"
 
     @property
     def shell_text(self) -> str:
@@ -2691,7 +2691,7 @@ class Hook:
         return not apart and not two_agents and (self.loads_in(other.project) or other.loads_in(self.project))
 
 
-cached_matches = cache(matches)
+cached_matches, cached_name = cache(matches), cache(hook_name)
 
 
 def handler_flaw(handler: Any) -> str | None:
@@ -4937,6 +4937,7 @@ class Installer:
         self.changed: dict[tuple[Path, Keys], Hook] = {}
         self.wants: dict[tuple[Path, str], bool] = {}
         self.left: dict[Hook, str] = {}
+        self.destination = cache(Project.destination)
 
     @property
     def done(self) -> list[Project]:
@@ -5039,10 +5040,10 @@ class Installer:
         if want and not document.is_json and hook.source.flaws:
             return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
         texts = [hook.command, *(script.text for script in anatomy(hook, hook.project).scripts)] if want else []
-        if any(map(PARENT_PROCESS.search, texts)):
+        if any("ppid" in text.lower() and PARENT_PROCESS.search(text) for text in texts):
             return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
         try:
-            hook.project.destination(hook.path)
+            self.destination(hook.project, hook.path)
             if not document.is_json:
                 document.with_strings({hook.text_keys: PREFIX + hook.command if want else hook.command})
         except Problem as problem:

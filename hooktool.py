@@ -435,7 +435,8 @@ def simple_regex(pattern: str) -> list[str] | None:
         body = branch.removeprefix("^").removesuffix("$")
         if body.replace(".*", "").strip(NAME_CHARACTERS + "-"):
             return None
-        globs.append("*" * (not branch.startswith("^")) + body.replace(".*", "*") + "*" * (not branch.endswith("$")))
+        before, after = "" if branch.startswith("^") else "*", "" if branch.endswith("$") else "*"
+        globs.append(before + body.replace(".*", "*") + after)
     return globs
 
 
@@ -1079,9 +1080,8 @@ def judge(event: str, handler: Json, hook: Process) -> Verdict:
     decides = blocks or (event == "PermissionRequest" and not background)
     closed = decides and handler.get("onFailure") == "block" and event not in NEVER_FAIL_CLOSED
     if hook.killed or status is None:
-        return Verdict(
-            "block" if closed or event == "PreModelSwitch" else "pass", ("killed", "timed out or interrupted")
-        )
+        effect = "block" if closed or event == "PreModelSwitch" else "pass"
+        return Verdict(effect, ("killed", "timed out or interrupted"))
     answer, flaw, rejected = ({}, None, False) if background else read_answer(event, stdout)
     effect = decision(event, answer)
     fault = find_fault(status, stderr)
@@ -1762,11 +1762,11 @@ import subprocess
 import zlib
 from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict
+from collections import Counter, defaultdict, namedtuple
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, groupby, repeat
 from operator import itemgetter, sub
 from pathlib import Path
 
@@ -3095,8 +3095,9 @@ def spelt_out(code: Any) -> Any:
     """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
     if not hasattr(code, "co_consts"):
         return code if isinstance(code, frozenset) else repr(code)
-    names = [name for name in dir(code) if name.startswith("co_") and name not in ("co_consts", "co_lnotab")]
-    values = [getattr(code, name) for name in names + ["co_lnotab"] * (sys.version_info < (3, 10))]
+    apart = ("co_consts", "co_lnotab") if hasattr(code, "co_linetable") else ("co_consts",)  # deprecated there
+    names = [name for name in dir(code) if name.startswith("co_") and name not in apart]
+    values = [getattr(code, name) for name in names]
     return [value for value in values if not callable(value)], list(map(spelt_out, code.co_consts))
 
 
@@ -3394,9 +3395,8 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "unchecked"
     data, facts = attempt(read_file, str(path)) or b"", (0, int(module.stat().st_mtime), len(source))
     header = MAGIC_NUMBER + b"".join(number.to_bytes(4, "little") for number in facts)
-    compiled = (
-        compile(source, name, "exec", dont_inherit=True) for name in unique([str(module), real_path(str(module))])
-    )
+    names = unique([str(module), real_path(str(module))])
+    compiled = (compile(source, name, "exec", dont_inherit=True) for name in names)
     return "same" if data[:16] == header and any(holds_code(data, code) for code in compiled) else "differs"
 
 
@@ -3507,7 +3507,7 @@ def records_in(line: str) -> list[Json | None]:
     if record := parse_record(line):
         return [record]
     behind = parse_record(line[max(0, line.rfind('{"v":')) :])
-    return [None] * bool(line.strip()) + ([behind] if behind else [])
+    return [None, behind] if behind else [None] if line.strip() else []
 
 
 def blocks_of(path: str, offset: int) -> Iterator[bytes]:
@@ -3667,6 +3667,7 @@ USUAL_LINE = re.compile(
         | (.+)"""
 )
 RECENT = 20
+Outcome = namedtuple("Outcome", ("agent", "effect", "fault", "detail"))
 
 
 @dataclass
@@ -3710,7 +3711,7 @@ class Memo(dict):  # type: ignore[type-arg]
 class Tally:
     def __init__(self, since: float = 0) -> None:
         self.since, self.damaged = since, 0
-        self.outcomes: list[tuple[str, str, str | None, str | None]] = []  # agent, effect, fault, detail
+        self.outcomes: list[Outcome] = []
         self.by_text, self.outcome_at = Memo(self.new_site), Memo(self.new_outcome)
         self.marks: dict[str, tuple[int, ...]] = {}
         paths = log_paths(since)
@@ -3754,9 +3755,8 @@ class Tally:
         record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,{texts[0]},{texts[1]}}}')
         if not record or any(key in record for key in SITE_KEYS):
             raise ValueError("not a usual line")
-        self.outcomes.append(
-            (record["agent_type"] or "main", record["effect"], record.get("fault"), record.get("detail"))
-        )
+        agent = record["agent_type"] or "main"
+        self.outcomes.append(Outcome(agent, record["effect"], record.get("fault"), record.get("detail")))
         return len(self.outcomes) - 1
 
     def add(self, block: bytes) -> None:
@@ -3792,7 +3792,7 @@ class Tally:
             site.outcomes.append(outcome)
             site.ms.append(spent)
             if site.event in STOP_EVENTS:
-                if self.outcomes[outcome][1] == "block":
+                if self.outcomes[outcome].effect == "block":
                     site.running[stopper] = site.running.get(stopper, 0) + 1
                 elif stopper in site.running:
                     site.runs.append(site.running.pop(stopper))
@@ -3807,10 +3807,8 @@ class Tally:
                 site.ms = array("f", sorted(site.ms))
 
     def save(self) -> None:
-        sites = {
-            text: tuple(vars(site).values()) for text, site in self.by_text.items()
-        }  # marshal takes arrays as bytes
-        save_cache("tally", (self.marks, self.damaged, self.outcomes, dict(self.outcome_at), sites))
+        sites = {text: tuple(vars(site).values()) for text, site in self.by_text.items()}  # arrays go as bytes
+        save_cache("tally", (self.marks, self.damaged, list(map(tuple, self.outcomes)), dict(self.outcome_at), sites))
 
     def restore(self, paths: list[str]) -> None:
         """Take up the cached tally, if the log has since grown at its end and nowhere else."""
@@ -3820,7 +3818,7 @@ class Tally:
                 return
             if index < len(marks) - 1 and os.stat(path).st_size != mark[2]:
                 return
-        self.marks, self.damaged, self.outcomes = marks, damaged, outcomes
+        self.marks, self.damaged, self.outcomes = marks, damaged, list(map(Outcome._make, outcomes))
         self.outcome_at.update(outcome_at)
         for text, values in sites.items():
             site = self.by_text[text] = Site(*values)
@@ -3846,7 +3844,7 @@ class Tally:
 
     def in_agent(self, site: Site, agent: str) -> Site:
         """The part of a site that one agent fired. Its timings stay those of the whole."""
-        wanted = {index for index in site.counts if self.outcomes[index][0] == agent}
+        wanted = {index for index in site.counts if self.outcomes[index].agent == agent}
         if len(wanted) == len(site.counts):
             return site
         part = copy.copy(site)
@@ -3893,12 +3891,12 @@ class Activity:
         if not self.faults:
             return None
         latest = sorted(chain.from_iterable(zip(s.times[-RECENT:], s.outcomes[-RECENT:]) for s in self.sites))[-RECENT:]
-        faults = [self.tally.outcomes[index][2:] for _, index in latest]
-        outbreaks = sum(bool(now[0]) and not before[0] for before, now in zip([(None, None), *faults], faults))
-        if not faults[-1][0] and outbreaks < 2:
+        recent = [self.tally.outcomes[index] for _, index in latest]
+        outbreaks = [faulty for faulty, _ in groupby(bool(outcome.fault) for outcome in recent) if faulty]
+        if not recent[-1].fault and len(outbreaks) < 2:
             return None
-        causes = [cause for cause in faults if cause[0]]
-        return f"{causes[-1][0]} ({causes[-1][1]}) in {len(causes)} of its last {count(len(faults), 'firing')}"
+        faults = [outcome for outcome in recent if outcome.fault]
+        return f"{faults[-1].fault} ({faults[-1].detail}) in {len(faults)} of its last {count(len(recent), 'firing')}"
 
     def timing(self) -> Json:
         ms = self.sites[0].ms if len(self.sites) == 1 else sorted(chain.from_iterable(s.ms for s in self.sites))
@@ -4202,7 +4200,8 @@ class Exam:
         """Whether it has blocked on purpose, or is what a probe counts on."""
         hook, tally, inventory = self.hook, self.around.tally, self.around.inventory
         sites = tally.sites_of(hook, inventory, probes=True)
-        if any(tally.outcomes[index][1:3] == ("block", None) for site in sites for index in site.counts):
+        outcomes = (tally.outcomes[index] for site in sites for index in site.counts)
+        if any(outcome.effect == "block" and not outcome.fault for outcome in outcomes):
             return True
         for case in self.around.entries(hook.project, probes_in):
             if case["expect"] == "block" and hook.takes(case["tool"]) and hook.agent in (None, case.get("agent")):
@@ -4316,9 +4315,7 @@ def never_fires(exam: Exam) -> Iterator[Finding]:
     if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
         yield dead(f'a handler with "if" never runs on {hook.event}', 'remove "if"')
     if hook.agent and hook.event == "SubagentStart":
-        yield dead(
-            "an agent's own SubagentStart hook never fires", f'move it to settings.json, matching "{hook.agent}"'
-        )
+        yield dead("an agent's own SubagentStart hook never fires", "move it to settings.json, with a matcher")
     paths = hook.handler.get("paths", ()) if hook.type == "rule" else ()
     if paths and exact_names(hook.matcher) == ["Bash"]:
         yield dead("a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"')
@@ -4652,10 +4649,9 @@ class Doctor(Surroundings):
     def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
         """Every finding that is not silenced, the gravest first."""
         cached = len(self.known_syntax)
-        for shell in ("sh", "bash"):
-            self.parse_together(
-                shell, unique(t for e in self.exams.values() for _, s, t in e.syntax_jobs if s == shell)
-            )
+        jobs = [job for exam in self.exams.values() for job in exam.syntax_jobs]
+        for wanted in ("sh", "bash"):
+            self.parse_together(wanted, unique(text for _, shell, text in jobs if shell == wanted))
         found: dict[Project, list[Finding]] = defaultdict(list)
         for project in self.projects:
             found[project] += [*self.file_findings(project), *self.config_findings(project)]
@@ -4663,9 +4659,7 @@ class Doctor(Surroundings):
             found[hook.project] += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
         for first, hook, merged in self.duplicates:
             if not merged and hook.project in found:
-                fix = (
-                    "install both files" if first.command == hook.command and first.text != hook.text else "remove one"
-                )
+                fix = "install both files" if first.wrapped != hook.wrapped else "remove one"
                 finding = warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
                 found[hook.project].append(placed(finding, "runs-twice", hook))
         if self.launcher_fault:
@@ -4915,9 +4909,8 @@ def pin_copy(draft: Draft, project: Project, root: Path) -> bool:
 
 def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], bool]) -> list[Hook]:
     """Add or remove the prefix, as decided for each file and hook key. Returns the hooks that changed."""
-    texts = {
-        h: PREFIX + h.command if wants[h.path, h.key] else h.command for h in source.hooks if (h.path, h.key) in wants
-    }
+    decided = {hook: wants[hook.path, hook.key] for hook in source.hooks if (hook.path, hook.key) in wants}
+    texts = {hook: PREFIX + hook.command if want else hook.command for hook, want in decided.items()}
     hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
     if hooks:
         draft.edit(source.project, source.document.with_strings({hook.text_keys: texts[hook] for hook in hooks}))
@@ -5098,15 +5091,14 @@ def show_fleet(doctor: Doctor, named: int) -> None:
     absolute = r"""(^|[\s"'=])/(home|Users|root)/"""
     local = [h for h in hooks if h.project.root and (f"{h.project.root}/" in h.text or re.search(absolute, h.text))]
     say("")
-    table(
-        [
-            ("projects done", f"{len(doctor.projects)} of {named}"),
-            ("hooks wrapped", f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}"),
-            ("unique tags", str(len({project.tag for project in doctor.projects if project.tag}))),
-            ("duplicate registrations", str(len(doctor.duplicates))),
-            ("absolute paths", str(len(local))),
-        ]
-    )
+    figures = {
+        "projects done": f"{len(doctor.projects)} of {named}",
+        "hooks wrapped": f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}",
+        "unique tags": len({project.tag for project in doctor.projects if project.tag}),
+        "duplicate registrations": len(doctor.duplicates),
+        "absolute paths": len(local),
+    }
+    table([(name, str(figure)) for name, figure in figures.items()])
 
 
 @command(
@@ -5282,9 +5274,8 @@ class Prober:
     def run(self, outside: str) -> Iterator[Json]:
         """Each case from the root, from a subdirectory and from outside."""
         folders = [entry.path for entry in os.scandir(self.root) if entry.is_dir(follow_symlinks=False)]
-        folders = sorted(
-            (path for path in folders if os.access(path, os.X_OK)), key=lambda p: (basename(p)[0] == ".", p)
-        )
+        folders = [path for path in folders if os.access(path, os.X_OK)]
+        folders.sort(key=lambda path: (basename(path).startswith("."), path))
         places = {"root": str(self.root), "subdirectory": (folders or [outside])[0], "outside": outside}
         for case in self.cases:
             runs = [{"from": place, **self.trial(case, cwd, compare=True)} for place, cwd in places.items()]
@@ -5423,9 +5414,8 @@ def do_watch(args: argparse.Namespace) -> int:
     errors = [f for f in doctor.findings([*DECISIVE, "not-executable-in-git"]) if f.severity == "error"]
     lines = [f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}" for finding in errors]
     lines += attempt(watched_probes, doctor, projects[1], source == "startup") or []
-    lines += [
-        f"{hook.name}: {fault}" for hook, fault in recent_faults(doctor) if all(f.hook is not hook for f in errors)
-    ]
+    named = [finding.hook for finding in errors]
+    lines += [f"{hook.name}: {fault}" for hook, fault in recent_faults(doctor) if hook not in named]
     if lines:
         shown = [printable(line)[:200] for line in lines[:3]] + ([f"and {len(lines) - 3} more"] if lines[3:] else [])
         message = "\n- ".join(["hooktool: a hook is broken.", *shown])
@@ -5562,7 +5552,7 @@ class Evidence:
         called = self.calls([project])
         for site in self.sites["PostToolUse", project.tag] + self.sites["PreToolUse", project.tag]:
             for index, number in site.counts.items() if site.tool and None not in watchers(site.tool) else ():
-                key = self.tally.outcomes[index][0], str(site.tool)
+                key = self.tally.outcomes[index].agent, str(site.tool)
                 called[key] = max(called[key], number)
         unseen: Counter[str] = Counter()
         for (agent, tool), number in sorted(called.items()):
@@ -5590,9 +5580,7 @@ def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Docto
     if doctor.launcher_fault:
         return "unmeasured", f"not recording: {doctor.launcher_fault}"
     if hook.source.is_command:
-        alike = [
-            other for other in doctor.inventory.running_in(hook.project) if other.id == hook.id and not other.agent
-        ]
+        alike = [each for each in doctor.inventory.running_in(hook.project) if each.id == hook.id and not each.agent]
         if any(other.source is not hook.source and other.path.name != "SKILL.md" for other in alike):
             return "unmeasured", "ambiguous: another hook has the same command, and nothing tells their firings apart"
     return None
@@ -5634,7 +5622,7 @@ def hook_row(hook: Hook, finding: Finding | None, doctor: Doctor, evidence: Evid
 
 def agent_rows(everything: Activity) -> Iterator[Json]:
     blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
-    blocks = {index: outcome[0] for index, outcome in enumerate(everything.tally.outcomes) if outcome[1] == "block"}
+    blocks = {index: each.agent for index, each in enumerate(everything.tally.outcomes) if each.effect == "block"}
     for site in everything.sites:
         for index in site.counts.keys() & blocks.keys():
             blockers[blocks[index]][site.hook] += site.counts[index]
@@ -5727,10 +5715,9 @@ def remarks(report: Json) -> dict[str, list[str]]:
         if calls := place["subdirectory_calls"]:
             found["Guards off (started in a subdirectory)"].append(f"{count(calls, 'call')} in {place['project']}")
     for row in sorted(hooks, key=lambda row: -row["stop_runs"]["longest"]):
-        if runs := row["stop_runs"]["runs"]:
-            found["Runs of Stop blocks"].append(
-                f"{row['hook']} {row['stop_runs']['longest']} in a row ({count(runs, 'run')})"
-            )
+        runs, longest = row["stop_runs"]["runs"], row["stop_runs"]["longest"]
+        if runs:
+            found["Runs of Stop blocks"].append(f"{row['hook']} {longest} in a row ({count(runs, 'run')})")
     for pair in sorted(report["duplicates"], key=itemgetter("merged")):
         heading = "Duplicates that the client merges" if pair["merged"] else "Duplicates that run twice"
         found[heading].append(f"{pair['hook']} ({pair['event']})")
@@ -5824,7 +5811,7 @@ def timeline(everything: Activity) -> Markup:
     units = ((0.05, "50 ms"), (1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
     step, unit = next((each for each in units if (last - first) / each[0] < 100), units[-1])
     series: dict[str, Counter[float]] = {"Firings": Counter(), "Blocks": Counter()}
-    blocks = [outcome[1] == "block" for outcome in everything.tally.outcomes]
+    blocks = [outcome.effect == "block" for outcome in everything.tally.outcomes]
     for site in everything.sites:
         series["Firings"].update(when // step for when in site.times)
         series["Blocks"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
@@ -5866,12 +5853,9 @@ def hook_table(report: Json) -> Markup:
     head = [fill('<th class="{}"><button>{}</button></th>', "n" if title in numbers else "", title) for title in titles]
     body = []
     for row in report["hooks"]:
-        why = row["code"].replace("-", " ") if row["code"] else row["reason"]  # a finding's message quotes commands
-        pairs = (
-            (row["hook"], "" if row["status"] == "alive" else why),
-            (row["event"], row["matcher"]),
-            (row["project"], row["scope"]),
-        )
+        why = "" if row["status"] == "alive" else row["reason"]
+        why = row["code"].replace("-", " ") if row["code"] else why  # a finding's message may quote the command
+        pairs = ((row["hook"], why), (row["event"], row["matcher"]), (row["project"], row["scope"]))
         cells = [fill("<td>{}<small>{}</small></td>", *pair) for pair in pairs]
         cells += [fill('<td class="n">{}</td>', "" if row[k] is None else f"{row[k]:,.0f}") for k in numbers.values()]
         seen = (row["last_seen"] or "")[:16].replace("T", " ")
@@ -5933,15 +5917,10 @@ def show_report(report: Json, in_full: bool) -> None:
     busiest = [hook_cells(row, in_full) for row in sorted(hooks, key=lambda row: (-row["blocked"], -row["fired"]))]
     header = ("status", "hook", "event", "in", "fired", "blocked", "faults", "p50 ms", "p95 ms", "last seen", "")
     section(busiest, header, 15 if len(hooks) <= 15 else 8)
-    agents = [
-        (
-            row["agent_type"],
-            row["fired"],
-            row["blocked"],
-            brief((f"{h} {n:,}" for h, n in row["blocked_by"].items()), few),
-        )
-        for row in report["agents"]
-    ]
+    agents = []
+    for row in report["agents"]:
+        blockers = brief((f"{hook} {number:,}" for hook, number in row["blocked_by"].items()), few)
+        agents.append((row["agent_type"], row["fired"], row["blocked"], blockers))
     section(agents, ("agent", "fired", "blocked", "by"), 5)
     if notes := remarks(report):
         say("", *(f"{title}: {brief(items, few)}" for title, items in notes.items()))

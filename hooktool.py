@@ -137,7 +137,7 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def exists(path: str) -> bool:
-    return posix.access(path, posix.F_OK)
+    return bool(attempt(posix.access, path, posix.F_OK))
 
 
 def parent(path: str) -> str:
@@ -947,6 +947,7 @@ SPECIFIC_FIELDS: Json = {
     },
     "PermissionRequest": {"decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}},
 }
+EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
 JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
 NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
 FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # exit 2 blocks nothing there, but is how to tell the model
@@ -1107,6 +1108,7 @@ def judge(event: str, handler: Json, hook: Process) -> Verdict:
 
 # === Config ===
 
+MAX_CONFIG = 1 << 20
 CONFIG_KEYS: Json = {"rules": list, "probes": list, "silence": list, "log": dict, "$schema": str, "description": str}
 RULE_KEYS: Json = {
     "name": str,
@@ -1145,22 +1147,25 @@ def json_failure(error: ValueError) -> tuple[int, str]:
     return getattr(error, "lineno", 1), f"not valid JSON{place}: {getattr(error, 'msg', error)}"
 
 
-def suggestion(word: str, choices: Iterable[str]) -> str:
+def hint(word: str, choices: Iterable[str], otherwise: str = "check the spelling") -> str:
     from difflib import get_close_matches
 
     by_lower = {choice.lower(): choice for choice in choices}
-    return "".join(by_lower[close] for close in get_close_matches(word[:100].lower(), by_lower, 1))
+    close = get_close_matches(word[:100].lower(), by_lower, 1)
+    return f'did you mean "{by_lower[close[0]]}"?' if close else otherwise
 
 
 class Config:
     """A hooktool.json. Anything unclear is an error: a rule that silently matches nothing is a guard turned off."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, read: Callable[[str], bytes | None] = read_file) -> None:
         self.path = path
         try:
-            self.text = decode(read_file(path, 1 << 20) or b"")
-            blank = json_start(self.text) == len(self.text)
-            self.data: Json = {} if blank and not exists(path) else parse_json(self.text, UniqueKeys)
+            raw = read(path)
+            if len(raw or b"") > MAX_CONFIG:
+                raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
+            self.text = "{}" if raw is None else decode(raw)
+            self.data: Json = parse_json(self.text, UniqueKeys)
         except OSError as error:
             raise ConfigProblem(path, 1, f"cannot be read: {error.strerror}") from None
         except ValueError as error:
@@ -1181,9 +1186,8 @@ class Config:
             self.refuse(keys, "expected an object")
         for key, item in value.items():
             if key not in kinds:
-                close = suggestion(key, kinds)
-                hint = f'did you mean "{close}"?' if close else f"the keys are {', '.join(kinds)}"
-                self.refuse((*keys, key), f'unknown key "{key}"; {hint}')
+                advice = hint(key, kinds, f"the keys are {', '.join(kinds)}")
+                self.refuse((*keys, key), f'unknown key "{key}"; {advice}')
             if not isinstance(item, kinds[key]) or (isinstance(item, (int, float)) and (item is True or item <= 0)):
                 self.refuse((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
         for key in required:
@@ -1662,7 +1666,10 @@ def gather(hook: Process, stdin: int, size: int) -> bytes:
     if not stream.open and hook.status is not None:
         stream.source = stdin
         while stream.size < size and not (stream.chunks and stream.chunks[-1].endswith(b"}\n")):
-            if not hook.select([stdin], [], [], 0.05 if stream.size else 1)[0] or not stream.read():
+            if (
+                not hook.select([stdin], [], [], 0.05 if stream.size or hook.killed else LEFTOVER_SECONDS)[0]
+                or not stream.read()
+            ):
                 break
     return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
 
@@ -1674,7 +1681,7 @@ def observe(hook: Process, command: str, stdin: int) -> int:
     hook.wait(KILL_GRACE)
     if hook.status is not None:
         hook.drain()
-    unfed = not hook.stdin.size and not hook.select([stdin], [], [], 0.05)[0]  # the hook was quicker than the client
+    unfed = not hook.stdin.size and not hook.select([stdin], [], [], 0.25)[0]  # the hook was quicker than the client
     if firing and (hook.killed or not (hook.talking() or unfed)):
         attempt(firing.record, hook, stdin)
         firing = None
@@ -1767,6 +1774,7 @@ from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from functools import cache, cached_property, partial
 from itertools import accumulate, chain, groupby, repeat
+from numbers import Real
 from operator import itemgetter, sub
 from pathlib import Path
 
@@ -1875,14 +1883,14 @@ def short(path: object) -> str:
     return "~" + text[len(home) :] if home and f"{text}/".startswith(f"{home}/") else text
 
 
-def day(seconds: float) -> str:
+def date_and_time(seconds: float) -> str:
     return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
 
 def moment(text: str) -> float:
     """A time given as `7d`, `12h`, `30m` or a date, in seconds since 1970."""
     if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
-        return max(0, time.time() - int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}[found[2]])
+        return max(0, time.time() - int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}[found[2]])
     try:
         when = datetime.fromisoformat(text.replace("Z", "+00:00"))
     except ValueError:
@@ -2022,7 +2030,9 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     """Git's output. A cloned repository's own programs (fsmonitor, hooks) are not run."""
     env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
     argv = ["git", "-C", str(root), "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", *args]
-    env.update({"GIT_INDEX_FILE": str(index)} if index else {})
+    env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # as in `nearest`, home claims no folder below it
+    if index:
+        env["GIT_INDEX_FILE"] = str(index)
     done = subprocess.run(argv, input=feed, capture_output=True, env=env, check=False)
     if done.returncode:
         cause = decode_path(done.stderr).strip().partition("\n")[0]
@@ -2428,12 +2438,19 @@ class Project:
 
     @cached_property
     def shares_user_folder(self) -> bool:
-        return bool(self.root) and real_path(str(self.folder)) == real_path(config_dir())
+        """Whether its settings.json is the user's: so it is at home, and can be in a dotfiles folder."""
+        users = real_path(f"{config_dir()}/settings.json")
+        is_same = bool(self.root) and real_path(f"{self.folder}/settings.json") == users
+        return is_same and (self.is_home or users.startswith(f"{self.root}/"))
 
     @property
     def is_home(self) -> bool:
         """Whether its hooktool.json and hooks folder are the user's, wherever the client keeps its settings."""
         return str(self.root) == real_path(getenv("HOME"))
+
+    @cached_property
+    def is_worktree(self) -> bool:
+        return bool(self.root) and in_main_checkout(str(self.root)) != str(self.root)
 
     @cached_property
     def outer(self) -> Project:
@@ -2476,7 +2493,7 @@ def holds_hooks(folder: str) -> bool:
 
 
 def folder_at(path: str) -> str:
-    if not os.path.isdir(path):
+    if not os.path.isdir(path) or not attempt(real_path, path):
         raise Problem(f"{path}: no such folder")
     return real_path(path)
 
@@ -2515,11 +2532,11 @@ def scan(top: str) -> list[Project]:
     return sorted((project for project in found if not project.shares_user_folder), key=str)
 
 
-def chosen_projects(args: argparse.Namespace) -> tuple[list[Project], bool]:
+def chosen_projects(args: argparse.Namespace, but: Iterable[str] = ()) -> tuple[list[Project], bool]:
     """The projects named, or else the current one; and whether every name was good. Home stands for the user too."""
     projects, sound = [EVERYWHERE] if getattr(args, "user", False) else [], True
     folders = getattr(args, "scan", [])
-    for path in args.projects or ([] if projects or folders else ["."]):
+    for path in (path for path in args.projects or ([] if projects or folders else ["."]) if path not in but):
         try:
             project = project_at(path, exact=bool(args.projects and getattr(args, "template", None)))
             projects += [EVERYWHERE, project] if project.shares_user_folder else [project]
@@ -2571,10 +2588,9 @@ class Memory:
 
 def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
     """These projects, and all that may hold a copy of their hooks: for the user's, each that we or the client know."""
-    if EVERYWHERE not in projects:
-        return projects + [other for other in memory.projects if other.outer in projects]
-    seen = [Project(Path(real_path(root))) for root in client_projects()]
-    return [*projects, project_at("."), *memory.projects, *seen]
+    seen = [Project(Path(root)) for root in map(real_path, client_projects())]
+    known = [*memory.projects, *seen, *filter(None, [attempt(project_at, ".")])]
+    return projects + [other for other in known if EVERYWHERE in projects or other.outer in projects]
 
 
 # === Sources ===
@@ -2584,7 +2600,7 @@ HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "promp
 HANDLER_FIELDS: Json = {"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str}
 HANDLER_FIELDS.update({"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str})
 SETTING_TYPES = {"model": str, "statusLine": dict, "disableAllHooks": bool, "enabledPlugins": dict, "permissions": dict}
-SETTING_TYPES.update({"cleanupPeriodDays": int, **{f"permissions.{kind}": list for kind in ("allow", "deny", "ask")}})
+SETTING_TYPES.update({"cleanupPeriodDays": Real, **{f"permissions.{kind}": list for kind in ("allow", "deny", "ask")}})
 SETTINGS_SCOPES = ("user", "project", "local", "managed")  # from the weakest to the strongest
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
 OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # as any release registers them
@@ -2633,7 +2649,10 @@ class Hook:
     off: Flaw | None = None
 
     def __post_init__(self) -> None:
-        self.project, self.scope, self.type = self.source.project, self.source.scope, str(self.handler.get("type"))
+        self.project, self.scope = self.source.project, self.source.scope
+        self.type = str(self.handler.get("type")) if str(self.handler.get("type")) in HANDLER_NEEDS else "invalid"
+        if self.keys[:1] != ("hooks",):
+            self.type = "rule" if self.keys else "file"
         self.path = self.source.document.path
         self.agent = self.source.name if self.source.kind == "agent" else None
         self.text_keys = (*self.keys, "run" if self.type == "rule" else "command")
@@ -2657,9 +2676,10 @@ class Hook:
     @property
     def shell_text(self) -> str:
         """The command as a shell would be given it, an exec-form hook's included."""
+        words = map(str, [self.command, *listed(self.handler.get("args"))])
+        text = (shlex.join(words) if "args" in self.handler else self.command).encode(errors="replace").decode()
         if "args" not in self.handler:
-            return self.command
-        text = shlex.join(map(str, [self.command, *listed(self.handler["args"])]))
+            return text
         return re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", lambda found: f"'\"{found[0]}\"'", text)
 
     def unwrappable(self) -> str | None:
@@ -2774,7 +2794,7 @@ def load_source(
     if document.error:  # the client's limits and its YAML are not ours: only broken JSON is surely ignored
         ignored = document.is_json and document.raw is not None and TOO_DEEP not in document.error[1]
         source.flaws = [Flaw("ignored-file" if ignored else "unreadable-file", (), document.error[1], ignored)]
-        source.hooks = [Hook(source, (), "?", "", {"type": "file", "name": path.name}, source.flaws[0])]
+        source.hooks = [Hook(source, (), "?", "", {"name": path.name}, source.flaws[0])]
         return source
     source.flaws = list(flaws_in(source))
     whole, by_place = next((flaw for flaw in source.flaws if flaw.whole), None), {f.keys: f for f in source.flaws}
@@ -2845,7 +2865,6 @@ class Inventory:
         self.configs: dict[Project, Config | ConfigProblem] = {}
         self.mergeable: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)  # per repository, and all
         self.inner: dict[Project, list[Project]] = defaultdict(list)  # the projects in each repository
-        self.running_in = cache(self.loaded_hooks)
         for project in (EVERYWHERE, *projects):
             self.include(project)
         for project in self.sources:
@@ -2879,8 +2898,7 @@ class Inventory:
         try:
             config = self.configs[project] = Config(str(project.config_path))
             for index, rule in enumerate(rules_in(config)):
-                handler = {**rule, "type": "rule"}
-                source.hooks.append(Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), handler))
+                source.hooks.append(Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), rule))
         except ConfigProblem as problem:
             self.configs[project] = problem
         return source
@@ -2912,7 +2930,8 @@ class Inventory:
                 return f"disableAllHooks is set in the {scope} settings"
         return None
 
-    def loaded_hooks(self, project: Project) -> list[Hook]:
+    @cache
+    def running_in(self, project: Project) -> list[Hook]:
         """The hooks that a client started in the project loads."""
         self.include(project)
         plugins = [name.partition("@")[0] for name in self.plugins(project)]
@@ -2975,7 +2994,7 @@ class Script:
     def text(self) -> str:
         """Its source, BOM and all; empty for a compiled program, or one that cannot be read."""
         content = attempt(read_file, self.path, 1 << 20) or b""
-        return "" if b"\0" in content[:512] else content.decode(errors="replace")
+        return "" if b"\0" in content[:512] else content.decode(errors="surrogateescape")
 
     @cached_property
     def reader(self) -> str:
@@ -3004,7 +3023,7 @@ class Anatomy:
         self.scripts: list[Script] = []
         cwd, anchored = str(project.root or UNKNOWN), hook.type == "rule"
         for call in self.calls:
-            if call.name == "cd" and call.args:
+            if call.name == "cd" and call.args and not any(word.value == "(" for word in self.words):
                 cwd, anchored = join_path(cwd, call.args[-1].value), True
             elif call.name in ("cd", "pushd") or any(w.value.startswith(("--directory", "--cwd")) for w in call.args):
                 cwd, anchored = UNKNOWN, True
@@ -3144,28 +3163,31 @@ def install_runtime(memory: Memory) -> None:
     memory.data["python"] = interpreter()
 
 
-def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) -> None:
-    """Note since when each hook has been wrapped, and tell the runtime about frontmatter, which it does not read."""
+def index_frontmatter(inventory: Inventory, projects: Iterable[Project]) -> None:
+    """Tell the runtime, which reads no frontmatter, the scope and the fields of each hook that is wrapped there."""
     index = read_json(our_path("frontmatter.json"))
+    for hook in inventory.hooks(projects):
+        if hook.wrapped and not hook.source.document.is_json:
+            scopes = index.setdefault(hook.project.tag or "", {}).setdefault(hook.id, {})
+            entry = scopes.setdefault(hook.scope, {"is_command": hook.source.is_command})
+            fields = {key: value for key, value in hook.handler.items() if key.startswith(("async", "onFailure"))}
+            entry["Stop" if hook.event in STOP_EVENTS else hook.event] = fields
+    keep(Path(our_path("frontmatter.json")), json.dumps(index, sort_keys=True).encode())
+
+
+def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) -> None:
+    """Note since when each hook has been wrapped, and drop the notes on what has gone."""
     for project in projects:
         hooks, now = inventory.hooks([project]), time.time()
         earlier = memory.notes(project).pop("wrapped", {})
-        entries: Json = {}
         for hook in (hook for hook in hooks if hook.wrapped and hook.source.is_ours_to_edit and not hook.off):
-            note = dig(earlier, str(hook.path), hook.key) or [now, hook.event, hook.name]
-            memory.notes(project, "wrapped", hook.path)[hook.key] = note
-            if not hook.source.document.is_json:
-                traits = {key: value for key, value in hook.handler.items() if key.startswith(("async", "onFailure"))}
-                event = "Stop" if hook.event in STOP_EVENTS else hook.event
-                entry = entries.setdefault(hook.id, {}).setdefault(hook.scope, {"is_command": hook.source.is_command})
-                entry[event] = traits
-        index[project.tag or ""] = entries
+            known = dig(earlier, str(hook.path), hook.key)
+            memory.notes(project, "wrapped", hook.path)[hook.key] = known or [now, hook.event, hook.name]
         deployed = memory.notes(project, "deployed")
         for key in deployed.keys() - {hook.key for hook in hooks}:
             del deployed[key]
         if not any(hook.role or hook.key in deployed for hook in hooks):
             memory.notes(project, "empty").clear()
-    keep(Path(our_path("frontmatter.json")), json.dumps({k: v for k, v in sorted(index.items()) if v}).encode())
     memory.save()
 
 
@@ -3306,6 +3328,7 @@ class Template:
             if flaw.code != "unknown-event":
                 raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
         self.hooks = [hook for hook in source.hooks if not hook.role]
+        self.is_for_projects = any(not s.path for hook in self.hooks for s in anatomy(hook, EVERYWHERE).scripts)
         self.scripts = {
             str(path.relative_to(self.folder)): (read_file(str(path), MAX_KEPT) or b"", path.stat().st_mode & 0o777)
             for path in sorted(self.folder.glob("hooks/**/*"))
@@ -3330,7 +3353,13 @@ class Template:
         ours = {self.identity(hook, project) for hook in self.hooks}
         present = settings_hooks(draft, project)
         have = [hook for hook in present if deployed.get(hook.key) == origin or self.identity(hook, project) in ours]
-        want = [(h.event, h.matcher, {**h.handler, "command": h.command} if h.text else h.handler) for h in self.hooks]
+        closed = {self.identity(hook, project) for hook in have if hook.handler.get("onFailure") == "block"}
+        want = []
+        for hook in self.hooks:
+            handler = {**hook.handler, "command": hook.command} if hook.text else {**hook.handler}
+            if self.identity(hook, project) in closed:  # an update never makes a guard fail open again
+                handler.setdefault("onFailure", "block")
+            want.append((hook.event, hook.matcher, handler))
         states["settings.json"] = "differs" if register(draft, memory, project, have, want) else "same"
         deployed.update({hook.key: origin for hook in self.hooks})
         return {name: state for name, state in states.items() if state != "same"}
@@ -3355,9 +3384,9 @@ class Template:
 # === Verify ===
 
 
-def compare(what: str, path: Path, expected: bytes | None, repair: str) -> Json:
+def compare_file(what: str, path: Path, expected: bytes | None, repair: str) -> Json:
     same = expected is not None and attempt(read_file, str(path), MAX_KEPT) == expected
-    return verify_row(what, path, "same" if same else "differs" if path.exists() else "missing", repair)
+    return verify_row(what, path, "same" if same else "differs" if exists(str(path)) else "missing", repair)
 
 
 def verify_row(what: str, path: Path, state: str, repair: str) -> Json:
@@ -3378,7 +3407,7 @@ def verify_cache(release: bytes) -> Iterator[Json]:
     build = json.loads(archive["environment.json"])["build_id"]
     for folder in sorted(Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser().glob(f"[!.]*_{build}")):
         found = [path for path in folder.glob("site-packages/**/*") if not path.is_dir() or path.is_symlink()]
-        rows = [compare("shiv cache", folder / name, data, "") for name, data in files.items()]
+        rows = [compare_file("shiv cache", folder / name, data, "") for name, data in files.items()]
         for path in (path for path in found if str(path.relative_to(folder)) not in files):
             rows.append(verify_row("shiv cache", path, cached_bytecode_state(path, files[ARCHIVE_MEMBER]), ""))
         wrong = [{**row, "repair": f"delete {short(folder)}"} for row in rows if row["state"] != "same"]
@@ -3404,14 +3433,14 @@ def verify_installed(source: bytes, memory: Memory) -> Iterator[Json]:
     repair = "run `install` from the pinned file"
     python = memory.data.get("python", interpreter())
     for what, (name, data) in zip(("installed copy", "bytecode", "launcher"), installed_files(source).items()):
-        row = compare(what, Path(our_path(name)), data, repair)
+        row = compare_file(what, Path(our_path(name)), data, repair)
         if row["state"] == "differs" and name != "hooktool.py" and python != interpreter():
             row.update(state="unchecked", repair=f"run verify with {python}, which installed it, or install again")
         yield row
     inventory = Inventory(memory.projects)
     for project in memory.projects:
-        if not project.is_home and (project.pinned_copy.exists() or inventory.dispatcher(project)):
-            yield compare("project copy", project.pinned_copy, source, f"{repair} in that project")
+        if not project.is_home and (exists(str(project.pinned_copy)) or inventory.dispatcher(project)):
+            yield compare_file("project copy", project.pinned_copy, source, f"{repair} in that project")
 
 
 def verify_template(template: Template, projects: list[Project], memory: Memory) -> Iterator[Json]:
@@ -3440,7 +3469,7 @@ def verify_release(mirrors: list[Path], pin: str, memory: Memory) -> Iterator[Js
         if zipped and source and release == source == attempt(source_in, contents[path]):
             yield verify_row(what, path, "unchecked", "this pin covers hooktool.py alone; give the zipapp's pin")
         else:
-            yield compare(what, path, release if zipped else source, "replace it with the pinned file")
+            yield compare_file(what, path, release if zipped else source, "replace it with the pinned file")
     if not (release and source):
         yield verify_row("installed files", Path(our_path()), "unchecked", "no file here matches the pin")
         return
@@ -3496,7 +3525,7 @@ def parse_record(line: str) -> Json | None:
         record: Json = parse_json(line)
         seconds_at(record["ts"])
         texts = all(record.get(key) is None or isinstance(record[key], str) for key in TEXT_KEYS)
-        sound = texts and record["effect"] in ("pass", "block", "ask") and 0 <= record["ms"] < 1e12
+        sound = texts and record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
         return record if sound and record["v"] == RECORD_VERSION else None
     except (ValueError, TypeError, KeyError, AttributeError):
         return None
@@ -3652,7 +3681,8 @@ def do_log(args: argparse.Namespace) -> int:
             warn(f"{count(number, 'damaged line')} in {short(path)}")
         damage.clear()
     if not shown:
-        warn("no firings match" if log_files() else "no firings yet; hooks are recorded after `install`")
+        advice = "" if exists(our_path("run")) else "; hooks are recorded after `install`"
+        warn("no firings match" if log_files() else f"no firings yet{advice}")
     return 0
 
 
@@ -4074,21 +4104,25 @@ class Surroundings:
     def __init__(self, inventory: Inventory, memory: Memory) -> None:
         self.inventory, self.memory = inventory, memory
         self.known_syntax: dict[str, int] = load_cache("syntax") or {}
-        self.parser = cache(self.find_parser)
-        self.absent = cache(lambda project: [name for name in USUAL_PROGRAMS if not self.which(project, name)])
-        self.which, self.tracked, self.agents = cache(self.find), cache(self.git_index), cache(self.agent_names)
 
-    def find(self, project: Project, program: str) -> str | None:
+    @cache
+    def which(self, project: Project, program: str) -> str | None:
         folders = str(self.inventory.merged(project, "env").get("PATH") or os.environ.get("PATH", os.defpath))
         paths = (join_path(folder or ".", program) for folder in folders.split(":"))
         return next((path for path in paths if UNKNOWN not in path and os.access(path, os.X_OK)), None)
 
-    def git_index(self, project: Project) -> dict[Path, tuple[int, str]]:
+    @cache
+    def absent(self, project: Project) -> list[str]:
+        return [name for name in USUAL_PROGRAMS if not self.which(project, name)]
+
+    @cache
+    def tracked(self, project: Project) -> dict[Path, tuple[int, str]]:
         paths = [script.path for hook in self.inventory.hooks([project]) for script in anatomy(hook, project).scripts]
         inside = [f":(literal){path}" for path in paths if path and path.startswith(f"{project.root}/")]
         return (inside and attempt(git_entries, project.root, "ls-files", "--stage", "--", *inside)) or {}
 
-    def agent_names(self, project: Project) -> list[str]:
+    @cache
+    def agents(self, project: Project) -> list[str]:
         """The agents that a project's rules can meet; the user's rules meet those of every project."""
         projects = [EVERYWHERE, project] if project.root else [*self.inventory.sources, *self.memory.projects]
         for each in projects:
@@ -4104,7 +4138,8 @@ class Surroundings:
             self.known_syntax[key] = parse_with(program, text.lstrip("\ufeff"))
         return self.known_syntax.get(key, 0)
 
-    def find_parser(self, reader: str, project: Project) -> tuple[str | None, str]:
+    @cache
+    def parser(self, reader: str, project: Project) -> tuple[str | None, str]:
         program = "/bin/sh" if reader == "sh" else self.which(project, reader)
         if not program or (project.root and real_path(program).startswith(f"{project.root}/")):
             return None, ""
@@ -4114,6 +4149,7 @@ class Surroundings:
         """Clear many sound texts with one `sh -n`, and halve a batch that fails. A process each costs seconds."""
         program, stamp = self.parser(shell, EVERYWHERE)
         new = [text for text in texts if digest(stamp + text) not in self.known_syntax]
+        new = [text for text in new if "<<" not in text.replace("<<<", "")]  # a here-document could run into the next
         if not program or len(new) < 2:
             return
         if parse_with(program, "".join(BATCHED % text for text in new)):
@@ -4139,21 +4175,23 @@ class Surroundings:
 def parse_with(program: str, text: str) -> int:
     import tempfile
 
+    data = text.encode(errors="surrogateescape")
     argv = [program, "-O", "extglob", "-n"] if basename(program) == "bash" else [program, "-n"]
     if basename(program).startswith("python"):
         import warnings
 
         warnings.simplefilter("ignore")
-        if attempt(lambda: compile(text, "hook", "exec", dont_inherit=True)):
+        if attempt(lambda: compile(data, "hook", "exec", dont_inherit=True)):
             return 0  # else the hook's own Python, which may be newer than ours, has the last word
-        argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read().decode(), 'hook', 'exec')"]
+        argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"]
     env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}  # no BASH_ENV
     with tempfile.TemporaryFile() as source:  # from a pipe, bash reads a byte at a time
-        source.write(text.encode(errors="replace"))
+        source.write(data)
         source.seek(0)
         done = subprocess.run(argv, stdin=source, capture_output=True, cwd="/", env=env, check=False)
-    lines = re.findall(rb'(?:"hook", line |: line |sh: )(\d+)', done.stderr)
-    return int(lines[0]) if done.returncode and lines else 0
+    # bash exits 0 after an error inside [[ ]], so its words count, not its status.
+    lines = re.findall(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)', done.stderr)
+    return int(lines[0]) if lines and (done.returncode or "-n" in argv) else 0
 
 
 @cache
@@ -4165,7 +4203,7 @@ def probes_in(config: Config) -> list[Json]:
     kinds = {"name": str, "description": str, "tool": str, "input": dict, "agent": str, "expect": str}
     probes = config.entries("probes", kinds, ("tool", "expect"))
     for index, case in enumerate(probes):
-        if case["expect"] not in ("block", "ask", "pass"):
+        if case["expect"] not in EFFECTS:
             config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
     return probes
 
@@ -4233,7 +4271,7 @@ class Exam:
         """Each text that a shell must parse, with that shell. A plain command is sound, and saves the trouble."""
         scripts = [(s, basename(s.reader), s.text) for s in self.shell_scripts if "\r\n" not in s.text]
         plain = not self.shell_form or (PLAIN_COMMAND.fullmatch(self.command) and self.words[0].value not in LEAD_INS)
-        return [*scripts] if plain else [(None, "sh", self.command), *scripts]
+        return [*scripts] if plain else [(None, "sh", self.hook.shell_text), *scripts]
 
 
 CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
@@ -4248,11 +4286,6 @@ def finds(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Ite
 def decides(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
     DECISIVE.append(function.__name__.replace("_", "-"))
     return finds(function)
-
-
-def hint(word: str, choices: Iterable[str]) -> str:
-    close = suggestion(word, choices)
-    return f'did you mean "{close}"?' if close else "check the spelling"
 
 
 def known_subjects(event: str) -> list[str]:
@@ -4333,7 +4366,8 @@ def untrusted_folder(exam: Exam) -> Iterator[Finding]:
 
 @finds
 def relative_path(exam: Exam) -> Iterator[Finding]:
-    stays = exam.shell_form and not any(call.name in ("cd", "pushd") for call in exam.calls)
+    moves = exam.hook.type == "rule" or any(call.name in ("cd", "pushd") for call in exam.calls)
+    stays = exam.shell_form and not moves
     for script in {script.path or script.word.value: script for script in exam.scripts}.values():
         edits = list(anchoring(exam, script)) if stays and script.path and os.path.isfile(script.path) else []
         if edits or any(each.relative and each.path == script.path for each in exam.scripts):
@@ -4345,7 +4379,9 @@ def relative_path(exam: Exam) -> Iterator[Finding]:
 
 def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
     """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
-    for word in exam.words:
+    tested = [word for call in exam.calls if call.name in ("test", "[", "[[", "chmod") for word in call.args]
+    run = [each.word for each in exam.scripts]
+    for word in (word for word in exam.words if word in run or word in tested or assigned(word)):
         name = assigned(word)
         at = word.start + len(name) + bool(name)
         spelt = exam.command[at : word.end].strip("\"'")
@@ -4409,9 +4445,14 @@ def missing_script(exam: Exam) -> Iterator[Finding]:
     absent = [script for script in exam.scripts if script.path and not exists(script.path)]
     has_choice = len(absent) < len(exam.scripts) and any(word.value in ("||", "else", "elif") for word in exam.words)
     for script in absent if not has_choice else ():
-        built = any(call.name in BUILDERS for call in exam.calls[: exam.calls.index(script.call)])
+        earlier = exam.calls[: exam.calls.index(script.call)]
+        built = any(call.name in BUILDERS for call in earlier)
         resolved = script.call.kind == "node" and exists(f"{script.path}.js")
-        if not (built or resolved or script.word.value.startswith(("$", "~"))):
+        is_tool = script.call.name in (".", "source") or str(script.path).startswith(
+            ("/usr/", "/bin/", "/opt/", "/App")
+        )
+        optional = is_tool and any(call.name in ("test", "[", "[[") for call in earlier)
+        if not (built or resolved or optional or script.word.value.startswith(("$", "~"))):
             yield broken(f"{script} does not exist, {exam.so_without(script)}", "restore it, or correct the path")
 
 
@@ -4420,6 +4461,9 @@ def not_executable(exam: Exam) -> Iterator[Finding]:
     for path in (script.path for script in exam.scripts if script.direct):
         if path and exists(path) and not (os.access(path, os.X_OK) and os.path.isfile(path)):
             yield broken(f"{short(path)} is not executable, {exam.so(126)}", f"chmod +x {shlex.quote(path)}", (), path)
+    for script in exam.scripts:
+        if script.path and not script.direct and exists(script.path) and not os.access(script.path, os.R_OK):
+            yield broken(f"{script} is not readable, {exam.so_without(script)}", f"chmod +r {shlex.quote(script.path)}")
 
 
 @finds
@@ -4457,7 +4501,7 @@ def relies_on(text: str, program: str) -> bool:
     return not re.search(looks, text) and not re.search(r"(?m)\bPATH=|(^|[;&])\s*(source|\.|eval) ", text)
 
 
-def runs(text: str, program: str) -> bool:
+def calls_plainly(text: str, program: str) -> bool:
     """Whether shell text calls a program, with nothing to fall back on."""
     calls = [call for _, call in every_call(text)]
     return any(
@@ -4485,7 +4529,7 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
         own = [call.name for call in calls] if text is exam.command else []
         for name in (name for name in exam.around.absent(exam.hook.project) if name not in own and name in text):
             gives_up = re.search(rf"(command -v|which) {name}\b.*(\|\| *exit 0|then\s+exit 0)", text)
-            if (gives_up or relies_on(text, name)) and runs(text, name):
+            if (gives_up or relies_on(text, name)) and calls_plainly(text, name):
                 kind = broken if name == "jq" and not gives_up else warning  # jq is how a guard reads its input
                 yield kind(f"{caller} calls {name}, which is not on PATH, {exam.so(0)}", fix)
 
@@ -4493,7 +4537,8 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
 @decides
 def syntax(exam: Exam) -> Iterator[Finding]:
     for script, shell, text in exam.syntax_jobs:
-        if line := exam.around.syntax_error(shell, text):
+        line = exam.around.syntax_error(shell, text)
+        if line and not any(each.startswith("exit") for each in text.split("\n")[: line - 1]):  # else never read
             needs_bash = shell != "bash" and not exam.around.syntax_error("bash", text)
             where = f"{script}:{line}" if script else "the command"
             fix = "it needs bash: run it with `bash`" if needs_bash else f"correct it; `{shell} -n` shows the place"
@@ -4580,16 +4625,15 @@ def rule_unenforced(exam: Exam) -> Iterator[Finding]:
     if hook.type == "rule":
         dispatcher, tools = exam.around.inventory.dispatcher(hook.project), exact_names(hook.matcher)
         if not dispatcher:
-            yield dead("no hook applies this rule, so it is off", "run `install`")
+            yield dead("no hook applies this rule until `install` registers one, so it is off", "run `install`")
         elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
             kind = dead if tools and not any(map(dispatcher.takes, tools)) else error
             yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
-    elif hook.role == "check":
-        pinned = hook.project.pinned_copy
-        if not hook.project.config_path.exists():
-            yield broken(f"{short(hook.project.config_path)} is missing, so no rule applies", f"restore it, or {fix}")
-        if not (attempt(read_file, str(pinned)) or b"").rstrip().endswith(b"sys.exit(main())"):
-            yield broken(f"{short(pinned)} is missing or cut short, so the rules are not applied", fix)
+    if hook.role == "check" and not exists(str(hook.project.config_path)):
+        yield broken(f"{short(hook.project.config_path)} is missing, so no rule applies", f"restore it, or {fix}")
+    pinned = attempt(read_file, str(hook.project.pinned_copy)) if hook.role == "check" else None
+    if hook.role == "check" and not (pinned or b"").rstrip().endswith(b"sys.exit(main())"):
+        yield broken(f"{short(hook.project.pinned_copy)} is missing or cut short, so no rule is applied", fix)
 
 
 @finds
@@ -4607,7 +4651,7 @@ FLAW_ADVICE = {  # code: kind of finding, what follows, the fix
     "ignored-hook": (error, "the client ignores that entry, so it never runs", "correct it"),
     "hooks-disabled": (error, "every hook there is off", "remove that setting"),
     "unknown-event": (warning, "the client will not run its hooks, unless the event is new", ""),
-    "unreadable-file": (warning, "its hooks cannot be checked", "simplify or correct that line"),
+    "unreadable-file": (warning, "its hooks cannot be checked", "make it readable, or simplify that line"),
 }
 CODES = (*CHECKS, *FLAW_ADVICE, "runs-twice", "installation", "stray-file", "lost-hook", "bad-config")
 
@@ -4620,7 +4664,7 @@ def silences_in(config: Config) -> list[Json]:
     return silences
 
 
-def placed(finding: Finding, code: str, hook: Hook) -> Finding:
+def located(finding: Finding, code: str, hook: Hook) -> Finding:
     keys = hook.text_keys if hook.text else hook.keys
     if code.endswith("-matcher") and hook.type != "rule":
         keys = (*hook.keys[:3], "matcher")
@@ -4656,12 +4700,12 @@ class Doctor(Surroundings):
         for project in self.projects:
             found[project] += [*self.file_findings(project), *self.config_findings(project)]
         for hook, exam in self.exams.items():
-            found[hook.project] += [placed(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
+            found[hook.project] += [located(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
         for first, hook, merged in self.duplicates:
             if not merged and hook.project in found:
                 fix = "install both files" if first.wrapped != hook.wrapped else "remove one"
                 finding = warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
-                found[hook.project].append(placed(finding, "runs-twice", hook))
+                found[hook.project].append(located(finding, "runs-twice", hook))
         if self.launcher_fault:
             kind = error if self.memory.path.exists() else note  # a teammate's clone needs no hooktool
             message = f"{self.launcher_fault}, so hooks run but are not recorded"
@@ -4676,8 +4720,7 @@ class Doctor(Surroundings):
 
     def file_findings(self, project: Project) -> Iterator[Finding]:
         for source in self.inventory.sources[project]:
-            disabled = [hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled"]
-            for flaw in source.flaws + disabled[:1]:
+            for flaw in source.flaws + list(self.switch_in(source))[:1]:
                 kind, outcome, fix = FLAW_ADVICE[flaw.code]
                 finding = kind(f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[1], EVENTS), code=flaw.code)
                 finding.file, finding.line = str(source.document.path), source.document.line(flaw.keys)
@@ -4692,6 +4735,13 @@ class Doctor(Surroundings):
             fix = "restore it if that was an accident; then run `install` again"
             yield warning(message, fix, code="lost-hook", file=lost["file"])
 
+    def switch_in(self, source: Source) -> Iterator[Flaw]:
+        """The setting that turns this file's hooks off, or with which this file turns the user's off."""
+        yield from (hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled")
+        cause = source.settings.get("disableAllHooks") and self.inventory.switched_off(source.project)
+        if cause and self.inventory.hooks([EVERYWHERE]) and not self.inventory.hooks([source.project]):
+            yield Flaw("hooks-disabled", ("disableAllHooks",), cause)
+
     def config_findings(self, project: Project) -> Iterator[Finding]:
         config = self.inventory.configs.get(project)
         try:
@@ -4699,6 +4749,8 @@ class Doctor(Surroundings):
                 raise config
             if config:
                 probes_in(config), silences_in(config), config.log_bounds()
+                if project.root and "log" in config.data:
+                    config.refuse(("log",), '"log" belongs in ~/.claude/hooktool.json')
         except ConfigProblem as problem:
             message = problem.cause
             if problem is config and self.inventory.dispatcher(project):
@@ -4720,34 +4772,51 @@ def mended_command(hook: Hook, findings: list[Finding]) -> str:
     return text
 
 
-def mend_family(
-    draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project], close: bool
-) -> None:
-    """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
-    texts = {mended_command(hook, found[hook]) for hook in family}
-    to_change = family if texts != {family[0].command} else []
-    for hook in to_change:
-        if len(texts) > 1 or hook.project not in named:
-            raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
-        hook.project.destination(hook.path)
-    for hook in to_change:
-        text = PREFIX + min(texts) if hook.wrapped else min(texts)
-        draft.edit(hook.project, draft.document(hook.path).with_strings({hook.text_keys: text}))
-    if close:
-        fail_closed(draft, family, found, named)
+class Mender:
+    """The changes to settings that one round of findings calls for."""
 
+    def __init__(self, draft: Draft, doctor: Doctor) -> None:
+        self.draft, self.doctor = draft, doctor
+        self.found: dict[Hook, list[Finding]] = defaultdict(list)
+        for finding in doctor.findings():
+            if finding.hook and finding.hook.source.is_ours_to_edit:
+                self.found[finding.hook].append(finding)
 
-def fail_closed(draft: Draft, family: list[Hook], found: Mapping[Hook, list[Finding]], named: list[Project]) -> None:
-    """Set `onFailure` on each copy, since the last one's fields win."""
-    findings = [finding for hook in family for finding in found[hook]]
-    if not any(finding.code == "fails-open" for finding in findings):
-        return
-    grave = [finding for finding in findings if finding.status == "broken" or finding.code == "relative-path"]
-    if not all(finding.edits or finding.script for finding in grave):
-        raise Problem(f"{family[0].name} can fail to start, and would then block everything if it failed closed")
-    for hook in family:
-        if hook.project in named and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
-            draft.edit(hook.project, draft.document(hook.path).with_field(hook.keys, "onFailure", "block"))
+    def mend(self, family: list[Hook], close: bool) -> None:
+        """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
+        texts = {mended_command(hook, self.found[hook]) for hook in family}
+        to_change = family if texts != {family[0].command} else []
+        for hook in to_change:
+            if len(texts) > 1 or hook.project not in self.doctor.projects:
+                raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
+            hook.project.destination(hook.path)
+        for hook in to_change:
+            text = PREFIX + min(texts) if hook.wrapped else min(texts)
+            self.draft.edit(hook.project, self.draft.document(hook.path).with_strings({hook.text_keys: text}))
+        if close and any(finding.code == "fails-open" for hook in family for finding in self.found[hook]):
+            self.fail_closed(family)
+
+    def fail_closed(self, family: list[Hook]) -> None:
+        """Set `onFailure` on each copy, since the last one's fields win."""
+        if any(map(self.keeps_failing, family)):
+            raise Problem(
+                f"{family[0].name} fails on ordinary calls, so failing closed would block them; mend it first"
+            )
+        for hook in family:
+            if hook.project in self.doctor.projects and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
+                self.draft.edit(
+                    hook.project, self.draft.document(hook.path).with_field(hook.keys, "onFailure", "block")
+                )
+
+    def keeps_failing(self, hook: Hook) -> bool:
+        texts = Exam(hook, self.doctor).shell_texts().values()
+        if any(re.search(r"&& *(exit 2|\{[^{}]*\})\s*$", text[-500:]) for text in texts):
+            return True  # it ends with status 1 whenever it has no objection
+        grave = [each for each in self.found[hook] if each.status == "broken" or each.code == "relative-path"]
+        if grave:  # what the log shows may be just what is being mended
+            return not all(each.edits or (each.script and os.access(each.script, os.X_OK)) for each in grave)
+        tally = self.doctor.tally
+        return bool(Activity(tally, tally.sites_of(hook, self.doctor.inventory, probes=True)).failing())
 
 
 def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
@@ -4769,14 +4838,10 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
     def plan(draft: Draft) -> None:
         named = [project for project in projects if project not in failures]
         doctor = Doctor(Inventory(neighbours(projects, memory), draft.document), named, memory)
-        found: dict[Hook, list[Finding]] = defaultdict(list)
-        for finding in doctor.findings():
-            if finding.hook and finding.hook.source.is_ours_to_edit:
-                found[finding.hook].append(finding)
-        scripts = {finding.script: hook.project for hook in found for finding in found[hook] if finding.script}
+        mender = Mender(draft, doctor)
+        scripts = {each.script: hook.project for hook, found in mender.found.items() for each in found if each.script}
         steps = [partial(make_executable, doctor, project, Path(path), dry_run) for path, project in scripts.items()]
-        for family in doctor.inventory.families(list(found)):
-            steps.append(partial(mend_family, draft, family, found, named, close))
+        steps += [partial(mender.mend, family, close) for family in doctor.inventory.families(list(mender.found))]
         for step in steps:
             try:
                 step()
@@ -4786,6 +4851,8 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
     with contextlib.nullcontext() if dry_run else locked():
         memory = Memory()
         carry_out(plan, failures, dry_run).show()
+        if not dry_run:
+            index_frontmatter(Inventory(projects), projects)
     for message in unique([*refusals, *failures.values()]):
         warn(f"not repaired: {message}")
 
@@ -4838,12 +4905,18 @@ def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]
     """
     entries = git_entries(root, *listing, ".claude") if listing else {}
     entries = {path: entry for path, entry in entries.items() if stat.S_ISREG(entry[0])}
-    draft = Draft(lambda path: run_git(root, "cat-file", "blob", entries[path][1]) if path in entries else None)
+
+    def read(path: Path) -> bytes | None:
+        if path in entries:
+            return run_git(root, "cat-file", "blob", entries[path][1])
+        return read_file(str(path)) if path.name == "settings.local.json" else None  # private, but it counts
+
+    draft = Draft(read)
     change(draft)
     lines = []
     for path, (_, data, mode) in draft.changes.items():
-        is_real = real_path(str(path)) == str(path)
-        if path in entries or (is_real and data == attempt(read_file, str(path)) and not git_ignores(root, path)):
+        may_add = real_path(str(path)) == str(path) and path.name != "settings.local.json"
+        if path in entries or (may_add and data == attempt(read_file, str(path)) and not git_ignores(root, path)):
             blob = run_git(root, "hash-object", "-w", "--no-filters", "--stdin", feed=data or b"").strip()
             executable = (mode or entries.get(path, (0, ""))[0]) & 0o100
             kind = b"0" if data is None else b"100755" if executable else b"100644"
@@ -4855,15 +4928,17 @@ def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]
 
 def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     """Commit through an index of our own. The repository's git hooks do not run: they may stage other files."""
-    if not root or not (private := attempt(run_git, root, "rev-parse", "--absolute-git-dir")):
+    if not root or not (git_dir := attempt(run_git, root, "rev-parse", "--absolute-git-dir")):
         return "not committed: no git repository"
     if git_ignores(root, ".claude/settings.json"):
         return "not committed: git ignores .claude"
-    index = Path(decode_path(private)[:-1], f"hooktool-index-{os.getpid()}")
+    index = Path(decode_path(git_dir)[:-1], f"hooktool-index-{os.getpid()}")
     if any(
         index.with_name(mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")
     ):
         raise Problem("a merge or rebase is under way")
+    if any(line[:1] != b"H" for line in run_git(root, "ls-files", "-v", ".claude").splitlines()):
+        raise Problem("a file under .claude is unmerged, or marked skip-worktree or assume-unchanged")
     head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
     changes = replayed(root, ("ls-tree", "-r", head) if head else (), change)
     if not changes:
@@ -4881,7 +4956,8 @@ def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     new = run_git(root, "commit-tree", *options, "-m", "Install hooktool's hooks", tree).decode().strip()
     run_git(root, "update-index", "-z", "--index-info", feed=staged)
     run_git(root, "update-ref", "-m", "hooktool install", "HEAD", new, head)
-    return f"committed {new[:10]}"
+    pending = run_git(root, "status", "--porcelain", ".claude/hooktool.json")
+    return f"committed {new[:10]}" + ("; your hooktool.json is not: commit it with what is left" if pending else "")
 
 
 # === Install ===
@@ -4923,7 +4999,11 @@ class Installer:
     def __init__(self, args: argparse.Namespace) -> None:
         self.args, self.installing = args, args.name == "install"
         self.template = Template(args.template) if self.installing and args.template else None
-        self.projects, self.sound = chosen_projects(args)
+        known = {} if self.installing else {str(project.root): project for project in Memory().projects}
+        self.gone = {
+            path: known[real_path(path)] for path in args.projects if not exists(path) and real_path(path) in known
+        }
+        self.projects, self.sound = chosen_projects(args, self.gone)
         self.failures: dict[Project, str] = {}
         self.refusals: list[str] = []
         self.news: dict[Project, list[str]] = defaultdict(list)
@@ -4951,7 +5031,7 @@ class Installer:
             self.memory = Memory()
             if self.installing and not dry_run and self.projects:
                 install_runtime(self.memory)
-                self.memory.projects = [p for p in self.memory.projects + self.projects if exists(str(p.root))]
+                self.memory.projects += self.projects
             draft = carry_out(self.plan, self.failures, dry_run)
             inventory = Inventory(self.done, draft.document)
             if dry_run:
@@ -4982,14 +5062,18 @@ class Installer:
         if project.shares_user_folder or project.is_home:
             return []
         news, roles = [], {hook.role for hook in have}
-        if self.template:
+        if self.template and not project.root and self.template.is_for_projects:
+            news.append("left the template out: its hooks look for their scripts in the project")
+        elif self.template:
             for name, state in self.template.deploy(draft, memory, project, self.args.force).items():
                 news.append(TEMPLATE_NEWS[state].format(name))
                 if state == "edited":
                     self.refusals.append(f"{short(project.folder / name)} was edited there; --force overwrites it")
             have = [hook for hook in settings_hooks(draft, project) if hook.role]
         want: dict[str, Registration] = {}
-        rules = rules_in(Config(str(project.config_path))) if self.installing else []
+        rules = []
+        if self.installing:
+            rules = rules_in(Config(str(project.config_path), lambda path: draft.original(Path(path))))
         if rules:
             handler: Json = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
             want[f"the hook for {count(len(rules), 'rule')}"] = "PreToolUse", rules_matcher(rules), handler
@@ -5032,7 +5116,8 @@ class Installer:
             return document.error[1] if document.error else reason
         if want and not document.is_json and hook.source.flaws:
             return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
-        texts = [hook.command, *(script.text for script in anatomy(hook, hook.project).scripts)] if want else []
+        scripts = anatomy(hook, hook.project).scripts if want else []
+        texts = [hook.command, *map(self.future_text, scripts)] if want else []
         if any("ppid" in text.lower() and PARENT_PROCESS.search(text) for text in texts):
             return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
         try:
@@ -5045,11 +5130,20 @@ class Installer:
             return str(problem)
         return None
 
+    def future_text(self, script: Script) -> str:
+        """A script's text once the template, if any, is deployed."""
+        name = (script.path or "").removeprefix(f"{script.project.folder}/")
+        return (
+            decode(self.template.scripts[name][0]) if self.template and name in self.template.scripts else script.text
+        )
+
     def finish(self, inventory: Inventory) -> None:
         if not self.installing:
             clean = [project for project in self.done if not any(hook.wrapped for hook in inventory.hooks([project]))]
+            clean += self.gone.values()
             self.memory.projects = [project for project in self.memory.projects if project not in clean]
         remember(self.memory, inventory, self.done)
+        index_frontmatter(inventory, self.done)
         for project in self.done if self.installing and self.args.commit else ():
             try:
                 self.news[project].append(commit(project.root, partial(self.replay, project)))
@@ -5078,7 +5172,7 @@ class Installer:
             say(*(f"  {item}" for item in unique(self.news[project])))
         for name in self.args.skip if self.installing else ():
             if not any(name in (hook.name, hook.id) for hook in inventory.hooks(self.done)):
-                warn(f"--skip {name}: no hook has that name or id")
+                self.refusals.append(f"--skip {name}: no hook has that name or id")
         for message in unique([*self.failures.values(), *self.refusals]):
             warn(message)
 
@@ -5086,15 +5180,16 @@ class Installer:
         return int(bool(self.failures or self.refusals or not self.sound))
 
 
-def show_fleet(doctor: Doctor, named: int) -> None:
+def show_fleet(doctor: Doctor, named: list[Project]) -> None:
+    done, asked = ([project for project in projects if project.root] for projects in (doctor.projects, named))
     hooks = [hook for hook in doctor.inventory.hooks(doctor.projects) if hook.type != "rule"]
     absolute = r"""(^|[\s"'=])/(home|Users|root)/"""
     local = [h for h in hooks if h.project.root and (f"{h.project.root}/" in h.text or re.search(absolute, h.text))]
     say("")
     figures = {
-        "projects done": f"{len(doctor.projects)} of {named}",
+        "projects done": f"{len(done)} of {len(asked)}",
         "hooks wrapped": f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}",
-        "unique tags": len({project.tag for project in doctor.projects if project.tag}),
+        "unique tags": len({project.tag for project in done}),
         "duplicate registrations": len(doctor.duplicates),
         "absolute paths": len(local),
     }
@@ -5121,16 +5216,21 @@ def do_install(args: argparse.Namespace) -> int:
     installer = Installer(args)
     doctor = Doctor(installer.run(), installer.done, installer.memory)
     if args.scan or args.template or len(args.projects) > 1:
-        show_fleet(doctor, len(installer.projects))
+        show_fleet(doctor, installer.projects)
     if doctor.projects and not args.dry_run:
         if doctor.launcher_fault:
             warn(doctor.launcher_fault)
         findings = doctor.findings([code for code in CHECKS if code != "fails-open"])  # that one reads the whole log
-        say("", f"doctor: {headcount(findings)}" + (f". See them with: {how_to_run('doctor')}" if findings else ""))
+        targets = [*args.projects, *(f"--scan={folder}" for folder in args.scan), *(["--user"] if args.user else [])]
+        advice = f". See them with: {how_to_run(shlex.join(['doctor', *targets]))}" if findings else ""
+        say("", f"doctor: {headcount(findings)}{advice}")
         bare = [hook for hook in doctor.inventory.hooks([EVERYWHERE]) if not (hook.wrapped or hook.unwrappable())]
         if bare and EVERYWHERE not in doctor.projects:
             say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
-        say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
+        if not doctor.hooks:
+            say("There are no hooks here. Name a project that has some, or try --scan DIR.")
+        elif not installer.status():
+            say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
     return installer.status()
 
 
@@ -5159,7 +5259,6 @@ INPUT_DEFAULTS: Json = {
     "Write": {"content": ""},
     "NotebookEdit": {"new_source": ""},
 }
-EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
 
 
 def probe_payload(case: Json, root: Path, cwd: str) -> Json:
@@ -5178,7 +5277,7 @@ def probe_payload(case: Json, root: Path, cwd: str) -> Json:
 
 def case_name(case: Json) -> str:
     what = f"{case['tool']} {str(next(iter(case.get('input', {}).values()), ''))[:60]}"
-    return case.get("name") or (f"{what} in {case['agent']}" if "agent" in case else what)
+    return case.get("name") or (f"{what} as {case['agent']}" if "agent" in case else what)
 
 
 def filter_admits(rule: str, payload: Json, root: Path) -> bool:
@@ -5269,6 +5368,9 @@ class Prober:
                 bare = self.fire(hook, hook.command, payload)
                 answer["same_bare"] = (bare["effect"], bare["exit"]) == (answer["effect"], answer["exit"])
         problem = trouble(case["expect"], answers)
+        rules = [hook for hook in self.hooks if hook.type == "rule" and hook.takes(payload["tool_name"])]
+        if problem and rules and not any(answer["hook"] == "(rules)" for answer in answers):
+            problem += "; the rules are not registered for this tool, so run `install`"
         return {"ok": not problem, "problem": problem, "hooks": answers}
 
     def run(self, outside: str) -> Iterator[Json]:
@@ -5325,7 +5427,9 @@ def show_probes(results: list[Json], summary: Json, unproven: list[str]) -> None
     for result in results:
         label = f"{result['expect']:5} {result['name']}" + (f"  ({short(result['project'])})" if several else "")
         print(paint("ok  " if result["ok"] else "FAIL"), printable(label))
-        say(*(f"       from {run['from']}: {run['problem']}" for run in result["runs"] if not run["ok"]))
+        for problem in unique(run["problem"] for run in result["runs"] if not run["ok"]):
+            places = ", ".join(run["from"] for run in result["runs"] if run["problem"] == problem)
+            say(f"       from {places}: {problem}")
     if expected := summary["expected_blocks"]:
         held = f"{summary['held']} of {expected} expected blocks held, over three directories"
         say("", f"Enforcement: {percent(summary['held'], expected)} ({held})")
@@ -5448,7 +5552,7 @@ class Evidence:
     def __init__(self, doctor: Doctor, since: float, tags: set[str | None] | None) -> None:
         self.inventory, self.memory, self.tally, self.since = doctor.inventory, doctor.memory, doctor.tally, since
         self.floor = max(since, complete_since(), self.memory.data.get("repaired", 0))
-        self.changed_at = cache(lambda path: attempt(os.path.getctime, path) or time.time())
+        self.changed_at = cache(lambda path: attempt(os.path.getctime, path) or 0)
         self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)  # per event and tag, and all
         for site in self.tally.sites:
             self.sites[site.event, None].append(site)
@@ -5470,7 +5574,9 @@ class Evidence:
         Before its file last changed, another branch or a setting may have had the hook off, so that time is left out.
         """
         since = max(self.floor, self.wrapped_at(hook), self.changed_at(hook.path), last_fired)
-        sessions = self.from_transcripts(hook, since + RELOAD_SECONDS if since == last_fired else since)
+        switches = [EVERYWHERE.folder / "settings.json", hook.project.folder / "settings.local.json"]
+        quiet = max(since, last_fired and last_fired + RELOAD_SECONDS, *map(self.changed_at, switches))
+        sessions = self.from_transcripts(hook, quiet)  # any of these files may have had all hooks off
         witnessed = self.from_records(hook, since + RELOAD_SECONDS)
         if last_fired:  # one session may have been started without hooks
             return max(witnessed, sum(sessions.values())) if witnessed >= 3 or len(sessions) >= 2 else 0, since
@@ -5483,6 +5589,8 @@ class Evidence:
     def from_records(self, hook: Hook, after: float, peers: list[str] | None = None) -> int:
         """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
         if not hook.source.document.is_json:  # no record says whether an agent or a skill had been loaded
+            return 0
+        if hook.project.is_worktree:  # its records and the main checkout's have one tag
             return 0
         scope = hook.scope if peers is not None or not hook.project.root else None  # another account has other hooks
         busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
@@ -5579,11 +5687,17 @@ def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Docto
         return "unmeasured", hook.unwrappable() or "not wrapped"
     if doctor.launcher_fault:
         return "unmeasured", f"not recording: {doctor.launcher_fault}"
-    if hook.source.is_command:
-        alike = [each for each in doctor.inventory.running_in(hook.project) if each.id == hook.id and not each.agent]
-        if any(other.source is not hook.source and other.path.name != "SKILL.md" for other in alike):
-            return "unmeasured", "ambiguous: another hook has the same command, and nothing tells their firings apart"
     return None
+
+
+def is_ambiguous(hook: Hook, activity: Activity, inventory: Inventory) -> bool:
+    """Whether its firings look just like another hook's: one under another `if`, or in another command's file."""
+    if not (hook.source.is_command or (activity.fired and hook.handler.get("if"))):
+        return False
+    alike = [h for h in inventory.running_in(hook.project) if (h.id, h.event) == (hook.id, hook.event) and not h.agent]
+    if hook.source.is_command:
+        return any(other.source is not hook.source and other.path.name != "SKILL.md" for other in alike)
+    return any(other.merge_key != hook.merge_key and hook.overlaps(other) for other in alike)
 
 
 def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str, str]:
@@ -5592,6 +5706,8 @@ def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str
         return "broken", fault
     if hook.type == "rule":
         return ("alive", "it applied") if activity.fired else ("idle", "no call that it applies to")
+    if is_ambiguous(hook, activity, evidence.inventory):
+        return "unmeasured", "ambiguous: another hook has the same command, and nothing tells their firings apart"
     last = activity.last
     if hook.role == "check":  # when a rule applies, the record is the rule's
         sites = evidence.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
@@ -5599,7 +5715,7 @@ def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str
     missed, since = evidence.missed(hook, last)
     doubt = evidence.doubt(hook, missed) if missed else None
     if missed and not doubt:
-        return "dead", f"{count(missed, 'matching call')} since {day(since)}, no firing"
+        return "dead", f"{count(missed, 'matching call')} since {date_and_time(since)}, no firing"
     return ("alive", "it fired, and works") if last else ("idle", doubt or "no matching call")
 
 
@@ -5646,6 +5762,8 @@ def adoption(inventory: Inventory, projects: list[Project]) -> Json:
     hooks = inventory.hooks(projects)
     ruled: set[Source] = set()
     for rule in (hook for hook in hooks if hook.type == "rule" and "agents" in hook.handler):
+        if rule.off or not inventory.dispatcher(rule.project):
+            continue
         near = (agent for agent in agents if not agent.project.root or rule.loads_in(agent.project))
         ruled.update(agent for agent in near if rule_covers(rule.handler, agent.name))
     hooked = {hook.source for hook in hooks if hook.type != "file"}
@@ -5678,6 +5796,9 @@ def build_report(projects: list[Project], memory: Memory, since: float, only_the
     tags = {project.tag for project in projects} if only_these else None
     tally.sites = [site for site in tally.sites if not tags or site.tag in tags]
     findings = {finding.hook: finding for finding in reversed(doctor.findings(DECISIVE)) if finding.status}
+    for rule in (hook for hook in doctor.hooks if hook.type == "rule"):  # a rule falls with the hook that applies it
+        if shared := findings.get(inventory.dispatcher(rule.project)):
+            findings.setdefault(rule, shared)
     evidence, everything = Evidence(doctor, since, tags), Activity(tally, tally.sites)
     rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in doctor.hooks]
     rows.sort(key=lambda row: (STATUSES.index(row["status"]), -row["blocked"], -row["fired"]))
@@ -5816,7 +5937,13 @@ def timeline(everything: Activity) -> Markup:
         series["Firings"].update(when // step for when in site.times)
         series["Blocks"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
     width = 520 / (last // step - first // step + 1)
-    shapes = [fill('<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>', day(first), day(last))]
+    shapes = [
+        fill(
+            '<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>',
+            date_and_time(first),
+            date_and_time(last),
+        )
+    ]
     for (label, counts), base, height in zip(series.items(), (125, 205), (105, 50)):
         peak = max(counts.values(), default=0)
         shapes.append(fill('<text y="{}">{} per {}, up to {}</text>', base - height - 7, label, unit, f"{peak:,}"))
@@ -5824,7 +5951,7 @@ def timeline(everything: Activity) -> Markup:
             bar = max(1, height * number / peak)
             box = (f"{n:.1f}" for n in ((slot - first // step) * width, base - bar, width * 0.85, bar))
             shape = '<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
-            shapes.append(fill(shape, label.lower() + "-bar", *box, day(slot * step), f"{number:,}"))
+            shapes.append(fill(shape, label.lower() + "-bar", *box, date_and_time(slot * step), f"{number:,}"))
     return fill('<svg viewBox="0 0 520 228" role="img" aria-label="Firings and blocks over time">{}</svg>', shapes)
 
 
@@ -5881,7 +6008,7 @@ def page(report: Json, everything: Activity) -> str:
 
 def ago(stamp: str | None) -> str:
     seconds = max(0, time.time() - seconds_at(stamp)) if stamp else 0
-    size, unit = next((pair for pair in ((86400, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
+    size, unit = next((pair for pair in ((DAY, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
     return "never" if not stamp else "just now" if seconds < 10 else f"{seconds // size:.0f}{unit} ago"
 
 
@@ -5945,12 +6072,12 @@ def do_report(args: argparse.Namespace) -> int:
     memory, named = Memory(), bool(args.projects or args.scan)
     projects, sound = chosen_projects(args)
     if not named:
-        projects = [project for project in projects if any(path.exists() for _, path in own_files(project))]
+        projects = [project for project in projects if any(exists(str(path)) for _, path in own_files(project))]
         for project in memory.projects:
             if project.folder.parent.is_dir():
                 projects.append(project)
             else:
-                warn(f"{project} was installed, and is gone")
+                warn(f"{project} was installed, and is gone; `uninstall` with that path forgets it")
     report, everything = build_report(unique([EVERYWHERE, *projects]), memory, args.since, named)
     if args.html:
         target = Path(real_path(args.html))

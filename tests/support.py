@@ -160,7 +160,9 @@ def fire(command, stdin=None, **options):
     if stdin is None:
         stdin = payload(cwd=options.get("cwd") or options.get("project"))
     with ThreadPoolExecutor(3) as pool, spawn(command, **options) as process:
-        pool.submit(send, process.sockets[0], stdin)
+        sending = pool.submit(send, process.sockets[0], stdin)
+        if len(stdin) < 4096:  # it fits the socket, and must be there before that is closed
+            sending.result()
         output = [pool.submit(receive, sock) for sock in process.sockets[1:]]
         status = process.wait(TIMEOUT)
         return subprocess.CompletedProcess(command, status, *(future.result() for future in output))

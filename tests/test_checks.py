@@ -158,6 +158,9 @@ FIRES = {
     ("syntax", "command"): (case("if true; then echo"), "error", BLOCKED),
     ("syntax", "bash"): (case(SH, sh="#!/bin/bash\ntrue\nfi\n"), "error", "g.sh:3", BLOCKED),
     ("syntax", "python"): (case(PY, py="pass\ndef f(:\n"), "error", "g.py:2", OFF),
+    ("syntax", "latin-1"): (case(PY, py=b'print("\xe9")\n'), "error", OFF),
+    ("syntax", "after-exit-code"): (case(SH, sh="#!/bin/bash\nexit_code=0\nfi\n"), "error", "g.sh:3"),
+    ("syntax", "after-inner-exit"): (case(SH, sh="#!/bin/bash\nif true; then\nexit 2\n"), "error", BLOCKED),
     ("plugin-variable", "quoted"): (case("echo '${CLAUDE_PLUGIN_ROOT}'"), "error", OFF),
     ("exec-form", "tilde"): (case({"command": "~/g.sh", "args": []}), "error"),
     ("exec-form", "no-shebang"): (case({"command": "${CLAUDE_PROJECT_DIR}/g.sh", "args": []}, sh="true\n"), "error"),
@@ -181,6 +184,7 @@ FIRES = {
     ("runs-twice", "wrapped-and-bare"): (case("true", PREFIX + "true"), "warning"),
     ("bad-config", "key"): (rule(path=["a"]), "error", '"paths"'),
     ("bad-config", "probe"): (case(config={"probes": [{"tool": "Bash", "expect": "deny"}]}), "error", '"block"'),
+    ("bad-config", "log-in-a-project"): (case(config={"log": {}}), "error", "~/.claude/hooktool.json"),
     ("lost-hook", "prefix"): (case("true", then=prefix_lost), "warning", "install"),
 }
 FIRES_UNDER_DASH = {
@@ -222,6 +226,9 @@ QUIET = {
     ("missing-script", "symlink"): case(SH, then=linked),
     ("missing-script", "module"): case("python3 -m json.tool"),
     ("missing-script", "argument"): case(f"{SH} out/new.py", sh="true\n"),
+    ("missing-script", "other-system"): case('if [ "$OSTYPE" = darwin ]; then /usr/bin/no-such-player x; fi'),
+    ("missing-script", "optional-env"): case('f="$CLAUDE_PROJECT_DIR/.env"; [ ! -f "$f" ] || . "$f"'),
+    ("missing-script", "cd-in-subshell"): case('cd "$CLAUDE_PROJECT_DIR"; (cd /tmp && true); ./g.sh', sh="true\n"),
     ("not-executable", "under-bash"): case(f"bash {SH}", sh="true\n", then=unexecutable),
     ("not-executable-in-git", "under-bash"): case(f"bash {SH}", sh="true\n", then=unexecutable_in_git),
     ("not-executable-in-git", "committed"): case(SH, sh="true\n", then=git_init),
@@ -238,6 +245,7 @@ QUIET = {
     ("missing-program", "env-option"): case("env -u DEBUG python3 -c pass"),
     ("syntax", "bash-only"): case(SH, sh="#!/usr/bin/env bash\na=(1 2)\ngrep x <<< y\n"),
     ("syntax", "no-shebang"): case(SH, sh="true\n"),
+    ("syntax", "prose-after-exit"): case(SH, sh="#!/bin/sh\nexit 0\nNotes: (old version\n"),
     ("bashism", "inside-bash"): case("bash -c '[[ -f x ]] && cat <<< y'"),
     ("bashism", "tried-first"): case(SH, sh="(set -o pipefail) 2>/dev/null && set -o pipefail\ntrue\n"),
     ("bashism", "restarts"): case(SH, sh='[ -n "$BASH_VERSION" ] || exec bash "$0"\n[[ -f x ]]\n'),
@@ -254,6 +262,7 @@ QUIET = {
     ("rule-unenforced", "installed"): rule(paths=["a"], then=install),
     ("unknown-agent", "known"): rule(agents=["rev*", "main", "Explore"], files=agent("Stop"), then=install),
     ("ignored-file", "bom-and-crlf"): raw('\ufeff{\r\n"hooks": {}, "mine": 1}'),
+    ("ignored-file", "whole-float"): case("true", cleanupPeriodDays=30.0),
     ("ignored-hook", "unknown-key"): case(("Stop", {"command": "true", "mine": 1, "timeout": 0.5})),
     ("hooks-disabled", "false"): case("true", disableAllHooks=False),
     ("hooks-disabled", "not-managed"): case("true", allowManagedHooksOnly=True),
@@ -396,3 +405,27 @@ def test_install_counts_the_findings_and_report_takes_statuses_from_them(project
     assert "2 errors" in hooktool("install", project).stdout
     hooks = json.loads(hooktool("report", "--json", project).stdout)["hooks"]
     assert {hook["hook"]: hook["status"] for hook in hooks} == {"g.sh": "broken", "true": "dead"}
+
+
+def test_a_project_without_hooks_that_turns_the_users_off_is_an_error(project, home):
+    settings(home, "true")
+    settings(project, name="settings.local.json", disableAllHooks=True)
+    assert [(finding["code"], finding["severity"]) for finding in doctor(cwd=project)] == [("hooks-disabled", "error")]
+
+
+def test_one_scripts_syntax_error_is_not_hidden_by_the_next(project):
+    refusal = "if true; then\n  cat <<EOF\n  no\n{}EOF\nfi\n"
+    scripts = {"a.sh": refusal.format("  "), "b.sh": refusal.format(""), "c.sh": "[[ $a == ]]\n", "d.sh": "if true\n"}
+    for name, text in scripts.items():
+        write(project / name, text)
+    settings(project, *(f'bash "$CLAUDE_PROJECT_DIR"/{name}' for name in scripts))
+    assert sorted(each["hook"] for each in doctor(project) if each["code"] == "syntax") == ["a.sh", "c.sh", "d.sh"]
+
+
+def test_a_script_that_its_interpreter_cannot_read_is_an_error(project):
+    write(project / "g.sh", "true\n", 0)
+    settings(project, f"bash {SH}")
+    # Root reads everything, until it gives up these capabilities.
+    user = [] if os.geteuid() else [need("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+    done = execute(*user, PYTHON, ht.__file__, "doctor", project)
+    assert done.returncode == 1 and "chmod +r" in done.stdout, done.stderr

@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from support import PREFIX, commands, git, git_init, hooktool, settings, write
 
 RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
@@ -121,3 +123,53 @@ def test_a_tracked_link_to_the_settings_stays_a_link(project):
     done = hooktool("install", git_init(project), "--commit")
     assert git(project, "show", f"HEAD:{SETTINGS}") == "../shared.json"
     assert "not valid JSON" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("layout", ["repository-at-home", "empty-git-folder"])
+def test_the_settings_of_a_repository_above_are_not_overwritten(home, project, layout):
+    outer = home if layout == "repository-at-home" else project
+    before = settings(outer, "echo outer").read_text()
+    settings(outer / "inner", "echo inner")
+    git_init(outer)
+    if layout == "empty-git-folder":
+        (outer / "inner/.git").mkdir()
+    hooktool("install", outer / "inner", "--commit")
+    assert git(outer, "show", f"HEAD:{SETTINGS}") == git(outer, "show", f":{SETTINGS}") == before
+
+
+@pytest.mark.parametrize("rules", ["emptied-locally", "linked"])
+def test_committed_rules_keep_their_hook(project, rules):
+    config = write(project / ".claude/hooktool.json", RULES)
+    if rules == "linked":
+        config.rename(project / "rules.json")
+        config.symlink_to("../rules.json")
+    hooktool("install", project, check=True)
+    git_init(project)
+    if rules == "emptied-locally":
+        write(config, "{}")
+    hooktool("install", project, "--commit")
+    assert history(project) == 1
+
+
+def test_uncommitted_rules_are_named_and_their_hook_waits_for_them(project):
+    settings(project, "true")
+    write(git_init(project) / ".claude/hooktool.json", RULES)
+    output = hooktool("install", project, "--commit", check=True).stdout
+    assert any("committed" in line and "hooktool.json" in line for line in output.splitlines())
+    assert committed(project) == [SETTINGS] and " check " not in git(project, "show", f"HEAD:{SETTINGS}")
+
+
+def test_a_templates_hook_in_the_local_settings_leaves_a_clean_tree(project, tmp_path):
+    settings(project)
+    settings(project, "true", name="settings.local.json")
+    write(project / ".gitignore", "*.local.json\n")
+    hooktool("install", git_init(project), "--from", settings(tmp_path / "team", "true").parent, "--commit")
+    assert git(project, "status", "--porcelain") == ""
+
+
+def test_a_file_marked_skip_worktree_keeps_its_mark(project):
+    settings(project, "true")
+    git(git_init(project), "update-index", "--skip-worktree", SETTINGS)
+    settings(project, "true", env={"TOKEN": "secret"})
+    hooktool("install", project, "--commit")
+    assert git(project, "ls-files", "-v") == f"S {SETTINGS}\n"

@@ -6,7 +6,7 @@ import shutil
 
 import pytest
 
-from support import PREFIX, SOURCE, commands, fire, git_init, hooktool, records, settings, write
+from support import PREFIX, PYTHON, SOURCE, commands, execute, fire, git, git_init, hooktool, records, settings, write
 
 GUARD = "echo refused >&2; exit 2"
 LOCAL = "settings.local.json"
@@ -164,6 +164,48 @@ def test_a_named_folder_with_rules_is_not_mistaken_for_the_repository_above(proj
     assert (project / "service/.claude/settings.json").exists()
 
 
+def test_a_scan_keeps_the_users_rules_when_the_settings_live_in_a_dotfiles_folder(home):
+    write(home / ".claude/hooktool.json", RULES)
+    (home / ".claude/settings.json").symlink_to(settings(home / "dotfiles", "true"))
+    hooktool("install", "--user", "--scan", home, check=True)
+    assert any("check --user" in text for text in commands(home))
+
+
+def test_uninstall_forgets_a_project_whose_folder_is_gone(project):
+    settings(project, "true")
+    hooktool("install", project, check=True)
+    shutil.rmtree(project)
+    hooktool("install", "--user", check=True)
+    assert "is gone" in hooktool("report").stderr
+    hooktool("uninstall", project, check=True)
+    assert hooktool("report").stderr == ""
+    assert hooktool("uninstall", project).returncode == 1
+
+
+@pytest.mark.parametrize("arguments", ["install --user", "uninstall --user", "doctor --user --fix", "report"])
+def test_a_deleted_working_directory_stops_no_command(home, arguments):
+    settings(home, "true")
+    done = execute("sh", "-c", f'mkdir gone; cd gone; rmdir ../gone; "$@" {arguments}', "sh", PYTHON, SOURCE)
+    assert done.stdout and "Errno" not in done.stderr, done.stderr
+
+
+def test_odd_handlers_stop_neither_install_nor_report(project):
+    odd = [{"type": "file", "command": "x"}, {"type": "rule", "command": "x"}, "./a\ud83d.sh"]
+    settings(project, *(("Stop", handler) for handler in odd))
+    hooktool("install", project)
+    assert len(json.loads(hooktool("report", "--json", project).stdout)["hooks"]) == len(odd)
+
+
+def test_install_closes_with_advice_that_fits(project, tmp_path):
+    settings(project, "./gone.sh")
+    output = hooktool("install", "--user", project, f"--scan={project}", check=True).stdout
+    assert all(words in output for words in (f"doctor {project} --scan={project} --user", "1 of 1\n  hooks", "Next"))
+    assert "install" not in hooktool("log").stderr
+    (tmp_path / "empty").mkdir()
+    for folders in (["empty"], [project, "absent"]):
+        assert "Next" not in hooktool("install", *folders).stdout
+
+
 # Hooks that the client merges
 
 
@@ -222,4 +264,13 @@ def test_skip_leaves_every_copy_bare(project, home):
     done = hooktool("install", "--user", project, "--skip", "slow.sh", "--skip", "typo.sh")
     assert commands(home) == commands(project) == ["./slow.sh", PREFIX + "./fast.sh"]
     assert "skipped" in done.stdout
-    assert "typo.sh" in done.stderr
+    assert done.returncode == 1 and "typo.sh" in done.stderr
+
+
+def test_a_copy_in_a_worktree_that_only_the_client_knows_holds_the_local_one_back(project, home, tmp_path):
+    settings(project, GUARD)
+    git(git_init(project), "worktree", "add", "-q", tmp_path / "tree")
+    local = settings(project, GUARD, name=LOCAL)
+    write(home / ".claude.json", json.dumps({"projects": {str(tmp_path / "tree"): {}}}))
+    hooktool("install", project)
+    assert commands(local) == commands(tmp_path / "tree")

@@ -216,3 +216,14 @@ def test_watch_drops_a_failure_once_the_rule_is_mended(project):
     assert "expected block" in watch(project)
     declare(project, {**BLOCK, "agent": "Explore"}, rules=[{**rule, "agents": ["Explore"]}])
     assert watch(project) == ""
+
+
+def test_rules_that_are_not_registered_are_given_as_the_reason_once(project):
+    declare(project, BLOCK, rules=[{"name": "freeze", "tools": "Bash", "deny": "No."}])
+    done = hooktool("probe", project)
+    assert (done.returncode, done.stdout.count("run `install`")) == (1, 1)
+
+
+def test_half_a_surrogate_pair_in_a_command_does_not_stop_the_probes(guarded):
+    settings(guarded, GUARD, "true \ud83d")
+    assert len(probe(guarded)["cases"]) == 2

@@ -6,7 +6,8 @@ import os
 import pytest
 import yaml
 
-from support import PREFIX, commands, fire, git, git_init, hooktool, settings, write
+from fixtures.history import frontmatter
+from support import PREFIX, commands, fire, git, git_init, hooktool, payload, records, settings, write
 
 ROOT = '"$CLAUDE_PROJECT_DIR"'
 GUARD = "#!/bin/sh\nexit 2\n"
@@ -171,3 +172,56 @@ def test_fail_closed_spares_a_guard_that_would_block_everything_after_a_cd(proje
 
 def test_fail_closed_needs_fix(project):
     assert hooktool("doctor", "--fail-closed", project).returncode == 2
+
+
+def test_fail_closed_spares_a_guard_that_exits_1_when_it_has_no_objection(project):
+    write(project / "g.sh", "#!/bin/sh\ngrep -q rm && exit 2  # refuse\n", 0o755)
+    write(project / ".claude/hooktool.json", PROBES)
+    endings = ["exit 2", "exit 2;", "{ echo no >&2; exit 2; }", '{ echo "no ${HOME}" >&2; exit 2; }']
+    path = settings(project, f"{ROOT}/g.sh", *(f"grep -q rm && {ending}" for ending in endings))
+    assert "not repaired" in fix("--fail-closed", project).stderr
+    assert [handler["command"] for handler in handlers(path) if "onFailure" in handler] == []
+
+
+@pytest.mark.parametrize("command", [f"{ROOT}/g.sh", "./g.sh"])
+def test_fail_closed_spares_a_guard_that_the_log_shows_failing(project, command):
+    write(project / "g.sh", "#!/bin/sh\nif grep -q secret; then exit 2; fi\nfalse\n", 0o755)
+    path = settings(project, command)
+    hooktool("install", project, check=True)
+    for text in ("cat secret", "ls", "ls"):
+        fire(PREFIX + command, payload(input={"command": text}), project=project)
+    fix("--fail-closed", project)
+    assert "onFailure" not in path.read_text()
+
+
+def test_fail_closed_spares_a_guard_whose_exec_bit_could_not_be_set(project, tmp_path):
+    (project / "g.sh").symlink_to(write(tmp_path / "outside.sh", GUARD, 0o644))
+    write(project / ".claude/hooktool.json", PROBES)
+    path = settings(project, f"{ROOT}/g.sh")
+    fix("--fail-closed", project)
+    assert "onFailure" not in path.read_text()
+
+
+def test_fix_does_not_anchor_a_path_that_the_guard_looks_for(project):
+    write(project / "h/g.sh", "#!/bin/sh\ntrue\n", 0o755)
+    searches = ['grep -qF "h/g.sh"', 'P=h/g.sh; grep -qF "$P"', '[ "$(cat)" = h/g.sh ]']
+    settings(project, *(f"{search} && exit 2; h/g.sh" for search in searches))
+    fix(project)
+    assert [text for text in commands(project) if fire(text, "h/g.sh", project=project).returncode != 2] == []
+
+
+def test_fix_stages_nothing_over_a_namesake_in_a_repository_at_home(home):
+    write(home / "g.sh", "echo mine\n")
+    write(home / "app/g.sh", GUARD)
+    settings(home / "app", f"{ROOT}/g.sh")
+    fix(git_init(home) / "app")
+    assert os.access(home / "app/g.sh", os.X_OK) and git(home, "show", ":g.sh") == "echo mine\n"
+
+
+def test_a_repaired_frontmatter_hook_is_still_logged_as_failing_closed(project):
+    write(project / "g.sh", "#!/bin/sh\nexit 1\n", 0o755)
+    frontmatter(project / ".claude/agents/a.md", "./g.sh", onFailure="block")
+    hooktool("install", project, check=True)
+    fix(project)
+    fire(f"{PREFIX}{ROOT}/g.sh", payload(agent="a"), project=project)
+    assert [(record["scope"], record["effect"]) for record in records()] == [("agent:a", "block")]

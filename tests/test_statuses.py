@@ -188,6 +188,30 @@ def session_that_only_moved_here(project):
     transcript(project.parent / "elsewhere", call(), cwd=str(project))
 
 
+def call_while_switched_off(project):
+    switch = settings(project, name="settings.local.json", disableAllHooks=True)
+    transcript(project, call(), at=0.01)
+    moment = time.time() + 0.03
+    wait_for(lambda: time.time() > moment)  # a file's times come from a coarser clock
+    return switch
+
+
+def switched_off_for_a_while(project):
+    guarded(project)
+    write(call_while_switched_off(project), "{}")
+
+
+def switched_off_by_a_deleted_file(project):
+    guarded(project)
+    call_while_switched_off(project).unlink()
+
+
+def users_hook_switched_off_by_a_project(project):
+    settings(project.parent / "home", "true")
+    install("--user", project)
+    write(call_while_switched_off(project), "{}")
+
+
 def worktree_without_the_hook(project):
     git_init(project)
     git(project, "worktree", "add", "-q", project.parent / "tree")
@@ -215,6 +239,9 @@ def worktree_without_the_hook(project):
         probe_firings,
         sdk_program,
         session_that_only_moved_here,
+        switched_off_for_a_while,
+        switched_off_by_a_deleted_file,
+        users_hook_switched_off_by_a_project,
         worktree_without_the_hook,
     ],
 )
@@ -388,3 +415,46 @@ def test_transcripts_move_with_the_config_dir(project, tmp_path):
     transcript(project, call(), config=tmp_path / "config")
     assert statuses() == {"guard.sh": "idle"}
     assert statuses(env={"CLAUDE_CONFIG_DIR": tmp_path / "config"}) == {"guard.sh": "dead"}
+
+
+def test_the_main_checkouts_firings_are_no_evidence_against_a_worktrees_hook(project, tmp_path):
+    settings(project, "true")
+    git(git_init(project), "worktree", "add", "-q", tmp_path / "tree")
+    settings(tmp_path / "tree", "true", "echo extra")
+    install(project, tmp_path / "tree")
+    fire(PREFIX + "true", project=project)
+    repeat_the_firing()
+    assert [row["status"] for row in report()["hooks"] if row["hook"] == "echo"] == ["idle"]
+
+
+def test_one_command_under_two_filters_is_ambiguous(project):
+    settings(project, *({"command": "true", "if": rule} for rule in ("Bash(ls *)", "Bash(git push *)")))
+    install(project)
+    fire(PREFIX + "true", project=project)
+    assert [(row["status"], "ambiguous" in row["reason"]) for row in report()["hooks"]] == [("unmeasured", True)] * 2
+
+
+def test_a_rule_is_dead_without_its_hook_and_broken_with_it(project):
+    write(project / ".claude/hooktool.json", json.dumps({"rules": [{"name": "freeze", "deny": "No."}]}))
+    (row,) = report(project)["hooks"]
+    assert row["status"] == "dead" and "`install`" in row["reason"]
+    install(project)
+    (project / ".claude/hooks/hooktool.py").unlink()
+    assert statuses() == {"(rules)": "broken", "freeze": "broken"}
+
+
+def test_a_folder_with_the_same_tag_keeps_the_repositorys_agents_known(project):
+    frontmatter(git_init(project) / ".claude/agents/scout.md", "exit 0")
+    frontmatter(project / "sub/.claude/agents/other.md")
+    install("--scan", project)
+    fire(PREFIX + "exit 0", payload(agent="scout"), project=project)
+    assert [each["scope"] for each in records()] == ["agent:scout"]
+
+
+def test_a_renamed_skills_firings_are_logged_under_its_new_name(project):
+    for name in ("old", "new"):
+        shutil.rmtree(project / ".claude")
+        frontmatter(project / f".claude/skills/{name}/SKILL.md", "exit 0")
+        install(project)
+    fire(PREFIX + "exit 0", project=project)
+    assert [each["scope"] for each in records()] == ["skill:new"]

@@ -131,3 +131,25 @@ def test_verify_shows_each_projects_drift(template, tmp_path):
         f"{folders[4]}/settings.json": "differs",
     }
     assert commands(folders[4].parent) == []
+
+
+@pytest.mark.parametrize("command", [SHARED, 'bash -c "sh $CLAUDE_PROJECT_DIR/.claude/hooks/guard.sh"'])
+def test_a_hook_that_looks_in_the_project_is_kept_out_of_the_users_settings(template, project, home, command):
+    settings(home)
+    settings(template.parent, command)
+    hooktool("install", "--user", project, "--from", template, check=True)
+    assert (commands(home), commands(project)) == ([], [PREFIX + command])
+
+
+def test_a_new_script_that_asks_for_its_parent_is_left_bare(template, project):
+    write(template / "hooks/guard.sh", "#!/bin/sh\necho $PPID\n", 0o755)
+    assert "parent process" in hooktool("install", project, "--from", template, check=True).stdout
+    assert commands(project) == [SHARED]
+
+
+def test_a_guard_that_fails_closed_still_does_after_an_update(template, project):
+    path = settings(project, ("PreToolUse", "Bash", {"command": SHARED, "onFailure": "block"}))
+    settings(template.parent, ("PreToolUse", "Bash", {"command": SHARED, "timeout": 7}))
+    hooktool("install", project, "--from", template, check=True)
+    (group,) = json.loads(path.read_text())["hooks"]["PreToolUse"]
+    assert [(hook["timeout"], hook.get("onFailure")) for hook in group["hooks"]] == [(7, "block")]

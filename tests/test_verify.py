@@ -2,13 +2,14 @@
 
 import hashlib
 import json
+import os
 import shutil
 import zipfile
 from pathlib import Path
 
 import pytest
 
-from support import SOURCE, hooktool, settings, write
+from support import PYTHON, SOURCE, execute, hooktool, need, settings, write
 
 RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
 COPIES = [
@@ -130,3 +131,16 @@ def test_a_pin_is_taken_as_sha256sum_prints_it_and_never_ignored():
 def test_the_pin_of_some_other_archive_is_refused(tmp_path):
     zipfile.ZipFile(tmp_path / "other.pyz", "w").close()
     assert hooktool("verify", "other.pyz", "--pin", sha256(tmp_path / "other.pyz")).returncode == 1
+
+
+def test_an_unreadable_project_stops_neither_verify_nor_report(home, project):
+    place_and_install(SOURCE, home, project)
+    # Root reads everything, until it gives up these capabilities.
+    user = [] if os.geteuid() else [need("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
+    (project / ".claude").chmod(0)
+    try:
+        verify, report = (execute(*user, PYTHON, SOURCE, name, "--json", cwd=project) for name in ("verify", "report"))
+    finally:
+        (project / ".claude").chmod(0o755)
+    assert "launcher" in verify.stdout, verify.stderr
+    assert {hook["status"] for hook in json.loads(report.stdout)["hooks"]} == {"unmeasured"}

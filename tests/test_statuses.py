@@ -444,17 +444,17 @@ def test_a_rule_is_dead_without_its_hook_and_broken_with_it(project):
 
 
 def test_a_folder_with_the_same_tag_keeps_the_repositorys_agents_known(project):
-    frontmatter(git_init(project) / ".claude/agents/scout.md", "exit 0")
+    frontmatter(git_init(project) / ".claude/agents/scout.md", "exit 1", onFailure="block")
     frontmatter(project / "sub/.claude/agents/other.md")
     install("--scan", project)
-    fire(PREFIX + "exit 0", payload(agent="scout"), project=project)
-    assert [each["scope"] for each in records()] == ["agent:scout"]
+    fire(PREFIX + "exit 1", payload(agent="scout"), project=project)
+    assert [each["effect"] for each in records()] == ["block"]
 
 
-def test_a_renamed_skills_firings_are_logged_under_its_new_name(project):
+def test_a_renamed_commands_firings_are_logged_under_its_new_name(project):
     for name in ("old", "new"):
         shutil.rmtree(project / ".claude")
-        frontmatter(project / f".claude/skills/{name}/SKILL.md", "exit 0")
+        frontmatter(project / f".claude/commands/{name}.md", "exit 0")
         install(project)
     fire(PREFIX + "exit 0", project=project)
     assert [each["scope"] for each in records()] == ["skill:new"]

@@ -1046,9 +1046,9 @@ def find_fault(status: int, stderr: str) -> tuple[str, str] | None:
         if failure := start_failure(line, status):
             name = basename(failure[1])
             plain = 0 < len(name) <= 64 and not name.strip(NAME_CHARACTERS + ".-+")
-            return failure[0], f"{name if plain else 'a program'}: {failure[0].replace('-', ' ')}"
+            return failure[0], name if plain else "a program"
     if status in (126, 127):
-        return ("not-found", "a program: not found") if status == 127 else ("not-executable", "cannot be executed")
+        return "not-found" if status == 127 else "not-executable", "a program"
     if status < 0 or status - 128 in (4, 6, 8, 9, 11, 15):
         number = -status if status < 0 else status - 128
         return "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash", f"signal {number}"
@@ -2040,9 +2040,14 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     return done.stdout
 
 
+@cache
+def git_prefix(root: Path) -> str:
+    """The way to a project from the top of its repository, where the index's names start."""
+    return decode_path(run_git(root, "rev-parse", "--show-prefix"))[:-1]
+
+
 def git_name(root: Path, path: Path) -> str:
-    """A file's name in the index: from the top of the repository, which may lie above the project."""
-    return str(path.relative_to(nearest(str(root), (".git",)) or root))
+    return git_prefix(root) + str(path.relative_to(root))
 
 
 def git_entries(root: Path, *args: str) -> dict[Path, tuple[int, str]]:
@@ -2439,9 +2444,15 @@ class Project:
     @cached_property
     def shares_user_folder(self) -> bool:
         """Whether its settings.json is the user's: so it is at home, and can be in a dotfiles folder."""
-        users = real_path(f"{config_dir()}/settings.json")
-        is_same = bool(self.root) and real_path(f"{self.folder}/settings.json") == users
-        return is_same and (self.is_home or users.startswith(f"{self.root}/"))
+        return bool(self.root) and real_path(f"{self.folder}/settings.json") == real_path(
+            f"{config_dir()}/settings.json"
+        )
+
+    @property
+    def stands_for_user(self) -> bool:
+        """Whether naming it names the user's scope too. A link to the user's settings is not enough for that."""
+        holds_them = real_path(f"{self.folder}/settings.json").startswith(f"{self.root}/")
+        return self.shares_user_folder and (self.is_home or holds_them)
 
     @property
     def is_home(self) -> bool:
@@ -2529,7 +2540,8 @@ def scan(top: str) -> list[Project]:
         warn("the scan skipped " + ", ".join(f"{name} ({number})" for name, number in sorted(skipped.items())))
     if not found:
         warn(f"no projects under {short(top)}")
-    return sorted((project for project in found if not project.shares_user_folder), key=str)
+    users = [p for p in found if p.shares_user_folder and (p.is_home or not exists(f"{p.folder}/settings.local.json"))]
+    return sorted(set(found).difference(users), key=str)
 
 
 def chosen_projects(args: argparse.Namespace, but: Iterable[str] = ()) -> tuple[list[Project], bool]:
@@ -2539,7 +2551,7 @@ def chosen_projects(args: argparse.Namespace, but: Iterable[str] = ()) -> tuple[
     for path in (path for path in args.projects or ([] if projects or folders else ["."]) if path not in but):
         try:
             project = project_at(path, exact=bool(args.projects and getattr(args, "template", None)))
-            projects += [EVERYWHERE, project] if project.shares_user_folder else [project]
+            projects += [EVERYWHERE, project] if project.stands_for_user else [project]
         except Problem as problem:
             warn(problem)
             sound = False
@@ -2887,7 +2899,7 @@ class Inventory:
         for name in self.plugins(project):
             if (not project.root or name not in self.plugins(EVERYWHERE)) and (folder := plugin_folder(name, project)):
                 sources += [load_source(project, *file, self.read, folder) for file in plugin_files(name, folder)]
-        if exists(str(project.config_path)) and not project.is_home:
+        if exists(str(project.config_path)) and not (project.is_home or project.shares_user_folder):
             sources.append(self.load_rules(project))
         self.inner[project.outer].append(project)
         self.include(project.outer)
@@ -3023,7 +3035,7 @@ class Anatomy:
         self.scripts: list[Script] = []
         cwd, anchored = str(project.root or UNKNOWN), hook.type == "rule"
         for call in self.calls:
-            if call.name == "cd" and call.args and not any(word.value == "(" for word in self.words):
+            if call.name == "cd" and call.args and not self.in_subshell(call):
                 cwd, anchored = join_path(cwd, call.args[-1].value), True
             elif call.name in ("cd", "pushd") or any(w.value.startswith(("--directory", "--cwd")) for w in call.args):
                 cwd, anchored = UNKNOWN, True
@@ -3032,6 +3044,10 @@ class Anatomy:
                 relative = not anchored and not word.value.startswith(("/", UNKNOWN))
                 known_path = None if UNKNOWN in path else os.path.normpath(path)
                 self.scripts.append(Script(call, word, known_path, relative, project))
+
+    def in_subshell(self, call: Call) -> bool:
+        before = [word.value for word in self.words if word.operator and word.start < call.program.start]
+        return before.count("(") > before.count(")")
 
     def meaning(self) -> list[str]:
         """The words, with each script named by its path alone: the same for two spellings of one hook."""
@@ -3163,10 +3179,14 @@ def install_runtime(memory: Memory) -> None:
     memory.data["python"] = interpreter()
 
 
-def index_frontmatter(inventory: Inventory, projects: Iterable[Project]) -> None:
+def index_frontmatter(memory: Memory, inventory: Inventory, projects: list[Project]) -> None:
     """Tell the runtime, which reads no frontmatter, the scope and the fields of each hook that is wrapped there."""
-    index = read_json(our_path("frontmatter.json"))
-    for hook in inventory.hooks(projects):
+    tags = {project.tag or "" for project in projects}
+    index = {tag: entry for tag, entry in read_json(our_path("frontmatter.json")).items() if tag not in tags}
+    sharers = unique([*projects, *(project for project in memory.projects if project.tag in tags)])
+    for project in sharers:
+        inventory.include(project)
+    for hook in inventory.hooks(sharers):
         if hook.wrapped and not hook.source.document.is_json:
             scopes = index.setdefault(hook.project.tag or "", {}).setdefault(hook.id, {})
             entry = scopes.setdefault(hook.scope, {"is_command": hook.source.is_command})
@@ -3328,7 +3348,10 @@ class Template:
             if flaw.code != "unknown-event":
                 raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
         self.hooks = [hook for hook in source.hooks if not hook.role]
-        self.is_for_projects = any(not s.path for hook in self.hooks for s in anatomy(hook, EVERYWHERE).scripts)
+        relative = any(not script.path for hook in self.hooks for script in anatomy(hook, EVERYWHERE).scripts)
+        self.is_for_projects = relative or any(
+            re.search(r'PROJECT_DIR[}"\']*/', hook.shell_text) for hook in self.hooks
+        )
         self.scripts = {
             str(path.relative_to(self.folder)): (read_file(str(path), MAX_KEPT) or b"", path.stat().st_mode & 0o777)
             for path in sorted(self.folder.glob("hooks/**/*"))
@@ -3357,7 +3380,7 @@ class Template:
         want = []
         for hook in self.hooks:
             handler = {**hook.handler, "command": hook.command} if hook.text else {**hook.handler}
-            if self.identity(hook, project) in closed:  # an update never makes a guard fail open again
+            if self.identity(hook, project) in closed and not force:  # only --force makes a guard fail open again
                 handler.setdefault("onFailure", "block")
             want.append((hook.event, hook.matcher, handler))
         states["settings.json"] = "differs" if register(draft, memory, project, have, want) else "same"
@@ -4379,9 +4402,11 @@ def relative_path(exam: Exam) -> Iterator[Finding]:
 
 def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
     """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
-    tested = [word for call in exam.calls if call.name in ("test", "[", "[[", "chmod") for word in call.args]
-    run = [each.word for each in exam.scripts]
-    for word in (word for word in exam.words if word in run or word in tested or assigned(word)):
+    words = [each.word for each in exam.scripts if each.path == script.path]
+    variables = [use[0] for word in words for use in word.uses]
+    for call in (call for call in exam.calls if call.name in ("test", "[", "[[", "chmod")):
+        words += [word for flag, word in zip(call.args, call.args[1:]) if re.fullmatch(r"[-+][efrsx]", flag.value)]
+    for word in (word for word in exam.words if word in words or assigned(word) in variables):
         name = assigned(word)
         at = word.start + len(name) + bool(name)
         spelt = exam.command[at : word.end].strip("\"'")
@@ -4448,10 +4473,9 @@ def missing_script(exam: Exam) -> Iterator[Finding]:
         earlier = exam.calls[: exam.calls.index(script.call)]
         built = any(call.name in BUILDERS for call in earlier)
         resolved = script.call.kind == "node" and exists(f"{script.path}.js")
-        is_tool = script.call.name in (".", "source") or str(script.path).startswith(
-            ("/usr/", "/bin/", "/opt/", "/App")
-        )
-        optional = is_tool and any(call.name in ("test", "[", "[[") for call in earlier)
+        tested = [word.value for call in earlier if call.name in ("test", "[", "[[") for word in call.args]
+        is_system_program = re.fullmatch(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+", str(script.path))
+        optional = script.word.value in tested if script.call.name in (".", "source") else tested and is_system_program
         if not (built or resolved or optional or script.word.value.startswith(("$", "~"))):
             yield broken(f"{script} does not exist, {exam.so_without(script)}", "restore it, or correct the path")
 
@@ -4538,7 +4562,8 @@ def missing_program(exam: Exam) -> Iterator[Finding]:
 def syntax(exam: Exam) -> Iterator[Finding]:
     for script, shell, text in exam.syntax_jobs:
         line = exam.around.syntax_error(shell, text)
-        if line and not any(each.startswith("exit") for each in text.split("\n")[: line - 1]):  # else never read
+        ending = re.match(r"(?s).*?\nexit\b[^\n]*\n", text) if line else None  # a shell reads no further than this
+        if line and not (ending and not exam.around.syntax_error(shell, ending[0])):
             needs_bash = shell != "bash" and not exam.around.syntax_error("bash", text)
             where = f"{script}:{line}" if script else "the command"
             fix = "it needs bash: run it with `bash`" if needs_bash else f"correct it; `{shell} -n` shows the place"
@@ -4810,13 +4835,15 @@ class Mender:
 
     def keeps_failing(self, hook: Hook) -> bool:
         texts = Exam(hook, self.doctor).shell_texts().values()
-        if any(re.search(r"&& *(exit 2|\{[^{}]*\})\s*$", text[-500:]) for text in texts):
+        endings = [re.sub(r"(?m)(^|\s)#.*", "", text[-2000:]) for text in texts]
+        if any(re.search(r"(?s)&&\s*(exit 2|\{.*\bexit 2[\s;]*\})[\s;]*$", ending) for ending in endings):
             return True  # it ends with status 1 whenever it has no objection
         grave = [each for each in self.found[hook] if each.status == "broken" or each.code == "relative-path"]
-        if grave:  # what the log shows may be just what is being mended
-            return not all(each.edits or (each.script and os.access(each.script, os.X_OK)) for each in grave)
-        tally = self.doctor.tally
-        return bool(Activity(tally, tally.sites_of(hook, self.doctor.inventory, probes=True)).failing())
+        if not all(each.edits or (each.script and os.access(each.script, os.X_OK)) for each in grave):
+            return True
+        activity = Activity(self.doctor.tally, self.doctor.tally.sites_of(hook, self.doctor.inventory, probes=True))
+        mended = ("not-found", "not-executable") if grave else ()
+        return bool(activity.failing()) and any(fault not in mended for fault, _ in activity.causes)
 
 
 def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
@@ -4852,7 +4879,7 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
         memory = Memory()
         carry_out(plan, failures, dry_run).show()
         if not dry_run:
-            index_frontmatter(Inventory(projects), projects)
+            index_frontmatter(memory, Inventory(projects), projects)
     for message in unique([*refusals, *failures.values()]):
         warn(f"not repaired: {message}")
 
@@ -4909,7 +4936,9 @@ def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]
     def read(path: Path) -> bytes | None:
         if path in entries:
             return run_git(root, "cat-file", "blob", entries[path][1])
-        return read_file(str(path)) if path.name == "settings.local.json" else None  # private, but it counts
+        # Git has no such file, yet it counts: private settings, and the rules of a hook that is already committed.
+        counts = path.name == "settings.local.json" or (path.name == "hooktool.json" and root / PROJECT_COPY in entries)
+        return read_file(str(path)) if counts else None
 
     draft = Draft(read)
     change(draft)
@@ -4956,8 +4985,7 @@ def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     new = run_git(root, "commit-tree", *options, "-m", "Install hooktool's hooks", tree).decode().strip()
     run_git(root, "update-index", "-z", "--index-info", feed=staged)
     run_git(root, "update-ref", "-m", "hooktool install", "HEAD", new, head)
-    pending = run_git(root, "status", "--porcelain", ".claude/hooktool.json")
-    return f"committed {new[:10]}" + ("; your hooktool.json is not: commit it with what is left" if pending else "")
+    return f"committed {new[:10]}"
 
 
 # === Install ===
@@ -5059,6 +5087,8 @@ class Installer:
     def arrange(self, draft: Draft, memory: Memory, project: Project) -> list[str]:
         """Bring the template's hooks and our own in or out. Returns what to tell the user."""
         have = [hook for hook in settings_hooks(draft, project) if hook.role]
+        if project.shares_user_folder and not project.stands_for_user:
+            project.destination(project.folder / "settings.json")  # refuses, naming where the link leads
         if project.shares_user_folder or project.is_home:
             return []
         news, roles = [], {hook.role for hook in have}
@@ -5138,15 +5168,17 @@ class Installer:
         )
 
     def finish(self, inventory: Inventory) -> None:
+        needless = [*self.gone.values(), *(project for project in self.done if not holds_hooks(str(project.root)))]
         if not self.installing:
-            clean = [project for project in self.done if not any(hook.wrapped for hook in inventory.hooks([project]))]
-            clean += self.gone.values()
-            self.memory.projects = [project for project in self.memory.projects if project not in clean]
+            needless += [project for project in self.done if not any(h.wrapped for h in inventory.hooks([project]))]
+        self.memory.projects = [project for project in self.memory.projects if project not in needless]
         remember(self.memory, inventory, self.done)
-        index_frontmatter(inventory, self.done)
+        index_frontmatter(self.memory, inventory, self.done)
         for project in self.done if self.installing and self.args.commit else ():
             try:
                 self.news[project].append(commit(project.root, partial(self.replay, project)))
+                if attempt(run_git, project.root, "status", "--porcelain", ".claude/hooktool.json"):
+                    self.news[project].append("your hooktool.json is not committed, so it binds nobody else yet")
             except Problem as problem:
                 self.refusals.append(f"{project}: not committed: {problem}")
 
@@ -5341,7 +5373,7 @@ class Prober:
         env = {**self.env, "PWD": payload["cwd"]}
         if hook.source.plugin:
             env["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin)
-        text = f"exec {hook.shell_text}" if "args" in hook.handler else text
+        text = f"exec {hook.shell_text}" if "args" in hook.handler else text.encode(errors="replace").decode()
         if not hook.source.plugin and re.search(PLUGIN_VARIABLE, text):
             text = "exit 1"  # the client refuses to start it
         data = (json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n").encode(errors="replace")
@@ -5437,7 +5469,7 @@ def show_probes(results: list[Json], summary: Json, unproven: list[str]) -> None
         changed = count(summary["changed"], "result") if summary["changed"] else "no result"
         say(f"Wrapping changed {changed} in {count(summary['compared'], 'comparison')}")
     if unproven:
-        say(f"Guards that no probe made refuse: {', '.join(unproven)}")
+        say(f"Unproved guards: {', '.join(unproven)}")
 
 
 @command(PROJECTS, AS_JSON)
@@ -5564,6 +5596,13 @@ class Evidence:
         by_project = {Project(Path(str(start))): transcripts for start, transcripts in starts.items()}
         self.transcripts = {start: found for start, found in by_project.items() if not tags or start.tag in tags}
 
+    @cache
+    def switched_at(self, project: Project) -> float:
+        """When a file that can turn all hooks off in a project last changed, or can have been deleted."""
+        files = [EVERYWHERE.folder / "settings.json", *(path for _, path in own_files(project, frontmatter=False))]
+        absent = [path.parent for path in files[1:] if not self.changed_at(path)]
+        return float(max(map(self.changed_at, files + absent)))
+
     def wrapped_at(self, hook: Hook) -> float:
         noted = self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key)
         return float(noted[0] if noted else self.changed_at(hook.path))
@@ -5574,9 +5613,7 @@ class Evidence:
         Before its file last changed, another branch or a setting may have had the hook off, so that time is left out.
         """
         since = max(self.floor, self.wrapped_at(hook), self.changed_at(hook.path), last_fired)
-        switches = [EVERYWHERE.folder / "settings.json", hook.project.folder / "settings.local.json"]
-        quiet = max(since, last_fired and last_fired + RELOAD_SECONDS, *map(self.changed_at, switches))
-        sessions = self.from_transcripts(hook, quiet)  # any of these files may have had all hooks off
+        sessions = self.from_transcripts(hook, max(since, last_fired and last_fired + RELOAD_SECONDS))
         witnessed = self.from_records(hook, since + RELOAD_SECONDS)
         if last_fired:  # one session may have been started without hooks
             return max(witnessed, sum(sessions.values())) if witnessed >= 3 or len(sessions) >= 2 else 0, since
@@ -5607,7 +5644,7 @@ class Evidence:
         for start in [hook.project] if hook.project.root else self.transcripts:
             later = [t for t in self.transcripts.get(start, ()) if t.last > after and hook.agent in (None, t.agent)]
             for transcript in later if later and hook in self.inventory.running_in(start) else ():
-                begin, end = active_between(hook, transcript, after)
+                begin, end = active_between(hook, transcript, max(after, self.switched_at(start)))
                 for (event, subject), times in transcript.occasions.items():
                     if event == hook.event and hook.takes(subject):
                         sessions[transcript.session] += sum(begin < when < end for when in times)

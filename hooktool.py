@@ -521,7 +521,10 @@ def main_checkout(checkout: str) -> str:
     common = attempt(read_file, f"{private}/commondir")  # a submodule has none
     if not common:
         return checkout
-    return real_path(join_path(private, decode_path(common).rstrip("\r\n"))).removesuffix("/.git")
+    shared = real_path(join_path(private, decode_path(common).rstrip("\r\n")))
+    config = "" if shared.endswith("/.git") else decode_path(attempt(read_file, f"{shared}/config") or b"")
+    moved = config.partition("\tworktree = ")[2].partition("\n")[0]  # a submodule's files lie apart from its repository
+    return real_path(join_path(shared, moved)) if moved else shared.removesuffix("/.git")
 
 
 def join_path(folder: str, path: str) -> str:
@@ -531,7 +534,12 @@ def join_path(folder: str, path: str) -> str:
 def in_main_checkout(path: str) -> str:
     """Where a real path inside a linked worktree lies in the main checkout."""
     checkout = nearest(path, (".git",))
-    return main_checkout(checkout) + path[len(checkout) :] if checkout else path
+    if not checkout or exists(f"{checkout}/.git/."):
+        return path
+    main = main_checkout(checkout)
+    if main == checkout != "/":  # a submodule, which may itself lie in a worktree
+        return join_path(in_main_checkout(parent(checkout)).rstrip("/"), basename(checkout)) + path[len(checkout) :]
+    return main + path[len(checkout) :]
 
 
 def whereabouts() -> Json:
@@ -584,8 +592,8 @@ class Word:
         self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
         self.nested: list[str] = []  # the text of each command substitution
         self.operator = text[start] in ";&|()<>\n"
-        if text.startswith("((", start):  # arithmetic
-            self.operator, self.value, self.end = False, UNKNOWN, closing(text, start)
+        if text.startswith(("((", "<(", ">("), start):  # arithmetic, or a process substitution
+            self.operator, self.value, self.end = False, UNKNOWN, closing(text, text.index("(", start))
         elif self.operator:
             self.end = start + 1 if text[start] in "()\n" else skip(text, start, ";&|<>")
             self.value = text[start : self.end]
@@ -710,9 +718,9 @@ class Call:
 
     def is_inline(self, option: str) -> bool:
         """Whether an option says that the program's text is an argument, a module or stdin."""
-        if option in ("-", "--eval", "--print"):
+        if option.partition("=")[0] in ("-", "--eval", "--print"):
             return True
-        letters = option[1:] if option[:1] == "-" and option[1:].isalpha() and option[1] not in "WX" else ""
+        letters = option[1:] if option[:1] == "-" and option[1:].isalnum() and option[1] not in "WX" else ""
         return any(letter in letters for letter in INLINE_LETTERS.get("sh" if self.kind in SHELLS else self.kind, ""))
 
 
@@ -742,7 +750,9 @@ def calls_in(words: list[Word]) -> list[Call]:
             current = []
         elif not current and text in ("-u", "-C"):  # env's options that take a value
             is_operand = True
-        elif current or not ("=" in text.partition("/")[0] or basename(text) in LEAD_INS or text.startswith("-")):
+        elif current or not (
+            "=" in text.partition("/")[0] or "://" in text or basename(text) in LEAD_INS or text.startswith("-")
+        ):
             current.append(word)
     return calls
 
@@ -840,6 +850,7 @@ class Process:
         self.handlers = {number: _signal.signal(number, self.on_signal) for number in (*heard, _signal.SIGCHLD)}
         _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
         self.began, self.pid = time.monotonic(), spawn(program, argv, env, self.inner, cwd)
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # it is how we learn that the hook has ended
         for fd in self.inner:
             posix.close(fd)
         if self.killed:  # perhaps before there was a child to hear it
@@ -936,14 +947,13 @@ ANSWER_FIELDS: Json = {
     "reason": str,
     "systemMessage": str,
     "terminalSequence": str,
-    "hookSpecificOutput": dict,
+    "hookSpecificOutput": {"additionalContext": str},
 }
 SPECIFIC_FIELDS: Json = {
     "PreToolUse": {
         "permissionDecision": ("allow", "deny", "ask", "defer"),
         "permissionDecisionReason": str,
         "updatedInput": dict,
-        "additionalContext": str,
     },
     "PermissionRequest": {"decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}},
 }
@@ -953,6 +963,8 @@ NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
 FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # exit 2 blocks nothing there, but is how to tell the model
 
 # How shells and interpreters end a line on stderr when something cannot be started.
+UNOPENED_SCRIPT = ("Can't open perl script", "awk: cannot open", "awk: fatal: cannot open", "error: Failed to spawn")
+SHELL_ERRORS = ("cannot create", "cannot open", "can't cd", "Illegal option", "Illegal number", "not set", "unbound")
 START_FAILURES = (
     (": command not found", "not-found"),
     (": not found", "not-found"),
@@ -985,7 +997,7 @@ def read_answer(event: str, stdout: str) -> tuple[Json, str | None, bool]:
     text = stdout.strip(JS_SPACE)
     decisive = any(sign in text.replace(" ", "") for sign in ('"permissionDecision":"deny"', '"decision":"block"'))
     if not (text.startswith("{") and text.endswith("}")):
-        return {}, "other output around the JSON answer" if decisive else None, False
+        return {}, "other output around the JSON answer" if decisive and can_block(event) else None, False
     answer = attempt(parse_json, text)
     if answer is None:
         lines = [attempt(parse_json, line) for line in text.split("\n") if line.strip()]
@@ -1027,6 +1039,8 @@ def start_failure(line: str, status: int) -> tuple[str, str] | None:
     place, _, message = rest.partition(": ")
     if place.startswith("can't open file '"):
         return "not-executable" if "Errno 13" in message else "not-found", place.split("'")[2]
+    if status == 2 and line.startswith(UNOPENED_SCRIPT):
+        return "not-found", ""
     if line.startswith("Error: Cannot find module '") and status == 1:
         return "not-found", line.split("'")[1]
     numbered = place.removeprefix("line ").isdigit()
@@ -1039,7 +1053,7 @@ def start_failure(line: str, status: int) -> tuple[str, str] | None:
     return None
 
 
-def find_fault(status: int, stderr: str) -> tuple[str, str] | None:
+def find_fault(status: int, stderr: str, command: str) -> tuple[str, str] | None:
     """Why a hook broke, from its status and the shapes of known messages. Details never quote its output."""
     lines = (stderr if len(stderr) < 16384 else f"{stderr[:8192]}\n{stderr[-8192:]}").rstrip().split("\n")
     for line in lines:
@@ -1055,10 +1069,11 @@ def find_fault(status: int, stderr: str) -> tuple[str, str] | None:
     for line in reversed(lines if status else []):
         name, _, rest = line.partition(": ")
         place, _, message = rest.partition(": ")
-        if place.removeprefix("line ").isdigit() or place == "-c":
+        is_the_hook = basename(name) in SHELLS or basename(name) in command or not command  # not a file that it lints
+        if is_the_hook and (place.removeprefix("line ").isdigit() or place == "-c"):
             if "yntax error" in message or message.startswith(("Bad substitution", "unexpected EOF")):
                 return "crash", "shell syntax error"
-            if message.startswith(("cannot create", "cannot open")) or message.endswith(("not set", "variable")):
+            if any(phrase in message for phrase in SHELL_ERRORS):
                 return "crash", "shell error"
         raised = name.endswith(("Error", "Exception")) and name.replace(".", "").isidentifier() and len(name) <= 64
         if raised and status == 1 and ('  File "' in stderr or "\n    at " in stderr):
@@ -1085,7 +1100,7 @@ def judge(event: str, handler: Json, hook: Process) -> Verdict:
         return Verdict(effect, ("killed", "timed out or interrupted"))
     answer, flaw, rejected = ({}, None, False) if background else read_answer(event, stdout)
     effect = decision(event, answer)
-    fault = find_fault(status, stderr)
+    fault = find_fault(status, stderr, "" if event == "PreToolUse" else handler.get("command", ""))
     if status == 2 and blocks:
         forgiven = event in (*STOP_EVENTS, "TaskCompleted") and not stdout.strip() and "no such file" in stderr.lower()
         overruled = event in STOP_EVENTS and answer.get("continue") is False
@@ -1162,6 +1177,8 @@ class Config:
         self.path = path
         try:
             raw = read(path)
+            if raw is None and attempt(posix.readlink, path) and not exists(path):
+                raise OSError(0, "it is a link to a file that is missing")
             if len(raw or b"") > MAX_CONFIG:
                 raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
             self.text = "{}" if raw is None else decode(raw)
@@ -1363,8 +1380,10 @@ def glob_fault(pattern: str) -> str | None:
     names = pattern.removeprefix("!").strip("/").split("/")
     if "" in names or "." in names or ".." in names or names[0] == "~" or pattern.startswith("#"):
         return "must be a path from the project root, without `.`, `..`, `~`, `//` or a leading `#`"
-    if "," in pattern.partition("{")[2].rpartition("}")[0] and "\\{" not in pattern:
-        return "uses braces, which .gitignore patterns lack; list each pattern"
+    if "$CLAUDE_" in pattern or "${" in pattern or pattern.startswith("$HOME"):
+        return "uses a variable; patterns start at the project root as they are"
+    if "\\" not in pattern and ("|" in pattern or "," in pattern.partition("{")[2].rpartition("}")[0]):
+        return "uses `|` or braces, which .gitignore patterns lack; list each pattern"
     if ("[" in pattern or "\\" in pattern) and not all(attempt(name_parts, name) for name in names):
         return "has an unclosed bracket or a stray backslash"
     return None
@@ -1479,16 +1498,17 @@ class Target:
     def __init__(self, payload: Json, root: str) -> None:
         named = [path for key in PATH_FIELDS if isinstance(path := dig(payload, "tool_input", key), str) and path]
         self.spell: Callable[[str], str] = fold if named and ignores_case(root) else str
-        self.real = self.shown = ""
+        self.real = ""
         self.paths: list[str] = []
         if not named:
             return
         path = getenv("HOME") + named[0][1:] if named[0].startswith("~/") else named[0]
-        path = join_path(payload.get("cwd") or root, path)
+        path = join_path(payload.get("cwd") or root, path).encode(errors="replace").decode()
         written, self.real = real_path(path, links=0), real_path(path)
         spellings = {self.real, real_path(written)}  # the client drops `..` before it follows links
         if written != self.real:  # any link on the way may be the name that a rule knows
-            spellings.update(real_path(folder) + written[len(folder) :] for folder in ancestors(parent(written)))
+            folders = filter(exists, ancestors(parent(written)))
+            spellings.update(real_path(folder) + written[len(folder) :] for folder in folders)
         inside = self.spell(in_main_checkout(root).rstrip("/") + "/")
         own = self.spell(root.rstrip("/") + "/")
         for spelling in sorted(spellings):
@@ -1497,11 +1517,11 @@ class Target:
                     self.paths.append("/".join(full.split("/")[base.count("/") :]))
                     break
 
-    def fits(self, patterns: list[str]) -> bool:
+    def fitting(self, patterns: list[str]) -> str:
+        """The first of its paths that fits the patterns, if any does."""
         is_folder = exists(f"{self.real}/.")
         spelt = [self.spell(pattern) for pattern in patterns]
-        self.shown = next((path for path in self.paths if path_fits(spelt, self.spell(path), is_folder)), "")
-        return bool(self.shown)
+        return next((path for path in self.paths if path_fits(spelt, self.spell(path), is_folder)), "")
 
 
 def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tuple[Verdict, str, int | None]:
@@ -1516,7 +1536,7 @@ def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tu
     reason = stated or hook.stderr.text().strip()[-2000:] or "its check refused."
     if verdict.fault:
         verdict.effect = "block"
-        reason = f"{CHECK_BROKE} ({verdict.fault}: {verdict.detail}), so the call is blocked. Repair `{rule['run']}`."
+        reason = f"{CHECK_BROKE} ({verdict.fault}: {verdict.detail}). Repair `{rule['run']}`."
     return verdict, reason, hook.status
 
 
@@ -1536,24 +1556,36 @@ def merge_answers(outcomes: list[tuple[Verdict, str]]) -> Json:
     return {**answer, "hookSpecificOutput": {"hookEventName": "PreToolUse", **specific}} if specific else answer
 
 
-def decide(scope: str, data: bytes, payload: Json, env: Mapping[Any, Any], log: Callable[..., Any]) -> Json:
+def answer_by_rules(scope: str, data: bytes, payload: Json, env: Mapping[Any, Any], log: Callable[..., Any]) -> Json:
     root = project_root(start_dir())
     files = {"user": user_config_path(), "project": f"{root}/.claude/hooktool.json"}
     tool, agent, target = payload["tool_name"], payload.get("agent_type") or "main", Target(payload, root)
+
+    def may_repair(command: str = "") -> bool:
+        """Whether the call reads or edits a rules file, or a file that this command names."""
+        is_named = bool(target.real) and basename(target.real) in command
+        return matches(f"Read|{EDITING_TOOLS}", tool) and (is_named or target.real in map(real_path, files.values()))
+
     try:
         rules = rules_in(Config(files[scope]))
     except Problem as problem:
-        repairs = matches(f"Read|{EDITING_TOOLS}", tool) and target.real in map(real_path, files.values())
-        log({}, Verdict("pass" if repairs else "block", ("crash", "unreadable rules")), 0, None)
-        return {} if repairs else permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
+        log({}, Verdict("pass" if may_repair() else "block", ("crash", "unreadable rules")), 0, None)
+        return {} if may_repair() else permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
     outcomes = []
     for rule in rules:
-        by_path = "paths" in rule
-        if rule_covers(rule, agent) and matches(rule_tools(rule), tool) and (not by_path or target.fits(rule["paths"])):
-            began = time.monotonic()
-            verdict, reason, status = apply_rule(rule, data, root, env)
-            log({"hook": rule["name"], "rule": True}, verdict, status, began)
-            where = target.shown if by_path else "".join(target.paths[:1])
+        if not (rule_covers(rule, agent) and matches(rule_tools(rule), tool)):
+            continue
+        where = target.fitting(rule["paths"]) if "paths" in rule else "".join(target.paths[:1])
+        if where or "paths" not in rule:
+            named, began = {"hook": rule["name"], "rule": True}, time.monotonic()
+            try:
+                verdict, reason, status = apply_rule(rule, data, root, env)
+            except KeyboardInterrupt:
+                log(named, Verdict("block", ("killed", "timed out or interrupted")), None, began)
+                raise
+            if verdict.fault and may_repair(rule["run"]):
+                verdict.effect = "ask"
+            log(named, verdict, status, began)
             outcomes.append((verdict, f'Rule "{rule["name"]}"{f" on {where}" if where else ""}: {reason}'))
     if not outcomes:
         log({}, Verdict("pass"), 0, None)
@@ -1574,7 +1606,7 @@ def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
         with open(stdin, "rb", closefd=False) as file:
             data = file.read()
         payload = mapping(parse_json(data.decode(errors="replace")))
-        answer = decide(scope, data, payload, env, log)
+        answer = answer_by_rules(scope, data, payload, env, log)
     except Exception as error:  # our own failure may neither let the call through nor block it
         cause = type(error).__name__ if "tool_name" in payload else "the input is not a tool call in JSON"
         answer = permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
@@ -1663,13 +1695,11 @@ class Firing:
 def gather(hook: Process, stdin: int, size: int) -> bytes:
     """The first `size` bytes of the payload, read now if the hook ended without them."""
     stream = hook.stdin
-    if not stream.open and hook.status is not None:
+    if not stream.open and hook.status is not None and not posix.isatty(stdin):
         stream.source = stdin
         while stream.size < size and not (stream.chunks and stream.chunks[-1].endswith(b"}\n")):
-            if (
-                not hook.select([stdin], [], [], 0.05 if stream.size or hook.killed else LEFTOVER_SECONDS)[0]
-                or not stream.read()
-            ):
+            patience = 0.05 if stream.size or hook.killed else LEFTOVER_SECONDS
+            if not hook.select([stdin], [], [], patience)[0] or not stream.read():
                 break
     return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
 
@@ -2306,7 +2336,7 @@ class Document:
 
     def with_strings(self, changes: Mapping[Keys, str]) -> Document:
         """Set string values. Our prefix comes and goes as pure insertion. The result is read back and compared."""
-        edits, expected = [], copy.deepcopy(self.data)
+        edits, expected = [], marshal.loads(marshal.dumps(self.data))  # a quick deep copy
         for keys, new in changes.items():
             start, inner, end = self.span(keys)
             old = self.get(keys)
@@ -2899,7 +2929,7 @@ class Inventory:
         for name in self.plugins(project):
             if (not project.root or name not in self.plugins(EVERYWHERE)) and (folder := plugin_folder(name, project)):
                 sources += [load_source(project, *file, self.read, folder) for file in plugin_files(name, folder)]
-        if exists(str(project.config_path)) and not (project.is_home or project.shares_user_folder):
+        if os.path.lexists(project.config_path) and not (project.is_home or project.shares_user_folder):
             sources.append(self.load_rules(project))
         self.inner[project.outer].append(project)
         self.include(project.outer)
@@ -4347,7 +4377,7 @@ def dead_matcher(exam: Exam) -> Iterator[Finding]:
     never = f'the matcher "{matcher}" never matches, so the hook never runs'
     if (names := exact_names(matcher)) is None:
         if fix := regex_repair(matcher, known):
-            yield dead(never, fix)
+            yield dead(never, 'name tools only; "paths" and "run" judge the input' if exam.hook.type == "rule" else fix)
         return
     better = [respelt(name, known) for name in names]
     fix = f'write "{"|".join(new or name for new, name in zip(better, names)) or "*"}"'
@@ -4654,7 +4684,7 @@ def rule_unenforced(exam: Exam) -> Iterator[Finding]:
         elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
             kind = dead if tools and not any(map(dispatcher.takes, tools)) else error
             yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
-    if hook.role == "check" and not exists(str(hook.project.config_path)):
+    if hook.role == "check" and not os.path.lexists(hook.project.config_path):
         yield broken(f"{short(hook.project.config_path)} is missing, so no rule applies", f"restore it, or {fix}")
     pinned = attempt(read_file, str(hook.project.pinned_copy)) if hook.role == "check" else None
     if hook.role == "check" and not (pinned or b"").rstrip().endswith(b"sys.exit(main())"):
@@ -5325,7 +5355,7 @@ def filter_admits(rule: str, payload: Json, root: Path) -> bool:
         globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
         return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
     pattern = re.sub(rf"^(\./|/{re.escape(str(root))}/)", "/", pattern)
-    return not glob_fault(pattern) and Target(payload, str(root)).fits([pattern])
+    return not glob_fault(pattern) and bool(Target(payload, str(root)).fitting([pattern]))
 
 
 def trouble(expected: str, answers: list[Json]) -> str | None:

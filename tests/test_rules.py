@@ -293,3 +293,39 @@ def test_each_rule_is_recorded_and_reported_under_its_own_name(project):
     assert (rows["freeze"], rows["audit"], rows["generated-wiki"]) == (("alive", 1, 1), ("alive", 2, 0), ("idle", 0, 0))
     assert {agent["agent_type"]: agent["blocked"] for agent in report["agents"]} == {"deploy-prod": 1, "writer": 0}
     assert (report["adoption"]["agents"], report["adoption"]["agents_with_rules"]) == (2, 1)
+
+
+def test_a_broken_check_asks_before_its_own_repair_and_blocks_the_rest(project):
+    install(project, {"name": "review", "run": ".claude/hooks/review.sh"})
+    paths = (".claude/hooks/review.sh", ".claude/hooktool.json", "src/a.py")
+    assert [edit(project, project / path) for path in paths] == ["ask", "ask", "deny"]
+
+
+def test_a_rules_file_that_is_a_dangling_link_blocks(project):
+    install(project, WIKI)
+    (project / ".claude/hooktool.json").unlink()
+    (project / ".claude/hooktool.json").symlink_to("unmounted/hooktool.json")
+    assert edit(project, project / "wiki/a.md") == "deny"
+    assert "bad-config" in hooktool("doctor", project).stdout
+
+
+def test_a_path_rule_reaches_a_submodule_in_a_worktree_and_a_submodules_worktree(project, tmp_path):
+    add = ("-c", "protocol.file.allow=always", "submodule")
+    git(git_init(project), *add, "add", git_init(tmp_path / "library"), "vendor/library")
+    git(project, "commit", "-qm", "Add a library")
+    git(project, "worktree", "add", tmp_path / "tree")
+    git(tmp_path / "tree", *add, "update", "--init")
+    install(project, {"name": "vendored", "paths": ["vendor/library/**"], "deny": "No."})
+    assert edit(project, tmp_path / "tree/vendor/library/a.py") == "deny"
+
+    library = project / "vendor/library"
+    git(library, "worktree", "add", tmp_path / "library-tree")
+    install(library, WIKI)
+    assert edit(library, tmp_path / "library-tree/wiki/a.md") == "deny"
+
+
+@pytest.mark.parametrize("pattern", ["$CLAUDE_PROJECT_DIR/wiki/**", "*.pem|*.key"])
+def test_a_pattern_that_could_never_match_is_refused(project, pattern):
+    set_rules(project, {**WIKI, "paths": [pattern]})
+    done = hooktool("install", project)
+    assert done.returncode == 1 and pattern in done.stderr

@@ -40,6 +40,9 @@ NAMES = {
 
 HIDING_A_SECRET = [
     "KEY=SECRET notify",
+    "perl -0777ne 'exit 2 if /SECRET/'",
+    "node --eval=0 a/SECRET",
+    "notify -d @<(echo hi) https://hooks.example.invalid/SECRET",
     "KEY='a b/SECRET.sh' notify",
     "KEY=a\\\nSECRET notify",
     "KEY=$(cat SECRET) notify",

@@ -239,12 +239,17 @@ class JsonDialect:
         raise LookupError(name)
 
 
+SCANNERS: dict[type, Callable[[str, int], tuple[Any, int]]] = {}
+
+
 def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -> tuple[Any, int]:
     """The value at `start`, and where it ends."""
-    from _json import make_scanner
+    if dialect not in SCANNERS:
+        from _json import make_scanner
 
+        SCANNERS[dialect] = make_scanner(dialect())  # type: ignore[arg-type]
     try:
-        return make_scanner(dialect())(text, start)  # type: ignore[arg-type]
+        return SCANNERS[dialect](text, start)
     except RecursionError:
         raise ValueError(TOO_DEEP) from None
     except (StopIteration, SystemError, LookupError) as error:  # the scanner leaves it to `json` to word its errors
@@ -3577,7 +3582,7 @@ def parse_record(line: str) -> Json | None:
     try:
         record: Json = parse_json(line)
         seconds_at(record["ts"])
-        texts = all(record.get(key) is None or isinstance(record[key], str) for key in TEXT_KEYS)
+        texts = set(map(type, map(record.get, TEXT_KEYS))) <= {str, type(None)}
         sound = texts and record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
         return record if sound and record["v"] == RECORD_VERSION else None
     except (ValueError, TypeError, KeyError, AttributeError):

@@ -1567,9 +1567,10 @@ def answer_by_rules(scope: str, data: bytes, payload: Json, env: Mapping[Any, An
     tool, agent, target = payload["tool_name"], payload.get("agent_type") or "main", Target(payload, root)
 
     def may_repair(command: str = "") -> bool:
-        """Whether the call reads or edits a rules file, or a file that this command names."""
-        is_named = bool(target.real) and basename(target.real) in command
-        return matches(f"Read|{EDITING_TOOLS}", tool) and (is_named or target.real in map(real_path, files.values()))
+        """Whether the call reads or edits a rules file, or a script that this command runs."""
+        calls = calls_in(shell_words(command, {"CLAUDE_PROJECT_DIR": root, "HOME": getenv("HOME")}))
+        paths = [*files.values(), *(join_path(root, call.script.value) for call in calls if call.script)]
+        return matches(f"Read|{EDITING_TOOLS}", tool) and target.real in map(real_path, paths)
 
     try:
         rules = rules_in(Config(files[scope]))
@@ -4438,9 +4439,10 @@ def relative_path(exam: Exam) -> Iterator[Finding]:
 def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
     """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
     words = [each.word for each in exam.scripts if each.path == script.path]
-    variables = [use[0] for word in words for use in word.uses]
     for call in (call for call in exam.calls if call.name in ("test", "[", "[[", "chmod")):
-        words += [word for flag, word in zip(call.args, call.args[1:]) if re.fullmatch(r"[-+][efrsx]", flag.value)]
+        pairs = zip(call.args, call.args[1:])
+        words += [word for flag, word in pairs if call.name == "chmod" or re.fullmatch(r"-[efrsx]", flag.value)]
+    variables = [use[0] for word in words for use in word.uses]
     for word in (word for word in exam.words if word in words or assigned(word) in variables):
         name = assigned(word)
         at = word.start + len(name) + bool(name)
@@ -4870,8 +4872,8 @@ class Mender:
 
     def keeps_failing(self, hook: Hook) -> bool:
         texts = Exam(hook, self.doctor).shell_texts().values()
-        endings = [re.sub(r"(?m)(^|\s)#.*", "", text[-2000:]) for text in texts]
-        if any(re.search(r"(?s)&&\s*(exit 2|\{.*\bexit 2[\s;]*\})[\s;]*$", ending) for ending in endings):
+        last_step = r"(?s)&&\s*(exit 2|\{.*\})[\s;]*(#[^\n]*\n\s*)*$"
+        if any(re.search(last_step, text[-2000:] + "\n") for text in texts):
             return True  # it ends with status 1 whenever it has no objection
         grave = [each for each in self.found[hook] if each.status == "broken" or each.code == "relative-path"]
         if not all(each.edits or (each.script and os.access(each.script, os.X_OK)) for each in grave):

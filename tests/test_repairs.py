@@ -225,3 +225,19 @@ def test_a_repaired_frontmatter_hook_is_still_logged_as_failing_closed(project):
     fix(project)
     fire(f"{PREFIX}{ROOT}/g.sh", payload(agent="a"), project=project)
     assert [(record["scope"], record["effect"]) for record in records()] == [("agent:a", "block")]
+
+
+@pytest.mark.parametrize("ending", ['{ echo "$DENY"; exit 0; }', '{ echo "see #12" >&2; exit 2; }'])
+def test_fail_closed_spares_a_guard_whose_last_step_is_a_conditional_group(project, ending):
+    path = settings(project, f"grep -q rm && {ending}")
+    write(project / ".claude/hooktool.json", '{"probes": [{"tool": "Bash", "expect": "block"}]}')
+    assert "failing closed would block" in hooktool("doctor", project, "--fix", "--fail-closed").stderr
+    assert "onFailure" not in path.read_text()
+
+
+@pytest.mark.parametrize("command", ["chmod u+x h/g.sh && h/g.sh", 'G=h/g.sh; [ -f "$G" ] || exit 0; sh h/g.sh'])
+def test_the_steps_before_a_script_are_anchored_with_it(project, command):
+    write(project / "h/g.sh", "#!/bin/sh\nexit 2\n", 0o755)
+    settings(project, command)
+    hooktool("doctor", project, "--fix")
+    assert fire(commands(project)[0], project=project, cwd=project / "h").returncode == 2

@@ -297,7 +297,7 @@ def test_each_rule_is_recorded_and_reported_under_its_own_name(project):
 
 def test_a_broken_check_asks_before_its_own_repair_and_blocks_the_rest(project):
     install(project, {"name": "review", "run": ".claude/hooks/review.sh"})
-    paths = (".claude/hooks/review.sh", ".claude/hooktool.json", "src/a.py")
+    paths = (".claude/hooks/review.sh", ".claude/hooktool.json", "src/review.sh")
     assert [edit(project, project / path) for path in paths] == ["ask", "ask", "deny"]
 
 

@@ -9,12 +9,15 @@ The runtime runs on every tool call, from its own bytecode, and imports next to 
     Client        what Claude Code does: events, matchers, payloads
     Tag           which project a directory belongs to
     Shell words   the programs and scripts that a command runs
+    Hook files    the text behind a command, and whether it could see the wrapper
     Process       a child whose three streams pass through us
     Verdict       what the client makes of a hook's answer, and why a hook failed
     Config        hooktool.json, read strictly
     Log writer    one line per firing, within bounds
     Globs         paths and names, matched as in .gitignore
+    Targets       every name of the file that a tool call names
     Rules         the `check` hook
+    Twins         copies of a hook that the client no longer merges
     Wrapper       the launcher, and the observer that it starts
 
 The commands follow, with ordinary imports:
@@ -66,7 +69,10 @@ if TYPE_CHECKING:
 else:
     import _signal
 
-__version__ = "0.1.0"
+__version__ = "0.1.1"
+
+if sys.version_info < (3, 9):  # noqa: UP036
+    sys.exit(f"hooktool: Python 3.9 or later is needed, and {sys.executable} is {sys.version.split()[0]}")
 
 
 # === System ===
@@ -76,7 +82,7 @@ __version__ = "0.1.0"
 MAX_FILE = 8 << 20
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
-FILE_TYPE, REGULAR, SOCKET = 0o170000, 0o100000, 0o140000
+FILE_TYPE, REGULAR, FOLDER, SOCKET = 0o170000, 0o100000, 0o040000, 0o140000
 
 
 class Problem(Exception):
@@ -134,6 +140,31 @@ def read_file(path: str, limit: int = MAX_FILE) -> bytes | None:
 def write_all(fd: int, data: bytes) -> None:
     while data:
         data = data[posix.write(fd, data) :]
+
+
+def seal(body: bytes) -> bytes:
+    """A hash for marshalled data, which only this minor version of Python will agree with."""
+    from _imp import source_hash
+
+    return source_hash(sys.hexversion & ~0xFF00, body)
+
+
+def write_disposable(path: str, data: bytes) -> None:
+    """Replace a file of ours that can be made again. It takes no lock, as a hook must never wait for one."""
+    temporary = f"{parent(path)}/.{basename(path)}.{posix.getpid()}.hooktool-tmp"
+    try:
+        with open(posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600), "wb") as file:
+            file.write(data)
+        posix.rename(temporary, path)
+    finally:
+        attempt(posix.unlink, temporary)
+
+
+def unknown_python(error: Exception) -> Problem:
+    return Problem(
+        f"Python {sys.version.split()[0]} has changed an internal call that hooktool needs ({error}). "
+        "Use another Python, or a newer hooktool. Your hooks still run."
+    )
 
 
 def exists(path: str) -> bool:
@@ -197,8 +228,6 @@ def spawn(program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequen
     This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and glibc's posix_spawn
     leaves two signals ignored.
     """
-    from _posixsubprocess import fork_exec
-
     failure, tell = posix.pipe()
     entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
     args: list[Any] = [argv, [encode_path(program)], False, (), cwd, entries, fds[0], -1, -1, fds[1], -1, fds[2]]
@@ -209,7 +238,11 @@ def spawn(program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequen
         sys.modules.setdefault("subprocess", type(sys)("subprocess")).__dict__.setdefault("_USE_VFORK", True)
     with open(failure, "rb", 0) as pipe:
         try:
+            from _posixsubprocess import fork_exec
+
             pid = fork_exec(*args)
+        except (ImportError, TypeError, AttributeError, SystemError) as error:
+            raise unknown_python(error) from None
         finally:
             posix.close(tell)
         if pipe.read():
@@ -326,7 +359,11 @@ def mapping(value: Any) -> Json:
 # === Client ===
 # Measured with Claude Code 2.1.358. tests/client/ holds these tables to the real client.
 
-PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "
+# Other programs run these commands too. To PowerShell a line that starts like this is a comment; sh reads an empty
+# substitution and goes on. zsh has no `command .`.
+SH_ONLY = "` #`; "
+PREFIX = SH_ONLY + "test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
+OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # as 0.1.0 stored it
 
 # event: (the payload field that matchers test, whether exit 2 blocks)
 EVENTS = {
@@ -371,6 +408,9 @@ EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
 PATH_FIELDS = ("file_path", "notebook_path", "path")
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 PAYLOAD_HEAD = 1 << 16
+HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "prompt": "prompt", "agent": "prompt"}
+HANDLER_FIELDS: Json = {"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str}
+HANDLER_FIELDS.update({"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str})
 PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
 
 
@@ -380,8 +420,8 @@ def config_dir() -> str:
 
 def unwrapped(command: str) -> str:
     at = 0
-    while command.startswith(PREFIX, at):
-        at += len(PREFIX)
+    while command.startswith((PREFIX, OLD_PREFIX), at):
+        at += len(PREFIX if command.startswith(PREFIX, at) else OLD_PREFIX)
     return command[at:]
 
 
@@ -396,6 +436,44 @@ def handlers_in(settings: Any) -> Iterator[tuple[Keys, Any, Json]]:
             for h, handler in enumerate(listed(dig(group, "hooks"))):
                 if isinstance(handler, dict):
                     yield ("hooks", event, g, "hooks", h), group.get("matcher", ""), handler
+
+
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
+    if isinstance(kind, dict):
+        return isinstance(value, dict) and all(fits(value[key], kind[key]) for key in kind if key in value)
+    return value in kind if isinstance(kind, tuple) else isinstance(value, kind)
+
+
+def handler_flaw(handler: Any) -> str | None:
+    if not isinstance(handler, dict):
+        return "a handler is not an object"
+    needed = HANDLER_NEEDS.get(str(handler.get("type")))
+    if not needed or not isinstance(handler.get(needed), str):
+        return f'a handler has no "{needed}" text' if needed else 'a handler\'s "type" is missing or unknown'
+    timeout = handler.get("timeout", 1)
+    if type(timeout) not in (int, float) or timeout <= 0:
+        return 'a handler\'s "timeout" is not a number above 0'
+    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
+        return 'a handler\'s "args" are not all strings'
+    wrong = (key for key, kind in HANDLER_FIELDS.items() if not fits(handler, {key: kind}))
+    return next((f'a handler\'s "{key}" has the wrong type or value' for key in wrong), None)
+
+
+def hook_flaws(hooks: Any) -> Iterator[tuple[Keys, str]]:
+    if not isinstance(hooks, dict):
+        yield ("hooks",), '"hooks" is not an object'
+    for event, groups in mapping(hooks).items():
+        if event in EVENTS and not isinstance(groups, list):
+            yield ("hooks", event), f"{event} is not a list of matcher groups"
+        for g, group in enumerate(listed(groups) if event in EVENTS else []):
+            if not isinstance(dig(group, "hooks"), list):
+                yield ("hooks", event, g), 'a matcher group has no "hooks" list'
+            elif not isinstance(group.get("matcher", ""), str):
+                yield ("hooks", event, g), 'a "matcher" is not a string'
+            for h, handler in enumerate(listed(dig(group, "hooks"))):
+                if cause := handler_flaw(handler):
+                    yield ("hooks", event, g, "hooks", h), cause
 
 
 def exact_names(matcher: str) -> list[str] | None:
@@ -584,6 +662,7 @@ INLINE_LETTERS = {
 }
 OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group --extra --project
     --directory --cwd --config""".split()
+WELL_KNOWN = (*INTERPRETERS, *RUNNERS, "jq", "yq", "git", "make", "npm", "pnpm", "yarn", "cargo", "curl", "grep")
 LEAD_INS = ("if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "nohup", "export")
 BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for function getopts hash kill
     local printf pwd read readonly return set shift source test trap true type ulimit umask unset wait""".split()
@@ -596,6 +675,8 @@ class Word:
         self.start, self.value = start, ""
         self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
         self.nested: list[str] = []  # the text of each command substitution
+        self.has_quotes = False
+        self.slipped = False  # a quote ends inside a word, as in 'it's': what follows was meant as text
         self.operator = text[start] in ";&|()<>\n"
         if text.startswith(("((", "<(", ">("), start):  # arithmetic, or a process substitution
             self.operator, self.value, self.end = False, UNKNOWN, closing(text, text.index("(", start))
@@ -611,9 +692,11 @@ class Word:
             piece, end = text[at], at + 1
             if piece == '"':
                 piece, quoted = "", not quoted
+                self.note_quote("" if quoted else text[end : end + 1])
             elif piece == "'" and not quoted:
                 end = text.find("'", end) + 1 or len(text)
                 piece = text[at + 1 : end - 1]
+                self.note_quote(text[end : end + 1])
             elif piece == "\\" and (not quoted or text[end : end + 1] in '$`"\\\n'):
                 piece, end = text[end : end + 1].strip("\n"), end + 1
             elif piece in "$`":
@@ -632,6 +715,10 @@ class Word:
         self.value = "".join(pieces)
         return min(at, len(text))
 
+    def note_quote(self, after_closing: str) -> None:
+        self.has_quotes = True
+        self.slipped = self.slipped or after_closing.isalnum()
+
     def expand(self, text: str, at: int, quoted: bool, variables: Mapping[str, str]) -> tuple[str, int]:
         if text[at] == "`":
             end = text.find("`", at + 1) + 1 or len(text)
@@ -644,7 +731,9 @@ class Word:
             self.uses.append((name, quoted, at, end))
         elif name.startswith("(") and not name.startswith("(("):
             self.nested.append(name[1:-1])
-        return variables.get(name) or variables.get(name.partition(":-")[0], UNKNOWN), end
+        variable = name.partition(":")[0]
+        is_its_value = name.startswith(f"{variable}:-") or name == f'{variable}:+"${variable}"'
+        return variables.get(variable if is_its_value else name, UNKNOWN), end
 
 
 def closing(text: str, at: int) -> int:
@@ -699,7 +788,8 @@ def assigned(word: Word) -> str:
 class Call:
     """One simple command: its program, the script that it runs if any, and the operator after it."""
 
-    def __init__(self, words: list[Word], then: str) -> None:
+    def __init__(self, lead_in: list[Word], words: list[Word], then: str) -> None:
+        self.lead_in = lead_in  # keywords, assignments, and programs such as `env` with their options
         self.program, self.args, self.then = words[0], words[1:], then
         self.name = basename(self.program.value)
         self.kind = self.name.rstrip("0123456789.") or self.name  # python3.12 is a python
@@ -721,6 +811,20 @@ class Call:
             is_value = text in OPTIONS_WITH_VALUE or (self.kind in SHELLS and text[:1] + text[-1:] in ("-o", "-O"))
         return None
 
+    def public_name(self, word: Word) -> str | None:
+        """The file name of its program or script, unless that may be a piece of a secret that lost its quotes."""
+        name = basename(word.value)
+        if not name or UNKNOWN in name:
+            return None
+        if name.endswith(SCRIPT_SUFFIXES) or (word is self.program and self.kind in WELL_KNOWN):
+            return name
+        if word is self.program and self.lead_in and assigned(self.lead_in[-1]) and not self.lead_in[-1].has_quotes:
+            return None  # as in AUTH=Bearer TOKEN
+        if word.value.startswith((UNKNOWN, "/", ".")) and "/" in word.value:
+            return name
+        looks_chosen = name == name.lower() and len(name) <= 32 and sum(map(str.isdigit, name)) <= 3
+        return name if looks_chosen else None
+
     def is_inline(self, option: str) -> bool:
         """Whether an option says that the program's text is an argument, a module or stdin."""
         if option.partition("=")[0] in ("-", "--eval", "--print"):
@@ -735,6 +839,7 @@ END = Word(";", 0, {})
 def calls_in(words: list[Word]) -> list[Call]:
     calls: list[Call] = []
     current: list[Word] = []
+    lead_in: list[Word] = []
     is_operand = in_case = False
     for word in [*words, END]:
         text, first = word.value, current[0].value if current else ""
@@ -747,18 +852,22 @@ def calls_in(words: list[Word]) -> list[Call]:
                 current.pop()
         elif word.operator:
             is_pattern = in_case and len(current) == 1 and text in ("|", ")")
-            calls += [Call(current, text)] if current and not is_pattern else []
-            current, is_operand = [], False
+            calls += [Call(lead_in, current, text)] if current and not is_pattern else []
+            lead_in, current, is_operand = [], [], False
         elif is_operand:
             is_operand = False
         elif first == "timeout" and text[:1].isdigit():
+            lead_in += [*current, word]
             current = []
         elif not current and text in ("-u", "-C"):  # env's options that take a value
+            lead_in.append(word)
             is_operand = True
         elif current or not (
             "=" in text.partition("/")[0] or "://" in text or basename(text) in LEAD_INS or text.startswith("-")
         ):
             current.append(word)
+        else:
+            lead_in.append(word)
     return calls
 
 
@@ -772,12 +881,220 @@ def every_call(text: str, depth: int = 5) -> Iterator[tuple[str, Call]]:
 
 def hook_name(command: str) -> str:
     """The script's file name, else the program. Never an argument or a variable's value: they can hold secrets."""
-    calls = calls_in(shell_words(command[:PAYLOAD_HEAD], {}))
-    scripts = [basename(call.script.value) for call in calls if call.script and call.name not in BUILTINS]
-    names = [name for name in scripts if name.endswith(SCRIPT_SUFFIXES)] + scripts
-    names += [call.name for call in calls if call.name not in BUILTINS]
-    names += [basename((call.script or call.program).value) for call in calls]
-    return next((name[:200] for name in names if name and UNKNOWN not in name), "sh")
+    words = shell_words(command[:PAYLOAD_HEAD], {})
+    slip = next((index for index, word in enumerate(words) if word.slipped), len(words))
+    calls = calls_in(words[: slip + 1])
+    working = [call for call in calls if call.name not in BUILTINS]
+    scripts = [call.public_name(call.script) for call in working if call.script]
+    names = [name for name in scripts if name and name.endswith(SCRIPT_SUFFIXES)] + scripts
+    names += [call.public_name(call.program) for call in working]
+    names += [call.public_name(call.script or call.program) for call in calls]
+    return next((name[:200] for name in names if name), "sh")
+
+
+# === Hook files ===
+# This is read before each hook starts, so it uses no regex, and it is generous: a file too many costs little.
+
+MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
+NOT_HOOK_FILES = ("/node_modules/", "/site-packages/", "/shims/")
+SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
+PUNCTUATION_TO_SPACE = str.maketrans("\"'`()[],;&|<>=:", " " * 15, "{}")
+ALL_BUT_NAMES_TO_SPACE = bytes(byte if chr(byte) in NAME_CHARACTERS else 32 for byte in range(128)) + b" " * 128
+PARENT_WORDS = {b"ppid", b"getppid", b"parent_id", b"psutil"}
+OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")
+PROCESS_LISTERS, PROCESS_KILLERS = {"ps", "pgrep", "pidof", "pstree"}, {"pkill", "killall"}
+
+
+def without_comments(text: str) -> str:
+    return "\n".join([line for line in text.split("\n") if not line.lstrip().startswith(("#", "//"))])
+
+
+def sources_a_file(line: str) -> bool:
+    if ". " not in line and "source " not in line:
+        return False
+    return any(call.name in (".", "source") for call in calls_in(shell_words(line[:1000], {})))
+
+
+class HookFiles:
+    """The text behind a command: its scripts, and what those source, import or run in turn.
+
+    Compiled programs and installed packages are not read.
+    """
+
+    def __init__(self, command: str, variables: Mapping[str, str], planned: Mapping[str, str] | None = None) -> None:
+        self.command, self.variables = command[:MAX_HOOK_TEXT], variables
+        self.planned = planned or {}  # the text of files that are about to be written
+        self.cwd = variables.get("PWD") or "."
+        self.is_whole = len(command) <= MAX_HOOK_TEXT
+
+    def read(self, path: str) -> str:
+        if path in self.planned:
+            return self.planned[path]
+        if path.startswith(SYSTEM_FOLDERS) or any(part in path for part in NOT_HOOK_FILES):
+            return ""
+        status = attempt(posix.stat, path)
+        if not status or status.st_mode & FILE_TYPE != REGULAR:  # to open a FIFO would wake its writer
+            return ""
+        data = attempt(read_start, path, 512) or b""
+        if b"\0" in data:
+            return ""
+        self.is_whole = self.is_whole and status.st_size <= MAX_HOOK_TEXT
+        return (attempt(read_start, path, MAX_HOOK_TEXT) or b"").decode(errors="replace")
+
+    def commanded(self) -> list[tuple[Call, str]]:
+        """The command's calls that start a file, with its path."""
+        found = []
+        for call in calls_in(shell_words(self.command[:PAYLOAD_HEAD], self.variables)):
+            if call.script and ("/" in call.script.value or call.script is not call.program):
+                found.append((call, self.locate(call.script.value)))
+            elif call.name not in BUILTINS and call.kind not in WELL_KNOWN and UNKNOWN not in call.name:
+                paths = (f"{folder}/{call.name}" for folder in self.variables.get("PATH", "").split(":"))
+                found += [(call, real_path(path)) for path in paths if path.startswith("/") and exists(path)][:1]
+        return found
+
+    def locate(self, path: str) -> str:
+        """What cannot be known at the start of a path is taken for the project, as with `git rev-parse`."""
+        if UNKNOWN in path:
+            return self.variables.get("CLAUDE_PROJECT_DIR", self.cwd) + path.rpartition(UNKNOWN)[2]
+        return join_path(self.cwd, path)
+
+    def calls(self, name: str) -> bool:
+        """Whether the hook's own text starts a program or module of this name. A sourced file may be a .env."""
+        texts = [self.read(path) for call, path in self.commanded() if call.name not in (".", "source")]
+        for text in (text[:PAYLOAD_HEAD] for text in [self.command, *texts] if name in text):
+            first_line = text.partition("\n")[0]
+            if first_line.startswith("#!") and name in map(basename, first_line[2:].split()):
+                return True
+            if f"require('{name}')" in text.replace('"', "'"):
+                return True
+            for _, call in every_call(text):
+                if name in (call.public_name(call.program), call.script and call.public_name(call.script)):
+                    return True
+        return False
+
+    def texts(self) -> dict[str, str]:
+        """The command, under "", and each file, without lines of comment."""
+        texts = {"": without_comments(self.command)}
+        todo = [path for _, path in self.commanded()] + self.named_in(texts[""], f"{self.cwd}/")
+        for named in todo:
+            path = named if named in self.planned else real_path(named, links=0)
+            if path in texts or UNKNOWN in path:
+                continue
+            if len(texts) > MAX_HOOK_FILES or sum(map(len, texts.values())) > MAX_HOOK_TEXT:
+                self.is_whole = False
+                break
+            texts[path] = without_comments(self.read(path))
+            todo += self.named_in(texts[path], path)
+        return texts
+
+    def named_in(self, text: str, path: str) -> list[str]:
+        """The scripts that a text names. What a variable stands for is not known, so each likely folder is tried."""
+        lines = text.split("\n")
+        sourcing = "\n".join(filter(sources_a_file, lines))
+        target = real_path(path) if attempt(posix.readlink, path) else path
+        likely = [parent(path), parent(target), self.variables.get("CLAUDE_PROJECT_DIR", self.cwd), self.cwd]
+        folders = dict.fromkeys(likely)
+        found = []
+        for line in lines:
+            variable = line.partition("=")[0].rpartition(" ")[2] if "=" in line else UNKNOWN
+            is_sourced = bool(sourcing) and (line in sourcing or f"${variable}" in sourcing.replace("{", ""))
+            for name in names_on(line, path, is_sourced):
+                for candidate in self.places(name, list(folders), is_sourced):
+                    if exists(f"{candidate}/."):
+                        folders.update({candidate: None} if len(folders) < 12 else {})
+                    elif is_sourced or candidate.endswith(SCRIPT_SUFFIXES) or posix.access(candidate, posix.X_OK):
+                        found.append(candidate)
+        return found
+
+    def places(self, name: str, folders: list[str], is_sourced: bool) -> list[str]:
+        """The files and folders that exist, and that a name may mean."""
+        head, _, tail = name.partition("/")
+        value = self.variables.get("HOME" if head == "~" else head[1:]) if head[:1] in ("$", "~") else None
+        if value:
+            paths = [f"{value}/{tail}"]
+        else:
+            paths = [f"{folder}/{tail if head.startswith('$') else name}" for folder in folders]
+        if not head and (is_sourced or name.endswith(SCRIPT_SUFFIXES)):  # any other may be a mount that hangs
+            paths.append(name)
+        if "*" in basename(name):
+            entries = [(parent(path), entry) for path in paths for entry in attempt(posix.listdir, parent(path)) or ()]
+            paths = [f"{at}/{entry}" for at, entry in entries if wildcard(basename(name), entry, "*", str.__eq__)]
+        return [path for path in paths if path in self.planned or exists(path)]
+
+
+def read_start(path: str, size: int) -> bytes:
+    with open(open_regular(path, posix.O_RDONLY), "rb", 0) as file:
+        return file.read(size)
+
+
+def names_on(line: str, path: str, is_sourced: bool) -> list[str]:
+    """The words on a line of the file at `path` that may name a script, or a folder with scripts."""
+    imports = "import" in line or "require" in line or " -m " in line
+    if not (imports or is_sourced or "/" in line or "." in line):
+        return []
+    words = line.translate(PUNCTUATION_TO_SPACE).split()
+    if is_sourced or "sys.path" in line:
+        return words + [piece.translate({123: None, 125: None}) for piece in line.split('"') if " " in piece.strip()]
+    names = [word for word in words if word.endswith(SCRIPT_SUFFIXES) or (word[0] in "$/.~" and "/" in word)]
+    names = [name for name in names if "*" not in name or words[0] == "for"]
+    if imports and not path.endswith(".sh"):
+        suffix = "." + path.rpartition(".")[2]
+        names += [name + ending for name in names for ending in (suffix, ".js", "/index.js")]
+        names += [word + suffix for word in words[1:2] if words[0] == "require_relative"]
+    if imports:
+        names += python_modules(words)
+    return names
+
+
+def python_modules(words: list[str]) -> list[str]:
+    """The files that `import a.b`, `from a import b` or `python -m a.b` may load."""
+    start = next((index for index, word in enumerate(words) if word in ("from", "import", "-m")), len(words))
+    names = [word for word in words[start + 1 : start + 9] if word != "import"]
+    if words[start : start + 1] == ["from"]:
+        names[1:] = [f"{names[0].rstrip('.')}.{name}" for name in names[1:]]
+    paths = ["../" * name.startswith("..") + name.lstrip(".").replace(".", "/") for name in names]
+    return [path + ending for path in paths for ending in (".py", "/__init__.py", "/__main__.py")]
+
+
+def invocations(code: str, programs: set[str]) -> Iterator[list[str]]:
+    """Each use of these programs with its arguments, in shell text or in any language's strings and lists."""
+    code = code.replace(",\n", " ").replace("\\\n", " ").translate(str.maketrans("\"',[]()`;|&", "     " + "\n" * 6))
+    for words in (line.split() for line in code.replace("\n \n", " ").split("\n")):
+        for index, word in enumerate(words[:-1]):
+            before = words[index - 1] if index else ""
+            is_argument = before.isalpha() and before not in (*LEAD_INS, "command", "sudo", "xargs", "f")
+            if basename(word) in programs and not is_argument and words[index + 1] != "=":
+                yield [basename(word), *words[index + 1 :]]
+
+
+def sees_the_wrapper(files: HookFiles) -> str | None:
+    """Why a hook could answer differently with our processes above it: it looks at its place among processes."""
+    code = "\n".join(files.texts().values())
+    words = set(code.encode(errors="replace").lower().translate(ALL_BUT_NAMES_TO_SPACE).split())
+    reads_proc = "/proc/$" in code or "/proc/{" in code or "/proc/self/stat" in code.replace("/status", "")
+    if words & PARENT_WORDS or reads_proc:
+        return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
+    knows_itself = any(sign in code for sign in OWN_PID_SIGNS)
+    if knows_itself and (words & {b"killpg", b"getpgid", b"getpgrp", b"getsid"} or "kill(-" in code):
+        return "it expects to lead its process group"
+    programs = {name for name in (*PROCESS_LISTERS, *PROCESS_KILLERS, "kill") if name.encode() in words}
+    for program, *arguments in invocations(code, programs) if programs else ():
+        if program in PROCESS_LISTERS:
+            return f"it looks at running processes with {program}, and would see hooktool's"
+        if program in PROCESS_KILLERS and (knows_itself or "python" in "".join(arguments).lower()):
+            return f"it ends processes with {program}, and could end hooktool's"
+        if knows_itself and any(word.startswith("-$") or word == "-" for word in arguments):
+            return "it expects to lead its process group"
+    if files.command.startswith(("setsid ", "exec setsid ")) and not files.command.rstrip().endswith("&"):
+        return "it expects to lead its process group"  # setsid waits for its program unless it is the leader
+    return None if files.is_whole else "its scripts are too large to tell whether it looks at other processes"
+
+
+def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
+    """The variables that hooks find their scripts by."""
+    names = ("HOME", "PATH", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_CONFIG_DIR")
+    values = {name: decode_path(env.get(name.encode(), b"")) for name in names}
+    return {**{name: value for name, value in values.items() if value}, "PWD": cwd}
 
 
 # === Process ===
@@ -789,6 +1106,12 @@ OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)  # a hook ma
 QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to children that a hook leaves behind
 
 
+def will_pass(error: OSError) -> bool:
+    from errno import EAGAIN, ENOBUFS, ENOMEM
+
+    return error.errno in (EAGAIN, ENOBUFS, ENOMEM)
+
+
 class Stream:
     """Bytes on their way from `source` to `sink`, with a copy kept. Either end may be absent."""
 
@@ -798,8 +1121,13 @@ class Stream:
         self.size = 0
         self.open = True
 
-    def read(self) -> bytes:
-        data = attempt(posix.read, self.source, CHUNK) or b""
+    def read(self) -> bytes | None:
+        """The next bytes: empty at the end of the stream, and None when the read must be tried again."""
+        try:
+            data = posix.read(self.source, CHUNK) if self.source is not None else b""
+        except OSError as error:
+            return None if will_pass(error) else b""
+        self.pending = memoryview(b"" if self.sink is None else data)  # first, as keeping them may run out of memory
         if data and self.size < MAX_KEPT:
             self.chunks.append(data)
             self.size += len(data)
@@ -807,19 +1135,21 @@ class Stream:
 
     def advance(self) -> None:
         if not self.pending:
-            data = self.read()
-            self.pending = memoryview(b"" if self.sink is None else data)
-            if not data:
+            if self.read() == b"":
                 self.close()
         elif self.sink is not None:
             try:
                 self.pending = self.pending[posix.write(self.sink, self.pending) :]
-            except BlockingIOError:
-                return
-            except OSError:
-                self.close()
+            except OSError as error:
+                if not will_pass(error):
+                    self.close()
         if self.source is None and not self.pending:
             self.close()
+
+    def stop_keeping(self) -> None:
+        """Give up all of the copy but its start, to leave memory for the relay."""
+        del self.chunks[1:]
+        self.size = MAX_KEPT if self.size else 0
 
     def close(self) -> None:
         if self.open:
@@ -868,6 +1198,14 @@ class Process:
 
     def step(self, timeout: float | None) -> bool:
         """Move whatever is ready, and say whether anything was."""
+        try:
+            return self.move(timeout)
+        except MemoryError:
+            for stream in (self.stdin, self.stdout, self.stderr):
+                stream.stop_keeping()
+            return True
+
+    def move(self, timeout: float | None) -> bool:
         streams = [stream for stream in (self.stdin, self.stdout, self.stderr) if stream.open]
         readers: dict[Any, Stream] = {stream.source: stream for stream in streams if not stream.pending}
         writers: dict[Any, Stream] = {stream.sink: stream for stream in streams if stream.pending}
@@ -990,13 +1328,6 @@ class Verdict:
         self.answer: Json = answer or {}
 
 
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
-    if isinstance(kind, dict):
-        return isinstance(value, dict) and all(fits(value[key], kind[key]) for key in kind if key in value)
-    return value in kind if isinstance(kind, tuple) else isinstance(value, kind)
-
-
 def read_answer(event: str, stdout: str) -> tuple[Json, str | None, bool]:
     """The JSON answer that the client accepts; else what is wrong, and whether the client sees that as an error."""
     text = stdout.strip(JS_SPACE)
@@ -1058,14 +1389,14 @@ def start_failure(line: str, status: int) -> tuple[str, str] | None:
     return None
 
 
-def find_fault(status: int, stderr: str, command: str) -> tuple[str, str] | None:
+def find_fault(status: int, stderr: str, command: str, files: HookFiles) -> tuple[str, str] | None:
     """Why a hook broke, from its status and the shapes of known messages. Details never quote its output."""
     lines = (stderr if len(stderr) < 16384 else f"{stderr[:8192]}\n{stderr[-8192:]}").rstrip().split("\n")
     for line in lines:
         if failure := start_failure(line, status):
             name = basename(failure[1])
             plain = 0 < len(name) <= 64 and not name.strip(NAME_CHARACTERS + ".-+")
-            return failure[0], name if plain else "a program"
+            return failure[0], name if plain and files.calls(name) else "a program"
     if status in (126, 127):
         return "not-found" if status == 127 else "not-executable", "a program"
     if status < 0 or status - 128 in (4, 6, 8, 9, 11, 15):
@@ -1080,9 +1411,10 @@ def find_fault(status: int, stderr: str, command: str) -> tuple[str, str] | None
                 return "crash", "shell syntax error"
             if any(phrase in message for phrase in SHELL_ERRORS):
                 return "crash", "shell error"
-        raised = name.endswith(("Error", "Exception")) and name.replace(".", "").isidentifier() and len(name) <= 64
+        kind = name.rpartition(".")[2]  # the module's name is left out, as it could be anything
+        raised = kind.endswith(("Error", "Exception")) and kind.isalpha() and len(kind) <= 40 and " " not in name
         if raised and status == 1 and ('  File "' in stderr or "\n    at " in stderr):
-            return "crash", name
+            return "crash", kind
     return None
 
 
@@ -1093,7 +1425,7 @@ def in_background(handler: Json, stdout: str) -> bool:
     return declared or rewakes or handler.get("async") is True
 
 
-def judge(event: str, handler: Json, hook: Process) -> Verdict:
+def judge(event: str, handler: Json, hook: Process, files: HookFiles) -> Verdict:
     """What the client does with a finished hook, given the handler's `async` and `onFailure`."""
     stdout, stderr, status = hook.stdout.text(), hook.stderr.text(), hook.status
     background = in_background(handler, stdout)
@@ -1105,7 +1437,7 @@ def judge(event: str, handler: Json, hook: Process) -> Verdict:
         return Verdict(effect, ("killed", "timed out or interrupted"))
     answer, flaw, rejected = ({}, None, False) if background else read_answer(event, stdout)
     effect = decision(event, answer)
-    fault = find_fault(status, stderr, "" if event == "PreToolUse" else handler.get("command", ""))
+    fault = find_fault(status, stderr, "" if event == "PreToolUse" else handler.get("command", ""), files)
     if status == 2 and blocks:
         forgiven = event in (*STOP_EVENTS, "TaskCompleted") and not stdout.strip() and "no such file" in stderr.lower()
         overruled = event in STOP_EVENTS and answer.get("continue") is False
@@ -1273,7 +1605,7 @@ def log_firing(hook: Json, payload: Json, verdict: Verdict, status: int | None, 
     record.update(effect=verdict.effect, fault=verdict.fault, detail=verdict.detail)
     record.update(probe=record.get("session") == PROBE_SESSION, away=hook.get("away"))
     if record.get("session") != SELF_TEST_SESSION:
-        append_to_log(f"{timestamp(now)[:10]}.jsonl", encode_record(record))
+        append_to_log(current_log_name(), encode_record(record))
 
 
 def append(path: str, line: bytes, flags: int = posix.O_CREAT) -> int:
@@ -1305,17 +1637,27 @@ def log_files() -> list[str]:
     return sorted(name for name in names if name.endswith(".jsonl") and name[:10].replace("-", "").isdigit())
 
 
-def prune_log(today: str) -> None:
-    """Delete the oldest files past either bound. Unreadable bounds raise: a typo must not cost anyone their log."""
+def current_log_name() -> str:
+    """Today's file, or a later one that a wrong clock has begun: the log's order is always the order of writing."""
+    today = timestamp(time.time())[:10]
+    return max([today, *(name[:10] for name in log_files()[-1:])]) + ".jsonl"
+
+
+def prune_log(current: str) -> None:
+    """Delete the oldest files past either bound. Unreadable bounds raise: a typo must not cost anyone their log.
+
+    Age is counted in days that have a log, since the calendar is only as good as the clock.
+    """
     days, limit = Config(user_config_path()).log_bounds()
-    if posix.stat(our_path(f"log/{today}")).st_size > limit / 2:  # so that one busy day can go piece by piece
-        posix.rename(our_path(f"log/{today}"), our_path(f"log/{today[:10]}.{time.time_ns()}.jsonl"))
-    oldest_kept = timestamp(max(0, time.time() - days * DAY))[:10]
+    if posix.stat(our_path(f"log/{current}")).st_size > limit / 2:  # so that one busy day can go piece by piece
+        posix.rename(our_path(f"log/{current}"), our_path(f"log/{current[:10]}.{time.time_ns()}.jsonl"))
     total = PRUNE_EVERY
+    later_days: set[str] = set()
     for index, name in enumerate(reversed(log_files())):
         status = attempt(posix.lstat, our_path(f"log/{name}"))  # a parallel hook may be pruning too
         total += status.st_size if status else 0
-        if name < oldest_kept or (total > limit and index):
+        later_days.add(name[:10])
+        if len(later_days) > days + 1 or (total > limit and index):
             attempt(posix.unlink, our_path(f"log/{name}"))
 
 
@@ -1394,26 +1736,204 @@ def glob_fault(pattern: str) -> str | None:
     return None
 
 
+class Glob:
+    """One line of a .gitignore."""
+
+    def __init__(self, pattern: str) -> None:
+        trimmed = pattern.rstrip(" ")
+        escapes_a_space = (len(trimmed) - len(trimmed.rstrip("\\"))) % 2
+        body = pattern[: len(trimmed) + escapes_a_space].removeprefix("!")
+        parts = body.strip("/").split("/") if "/" in body.rstrip("/") else ["**", body.rstrip("/")]
+        parts = ["**" if part.startswith("**") and not part.strip("*") else part for part in parts]
+        self.parts = [*parts, "*"] if parts[-1] == "**" else parts
+        self.is_exception, self.folders_only = pattern[0] == "!", body.endswith("/")
+
+    def fits(self, names: list[str], is_folder: bool) -> bool:
+        if self.folders_only and not is_folder:
+            return False
+        return name_fits(self.parts[-1], names[-1]) and wildcard(self.parts, names, "**", name_fits)
+
+
 def path_fits(patterns: Sequence[str], path: str, is_folder: bool = False) -> bool:
     """Whether git would ignore `path`: the last matching pattern wins, and a matched folder takes all inside it."""
     names = path.split("/")
-    globs = []
-    for pattern in patterns:
-        trimmed = pattern.rstrip(" ")
-        body = pattern[: len(trimmed) + (len(trimmed) - len(trimmed.rstrip("\\"))) % 2].removeprefix("!")  # `\ ` stays
-        parts = body.strip("/").split("/") if "/" in body.rstrip("/") else ["**", body.rstrip("/")]
-        parts = ["**" if part.startswith("**") and not part.strip("*") else part for part in parts]
-        if parts[0] == "**" or name_fits(parts[0], names[0]):
-            globs.append((pattern[0] != "!", body.endswith("/"), [*parts, "*"] if parts[-1] == "**" else parts))
+    globs = [glob for glob in map(Glob, reversed(patterns)) if name_fits(glob.parts[0], names[0])]
     for depth in range(1, len(names) + 1) if globs else ():
-        for included, folders_only, parts in reversed(globs):
-            if folders_only and depth == len(names) and not is_folder:
-                continue
-            if name_fits(parts[-1], names[depth - 1]) and wildcard(parts, names[:depth], "**", name_fits):
-                if included:
+        for glob in globs:
+            if glob.fits(names[:depth], is_folder or depth < len(names)):
+                if not glob.is_exception:
                     return True
                 break
     return False
+
+
+# === Targets ===
+
+UNSCANNED = """node_modules bower_components vendor site-packages venv .venv .tox .nox __pycache__ .cache Caches .npm
+    .pnpm-store .yarn .cargo .rustup .gradle .m2 .pyenv .nvm .shiv .mypy_cache .pytest_cache .ruff_cache .next
+    .terraform .Trash""".split()
+MAX_FOLDERS = 5000  # that are searched for links, from the root down
+SETTLED_NS = 2 * 10**9  # a folder that changed more lately than this may change again within the same timestamp
+
+
+def composed(text: str) -> str:
+    """One spelling for accents and Hangul, which macOS writes decomposed."""
+    if text.isascii():
+        return text
+    from unicodedata import normalize
+
+    return normalize("NFC", text)
+
+
+def folded(text: str) -> str:
+    """A name as a case-insensitive disk compares it."""
+    return composed(text).lower()
+
+
+def ignores_case(root: str) -> bool:
+    for path in (f"{root}/.claude", root):
+        other = f"{parent(path)}/{basename(path).swapcase()}"
+        if other != path and exists(path):
+            return exists(other) and posix.stat(other)[1:3] == posix.stat(path)[1:3]  # inode and device
+    return False
+
+
+class Tree:
+    """A project's folders and links. A folder is listed again only when it has changed since the last call."""
+
+    def __init__(self, root: str, first_names: list[str], spell: Callable[[str], str]) -> None:
+        import marshal
+
+        self.root, self.first_names, self.spell = root, first_names, spell
+        cache = our_path(f"cache/links-{digest(repr((root, first_names)))}")
+        data = attempt(read_file, cache) or b""
+        self.known = marshal.loads(data[8:]) if data[:8] == seal(data[8:]) else {}
+        self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
+        self.folders = [""]  # from the root, each with a final slash
+        self.links: dict[str, str] = {}  # each with the real path that it leads to
+        self.walk()
+        if self.settled != self.known:
+            attempt(posix.mkdir, our_path("cache"), 0o700)
+            body = marshal.dumps(self.settled)
+            attempt(write_disposable, cache, seal(body) + body)
+
+    def walk(self) -> None:
+        followed = set()
+        for folder in self.folders:
+            subfolders, links = attempt(self.listing, folder) or ([], [])
+            for link in (folder + name for name in links):
+                target = real_path(f"{self.root}/{link}")
+                if f"{self.root}/{link}".startswith(target.rstrip("/") + "/"):
+                    continue  # a link to a folder above it would give every file a second name
+                self.links[link] = target
+                if target.startswith(f"{self.root}/") and target not in followed:
+                    followed.add(target)
+                    subfolders = [*subfolders, basename(link)]
+            self.folders += [f"{folder}{name}/" for name in subfolders[: MAX_FOLDERS - len(self.folders)]]
+
+    def listing(self, folder: str) -> tuple[list[str], list[str]]:
+        """The names of a folder's subfolders, and of its links."""
+        changed = posix.stat(f"{self.root}/{folder}").st_ctime_ns
+        entry = self.known.get(folder)
+        if not entry or entry[0] != changed:
+            entries = [each for each in posix.scandir(f"{self.root}/{folder}") if self.is_wanted(folder, each)]
+            links = [each.name for each in entries if each.is_symlink()]
+            entry = changed, sorted(each.name for each in entries if not each.is_symlink()), links
+        if abs(time.time_ns() - changed) > SETTLED_NS:
+            self.settled[folder] = entry
+        return entry[1], entry[2]
+
+    def is_wanted(self, folder: str, entry: Any) -> bool:
+        if not (entry.is_symlink() or entry.is_dir()):
+            return False
+        is_foreign = entry.name in UNSCANNED or entry.name == ".git" or folder + entry.name == ".claude/worktrees"
+        if is_foreign and not entry.is_symlink():  # links in there lead back to the project's own sources
+            return False
+        return bool(folder) or any(name_fits(pattern, self.spell(entry.name)) for pattern in self.first_names)
+
+    def other_names(self, real: str) -> list[str]:
+        """The paths from the root that reach a file through a link, or that are hardlinks to it."""
+        names = [link + real[len(end) :] for link, end in self.links.items() if f"{real}/".startswith(f"{end}/")]
+        status = attempt(posix.stat, real)
+        if status and status.st_mode & FILE_TYPE == REGULAR and status.st_nlink > 1:
+            for folder in self.folders:
+                entries = attempt(posix.scandir, f"{self.root}/{folder}") or ()
+                names += [folder + entry.name for entry in entries if entry.inode() == status.st_ino]
+        return names
+
+
+def projects_around(path: str) -> Iterator[str]:
+    """The projects that hold a path, from the innermost outwards."""
+    home = real_path(getenv("HOME") or "/")
+    root = nearest(parent(path), PROJECT_MARKS)
+    while root and root not in (home, "/"):
+        yield root
+        root = nearest(parent(root), PROJECT_MARKS)
+
+
+class Target:
+    """The file that a tool call names, as paths from a project's root: as written, and with links followed.
+
+    With `anywhere`, that is each project that holds the file, besides the session's.
+    """
+
+    def __init__(self, payload: Json, root: str, patterns: list[str], anywhere: bool = False) -> None:
+        named = [path for key in PATH_FIELDS if isinstance(path := dig(payload, "tool_input", key), str) and path]
+        self.spell = folded if named and ignores_case(root) else composed
+        self.first_names = sorted({self.spell(Glob(pattern).parts[0]) for pattern in patterns if pattern[0] != "!"})
+        self.real = ""
+        self.paths: dict[str, list[str]] = {}  # per root
+        self.linked: list[str] | None = None
+        if not named:
+            return
+        path = getenv("HOME") + named[0][1:] if named[0].startswith("~/") else named[0]
+        path = join_path(payload.get("cwd") or root, path).encode(errors="replace").decode()
+        written, self.real = real_path(path, links=0), real_path(path)
+        spellings = {self.real, real_path(written)}  # the client drops `..` before it follows links
+        if written != self.real:  # any link on the way may be the name that a rule knows
+            folders = filter(exists, ancestors(parent(written)))
+            spellings.update(real_path(folder) + written[len(folder) :] for folder in folders)
+        roots = [root, *(each for spelling in sorted(spellings) if anywhere for each in projects_around(spelling))]
+        for each in dict.fromkeys(roots):
+            self.paths[each] = [path for spelling in sorted(spellings) if (path := self.path_from(each, spelling))]
+
+    def path_from(self, root: str, spelling: str) -> str:
+        """A path from the root, in this checkout or any worktree of it. Empty for a file outside."""
+        for top, full in ((in_main_checkout(root), in_main_checkout(spelling)), (root, spelling)):
+            inside = top.rstrip("/") + "/"
+            if self.spell(full).startswith(self.spell(inside)):
+                return "/".join(full.split("/")[inside.count("/") :])
+        return ""
+
+    def name(self) -> str:
+        return next((path for paths in self.paths.values() for path in paths), "")
+
+    def linked_names(self) -> list[str]:
+        if self.linked is None:
+            self.linked = []
+            for root in self.paths:
+                path = self.path_from(root, self.real)
+                checkout = self.real[: -len(path) - 1] if path else root
+                self.linked += Tree(checkout, self.first_names, self.spell).other_names(self.real)
+        return self.linked
+
+    def first_fit(self, patterns: list[str], paths: list[str]) -> str:
+        spelt = [self.spell(pattern) for pattern in patterns]
+        is_folder = exists(f"{self.real}/.")
+        return next((path for path in paths if path_fits(spelt, self.spell(path), is_folder)), "")
+
+    def fitting(self, patterns: list[str]) -> str:
+        """The first of its names that fits the patterns. An exception made for it holds under its other names too."""
+        exceptions = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
+        fit = ""
+        for paths in self.paths.values():
+            here = self.first_fit(patterns, paths)
+            if not here and exceptions and self.first_fit(exceptions, paths):
+                return ""
+            fit = fit or here
+        if fit or not self.first_names or not self.linked_names():
+            return fit
+        return self.first_fit(patterns, self.linked_names())
 
 
 # === Rules ===
@@ -1422,6 +1942,10 @@ ACTIONS = ("deny", "ask", "run")
 RUN_TIMEOUT = 60
 CHECK_BROKE, RULES_BROKE = "its check broke", "hooktool cannot apply the rules"
 PROJECT_COPY = ".claude/hooks/hooktool.py"
+RULES_HOOK_IDS = {
+    "project": "c53a2096ac55",
+    "user": "fad6a0014f10",
+}  # fixed, so that history outlives the command's text
 
 
 def permission(kind: str, reason: str) -> Json:
@@ -1430,12 +1954,22 @@ def permission(kind: str, reason: str) -> Json:
 
 
 def check_command(scope: str) -> str:
-    """The hook that applies a rules file. If it cannot run it asks, since a block would stop the repair too."""
+    """The hook that applies a rules file. If it cannot run it asks, since a block would stop the repair too.
+
+    PowerShell sees only the first line, which takes up a pipe, and the last, which asks. In sh that `echo` is a
+    function that does the work, so a here-document added to the command reaches it.
+    """
     copy = f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}' if scope == "project" else "~/.claude/hooktool/hooktool.py"
-    cause = f"python3 or {PROJECT_COPY if scope == 'project' else copy} is missing or damaged"
+    cause = f"sh, python3 or {PROJECT_COPY if scope == 'project' else copy} is missing or damaged"
     answer = dump_json(permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."))
     is_whole = f"grep -qs '^    sys.exit(main())' {copy}"  # a copy that was cut short would let everything pass
-    return f"{is_whole} && python3 -I -S {copy} check --{scope} || echo '{answer}'"
+    work = f"{is_whole} && python3 -I -S {copy} check --{scope} || printf '%s\\n' \"$1\""
+    return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{answer}'"
+
+
+def rules_scope(command: str) -> str | None:
+    """Whose rules a command applies, if it is a rules hook as any release registers it."""
+    return next((scope for scope in RULES_HOOK_IDS if f"/hooktool.py check --{scope} || " in command), None)
 
 
 def rules_in(config: Config) -> list[Json]:
@@ -1480,61 +2014,12 @@ def rule_covers(rule: Json, agent: str) -> bool:
     return False
 
 
-def fold(text: str) -> str:
-    """A name as a case-insensitive disk compares it."""
-    if not text.isascii():
-        from unicodedata import normalize
-
-        text = normalize("NFC", text)
-    return text.lower()
-
-
-def ignores_case(root: str) -> bool:
-    for path in (f"{root}/.claude", root):
-        other = f"{parent(path)}/{basename(path).swapcase()}"
-        if other != path and exists(path):
-            return exists(other) and posix.stat(other)[1:3] == posix.stat(path)[1:3]  # inode and device
-    return False
-
-
-class Target:
-    """The file that a tool call names, as paths from the project root: as written, and with links followed."""
-
-    def __init__(self, payload: Json, root: str) -> None:
-        named = [path for key in PATH_FIELDS if isinstance(path := dig(payload, "tool_input", key), str) and path]
-        self.spell: Callable[[str], str] = fold if named and ignores_case(root) else str
-        self.real = ""
-        self.paths: list[str] = []
-        if not named:
-            return
-        path = getenv("HOME") + named[0][1:] if named[0].startswith("~/") else named[0]
-        path = join_path(payload.get("cwd") or root, path).encode(errors="replace").decode()
-        written, self.real = real_path(path, links=0), real_path(path)
-        spellings = {self.real, real_path(written)}  # the client drops `..` before it follows links
-        if written != self.real:  # any link on the way may be the name that a rule knows
-            folders = filter(exists, ancestors(parent(written)))
-            spellings.update(real_path(folder) + written[len(folder) :] for folder in folders)
-        inside = self.spell(in_main_checkout(root).rstrip("/") + "/")
-        own = self.spell(root.rstrip("/") + "/")
-        for spelling in sorted(spellings):
-            for base, full in ((inside, in_main_checkout(spelling)), (own, spelling)):
-                if self.spell(full).startswith(base):
-                    self.paths.append("/".join(full.split("/")[base.count("/") :]))
-                    break
-
-    def fitting(self, patterns: list[str]) -> str:
-        """The first of its paths that fits the patterns, if any does."""
-        is_folder = exists(f"{self.real}/.")
-        spelt = [self.spell(pattern) for pattern in patterns]
-        return next((path for path in self.paths if path_fits(spelt, self.spell(path), is_folder)), "")
-
-
 def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tuple[Verdict, str, int | None]:
     """One rule's verdict, its reason and its exit status. A `run` that breaks blocks."""
     if "run" not in rule:
         return Verdict("block" if "deny" in rule else "ask"), rule.get("deny") or rule["ask"], 0
     hook = run_as_client(["/bin/sh", "-c", rule["run"]], data, root, env, rule.get("timeout", RUN_TIMEOUT))
-    verdict = judge("PreToolUse", {}, hook)
+    verdict = judge("PreToolUse", {}, hook, HookFiles(rule["run"], hook_variables(env, root)))
     if in_background({}, hook.stdout.text()):
         verdict = Verdict("block", ("bad-output", "a rule's check cannot go into the background"))
     stated = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or verdict.answer.get("reason")
@@ -1564,24 +2049,30 @@ def merge_answers(outcomes: list[tuple[Verdict, str]]) -> Json:
 def answer_by_rules(scope: str, data: bytes, payload: Json, env: Mapping[Any, Any], log: Callable[..., Any]) -> Json:
     root = project_root(start_dir())
     files = {"user": user_config_path(), "project": f"{root}/.claude/hooktool.json"}
-    tool, agent, target = payload["tool_name"], payload.get("agent_type") or "main", Target(payload, root)
+    tool, agent = payload["tool_name"], payload.get("agent_type") or "main"
 
     def may_repair(command: str = "") -> bool:
         """Whether the call reads or edits a rules file, or a script that this command runs."""
         calls = calls_in(shell_words(command, {"CLAUDE_PROJECT_DIR": root, "HOME": getenv("HOME")}))
         paths = [*files.values(), *(join_path(root, call.script.value) for call in calls if call.script)]
-        return matches(f"Read|{EDITING_TOOLS}", tool) and target.real in map(real_path, paths)
+        return matches(f"Read|{EDITING_TOOLS}", tool) and Target(payload, root, []).real in map(real_path, paths)
 
     try:
         rules = rules_in(Config(files[scope]))
     except Problem as problem:
         log({}, Verdict("pass" if may_repair() else "block", ("crash", "unreadable rules")), 0, None)
         return {} if may_repair() else permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
+    if not exists(files[scope]):
+        log({}, Verdict("ask", ("not-found", "hooktool.json")), 0, None)
+        way_out = "Restore it, or run hooktool install to drop the rules."
+        return permission("ask", f"{RULES_BROKE}: {files[scope]} is gone. {way_out}")
+    patterns = [pattern for rule in rules for pattern in rule.get("paths", ())]
+    target = Target(payload, root, patterns, anywhere=scope == "user")
     outcomes = []
     for rule in rules:
         if not (rule_covers(rule, agent) and matches(rule_tools(rule), tool)):
             continue
-        where = target.fitting(rule["paths"]) if "paths" in rule else "".join(target.paths[:1])
+        where = target.fitting(rule["paths"]) if "paths" in rule else target.name()
         if where or "paths" not in rule:
             named, began = {"hook": rule["name"], "rule": True}, time.monotonic()
             try:
@@ -1603,7 +2094,7 @@ def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
     started = time.monotonic()
 
     def log(rule: Json, verdict: Verdict, status: int | None, began: float | None) -> None:
-        hook = {**whereabouts(), "scope": scope, "id": digest(check_command(scope))}
+        hook = {**whereabouts(), "scope": scope, "id": RULES_HOOK_IDS[scope]}
         ms = round((time.monotonic() - (began or started)) * 1000, 1)
         attempt(log_firing, {**hook, "hook": "(rules)", **rule}, payload, verdict, status, ms)
 
@@ -1614,42 +2105,39 @@ def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
         payload = mapping(parse_json(data.decode(errors="replace")))
         answer = answer_by_rules(scope, data, payload, env, log)
     except Exception as error:  # our own failure may neither let the call through nor block it
-        cause = type(error).__name__ if "tool_name" in payload else "the input is not a tool call in JSON"
+        cause = str(error) if isinstance(error, Problem) else type(error).__name__
+        cause = cause if "tool_name" in payload else "the input is not a tool call in JSON"
         answer = permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
         attempt(log, {}, Verdict("ask", ("crash", type(error).__name__)), 0, None)
     if answer:
         write_all(stdout, dump_json(answer).encode() + b"\n")
 
 
-# === Wrapper ===
+# === Twins ===
+# The client runs copies of a hook once only while their text is the same. A wrapped copy therefore gives way to a
+# bare one, or one with the old prefix, but only when that is sure to run: to run twice is the lesser harm.
 
-# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until Python says
-# "started", any failure at all falls through to the original command; afterwards the shell ends as the hook did.
-# The braces make a truncated file a syntax error, which `command .` survives. The traps keep the shell alive while
-# the hook handles a signal sent to the group. The bytecode is hashed before it is trusted.
-LAUNCHER = """\
-{
-# Written by `hooktool install`. Without this file, every wrapped hook simply runs.
-hooktool_signal= hooktool_said=
-trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
-trap : USR1 USR2 ALRM
-test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(exec %s -I -S -c 'import sys,marshal,_imp,gc;gc.disable()
-d=open(sys.argv[1],"rb").read()
-if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]):exec(marshal.loads(d[16:]));launched(*sys.argv[2:])' \\
-  ~/.claude/hooktool/runtime.pyc $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
-); } 7<&0 8>&1 9>&2 </dev/null 2>/dev/null
-trap - HUP INT QUIT TERM USR1 USR2 ALRM
-case $hooktool_said in
-  "hooktool-started -"*) kill "${hooktool_said#* }" $$; exit 1 ;;
-  "hooktool-started "*) exit "${hooktool_said#* }" ;;
-  hooktool-started) kill "${hooktool_signal:--9}" $$; exit 1 ;;
-esac
-test -z "$hooktool_signal" || kill "$hooktool_signal" $$
-unset hooktool_signal hooktool_said
+# A settings file with nothing but these is sure to load. A list holds the kind of its items; "*" is any key.
+SURE_HANDLER: Json = {"type": ("command",), "command": str, "timeout": (int, float), **HANDLER_FIELDS}
+SURE_SETTINGS: Json = {
+    "$schema": ("https://json.schemastore.org/claude-code-settings.json",),
+    "hooks": dict.fromkeys(EVENTS, [{"matcher": str, "hooks": [SURE_HANDLER]}]),  # noqa: RUF024
+    "permissions": {
+        "allow": [str],
+        "deny": [str],
+        "ask": [str],
+        "additionalDirectories": [str],
+        "defaultMode": ("default", "acceptEdits", "plan"),
+    },
+    "env": {"*": str},
+    "model": str,
+    "enabledPlugins": {"*": bool},
+    "includeCoAuthoredBy": bool,
+    "enableAllProjectMcpServers": bool,
+    "enabledMcpjsonServers": [str],
+    "disabledMcpjsonServers": [str],
 }
-"""
-STARTED = b"hooktool-started"
-KILL_GRACE = 1  # seconds; the client follows SIGTERM with SIGKILL after 1.5, and the record must be out by then
+SURE_SUBJECTS = ("", "tool_name", "source", "agent_type")
 
 
 def settings_files(start: str) -> list[tuple[str, str]]:
@@ -1660,17 +2148,166 @@ def settings_files(start: str) -> list[tuple[str, str]]:
     return [("user", user), *project, *(("local", f"{folder}/.claude/settings.local.json") for folder in folders)]
 
 
+class SettingsFile:
+    def __init__(self, scope: str, path: str) -> None:
+        self.scope, self.path = scope, path
+        self.text = attempt(decode, attempt(read_file, path)) or ""
+
+    def registrations(self, text: str) -> list[Registration]:
+        found = handlers_in(attempt(parse_json, self.text))
+        return [(keys[1], str(matcher), handler) for keys, matcher, handler in found if handler.get("command") == text]
+
+    def may_hold(self, text: str) -> bool:
+        """A quick look, which misses unusual escapes."""
+        from _json import encode_basestring, encode_basestring_ascii
+
+        return encode_basestring(text) in self.text or encode_basestring_ascii(text) in self.text
+
+    def is_surely_loaded(self, since: float) -> bool:
+        """A change during a session may not have been noticed yet, or may have been refused."""
+        data = parse_json(self.text)
+        is_own = self.scope == "user" or parent(self.path) == f"{start_dir()}/.claude"
+        is_older = max(posix.stat(self.path).st_ctime, posix.lstat(self.path).st_ctime) < since
+        return is_own and is_older and has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
+
+
+def has_only(value: Any, kind: Any) -> bool:
+    """Like `fits`, but a key that is not known does not fit."""
+    if isinstance(kind, dict):
+        return isinstance(value, dict) and all(has_only(value[key], kind.get(key, kind.get("*", ()))) for key in value)
+    if isinstance(kind, list):
+        return isinstance(value, list) and all(has_only(item, kind[0]) for item in value)
+    return fits(value, kind) or (isinstance(kind, tuple) and type(value) in kind)
+
+
+def client_started(shell: str) -> float:
+    """When the client started, if it is the shell's parent and surely loads every settings file; else 0."""
+
+    def facts(pid: str) -> list[bytes]:
+        return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
+
+    client = getenv("CLAUDE_PID")
+    is_client = getenv("AI_AGENT").startswith("claude-code_") and facts(shell)[1].decode() == client
+    if not is_client or getenv("CLAUDE_CODE_ENTRYPOINT") not in ("cli", "sdk-cli"):
+        return 0
+    arguments = read_file(f"/proc/{client}/cmdline") or b""
+    is_retitled = arguments.endswith(b"\0\0") or not arguments.endswith(b"\0")
+    if is_retitled or b"--setting-sources" in arguments:
+        return 0
+    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return booted + int(facts(client)[19]) / posix.sysconf("SC_CLK_TCK")
+
+
+def peek_payload(stdin: int) -> Json:
+    """The first fields of the payload, which stays where it is for the hook."""
+    from _socket import MSG_PEEK, socket
+    from select import select
+
+    if not select([stdin], [], [], 1)[0]:
+        return {}
+    return payload_fields(socket(fileno=posix.dup(stdin)).recv(PAYLOAD_HEAD, MSG_PEEK))
+
+
+def twin_runs(text: str, settings: list[SettingsFile], shell: str, stdin: int) -> bool:
+    """Whether the client is surely running another spelling of this wrapped command, for this very occasion."""
+    command = unwrapped(text)
+    spellings = [command, OLD_PREFIX + command] if text.startswith(PREFIX) else [command]
+    suspects = [(file, spelling) for file in settings for spelling in spellings if file.may_hold(spelling)]
+    started = client_started(shell) if suspects and not getenv("CLAUDE_PLUGIN_ROOT") else 0
+    if not started:
+        return False
+    payload = peek_payload(stdin)
+    event = payload["hook_event_name"]
+    subject = subject_field(event)
+    if subject not in SURE_SUBJECTS or event.startswith("Worktree"):  # there, silence is an answer
+        return False
+
+    def running(file: SettingsFile, spelling: str) -> list[Json]:
+        found = [(matcher, handler) for at, matcher, handler in file.registrations(spelling) if at == event]
+        return [{**handler, "command": ""} for matcher, handler in found if matches(matcher, payload.get(subject, ""))]
+
+    ours = [fields for file in settings for fields in running(file, text)]
+    twins = [(file, fields) for file, spelling in suspects for fields in running(file, spelling)]
+    alike = ours and "if" not in ours[0] and all(fields == ours[0] for fields in ours + [twin[1] for twin in twins])
+    return bool(alike) and any(file.is_surely_loaded(started) for file, _ in twins)
+
+
+# === Wrapper ===
+
+# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until Python says
+# "started", any failure at all falls through to the original command; afterwards the shell ends as the hook did.
+# After "aside" the shell becomes the bare hook, in the same process.
+# The braces make a truncated file a syntax error, which `command .` survives. The traps keep the shell alive while
+# the hook handles a signal sent to the group. The bytecode is hashed before it is trusted. If it is damaged or
+# another Python's, the second program, which is only then compiled, makes it again from the hashed source.
+LAUNCHER = """\
+{
+# Written by `hooktool install`. Without this file, every wrapped hook simply runs.
+hooktool_signal= hooktool_said=
+trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
+trap : USR1 USR2 ALRM
+test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(
+set -- %(python)s; test -x "$1" || set -- python3
+exec "$1" -I -S -c 'import sys,marshal,_imp,gc;gc.disable()
+d=open(sys.argv[1],"rb").read()
+exec(marshal.loads(d[16:]) if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]) else sys.argv[2])
+launched(*sys.argv[3:])' ~/.claude/hooktool/runtime.pyc 'import posix,_blake2
+d=open(posix.open(sys.argv[1][:-11]+"hooktool.py",posix.O_NONBLOCK),"rb").read()
+if _blake2.blake2s(d).hexdigest()=="%(source)s":
+ exec(d.partition(b"\\n# === Terminal ===")[0]);attempt(renew_bytecode,d)' \\
+  $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
+); } 7<&0 8>&1 9>&2 </dev/null 2>/dev/null
+trap - HUP INT QUIT TERM USR1 USR2 ALRM
+case $hooktool_said in
+  "hooktool-started -"*) kill "${hooktool_said#* }" $$; exit 1 ;;
+  "hooktool-started "*) exit "${hooktool_said#* }" ;;
+  hooktool-started) kill "${hooktool_signal:--9}" $$; exit 1 ;;
+esac
+test -z "$hooktool_signal" || kill "$hooktool_signal" $$
+case $hooktool_said in "hooktool-aside "*" #") eval "exec ${hooktool_said#* }" ;; esac
+unset hooktool_signal hooktool_said
+}
+"""
+STARTED = b"hooktool-started"
+WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
+RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
+KILL_GRACE = 1  # seconds; the client follows SIGTERM with SIGKILL after 1.5, and the record must be out by then
+
+
+def compile_runtime(source: bytes) -> Any:
+    """The runtime alone, and without the import of `__future__`, which would cost every firing."""
+    import __future__
+
+    runtime = source.partition(b"\n# === Terminal ===")[0].replace(b"from __future__ import annotations", b"", 1)
+    return compile(runtime, "hooktool.py", "exec", __future__.annotations.compiler_flag, True, optimize=2)
+
+
+def as_pyc(body: bytes) -> bytes:
+    """Marshalled code as a .pyc file, with the hash that the launcher checks."""
+    from importlib.util import MAGIC_NUMBER
+
+    return MAGIC_NUMBER + b"\1\0\0\0" + seal(body) + body
+
+
+def renew_bytecode(source: bytes) -> None:
+    import marshal
+
+    if posix.access(our_path(), posix.W_OK):
+        write_disposable(our_path("runtime.pyc"), as_pyc(marshal.dumps(compile_runtime(source))))
+
+
+def load_settings() -> list[SettingsFile]:
+    return [SettingsFile(scope, path) for scope, path in settings_files(start_dir())]
+
+
 class Firing:
     """What can be learnt about a hook while it runs. Nothing tells it which registration the client is running."""
 
-    def __init__(self, command: str) -> None:
+    def __init__(self, text: str, settings: list[SettingsFile], files: HookFiles) -> None:
+        command, self.files = unwrapped(text), files
         self.hook: Json = {**whereabouts(), "hook": hook_name(command), "id": digest(command)}
-        self.registered = []
-        for scope, path in settings_files(start_dir()):
-            text = attempt(decode, attempt(read_file, path)) or ""
-            for keys, matcher, handler in handlers_in(attempt(parse_json, text) if "hooktool" in text else None):
-                if handler.get("command") == PREFIX + command:
-                    self.registered.append((scope, keys[1], str(matcher), handler))
+        wrapping = (file for file in settings if "hooktool" in file.text)
+        self.registered = [(file.scope, *entry) for file in wrapping for entry in file.registrations(text)]
 
     def registration(self, event: str, payload: Json) -> tuple[str | None, Json]:
         """The scope and the handler's fields."""
@@ -1695,7 +2332,8 @@ class Firing:
             payload = payload_fields(gather(hook, stdin, MAX_KEPT))
         event = str(payload.get("hook_event_name"))
         scope, handler = attempt(self.registration, event, payload) or (None, {})
-        log_firing({**self.hook, "scope": scope}, payload, judge(event, handler, hook), hook.status, hook.ms())
+        verdict = judge(event, handler, hook, self.files)
+        log_firing({**self.hook, "scope": scope}, payload, verdict, hook.status, hook.ms())
 
 
 def gather(hook: Process, stdin: int, size: int) -> bytes:
@@ -1710,9 +2348,8 @@ def gather(hook: Process, stdin: int, size: int) -> bytes:
     return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
 
 
-def observe(hook: Process, command: str, stdin: int) -> int:
+def observe(hook: Process, firing: Firing | None, stdin: int) -> int:
     """Relay a started hook's streams, record its firing, and return its status as soon as it has one."""
-    firing = attempt(Firing, command)
     hook.wait(until_killed=True)
     hook.wait(KILL_GRACE)
     if hook.status is not None:
@@ -1727,6 +2364,7 @@ def observe(hook: Process, command: str, stdin: int) -> int:
     stayer = attempt(posix.fork) if hook.busy() or firing else None
     if stayer == 0:
         posix.closerange(1, 3)
+    if not stayer:  # with no second process to stay, this one listens for as long as the client would have
         attempt(hook.hear_out)
     if firing and not stayer:
         attempt(firing.record, hook, stdin)
@@ -1755,41 +2393,80 @@ def invocation(pid: str, zero: str, bash: str, text: str, level: str, ctype: str
     return bash, [zero, "-c", text], {**env, **restored}
 
 
-def launched(*told: str) -> None:
+def note_absence(command: str, reason: str) -> None:
+    """Leave word that a hook ran without us, so that the report calls it unmeasured, and not dead."""
+    attempt(posix.mkdir, our_path("aside"), 0o700)
+    write_disposable(our_path(f"aside/{digest(command)}.{project_tag(start_dir())}"), reason.encode())
+
+
+def step_aside(bare: list[str]) -> None:
+    """Have the shell start afresh on the bare command. A shell runs a command alone otherwise than after our line."""
+    if bare[0].startswith("/"):
+        words = " ".join("'" + word.replace("'", "'\\''") + "'" for word in bare)
+        write_all(1, encode_path(f"hooktool-aside {words} #"))
+
+
+def has_payload_appended(text: str, settings: list[SettingsFile]) -> bool:
+    """Whether another program is running this hook, with its input in a here-document."""
+    carries_one = "<<" in text and '"hook_event_name"' in text.rpartition("\n{")[2]
+    return carries_one and "\n{" in text and not any(file.registrations(text) for file in settings)
+
+
+def run_rules(command: str, scope: str, env: Mapping[Any, Any]) -> int | None:
+    """Stand in for the rules hook, unless it is another version's, which must then be the one to answer."""
+    copy = read_file(our_path("hooktool.py"))
+    is_this_version = scope == "user" or (copy and copy == read_file(f"{start_dir()}/{PROJECT_COPY}"))
+    if command != check_command(scope) or not is_this_version:
+        return None
+    posix.write(1, STARTED)
+    check(scope, 7, 8, env)
+    return 0
+
+
+def run_hook(text: str, shell: str, program: str, bare: list[str], env: Mapping[Any, Any]) -> int | None:
+    """The hook's status, or None if the shell is to run it."""
+    command, settings = unwrapped(text), load_settings()
+    if has_payload_appended(text, settings):
+        return None
+    if attempt(twin_runs, text, settings, shell, 7):
+        attempt(note_absence, command, RUNS_AS_TWIN)
+        posix.write(1, STARTED)
+        return 0
+    files = HookFiles(command, hook_variables(env, attempt(posix.getcwd) or "."))
+    if command != WATCH_COMMAND and (reason := sees_the_wrapper(files)):
+        attempt(note_absence, command, reason)
+        step_aside(bare)
+        return None
+    hook = Process((7, 8, 9))
+    posix.write(1, STARTED)
+    attempt(hook.start, program, bare, env)
+    if not hook.pid:
+        posix.write(1, b"-not")
+        return None
+    return observe(hook, attempt(Firing, text, settings, files), 7)
+
+
+def launched(shell: str, *told: str) -> None:
     """The launcher's way in. The hook's streams are descriptors 7 to 9; stdout leads back to the launcher."""
-    program, argv, env = invocation(*told)
+    program, argv, env = invocation(shell, *told)
     at = argv.index("-c") + 1
     command = unwrapped(argv[at])
     if command == argv[at]:
         return
     for fd in (7, 8, 9):
         posix.set_inheritable(fd, False)
-    scope = next((scope for scope in ("project", "user") if f" check --{scope} || " in command), None)
-    if scope and command == check_command(scope):
-        copy = read_file(our_path("hooktool.py"))
-        if scope == "project" and (not copy or copy != read_file(f"{start_dir()}/{PROJECT_COPY}")):
-            return  # the project pins another version, which must be the one to answer
-        posix.write(1, STARTED)
-        check(scope, 7, 8, env)
-        status = 0
+    if scope := rules_scope(command):
+        status = run_rules(command, scope, env)
     else:
-        hook = Process((7, 8, 9))
-        posix.write(1, STARTED)
-        attempt(hook.start, program, [*argv[:at], command, *argv[at + 1 :]], env)
-        if not hook.pid:
-            posix.write(1, b"-not")
-            return
-        status = observe(hook, command, 7)
-    posix.write(1, b" %d" % status)
-    posix._exit(0)
+        status = run_hook(argv[at], shell, program, [*argv[:at], command, *argv[at + 1 :]], env)
+    if status is not None:
+        posix.write(1, b" %d" % status)
+        posix._exit(0)
 
 
 # === Terminal ===
 # The runtime ends above this banner: `install` compiles it alone.
 
-import __future__
-
-import _imp
 import argparse
 import contextlib
 import copy
@@ -2062,18 +2739,53 @@ def save_cache(name: str, value: Any) -> None:
         attempt(lambda: replace(private_folder("cache") / name, data))
 
 
+def trusted_folders(root: Path | None = None) -> list[str]:
+    """Our PATH, less the entries that a project could fill: the relative ones, and those inside it."""
+    folders = [folder for folder in os.environ.get("PATH", os.defpath).split(":") if folder.startswith("/")]
+    if root is None or f"{real_path(getenv('HOME'))}/".startswith(f"{root}/"):
+        return folders
+    checkout = nearest(str(root), (".git",)) or root
+    return [
+        folder for folder in folders if not any(Path(f).is_relative_to(checkout) for f in (folder, real_path(folder)))
+    ]
+
+
+def trusted_environment(root: Path | None = None) -> dict[str, str]:
+    return {**os.environ, "PATH": ":".join(trusted_folders(root)) or "/usr/bin:/bin"}
+
+
 def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None) -> bytes:
-    """Git's output. A cloned repository's own programs (fsmonitor, hooks) are not run."""
-    env = {k: v for k, v in os.environ.items() if k not in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE")}
-    argv = ["git", "-C", str(root), "-c", "core.fsmonitor=false", "-c", "core.hooksPath=/dev/null", *args]
+    """Git's output. No program that the repository's configuration or attributes name is run."""
+    env = trusted_environment(root)
+    for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
+        env.pop(name, None)
     env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # as in `nearest`, home claims no folder below it
+    env["GIT_ALLOW_PROTOCOL"] = "none"  # a missing object is otherwise fetched, by a program of the remote's choice
     if index:
         env["GIT_INDEX_FILE"] = str(index)
-    done = subprocess.run(argv, input=feed, capture_output=True, env=env, check=False)
+    settings = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.bareRepository=explicit"]
+    if args[0] in ("update-index", "read-tree", "write-tree"):  # to write an index, git may filter any file
+        settings += filters_off(root)
+    argv = ["git", "-C", str(root), *chain.from_iterable(("-c", setting) for setting in settings), *args]
+    done = subprocess.run(argv, input=feed, capture_output=True, env=env, cwd="/", check=False)
     if done.returncode:
         cause = decode_path(done.stderr).strip().partition("\n")[0]
         raise Problem(f"git {args[0]} failed in {short(root)}: {cause}")
     return done.stdout
+
+
+@cache
+def git_settings(root: Path) -> list[tuple[str, str]]:
+    """The scope and the name of each setting in force in a repository."""
+    fields = decode_path(run_git(root, "config", "--list", "--name-only", "--show-scope", "-z")).split("\0")
+    return list(zip(fields[::2], fields[1::2]))
+
+
+def filters_off(root: Path) -> list[str]:
+    drivers = {name.rpartition(".")[0] for _, name in git_settings(root) if name.startswith("filter.")}
+    if any("=" in driver for driver in drivers):
+        raise Problem(f"{short(root)} has a git filter that cannot be switched off, so its index was left alone")
+    return [f"{driver}.{setting}" for driver in drivers for setting in ("clean=", "process=", "required=false")]
 
 
 @cache
@@ -2270,6 +2982,52 @@ def check_depth(value: Any) -> None:
     raise ValueError(TOO_DEEP)
 
 
+@dataclass
+class Scalar:
+    """A string as a file spells it: its opening quote or block header, and the rest.
+
+    Plain and single-quoted YAML cannot hold our first line, so they are put in double quotes. The spelling of the
+    line break then says which they were.
+    """
+
+    opening: str
+    rest: str
+    newline: str
+
+    def line_breaks(self) -> dict[str, str]:
+        """How the end of our line is spelt here, for each opening that the string may have had."""
+        if self.opening[:1] in ("|", ">"):
+            breaks = self.newline * (1 if self.opening[0] == "|" else 2)
+            return {self.opening: breaks + self.opening.rpartition("\n")[2]}
+        return {'"': r"\n", "": r"\x0a", "'": r"\u000a"}
+
+    def after(self, prefix: str) -> str:
+        if "\n" not in prefix:
+            return self.opening + prefix + self.rest
+        line = prefix.replace("\n", self.line_breaks()[self.opening])
+        if self.opening not in ("", "'"):
+            return self.opening + line + self.rest
+        text = self.rest[:-1].replace("''", "'") if self.opening else self.rest
+        return '"' + line + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    def without(self, prefix: str) -> Scalar | None:
+        """The inverse of `after`; None if the prefix has since been spelt otherwise."""
+        if "\n" not in prefix:
+            return (
+                Scalar(self.opening, self.rest[len(prefix) :], self.newline) if self.rest.startswith(prefix) else None
+            )
+        for opening, line_break in self.line_breaks().items():
+            rest = self.rest.removeprefix(prefix.replace("\n", line_break))
+            if rest != self.rest and opening == self.opening:
+                return Scalar(opening, rest, self.newline)
+            if rest != self.rest:
+                text = re.sub(r'\\([\\"])', r"\1", rest[:-1])
+                bare = Scalar(opening, text.replace("'", "''") + "'" if opening else text, self.newline)
+                is_exact = bare.after(prefix) == self.opening + self.rest
+                return bare if is_exact else Scalar('"', rest, self.newline)  # it was edited while in double quotes
+        return None
+
+
 class Document:
     """A settings file or a Markdown file with frontmatter. An edit gives a new document that differs only there."""
 
@@ -2320,7 +3078,7 @@ class Document:
     def line_ends(self) -> list[int]:
         return list(accumulate(len(line) + 1 for line in self.text.split("\n")))
 
-    @property
+    @cached_property
     def newline(self) -> str:
         return "\r\n" if "\r\n" in self.text else "\n"
 
@@ -2341,21 +3099,36 @@ class Document:
         return result
 
     def with_strings(self, changes: Mapping[Keys, str]) -> Document:
-        """Set string values. Our prefix comes and goes as pure insertion. The result is read back and compared."""
-        edits, expected = [], marshal.loads(marshal.dumps(self.data))  # a quick deep copy
+        """Set string values. A change of prefix alone can be undone exactly."""
+        if self.is_json:
+            return self.respelt({keys: (new, self.spelling(keys, new)) for keys, new in changes.items()})
+        document = self
         for keys, new in changes.items():
-            start, inner, end = self.span(keys)
-            old = self.get(keys)
-            if new == PREFIX + old:
-                edits.append((inner, inner, PREFIX))
-            elif old == PREFIX + new and self.text.startswith(PREFIX, inner):
-                edits.append((inner, inner + len(PREFIX), ""))
-            else:
-                edits.append((start, end, to_json(new)))
+            try:
+                document = document.respelt({keys: (new, document.spelling(keys, new))})
+            except Problem:
+                if unwrapped(document.get(keys)) == document.get(keys):
+                    raise
+                document = document.respelt({keys: (new, to_json(new))})  # since an edit, it needs its quotes
+        return document
+
+    def spelling(self, keys: Keys, new: str) -> str:
+        start, inner, end = self.span(keys)
+        old, command = self.get(keys), unwrapped(new)
+        scalar = Scalar(self.text[start:inner], self.text[inner:end], self.newline)
+        bare = scalar.without(old.removesuffix(command)) if unwrapped(old) == command else None
+        return bare.after(new.removesuffix(command)) if bare else to_json(new)
+
+    def respelt(self, changes: Mapping[Keys, tuple[str, str]]) -> Document:
+        """Replace strings, given each one's value and spelling. The result is read back and compared."""
+        edits, expected = [], marshal.loads(marshal.dumps(self.data))  # a quick deep copy
+        for keys, (value, spelling) in changes.items():
+            start, _, end = self.span(keys)
+            edits.append((start, end, spelling))
             holder = expected
             for key in keys[:-1]:
                 holder = holder[key]
-            holder[keys[-1]] = new
+            holder[keys[-1]] = value
         result = self.spliced(*edits)
         if result.data != expected:
             raise Problem(f"cannot edit {short(self.path)} with certainty")
@@ -2450,9 +3223,6 @@ def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Documen
 
 # === Projects ===
 
-UNSCANNED = """node_modules bower_components vendor site-packages venv .venv .tox .nox __pycache__ .cache Caches .npm
-    .pnpm-store .yarn .cargo .rustup .gradle .m2 .pyenv .nvm .shiv .mypy_cache .pytest_cache .ruff_cache .next
-    .terraform .Trash""".split()
 HOOK_HOLDERS = ("settings.json", "settings.local.json", "hooktool.json", "agents", "skills", "commands")
 
 
@@ -2523,6 +3293,9 @@ class Project:
         real = Path(real_path(str(path)))
         if self.root and not real.is_relative_to(self.root):
             raise Problem(f"{short(path)} leads outside the project, to {short(real)}; hooktool does not write there")
+        if real.is_file() and real.stat().st_nlink > 1:
+            way_out = "make the other name a symlink, or a copy"
+            raise Problem(f"{short(real)} is a hardlink, which a safe write would split from its other name; {way_out}")
         folder = next(folder for folder in real.parents if folder.exists())
         for part in (real, folder) if real.exists() else (folder,):
             if not (os.access(part, os.W_OK) and part.stat().st_mode & 0o222):
@@ -2616,7 +3389,7 @@ class Memory:
         self.projects = [Project(Path(root)) for root in listed(self.data.get("projects")) if isinstance(root, str)]
 
     def notes(self, project: Project, *keys: object) -> Json:
-        """The notes under a topic (wrapped, empty, deployed or scripts) and a file, to read or change."""
+        """The notes under a topic (wrapped, skipped, empty, deployed or scripts) and a file, to read or change."""
         holder = self.data
         for key in map(str, ("notes", project.root or f"user:{project.folder}", *keys)):
             if not isinstance(holder.get(key), dict):
@@ -2644,13 +3417,9 @@ def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
 # === Sources ===
 
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")  # one flaw under these makes the client drop the whole file
-HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "prompt": "prompt", "agent": "prompt"}
-HANDLER_FIELDS: Json = {"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str}
-HANDLER_FIELDS.update({"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str})
 SETTING_TYPES = {"model": str, "statusLine": dict, "disableAllHooks": bool, "enabledPlugins": dict, "permissions": dict}
 SETTING_TYPES.update({"cleanupPeriodDays": Real, **{f"permissions.{kind}": list for kind in ("allow", "deny", "ask")}})
 SETTINGS_SCOPES = ("user", "project", "local", "managed")  # from the weakest to the strongest
-WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
 OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # as any release registers them
 
 
@@ -2707,9 +3476,11 @@ class Hook:
         text = self.handler.get(self.text_keys[-1])
         self.text = text if isinstance(text, str) else ""
         self.command = unwrapped(self.text)
-        self.wrapped = self.command != self.text
+        self.prefix = self.text[: len(self.text) - len(self.command)]
+        self.wrapped = bool(self.prefix)
         self.role = found[1] if (found := OWN_HOOK.search(self.command)) else None  # "check" or "watch", if it is ours
-        self.id = digest(check_command(self.scope) if self.type == "rule" else self.command)
+        rules = self.scope if self.type == "rule" else rules_scope(self.command)
+        self.id = RULES_HOOK_IDS[rules] if rules else digest(self.command)
         self.merge_key = repr((self.event, self.command, self.handler.get("args"), self.handler.get("if")))
         self.key = digest(self.merge_key + self.matcher)
 
@@ -2760,37 +3531,6 @@ class Hook:
 
 
 cached_matches, cached_name = cache(matches), cache(hook_name)
-
-
-def handler_flaw(handler: Any) -> str | None:
-    if not isinstance(handler, dict):
-        return "a handler is not an object"
-    needed = HANDLER_NEEDS.get(str(handler.get("type")))
-    if not needed or not isinstance(handler.get(needed), str):
-        return f'a handler has no "{needed}" text' if needed else 'a handler\'s "type" is missing or unknown'
-    timeout = handler.get("timeout", 1)
-    if type(timeout) not in (int, float) or timeout <= 0:
-        return 'a handler\'s "timeout" is not a number above 0'
-    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
-        return 'a handler\'s "args" are not all strings'
-    wrong = (key for key, kind in HANDLER_FIELDS.items() if not fits(handler, {key: kind}))
-    return next((f'a handler\'s "{key}" has the wrong type or value' for key in wrong), None)
-
-
-def hook_flaws(hooks: Any) -> Iterator[tuple[Keys, str]]:
-    if not isinstance(hooks, dict):
-        yield ("hooks",), '"hooks" is not an object'
-    for event, groups in mapping(hooks).items():
-        if event in EVENTS and not isinstance(groups, list):
-            yield ("hooks", event), f"{event} is not a list of matcher groups"
-        for g, group in enumerate(listed(groups) if event in EVENTS else []):
-            if not isinstance(dig(group, "hooks"), list):
-                yield ("hooks", event, g), 'a matcher group has no "hooks" list'
-            elif not isinstance(group.get("matcher", ""), str):
-                yield ("hooks", event, g), 'a "matcher" is not a string'
-            for h, handler in enumerate(listed(dig(group, "hooks"))):
-                if cause := handler_flaw(handler):
-                    yield ("hooks", event, g, "hooks", h), cause
 
 
 def holds_guards(key: Any, value: Any) -> bool:
@@ -3076,8 +3816,9 @@ class Anatomy:
             elif call.name in ("cd", "pushd") or any(w.value.startswith(("--directory", "--cwd")) for w in call.args):
                 cwd, anchored = UNKNOWN, True
             if (word := call.script) and (word is not call.program or "/" in word.value):
-                path = join_path(cwd, word.value)
-                relative = not anchored and not word.value.startswith(("/", UNKNOWN))
+                moves = any(each.value.startswith(("-C", "--chdir")) for each in call.lead_in)
+                path = join_path(UNKNOWN if moves else cwd, word.value)
+                relative = not anchored and not moves and not word.value.startswith(("/", UNKNOWN))
                 known_path = None if UNKNOWN in path else os.path.normpath(path)
                 self.scripts.append(Script(call, word, known_path, relative, project))
 
@@ -3093,6 +3834,14 @@ class Anatomy:
 
 
 anatomy = cache(Anatomy)
+
+
+def files_of(hook: Hook, project: Project, planned: Mapping[str, str] | None = None) -> HookFiles:
+    """The text behind a hook, as the wrapper would find it from a project's root."""
+    cwd = str(project.root or "/nonexistent")
+    variables = hook_variables(posix.environ, cwd)
+    variables.update(CLAUDE_PROJECT_DIR=cwd, CLAUDE_PLUGIN_ROOT=str(hook.source.plugin or hook.path.parent))
+    return HookFiles(hook.shell_text, variables, planned)
 
 
 def duplicates_in(inventory: Inventory, projects: Iterable[Project]) -> list[tuple[Hook, Hook, bool]]:
@@ -3155,13 +3904,6 @@ def interpreter() -> str:
     return real_path(base) if sys.prefix != sys.base_prefix and real.startswith(f"{real_path(sys.prefix)}/") else real
 
 
-def sealed(body: bytes) -> bytes:
-    """Marshalled code as a .pyc file, with the hash that the launcher checks."""
-    from importlib.util import MAGIC_NUMBER
-
-    return MAGIC_NUMBER + b"\1\0\0\0" + _imp.source_hash(sys.hexversion & ~0xFF00, body) + body
-
-
 def spelt_out(code: Any) -> Any:
     """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
     if not hasattr(code, "co_consts"):
@@ -3178,16 +3920,29 @@ def holds_code(data: bytes, code: Any) -> bool:
 
 def bytecode(source: bytes) -> bytes:
     """The runtime alone. The installed file's own bytes, if they are sound and hold just that."""
-    runtime = source.partition(b"\n# === Terminal ===")[0].replace(b"from __future__ import annotations", b"", 1)
-    code = compile(runtime, "hooktool.py", "exec", __future__.annotations.compiler_flag, True, optimize=2)
+    code = compile_runtime(source)
     present = attempt(read_file, our_path("runtime.pyc")) or b""
-    return present if present == sealed(present[16:]) and holds_code(present, code) else sealed(marshal.dumps(code))
+    return present if present == as_pyc(present[16:]) and holds_code(present, code) else as_pyc(marshal.dumps(code))
 
 
 def installed_files(source: bytes) -> dict[str, bytes]:
     """What ~/.claude/hooktool must hold, in the order of writing: the launcher comes last."""
-    launcher = os.fsencode(LAUNCHER % shlex.quote(interpreter()))
-    return {"hooktool.py": source, "runtime.pyc": bytecode(source), "run": launcher}
+    import hashlib
+
+    launcher = LAUNCHER % {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
+    return {"hooktool.py": source, "runtime.pyc": bytecode(source), "run": os.fsencode(launcher)}
+
+
+def release_number(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
+
+
+def refuse_downgrade(path: Path, present: bytes | None) -> None:
+    """An older hooktool may not know a newer one's rules or records."""
+    found = re.search(r"(?m)^__version__ = .([0-9.]{1,40})", (present or b"").decode(errors="replace"))
+    if found and release_number(found[1]) > release_number(__version__):
+        newer = f"{short(path)} is hooktool {found[1]}, newer than this {__version__}"
+        raise Problem(f"{newer}. Run that one, or pass --force to replace it.")
 
 
 def self_test() -> str | None:
@@ -3195,17 +3950,20 @@ def self_test() -> str | None:
     if not exists(our_path("run")):
         return f"the launcher {short(our_path('run'))} is missing"
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
-    hook = run_as_client(["/bin/sh", "-c", f"{PREFIX}echo $PPID; exit 3"], payload, "/", os.environ, 10)
-    unobserved = hook.stdout.text().strip() in ("", str(os.getpid()))  # an observed hook's parent is the observer
+    env = trusted_environment(Path(attempt(os.getcwd) or "/"))
+    hook = run_as_client(["/bin/sh", "-c", f"{PREFIX}echo $$; exit 3"], payload, "/", env, 10)
+    unobserved = hook.stdout.text().strip() in ("", str(hook.pid))  # an observed hook has a shell of its own
     if hook.status != 3 or hook.stderr.text() or unobserved:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
     folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
-    today = f"{folder}{timestamp(time.time())[:10]}.jsonl"
+    today = folder + current_log_name()
     writable = attempt(append, today, b"", 0) is not None if os.path.lexists(today) else os.access(folder, os.W_OK)
     return None if writable and os.statvfs(folder).f_bavail else f"the log, {short(folder)}, cannot be written"
 
 
-def install_runtime(memory: Memory) -> None:
+def install_runtime(memory: Memory, force: bool) -> None:
+    if not force:
+        refuse_downgrade(EVERYWHERE.pinned_copy, attempt(read_file, str(EVERYWHERE.pinned_copy)))
     if "python" in memory.data and self_test():  # firings may have been lost, so silence until now is no evidence
         memory.data["repaired"] = time.time()
     private_folder("log")
@@ -3245,6 +4003,20 @@ def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) 
         if not any(hook.role or hook.key in deployed for hook in hooks):
             memory.notes(project, "empty").clear()
     memory.save()
+
+
+def is_skipped(memory: Memory, hook: Hook) -> bool:
+    skipped = memory.notes(hook.project, "skipped")
+    return bool(skipped) and (hook.name in skipped or hook.id in skipped)
+
+
+def why_bare(hook: Hook, memory: Memory) -> str | None:
+    """Why `install` would leave a hook unwrapped."""
+    if reason := hook.unwrappable():
+        return reason
+    if is_skipped(memory, hook):
+        return "left unwrapped by --skip"
+    return None if hook.role else sees_the_wrapper(files_of(hook, hook.project))
 
 
 def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> Iterator[Json]:
@@ -3319,9 +4091,24 @@ class Draft:
                 say(f"remove {path}")
             elif mode and (old in (None, data) or path.name == "hooktool.py"):
                 say(f"write {path} (mode {mode:o})")
-            else:
+            elif mode:
                 before, after = (decode(side or b"").replace("\r\n", "\n").split("\n") for side in (old, data))
                 say(*(line.expandtabs(4) for line in unified_diff(before, after, str(path), str(path), lineterm="")))
+            else:
+                before, after = (hook_lines(Document(path, side)) for side in (old, data))
+                lines = unified_diff(before, after, str(path), str(path), n=0, lineterm="")
+                say(*(line for line in lines if not line.startswith("@@")))
+
+
+def hook_lines(document: Document) -> list[str]:
+    """A line for each hook, to compare. The rest of a settings file, and a hook's URL or headers, may hold secrets."""
+    lines = []
+    for keys, matcher, handler in handlers_in(document.data):
+        fields = {
+            key: value for key, value in handler.items() if key in ("type", "command", "timeout", *HANDLER_FIELDS)
+        }
+        lines.append(f" {keys[1]} {matcher}".rstrip() + f": {to_json(fields)}")
+    return lines
 
 
 def carry_out(plan: Callable[[Draft], None], failures: dict[Project, str], dry_run: bool) -> Draft:
@@ -3355,7 +4142,9 @@ def register(draft: Draft, memory: Memory, project: Project, have: list[Hook], w
     """Replace the handlers `have` with `want`. True if they differed in more than our prefix."""
 
     def essence(event: str, matcher: str, handler: Json) -> str:
-        return json.dumps([event, matcher, handler], sort_keys=True).replace(PREFIX, "")
+        return json.dumps(
+            [event, matcher, {**handler, "command": unwrapped(str(handler.get("command")))}], sort_keys=True
+        )
 
     missing = {essence(*entry): entry for entry in want}
     surplus = [hook for hook in have if not missing.pop(essence(hook.event, hook.matcher, hook.handler), None)]
@@ -3773,6 +4562,7 @@ class Site:
     away: bool
     times: array[float] = field(default_factory=lambda: array("d"))
     outcomes: array[int] = field(default_factory=lambda: array("I"))  # in step with times: indexes to Tally.outcomes
+    places: array[int] = field(default_factory=lambda: array("I"))  # in the log, which no wrong clock can reorder
     ms: array[float] = field(default_factory=lambda: array("f"))  # sorted
     counts: dict[int, int] = field(default_factory=dict)  # per outcome
     first: float = 0
@@ -3799,7 +4589,7 @@ class Memo(dict):  # type: ignore[type-arg]
 
 class Tally:
     def __init__(self, since: float = 0) -> None:
-        self.since, self.damaged = since, 0
+        self.since, self.damaged, self.size = since, 0, 0
         self.outcomes: list[Outcome] = []
         self.by_text, self.outcome_at = Memo(self.new_site), Memo(self.new_outcome)
         self.marks: dict[str, tuple[int, ...]] = {}
@@ -3876,8 +4666,11 @@ class Tally:
             return
         sites = list(map(self.by_text.__getitem__, texts))
         outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
-        for site, when, outcome, spent, stopper in zip(sites, times, outcomes, map(float, ms), who):
+        places = range(self.size, self.size + len(rows))
+        self.size += len(rows)
+        for site, when, place, outcome, spent, stopper in zip(sites, times, places, outcomes, map(float, ms), who):
             site.times.append(when)
+            site.places.append(place)
             site.outcomes.append(outcome)
             site.ms.append(spent)
             if site.event in STOP_EVENTS:
@@ -3912,6 +4705,8 @@ class Tally:
         for text, values in sites.items():
             site = self.by_text[text] = Site(*values)
             site.times, site.outcomes, site.ms = array("d", site.times), array("I", site.outcomes), array("f", site.ms)
+            site.places = array("I", site.places)
+            self.size += len(site.places)
 
     @cached_property
     def by_hook(self) -> dict[tuple[str | None, str | None, str | None], list[Site]]:
@@ -3939,6 +4734,7 @@ class Tally:
         part = copy.copy(site)
         part.counts = {index: site.counts[index] for index in wanted}
         part.times = array("d", (when for when, index in zip(site.times, site.outcomes) if index in wanted))
+        part.places = array("I", (place for place, index in zip(site.places, site.outcomes) if index in wanted))
         part.outcomes = array("I", (index for index in site.outcomes if index in wanted))
         part.first, part.last = min(part.times, default=0), max(part.times, default=0)
         return part
@@ -3973,13 +4769,15 @@ class Activity:
                     figures[3] += number
                     self.causes[fault, detail] += number
         self.fired, self.blocked, self.asked, self.faults = map(sum, zip([0, 0, 0, 0], *self.agents.values()))
-        self.last = max((site.last for site in sites), default=0)
+        self.last = max(sites, key=lambda site: site.places[-1]).times[-1] if sites else 0
 
     def failing(self) -> str | None:
         """The fault of a hook that is broken: its latest firing has one, or they keep coming back."""
         if not self.faults:
             return None
-        latest = sorted(chain.from_iterable(zip(s.times[-RECENT:], s.outcomes[-RECENT:]) for s in self.sites))[-RECENT:]
+        latest = sorted(chain.from_iterable(zip(s.places[-RECENT:], s.outcomes[-RECENT:]) for s in self.sites))[
+            -RECENT:
+        ]
         recent = [self.tally.outcomes[index] for _, index in latest]
         outbreaks = [faulty for faulty, _ in groupby(bool(outcome.fault) for outcome in recent) if faulty]
         if not recent[-1].fault and len(outbreaks) < 2:
@@ -4127,6 +4925,8 @@ BASHISMS = {"[[": "[[ a ]]", "source": "source /dev/null", "set -o pipefail": "s
 BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"  # each comment is an error if a quote was left open before it
 SEVERITIES = ("error", "warning", "note")
 ANCHOR = '"$CLAUDE_PROJECT_DIR"'
+# Other programs run these hooks without the variable, so a repair must then mean what the old text meant.
+REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"'
 
 
 @dataclass
@@ -4199,10 +4999,14 @@ class Surroundings:
 
     @cache
     def parser(self, reader: str, project: Project) -> tuple[str | None, str]:
-        program = "/bin/sh" if reader == "sh" else self.which(project, reader)
-        if not program or (project.root and real_path(program).startswith(f"{project.root}/")):
+        """The program behind a name, if it is one of the user's own. A project's choice of interpreter is never run."""
+        name, folders = basename(reader), trusted_folders(project.root)
+        if not re.fullmatch(r"sh|bash|dash|python[\d.]*", name):
             return None, ""
-        return program, f"{program} {os.stat(program).st_ctime_ns} "
+        paths = [f"{folder}/{name}" for folder in folders if os.access(f"{folder}/{name}", os.X_OK)]
+        wanted = self.which(project, reader) if name.startswith("python") else next(iter(paths), None)
+        program = "/bin/sh" if reader == "sh" else wanted if wanted in paths else None
+        return program, f"{program} {os.stat(program).st_ctime_ns} " if program else ""
 
     def parse_together(self, shell: str, texts: list[str]) -> None:
         """Clear many sound texts with one `sh -n`, and halve a batch that fails. A process each costs seconds."""
@@ -4243,7 +5047,7 @@ def parse_with(program: str, text: str) -> int:
         if attempt(lambda: compile(data, "hook", "exec", dont_inherit=True)):
             return 0  # else the hook's own Python, which may be newer than ours, has the last word
         argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"]
-    env = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}  # no BASH_ENV
+    env = {"PATH": trusted_environment()["PATH"], "HOME": getenv("HOME")}  # no BASH_ENV
     with tempfile.TemporaryFile() as source:  # from a pipe, bash reads a byte at a time
         source.write(data)
         source.seek(0)
@@ -4255,7 +5059,7 @@ def parse_with(program: str, text: str) -> int:
 
 @cache
 def sh_accepts(text: str) -> bool:
-    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, check=False).returncode == 0
+    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, cwd="/", env={}, check=False).returncode == 0
 
 
 def probes_in(config: Config) -> list[Json]:
@@ -4436,27 +5240,38 @@ def relative_path(exam: Exam) -> Iterator[Finding]:
             yield warning(f"{path} is relative: after a `cd` it is not found, {exam.so_without(script)}", fix, edits)
 
 
-def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
-    """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
-    words = [each.word for each in exam.scripts if each.path == script.path]
+def file_words(exam: Exam) -> list[Word]:
+    """The words that surely name a file: scripts, and what is tested or given a mode."""
+    words = [script.word for script in exam.scripts]
     for call in (call for call in exam.calls if call.name in ("test", "[", "[[", "chmod")):
         pairs = zip(call.args, call.args[1:])
         words += [word for flag, word in pairs if call.name == "chmod" or re.fullmatch(r"-[efrsx]", flag.value)]
+    return words
+
+
+def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
+    """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
+    words = file_words(exam)
     variables = [use[0] for word in words for use in word.uses]
     for word in (word for word in exam.words if word in words or assigned(word) in variables):
         name = assigned(word)
         at = word.start + len(name) + bool(name)
         spelt = exam.command[at : word.end].strip("\"'")
         if not spelt.startswith("/") and os.path.normpath(f"{exam.hook.project.root}/{spelt}") == script.path:
-            yield at, at + 2 if exam.command.startswith("./", at) else at, f"{ANCHOR}/"
+            yield at, at + 2 if exam.command.startswith("./", at) else at, f"{REPAIR_ANCHOR}/"
             yield from quoting(exam, name)
 
 
 def quoting(exam: Exam, variable: str) -> list[tuple[int, int, str]]:
     """The edits that quote a variable wherever the shell would split it."""
     words = [word for before, word in zip([None, *exam.words], exam.words) if not (before and before.value == "case")]
-    uses = [use for word in words if exam.shell_form and not assigned(word) for use in word.uses]
-    return [(a, b, f'"{exam.command[a:b]}"') for name, quoted, a, b in uses if name == variable and not quoted]
+    edits = []
+    for word in (word for word in words if exam.shell_form and not assigned(word)):
+        for name, quoted, start, end in word.uses:
+            may_vanish = name == "CLAUDE_PROJECT_DIR" and (start, end) == (word.start, word.end)
+            if name == variable and not quoted:
+                edits.append((start, end, f'${{{name}:+"${name}"}}' if may_vanish else f'"{exam.command[start:end]}"'))
+    return edits
 
 
 @finds
@@ -4545,6 +5360,14 @@ def line_endings(exam: Exam) -> Iterator[Finding]:
             yield broken(f"{script} has CR (Windows) line ends, {exam.so(127)}", "save it with LF line ends")
         elif first.startswith("\ufeff#!") and script.direct and not by_shell:
             yield broken(f"{script} has a BOM before its #! line, {exam.so(2)}", "save it without a BOM")
+
+
+@decides
+def no_shebang(exam: Exam) -> Iterator[Finding]:
+    for script in (script for script in exam.scripts if script.direct and exam.shell_form and script.text):
+        is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
+        if is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
+            yield broken(f"{script} has no #! line and sh cannot read it, {exam.so(2)}", "add one")
 
 
 @decides
@@ -4692,7 +5515,10 @@ def rule_unenforced(exam: Exam) -> Iterator[Finding]:
             kind = dead if tools and not any(map(dispatcher.takes, tools)) else error
             yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
     if hook.role == "check" and not os.path.lexists(hook.project.config_path):
-        yield broken(f"{short(hook.project.config_path)} is missing, so no rule applies", f"restore it, or {fix}")
+        yield broken(
+            f"{short(hook.project.config_path)} is missing, so each call that the rules hook matches is asked about",
+            f"restore it, or {fix}",
+        )
     pinned = attempt(read_file, str(hook.project.pinned_copy)) if hook.role == "check" else None
     if hook.role == "check" and not (pinned or b"").rstrip().endswith(b"sys.exit(main())"):
         yield broken(f"{short(hook.project.pinned_copy)} is missing or cut short, so no rule is applied", fix)
@@ -4765,7 +5591,7 @@ class Doctor(Surroundings):
             found[hook.project] += [located(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
         for first, hook, merged in self.duplicates:
             if not merged and hook.project in found:
-                fix = "install both files" if first.wrapped != hook.wrapped else "remove one"
+                fix = "install both files" if first.prefix != hook.prefix else "remove one"
                 finding = warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
                 found[hook.project].append(located(finding, "runs-twice", hook))
         if self.launcher_fault:
@@ -4826,6 +5652,10 @@ def headcount(findings: list[Finding]) -> str:
 
 # === Repairs ===
 
+REPAIRABLE = ("relative-path", "unquoted-variable", "not-executable", "not-executable-in-git")
+STAYING_OPTION = re.compile(r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)")
+CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd)\b")
+
 
 def mended_command(hook: Hook, findings: list[Finding]) -> str:
     text = hook.command
@@ -4834,59 +5664,170 @@ def mended_command(hook: Hook, findings: list[Finding]) -> str:
     return text
 
 
+def with_command(hook: Hook, command: str) -> Hook:
+    return Hook(hook.source, hook.keys, hook.event, hook.matcher, {**hook.handler, "command": command})
+
+
+def changed_meaning(before: Exam, after: Exam) -> str | None:
+    """Why a repaired command might not do what the old one does from the project's root."""
+    root = str(before.hook.project.root)
+    if len(before.words) != len(after.words):
+        return "the repair would change its words"
+    assignments = [word for call in after.calls for word in call.lead_in if assigned(word)]
+    for old, new in zip(before.words, after.words):
+        name = assigned(new)
+        old_path, new_path = (join_path(root, word.value.removeprefix(f"{name}=")) for word in (old, new))
+        if old.value == new.value:
+            continue
+        if os.path.normpath(old_path) != os.path.normpath(new_path) or not (name or new in file_words(after)):
+            return "a variable that holds its script's path is also used in another way"
+        uses = [use for word in after.words for use in word.uses if use[0] == name]
+        is_hidden = name and len(re.findall(rf"\b{name}\b", after.command)) != len(uses) + 1
+        if is_hidden or new in assignments or (name and "export" in after.command):
+            return "a variable that holds its script's path is also used in another way"
+    return next(filter(None, (anchoring_risk(before, script) for script in before.scripts if script.relative)), None)
+
+
+def anchoring_risk(exam: Exam, script: Script) -> str | None:
+    """Why a relative script may not be the one at the root, or may not work under its full path."""
+    call = script.call
+    options = [word.value for word in (*call.lead_in, *call.args) if word.start < script.word.start]
+    if not all(STAYING_OPTION.fullmatch(option) for option in options if option.startswith("-")):
+        return f"an option before {script} may change the folder"
+    sourced = {each.call: each.text for each in exam.scripts if each.call.name in (".", "source")}
+    for earlier in exam.calls[: exam.calls.index(call)]:
+        is_unknown = earlier.name == "eval" or (earlier.name in (".", "source") and not sourced.get(earlier))
+        if is_unknown or CHANGES_FOLDER.search(sourced.get(earlier) or " ".join(word.value for word in earlier.args)):
+            return f"a step before {script} may change the folder"
+    if script in exam.shell_scripts and re.search(r"\$\{?(0|BASH_SOURCE)", script.text):
+        has_space = re.search(r"\s", str(script.project.root))
+        texts = {text for text, _ in every_call(script.text)} if has_space else ()
+        words = [word for text in texts for word in shell_words(text, {}) if not assigned(word)]
+        splits = any(UNKNOWN in word.value and not word.has_quotes for word in words)
+        if splits or re.search(r"""/"?\$(\{?0|\{?BASH_SOURCE|\(dirname)""", script.text):
+            return f"{script} builds paths from its own in a way that a full path would break"
+    return None
+
+
+def unfinished(exam: Exam) -> str | None:
+    """What would still be wrong with a repaired hook. Half a repair can turn a silent hook into one that blocks."""
+    for code in (*DECISIVE, "relative-path", "stdio-path"):
+        for finding in CHECKS[code](exam):
+            if (finding.status == "broken" and not finding.script) or code not in DECISIVE:
+                return finding.message
+    for script in exam.scripts:
+        is_mute = script.direct and script.text and not script.text.startswith("#!")
+        if is_mute and not str(script).endswith(".sh") and not os.access(str(script.path), os.X_OK):
+            return f"{script} has no #! line, so sh would read it"
+    for script in exam.shell_scripts:
+        for word in (call.script for _, call in every_call(script.text) if call.script):
+            is_relative = UNKNOWN not in word.value and not word.value.startswith("/")
+            if is_relative and not CHANGES_FOLDER.search(script.text):
+                return f"{script} runs {word.value} by a relative path"
+        known = {"CLAUDE_PROJECT_DIR": str(script.project.root or UNKNOWN), "HOME": getenv("HOME")}
+        for word in (call.script for call in calls_in(shell_words(script.text, known)) if call.script):
+            if word.value.startswith("/") and UNKNOWN not in word.value and not exists(word.value):
+                return f"{script} runs {short(word.value)}, which does not exist"
+    return None
+
+
+def relative_argument(exam: Exam) -> str | None:
+    """Why a hook whose script is anchored would still depend on the folder."""
+    for word in exam.words:
+        path = word.value.rpartition("=")[2]
+        is_name = word.operator or path.strip("./") == "" or any(word is call.program for call in exam.calls)
+        if not is_name and not path.startswith("/") and exists(f"{exam.hook.project.root}/{path}"):
+            return f"{path} is relative too, and only you can say whether it is meant from the root"
+    return None
+
+
 class Mender:
-    """The changes to settings that one round of findings calls for."""
+    """The changes that one round of findings calls for."""
 
     def __init__(self, draft: Draft, doctor: Doctor) -> None:
         self.draft, self.doctor = draft, doctor
         self.found: dict[Hook, list[Finding]] = defaultdict(list)
+        self.executables: dict[str, Project] = {}
+        self.risky: set[str] = set()  # scripts that some hook had better not start yet
         for finding in doctor.findings():
             if finding.hook and finding.hook.source.is_ours_to_edit:
                 self.found[finding.hook].append(finding)
 
-    def mend(self, family: list[Hook], close: bool) -> None:
+    def mend(self, family: list[Hook]) -> None:
         """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
+        findings = [finding for hook in family for finding in self.found[hook] if finding.code in REPAIRABLE]
+        scripts = {finding.script: finding.hook.project for finding in findings if finding.script and finding.hook}
         texts = {mended_command(hook, self.found[hook]) for hook in family}
         to_change = family if texts != {family[0].command} else []
+        try:
+            for hook in to_change:
+                if len(texts) > 1 or hook.project not in self.doctor.projects:
+                    raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
+                hook.project.destination(hook.path)
+            for hook in family if findings else ():
+                self.check_repair(hook, min(texts))
+            for path, project in scripts.items():
+                if not project.destination(Path(path)).is_file():
+                    raise Problem(f"{short(path)} is not a regular file")
+        except Problem:
+            self.risky.update(scripts)
+            raise
+        self.executables.update(scripts)
         for hook in to_change:
-            if len(texts) > 1 or hook.project not in self.doctor.projects:
-                raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
-            hook.project.destination(hook.path)
-        for hook in to_change:
-            text = PREFIX + min(texts) if hook.wrapped else min(texts)
-            self.draft.edit(hook.project, self.draft.document(hook.path).with_strings({hook.text_keys: text}))
-        if close and any(finding.code == "fails-open" for hook in family for finding in self.found[hook]):
-            self.fail_closed(family)
+            new = {hook.text_keys: hook.prefix + min(texts)}
+            self.draft.edit(hook.project, self.draft.document(hook.path).with_strings(new))
+            if hook.id in (skipped := self.doctor.memory.notes(hook.project, "skipped")):
+                skipped[digest(min(texts))] = True
+
+    def check_repair(self, hook: Hook, command: str) -> None:
+        before = Exam(hook, self.doctor)
+        after = before if command == hook.command else Exam(with_command(hook, command), self.doctor)
+        obstacle = after is not before and changed_meaning(before, after)
+        obstacle = obstacle or unfinished(after)
+        if any(script.relative for script in before.scripts):
+            obstacle = obstacle or relative_argument(after)
+        if obstacle:
+            raise Problem(f"{hook.name}: {obstacle}")
 
     def fail_closed(self, family: list[Hook]) -> None:
         """Set `onFailure` on each copy, since the last one's fields win."""
-        if any(map(self.keeps_failing, family)):
-            raise Problem(
-                f"{family[0].name} fails on ordinary calls, so failing closed would block them; mend it first"
-            )
+        if not any(finding.code == "fails-open" for hook in family for finding in self.found[hook]):
+            return
+        for hook in family:
+            if doubt := self.doubt(hook):
+                raise Problem(f"{hook.name} {doubt}")
         for hook in family:
             if hook.project in self.doctor.projects and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
                 self.draft.edit(
                     hook.project, self.draft.document(hook.path).with_field(hook.keys, "onFailure", "block")
                 )
 
-    def keeps_failing(self, hook: Hook) -> bool:
-        texts = Exam(hook, self.doctor).shell_texts().values()
-        last_step = r"(?s)&&\s*(exit 2|\{.*\})[\s;]*(#[^\n]*\n\s*)*$"
-        if any(re.search(last_step, text[-2000:] + "\n") for text in texts):
-            return True  # it ends with status 1 whenever it has no objection
-        grave = [each for each in self.found[hook] if each.status == "broken" or each.code == "relative-path"]
-        if not all(each.edits or (each.script and os.access(each.script, os.X_OK)) for each in grave):
-            return True
-        activity = Activity(self.doctor.tally, self.doctor.tally.sites_of(hook, self.doctor.inventory, probes=True))
-        mended = ("not-found", "not-executable") if grave else ()
-        return bool(activity.failing()) and any(fault not in mended for fault, _ in activity.causes)
+    def doubt(self, hook: Hook) -> str | None:
+        """Why failing closed might block ordinary calls. Only firings of the guard as it is now can settle that."""
+        if any(finding.status == "broken" and finding.code not in REPAIRABLE for finding in self.found[hook]):
+            return "cannot start, so failing closed would block every call; mend it first"
+        tally, paths = self.doctor.tally, files_of(hook, hook.project).texts()
+        edited = max(attempt(os.path.getctime, path) or 0 for path in paths)
+        was_lost = any(finding.edits for finding in self.found[hook])  # and is found again by this repair
+        passed, refused = set(), set()
+        for site in tally.sites_of(hook, self.doctor.inventory, probes=True):
+            for when, outcome in zip(site.times, map(tally.outcomes.__getitem__, site.outcomes)):
+                if not outcome.fault and outcome.effect != "pass":
+                    refused.add(site.tool)
+                elif not outcome.fault and edited <= when <= time.time():
+                    passed.add(site.tool)
+                elif outcome.fault and when >= edited and not (was_lost and outcome.fault == "not-found"):
+                    return "fails on ordinary calls, so failing closed would block them; mend it first"
+        if passed and passed >= refused:
+            return None
+        way = "install, then work as usual or probe a call that it should pass"
+        return (
+            f"has not been seen to pass an ordinary call with status 0, so failing closed would block on a guess; {way}"
+        )
 
 
 def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
     real = project.destination(path)
-    if not real.is_file() or real.stat().st_nlink > 1:
-        raise Problem(f"{short(real)} is a hardlink or not a regular file")
     mode, blob = doctor.tracked(project).get(path, (0, ""))
     say(f"chmod +x {real}" + (" (in git too)" if mode == 0o100644 else ""))
     if not dry_run:
@@ -4898,25 +5839,36 @@ def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool)
 def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
     failures: dict[Project, str] = {}
     refusals: list[str] = []
+    menders: list[Mender] = []
+
+    @contextlib.contextmanager
+    def noting_refusal() -> Iterator[None]:
+        try:
+            yield
+        except (Problem, OSError) as refusal:
+            refusals.append(explain(refusal))
 
     def plan(draft: Draft) -> None:
         named = [project for project in projects if project not in failures]
         doctor = Doctor(Inventory(neighbours(projects, memory), draft.document), named, memory)
-        mender = Mender(draft, doctor)
-        scripts = {each.script: hook.project for hook, found in mender.found.items() for each in found if each.script}
-        steps = [partial(make_executable, doctor, project, Path(path), dry_run) for path, project in scripts.items()]
-        steps += [partial(mender.mend, family, close) for family in doctor.inventory.families(list(mender.found))]
-        for step in steps:
-            try:
-                step()
-            except (Problem, OSError) as refusal:
-                refusals.append(explain(refusal))
+        menders.append(mender := Mender(draft, doctor))
+        for family in doctor.inventory.families(list(mender.found)):
+            with noting_refusal():
+                mender.mend(family)
+                if close:
+                    mender.fail_closed(family)
 
     with contextlib.nullcontext() if dry_run else locked():
         memory = Memory()
         carry_out(plan, failures, dry_run).show()
+        for path, project in menders[-1].executables.items():
+            with noting_refusal():
+                if path not in menders[-1].risky:
+                    make_executable(menders[-1].doctor, project, Path(path), dry_run)
         if not dry_run:
             index_frontmatter(memory, Inventory(projects), projects)
+        if not dry_run and memory.path.exists():
+            memory.save()
     for message in unique([*refusals, *failures.values()]):
         warn(f"not repaired: {message}")
 
@@ -4962,6 +5914,65 @@ def git_ignores(root: Path, path: object) -> bool:
     return attempt(run_git, root, "check-ignore", "-q", str(path)) is not None
 
 
+GIT_OPERATIONS = {
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or am",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_LOG": "bisect",
+    "SQUASH_MSG": "squash merge",
+}
+
+
+def git_folder(root: Path | None) -> Path | None:
+    found = root and nearest(str(root), (".git",)) and attempt(run_git, root, "rev-parse", "--absolute-git-dir")
+    return Path(decode_path(found)[:-1]) if found else None
+
+
+def refuse_passing_state(root: Path | None) -> None:
+    """What is written or committed in the middle of a git operation, or on no branch, is gone at git's next step."""
+    if not root or not (folder := git_folder(root)):
+        return
+    for mark, operation in GIT_OPERATIONS.items():
+        if (folder / mark).exists():
+            raise Problem(f"{short(root)}: a git {operation} is under way; finish it first. Nothing was changed there.")
+    if run_git(root, "ls-files", "--unmerged", "--", ":/"):
+        raise Problem(f"{short(root)}: git has conflicts there; resolve them first. Nothing was changed there.")
+    if not attempt(run_git, root, "symbolic-ref", "-q", "HEAD"):
+        raise Problem(f"{short(root)}: HEAD is detached; switch to a branch first. Nothing was changed there.")
+    refuse_outside_sparse_checkout(root)
+
+
+def refuse_outside_sparse_checkout(root: Path | None) -> None:
+    """There git hides the repository's own settings, and new ones would take their place."""
+    folder = git_folder(root)
+    if not root or not folder or attempt(run_git, root, "config", "--bool", "core.sparseCheckout") != b"true\n":
+        return
+    lines = decode(read_file(f"{folder}/info/sparse-checkout") or b"").splitlines()
+    patterns = [line for line in lines if line.strip("!/ ") and not line.startswith("#")]
+    if not all(is_checked_out(patterns, git_prefix(root) + name) for name in (".claude/settings.json", PROJECT_COPY)):
+        way_out = "`git sparse-checkout add .claude` brings it in"
+        raise Problem(f"{short(root)}: .claude is outside the sparse checkout; {way_out}. Nothing was changed there.")
+
+
+def is_checked_out(patterns: list[str], path: str) -> bool:
+    """Unlike in .gitignore, the deepest of a file and its folders that any pattern fits decides."""
+    names = path.split("/")
+    for depth in range(len(names), 0, -1):
+        for pattern in reversed(patterns):
+            if Glob(pattern).fits(names[:depth], is_folder=depth < len(names)):
+                return not pattern.startswith("!")
+    return False
+
+
+def is_committed(root: Path, path: Path) -> bool:
+    """Without `git status`, which would run the repository's filters."""
+    committed = attempt(run_git, root, "cat-file", "blob", f"HEAD:{git_name(root, path)}")
+    return committed is not None and committed.split() == (read_file(str(path)) or b"").split()
+
+
 def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]) -> bytes:
     """Make our changes again, to the files as git lists them, so that nobody else's edits come along.
 
@@ -4994,15 +6005,12 @@ def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]
 
 def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
     """Commit through an index of our own. The repository's git hooks do not run: they may stage other files."""
-    if not root or not (git_dir := attempt(run_git, root, "rev-parse", "--absolute-git-dir")):
+    if not root or not (folder := git_folder(root)):
         return "not committed: no git repository"
     if git_ignores(root, ".claude/settings.json"):
         return "not committed: git ignores .claude"
-    index = Path(decode_path(git_dir)[:-1], f"hooktool-index-{os.getpid()}")
-    if any(
-        index.with_name(mark).exists() for mark in ("MERGE_HEAD", "CHERRY_PICK_HEAD", "rebase-merge", "rebase-apply")
-    ):
-        raise Problem("a merge or rebase is under way")
+    index = folder / f"hooktool-index-{os.getpid()}"
+    refuse_passing_state(root)
     if any(line[:1] != b"H" for line in run_git(root, "ls-files", "-v", ".claude").splitlines()):
         raise Problem("a file under .claude is unmerged, or marked skip-worktree or assume-unchanged")
     head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
@@ -5018,6 +6026,9 @@ def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
         index.unlink(missing_ok=True)
     options = ["-p", head] if head else []
     if attempt(run_git, root, "config", "--bool", "commit.gpgsign") == b"true\n":
+        for scope, name in git_settings(root):
+            if scope in ("local", "worktree") and re.fullmatch(r"gpg\.(.*program|.*command)", name):
+                raise Problem(f"the repository's own {name} would be run to sign; commit by hand")
         options.append("-S")
     new = run_git(root, "commit-tree", *options, "-m", "Install hooktool's hooks", tree).decode().strip()
     run_git(root, "update-index", "-z", "--index-info", feed=staged)
@@ -5027,7 +6038,6 @@ def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
 
 # === Install ===
 
-PARENT_PROCESS = re.compile(r"\$\{?PPID\b|\bgetppid\b|\bprocess\.ppid\b")
 TEMPLATE_NEWS = {"missing": "added {}", "differs": "updated {}", "edited": "kept {}"}
 
 
@@ -5037,21 +6047,24 @@ def rules_matcher(rules: list[Json]) -> str:
     return "|".join(unique(chain.from_iterable(filter(None, lists)))) if all(lists) else "*"
 
 
-def pin_copy(draft: Draft, project: Project, root: Path) -> bool:
-    """Give a project with rules its own hooktool.py. If git ignored it, teammates would be asked about every call."""
-    if git_ignores(root, PROJECT_COPY) and not git_ignores(root, ".claude/settings.json"):
-        fix = f"Add `!{PROJECT_COPY}` to .gitignore (and stop ignoring its folder), then install again."
-        raise Problem(f"{project}: git ignores {PROJECT_COPY} but not the settings that run it. {fix}")
-    if not project.pinned_copy.is_symlink() and attempt(draft.original, project.pinned_copy) == own_source():
+def pin_copy(draft: Draft, project: Project, root: Path, force: bool) -> bool:
+    """Give a project with rules its own hooktool.py. Teammates who lacked either would be asked about every call."""
+    for name in (PROJECT_COPY, ".claude/hooktool.json"):
+        if git_ignores(root, name) and not git_ignores(root, ".claude/settings.json"):
+            fix = f"Add `!{name}` to .gitignore (and stop ignoring its folder), then install again."
+            raise Problem(f"{project}: git ignores {name} but not the settings that need it. {fix}")
+    present = attempt(draft.original, project.pinned_copy)
+    if not project.pinned_copy.is_symlink() and present == own_source():
         return False
+    if not force:
+        refuse_downgrade(project.pinned_copy, present)
     draft.put(project, project.pinned_copy, own_source(), 0o644)
     return True
 
 
-def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], bool]) -> list[Hook]:
-    """Add or remove the prefix, as decided for each file and hook key. Returns the hooks that changed."""
-    decided = {hook: wants[hook.path, hook.key] for hook in source.hooks if (hook.path, hook.key) in wants}
-    texts = {hook: PREFIX + hook.command if want else hook.command for hook, want in decided.items()}
+def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], str]) -> list[Hook]:
+    """Set the prefix, as decided for each file and hook key. Returns the hooks that changed."""
+    texts = {hook: wants[hook.path, hook.key] + hook.command for hook in source.hooks if (hook.path, hook.key) in wants}
     hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
     if hooks:
         draft.edit(source.project, source.document.with_strings({hook.text_keys: texts[hook] for hook in hooks}))
@@ -5073,9 +6086,13 @@ class Installer:
         self.refusals: list[str] = []
         self.news: dict[Project, list[str]] = defaultdict(list)
         self.changed: dict[tuple[Path, Keys], Hook] = {}
-        self.wants: dict[tuple[Path, str], bool] = {}
+        self.wants: dict[tuple[Path, str], str] = {}
         self.left: dict[Hook, str] = {}
         self.destination = cache(Project.destination)
+        self.skip: list[str] = args.skip if self.installing else []
+        self.unskip: list[str] = args.unskip if self.installing else []
+        if set(self.skip) & set(self.unskip):
+            raise UsageProblem("--skip and --unskip name the same hook")
 
     @property
     def done(self) -> list[Project]:
@@ -5095,8 +6112,11 @@ class Installer:
         with contextlib.nullcontext() if dry_run else locked():
             self.memory = Memory()
             if self.installing and not dry_run and self.projects:
-                install_runtime(self.memory)
+                install_runtime(self.memory, self.args.force)
                 self.memory.projects += self.projects
+            for project in self.projects if self.installing and (self.template or self.args.commit) else ():
+                with self.isolated(project):
+                    refuse_passing_state(project.root)
             draft = carry_out(self.plan, self.failures, dry_run)
             inventory = Inventory(self.done, draft.document)
             if dry_run:
@@ -5111,8 +6131,11 @@ class Installer:
         for project in self.done:
             with self.isolated(project):
                 self.news[project] += self.arrange(draft, self.memory, project)
+                path = project.folder / "settings.json"
+                if path in draft.changes and draft.original(path) is None:
+                    refuse_outside_sparse_checkout(project.root)
         inventory, named = Inventory(neighbours(self.projects, self.memory), draft.document), set(self.done)
-        for family in inventory.families(h for h in inventory.hooks(self.done) if h.type != "rule" and not h.role):
+        for family in inventory.families(h for h in inventory.hooks(self.done) if h.type != "rule"):
             self.choose(family, named)
         for project in self.done:
             with self.isolated(project):
@@ -5144,11 +6167,15 @@ class Installer:
         if rules:
             handler: Json = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
             want[f"the hook for {count(len(rules), 'rule')}"] = "PreToolUse", rules_matcher(rules), handler
-            if project.root and pin_copy(draft, project, project.root):
+            if project.root and pin_copy(draft, project, project.root, self.args.force):
                 news.append(f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json")
         if self.installing and (self.args.watch or "watch" in roles):
             handler = {"type": "command", "command": PREFIX + WATCH_COMMAND, "timeout": 30}
             want["the watch hook"] = "SessionStart", "", handler
+        if "check" in roles and not self.installing:
+            config = attempt(lambda: Config(str(project.config_path)))
+            names = ", ".join(rule["name"] for rule in attempt(rules_in, config) or ()) or "all"
+            news.append(f"these rules in {short(project.config_path)} no longer apply: {names}")
         if register(draft, memory, project, have, list(want.values())):
             news.append(f"registered {' and '.join(want)}" if want else "removed hooktool's own hooks")
         is_ours = b"\ndef check_command(" in (attempt(draft.original, project.pinned_copy) or b"")
@@ -5157,24 +6184,42 @@ class Installer:
         return news
 
     def choose(self, family: list[Hook], named: set[Project]) -> None:
-        """Wrap or unwrap every copy of a hook or none: the client would run two spellings twice."""
-        skipped = self.installing and any(name in (family[0].name, family[0].id) for name in self.args.skip)
-        want = self.installing and not skipped
-        obstacles = {hook: self.obstacle(hook, want, named) for hook in family if hook.wrapped != want}
+        """Give every copy of a hook the same prefix, or change none: the client would run two spellings twice."""
+        reason = self.reason_to_leave(family, named) if self.installing and not family[0].role else None
+        want = PREFIX if self.installing and not reason else ""
+        obstacles = {hook: self.obstacle(hook, want, named) for hook in family if hook.prefix != want}
         stuck = next((hook for hook, obstacle in obstacles.items() if obstacle), None)
         for hook in (hook for hook in family if hook.project in named):
             if not stuck:
                 self.wants[hook.path, hook.key] = want
             elif stuck.project in self.failures:  # this copy may have been written before the other failed
-                self.wants[hook.path, hook.key] = stuck.wrapped
+                self.wants[hook.path, hook.key] = stuck.prefix
                 self.changed.pop((hook.path, hook.keys), None)
             if stuck and hook in obstacles:
                 twin = f"the client runs it as one with its copy in {short(stuck.path)}"
                 self.left[hook] = obstacles[hook] or f"{twin} ({obstacles[stuck]})"
-            elif skipped:
-                self.left[hook] = "skipped"
+            elif reason:
+                self.left[hook] = reason
 
-    def obstacle(self, hook: Hook, want: bool, named: set[Project]) -> str | None:
+    def reason_to_leave(self, family: list[Hook], named: set[Project]) -> str | None:
+        """Why a hook that could be wrapped is to be bare. `--skip` and `--unskip` are noted here."""
+        names = {family[0].name, family[0].id}
+        for hook in family:
+            skipped = self.memory.notes(hook.project, "skipped")
+            for name in names if names.intersection(self.unskip) else ():
+                skipped.pop(name, None)
+            if hook.project in named:
+                skipped.update(dict.fromkeys(names.intersection(self.skip), True))
+        if any(is_skipped(self.memory, hook) for hook in family):
+            return f"skipped, so it runs unrecorded; `install --unskip {family[0].name}` undoes that"
+        for hook in (hook for hook in family if hook.project in named and not hook.unwrappable()):
+            scripts = self.template.scripts.items() if self.template else ()
+            planned = {f"{hook.project.folder}/{name}": decode(data) for name, (data, _) in scripts}
+            if reason := sees_the_wrapper(files_of(hook, hook.project, planned)):
+                return reason
+        return None
+
+    def obstacle(self, hook: Hook, want: str, named: set[Project]) -> str | None:
         document = hook.source.document
         if hook.source.is_ours_to_edit and hook.project not in named:
             argument = shlex.quote(str(hook.project.root)) if hook.project.root else "--user"
@@ -5183,26 +6228,15 @@ class Installer:
             return document.error[1] if document.error else reason
         if want and not document.is_json and hook.source.flaws:
             return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
-        scripts = anatomy(hook, hook.project).scripts if want else []
-        texts = [hook.command, *map(self.future_text, scripts)] if want else []
-        if any("ppid" in text.lower() and PARENT_PROCESS.search(text) for text in texts):
-            return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
         try:
             self.destination(hook.project, hook.path)
             if not document.is_json:
-                document.with_strings({hook.text_keys: PREFIX + hook.command if want else hook.command})
+                document.with_strings({hook.text_keys: want + hook.command})
         except Problem as problem:
             if document.is_json:
                 self.refusals.append(str(problem))
             return str(problem)
         return None
-
-    def future_text(self, script: Script) -> str:
-        """A script's text once the template, if any, is deployed."""
-        name = (script.path or "").removeprefix(f"{script.project.folder}/")
-        return (
-            decode(self.template.scripts[name][0]) if self.template and name in self.template.scripts else script.text
-        )
 
     def finish(self, inventory: Inventory) -> None:
         needless = [*self.gone.values(), *(project for project in self.done if not holds_hooks(str(project.root)))]
@@ -5214,7 +6248,8 @@ class Installer:
         for project in self.done if self.installing and self.args.commit else ():
             try:
                 self.news[project].append(commit(project.root, partial(self.replay, project)))
-                if attempt(run_git, project.root, "status", "--porcelain", ".claude/hooktool.json"):
+                has_rules = project.root and git_folder(project.root) and project.config_path.exists()
+                if project.root and has_rules and not is_committed(project.root, project.config_path):
                     self.news[project].append("your hooktool.json is not committed, so it binds nobody else yet")
             except Problem as problem:
                 self.refusals.append(f"{project}: not committed: {problem}")
@@ -5230,6 +6265,8 @@ class Installer:
         for hook in self.changed.values():
             if hook.wrapped != self.installing:
                 changed[hook.project].append(hook.name)
+            elif self.wants.get((hook.path, hook.key)) == PREFIX:
+                self.news[hook.project].append("brought the prefix of an earlier hooktool up to date")
         for hook, reason in self.left.items():
             self.news[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
         for project in self.done:
@@ -5239,9 +6276,9 @@ class Installer:
             already = sum(hook.wrapped and not hook.role for hook in inventory.hooks([project])) - len(names)
             say(f"{line}; {already} already wrapped" if self.installing and already > 0 else line)
             say(*(f"  {item}" for item in unique(self.news[project])))
-        for name in self.args.skip if self.installing else ():
+        for flag, name in [*zip(repeat("--skip"), self.skip), *zip(repeat("--unskip"), self.unskip)]:
             if not any(name in (hook.name, hook.id) for hook in inventory.hooks(self.done)):
-                self.refusals.append(f"--skip {name}: no hook has that name or id")
+                self.refusals.append(f"{flag} {name}: no hook has that name or id")
         for message in unique([*self.failures.values(), *self.refusals]):
             warn(message)
 
@@ -5270,8 +6307,15 @@ def show_fleet(doctor: Doctor, named: list[Project]) -> None:
     USER,
     SCAN,
     option("--from", "deploy a template: a folder with settings.json and hooks/", dest="template", metavar="DIR"),
-    option("--force", "with --from, overwrite scripts that were edited in the project"),
-    option("--skip", "leave this hook unwrapped: a name or an id", action="append", default=[], metavar="HOOK"),
+    option("--force", "replace a newer hooktool and, with --from, scripts that were edited in the project"),
+    option(
+        "--skip",
+        "from now on, let this hook run unrecorded: a name or an id",
+        action="append",
+        default=[],
+        metavar="HOOK",
+    ),
+    option("--unskip", "undo --skip for this hook", action="append", default=[], metavar="HOOK"),
     option("--watch", "add a SessionStart hook that speaks up when a hook is broken"),
     option("--commit", "commit hooktool's changes, and nothing else, in each repository"),
     DRY_RUN,
@@ -5293,7 +6337,9 @@ def do_install(args: argparse.Namespace) -> int:
         targets = [*args.projects, *(f"--scan={folder}" for folder in args.scan), *(["--user"] if args.user else [])]
         advice = f". See them with: {how_to_run(shlex.join(['doctor', *targets]))}" if findings else ""
         say("", f"doctor: {headcount(findings)}{advice}")
-        bare = [hook for hook in doctor.inventory.hooks([EVERYWHERE]) if not (hook.wrapped or hook.unwrappable())]
+        bare = [
+            hook for hook in doctor.inventory.hooks([EVERYWHERE]) if not (hook.wrapped or why_bare(hook, doctor.memory))
+        ]
         if bare and EVERYWHERE not in doctor.projects:
             say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
         if not doctor.hooks:
@@ -5362,7 +6408,7 @@ def filter_admits(rule: str, payload: Json, root: Path) -> bool:
         globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
         return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
     pattern = re.sub(rf"^(\./|/{re.escape(str(root))}/)", "/", pattern)
-    return not glob_fault(pattern) and bool(Target(payload, str(root)).fitting([pattern]))
+    return not glob_fault(pattern) and bool(Target(payload, str(root), []).fitting([pattern]))
 
 
 def trouble(expected: str, answers: list[Json]) -> str | None:
@@ -5418,10 +6464,10 @@ class Prober:
         process = run_as_client(["/bin/sh", "-c", text], data, payload["cwd"], env, seconds)
         if time.monotonic() >= self.deadline:
             raise TimeoutError
-        verdict = judge("PreToolUse", hook.handler, process)
+        verdict = judge("PreToolUse", hook.handler, process, files_of(hook, self.project))
         reason = (hook.role and dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason")) or ""
         if CHECK_BROKE in reason or RULES_BROKE in reason:
-            verdict.fault, verdict.detail = "crash", reason
+            verdict.fault, verdict.detail = "crash", CHECK_BROKE if CHECK_BROKE in reason else RULES_BROKE
         rules = [rule.name for rule in self.hooks if rule.type == "rule" and f'Rule "{rule.name}"' in reason]
         if verdict.effect != "pass" and not verdict.fault:
             self.proven.update([hook.id, *rules])
@@ -5469,11 +6515,13 @@ class Prober:
     def cache_name(self) -> str:
         return f"watch-{digest(str(self.root))}"
 
-    def note_for_watch(self, problems: Iterable[str | None]) -> list[str]:
+    def note_for_watch(self, problems: list[str | None]) -> None:
         """Keep what each case gave from the root, so that `watch` can repeat it without running a hook."""
-        failures = [f"probe {case_name(case)}: {problem}" for case, problem in zip(self.cases, problems) if problem]
-        save_cache(self.cache_name, (self.fingerprint, time.time(), failures))
-        return failures
+        save_cache(self.cache_name, (self.fingerprint, time.time(), problems))
+
+    def failures(self, problems: list[str | None]) -> list[str]:
+        """A case's name may quote its input, so it is added only now, and never cached."""
+        return [f"probe {case_name(case)}: {problem}" for case, problem in zip(self.cases, problems) if problem]
 
 
 def probe_summary(results: list[Json]) -> Json:
@@ -5529,7 +6577,7 @@ def do_probe(args: argparse.Namespace) -> int:
             continue
         with tempfile.TemporaryDirectory() as outside:
             results += (own := list(prober.run(outside)))
-        prober.note_for_watch(result["runs"][0]["problem"] for result in own)
+        prober.note_for_watch([result["runs"][0]["problem"] for result in own])
         unproven += prober.unproven()
     summary = probe_summary(results)
     if args.json:
@@ -5549,9 +6597,9 @@ WATCH_SECONDS = 10
 def watched_probes(doctor: Doctor, project: Project, startup: bool) -> list[str]:
     """Probes run real hooks, so only in installed projects, at startup, and after a change or a day."""
     prober = Prober(doctor, project, time.monotonic() + WATCH_SECONDS)
-    fingerprint, when, failures = load_cache(prober.cache_name) or ("", 0, [])
-    if fingerprint == prober.fingerprint and (time.time() - when < DAY or not startup):
-        return list(failures)
+    fingerprint, when, problems = load_cache(prober.cache_name) or ("", 0, [])
+    if fingerprint == prober.fingerprint and (0 <= time.time() - when < DAY or not startup):
+        return prober.failures(problems)
     if not (startup and prober.cases and project.tag in (known.tag for known in doctor.memory.projects)):
         return []
     problems = []
@@ -5560,7 +6608,8 @@ def watched_probes(doctor: Doctor, project: Project, startup: bool) -> list[str]
             problems.append(prober.trial(case, str(prober.root), compare=False)["problem"])
     except TimeoutError:
         problems.append(f"not finished within {WATCH_SECONDS} seconds")
-    return prober.note_for_watch(problems)
+    prober.note_for_watch(problems)
+    return prober.failures(problems)
 
 
 def recent_faults(doctor: Doctor) -> Iterator[tuple[Hook, str]]:
@@ -5601,6 +6650,14 @@ def do_watch(args: argparse.Namespace) -> int:
 RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
 
 
+CLOCK_SLACK = 600  # seconds by which a time may lie ahead of now before it is put down to a wrong clock
+
+
+def believed(when: float) -> float:
+    """A time, or 0 if it is yet to come: nothing after it would ever count."""
+    return when if when <= time.time() + CLOCK_SLACK else 0
+
+
 def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[float, float]:
     """When, past `after`, a conversation surely had a hook as it is now."""
     never, forever = (0.0, 0.0), float("inf")
@@ -5620,8 +6677,11 @@ class Evidence:
 
     def __init__(self, doctor: Doctor, since: float, tags: set[str | None] | None) -> None:
         self.inventory, self.memory, self.tally, self.since = doctor.inventory, doctor.memory, doctor.tally, since
-        self.floor = max(since, complete_since(), self.memory.data.get("repaired", 0))
+        self.floor = max(since, complete_since(), believed(self.memory.data.get("repaired", 0)))
         self.changed_at = cache(lambda path: attempt(os.path.getctime, path) or 0)
+        self.absences: dict[str, list[str]] = defaultdict(list)  # the wrapper's notes, per hook id
+        for name in attempt(os.listdir, our_path("aside")) or ():
+            self.absences[name.partition(".")[0]].append(name)
         self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)  # per event and tag, and all
         for site in self.tally.sites:
             self.sites[site.event, None].append(site)
@@ -5642,7 +6702,15 @@ class Evidence:
 
     def wrapped_at(self, hook: Hook) -> float:
         noted = self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key)
-        return float(noted[0] if noted else self.changed_at(hook.path))
+        return float((noted and believed(noted[0])) or self.changed_at(hook.path))
+
+    def absence(self, hook: Hook) -> tuple[float, str]:
+        """When the wrapper last stood aside for this hook, and why."""
+        tags = {project.tag for project in (hook.project, *self.inventory.inner[hook.project])}
+        names = [name for name in self.absences[hook.id] if not hook.project.root or name.partition(".")[2] in tags]
+        paths = [our_path(f"aside/{name}") for name in names]
+        latest = max(paths, key=self.changed_at, default=None)
+        return (self.changed_at(latest), decode(attempt(read_file, latest) or b"")) if latest else (0, "")
 
     def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
         """How many occasions passed without a firing, and since when.
@@ -5671,7 +6739,8 @@ class Evidence:
         for site in self.sites[hook.event, hook.project.tag]:
             is_witness = site.last > after and site.id != hook.id and scope in (None, site.scope)
             if is_witness and (peers is None or site.id in peers) and hook.takes(site.subject):
-                seen = len(site.times) if site.first > after else sum(map(after.__lt__, site.times))
+                is_all_later = site.first > after and believed(site.last)
+                seen = len(site.times) if is_all_later else sum(believed(when) > after for when in site.times)
                 busiest[site.tag, site.subject] = max(busiest[site.tag, site.subject], seen)
         return sum(busiest.values())
 
@@ -5689,7 +6758,8 @@ class Evidence:
 
     @cached_property
     def processes(self) -> str:
-        return decode_path(attempt(subprocess.check_output, ["ps", "-A", "-ww", "-o", "args="]) or b"")
+        env = trusted_environment(Path(attempt(os.getcwd) or "/"))
+        return decode_path(attempt(lambda: subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], env=env)) or b"")
 
     def doubt(self, hook: Hook, missed: int) -> str | None:
         """Why silence on a matching call proves nothing about this hook."""
@@ -5699,7 +6769,10 @@ class Evidence:
             return "a background or `once` hook can leave no record"
         if missed <= self.tally.damaged:
             return "its record may be among the damaged lines"
-        if PREFIX + re.split(r"[^ -~]", hook.command)[0] in self.processes:
+        start = re.escape(re.split(r"[^ -~]", hook.command)[0])
+        if re.search(
+            rf"/hooktool/run.{{1,4}}{start}", self.processes, re.DOTALL
+        ):  # each ps spells a line break its own way
             return "it is running now"
         return None
 
@@ -5758,7 +6831,7 @@ def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Docto
     if hook.role == "check" and isinstance(problem := doctor.inventory.configs.get(hook.project), ConfigProblem):
         return "broken", f"hooktool.json cannot be read at line {problem.line}"
     if hook.type != "rule" and not hook.wrapped:
-        return "unmeasured", hook.unwrappable() or "not wrapped"
+        return "unmeasured", why_bare(hook, doctor.memory) or "not wrapped"
     if doctor.launcher_fault:
         return "unmeasured", f"not recording: {doctor.launcher_fault}"
     return None
@@ -5786,7 +6859,10 @@ def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str
     if hook.role == "check":  # when a rule applies, the record is the rule's
         sites = evidence.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
         last = max((site.last for site in sites if not site.probe), default=0)
-    missed, since = evidence.missed(hook, last)
+    stood_aside, why = evidence.absence(hook)
+    if stood_aside > believed(last):
+        return "unmeasured", why
+    missed, since = evidence.missed(hook, believed(last))
     doubt = evidence.doubt(hook, missed) if missed else None
     if missed and not doubt:
         return "dead", f"{count(missed, 'matching call')} since {date_and_time(since)}, no firing"
@@ -6002,7 +7078,7 @@ def timeline(everything: Activity) -> Markup:
     """Firings above and blocks below, each on its own scale."""
     if not everything.sites:
         return fill("<p>No firings yet.</p>")
-    first, last = min(site.first for site in everything.sites), everything.last
+    first, last = min(site.first for site in everything.sites), max(site.last for site in everything.sites)
     units = ((0.05, "50 ms"), (1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
     step, unit = next((each for each in units if (last - first) / each[0] < 100), units[-1])
     series: dict[str, Counter[float]] = {"Firings": Counter(), "Blocks": Counter()}
@@ -6157,7 +7233,8 @@ def do_report(args: argparse.Namespace) -> int:
         target = Path(real_path(args.html))
         if target.exists() and not target.is_file():
             raise Problem(f"{args.html} is not a regular file")
-        replace(target, page(report, everything).encode(), 0o644)
+        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
+        replace(target, page(report, everything).encode(), mode)
     if args.json:
         print_json(report)
     else:
@@ -6191,7 +7268,8 @@ def do_run(args: argparse.Namespace) -> int:
     hook = Process((0, os.dup(1), os.dup(2)))
     hook.forwards = True  # no client is there to signal the whole group
     hook.start("/bin/sh", ["/bin/sh", "-c", text], initial_environment("self") or os.environb)
-    status = observe(hook, text, 0)
+    files = HookFiles(text, hook_variables(os.environb, attempt(os.getcwd) or "."))
+    status = observe(hook, attempt(Firing, PREFIX + text, load_settings(), files), 0)
     if status < 0:
         attempt(_signal.signal, -status, _signal.SIG_DFL)
         os.kill(os.getpid(), -status)
@@ -6226,6 +7304,15 @@ def argument_parser() -> argparse.ArgumentParser:
     return parser
 
 
+def try_internals() -> None:
+    """The private calls that everything rests on. A change in one must not pass for a damaged file."""
+    try:
+        parse_json(dump_json({"digest": digest(""), "seal": seal(b"").hex()}), UniqueKeys)
+        parse_json("{}")
+    except Exception as error:
+        raise unknown_python(error) from None
+
+
 def main() -> int:
     gc.disable()  # a command is short, and collecting costs a large report a third of its time
     for stream in (sys.stdout, sys.stderr):
@@ -6234,6 +7321,7 @@ def main() -> int:
     try:
         if not getenv("HOME").startswith("/") and args.name not in ("run", "check", "tag"):
             raise Problem("HOME is not set to a full path, and hooktool keeps its files there")
+        try_internals()
         status = COMMANDS[args.name][0](args)
         sys.stdout.flush()
         return status

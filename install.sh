@@ -3,7 +3,8 @@
 set -eu
 
 usage='usage: install.sh --pin SHA256 FILE    check FILE, a path or an http(s) URL, and install it
-       install.sh [--pin SHA256]       install the hooktool.py beside this script'
+       install.sh [--pin SHA256]       install the hooktool.py beside this script
+       --force                         replace a newer release'
 
 fail() {
     printf 'install.sh: %s\n' "$1" >&2
@@ -39,10 +40,15 @@ set_pin() {
     misuse "--pin takes a SHA-256: 64 hexadecimal digits"
 }
 
-pin='' file=''
+version() {
+    LC_ALL=C sed -n 's/^__version__ = "\([0-9.]*\).*/\1/p' "$1" | head -n 1 # a zipapp holds its source uncompressed
+}
+
+pin='' file='' force=''
 while [ $# -gt 0 ]; do
     case $1 in
     -h | --help) echo "$usage" && exit ;;
+    --force) force=yes ;;
     --pin) set_pin "${2:-}" && shift ;;
     --pin=*) set_pin "${1#*=}" ;;
     -* | '') misuse "unknown argument '$1'" ;;
@@ -82,6 +88,11 @@ fi
 
 # mv replaces a link or a FIFO without opening it, but would move the file into a directory.
 [ ! -d "$target" ] || fail "$target is a directory, or a link to one; move it away and try again"
+if [ -f "$target" ] && [ -z "$force" ]; then
+    present=$(version "$target") offered=$(version "$copy")
+    newest=$(printf '%s\n' "$present" "$offered" | sort -t . -k 1,1n -k 2,2n -k 3,3n | tail -n 1)
+    [ "$newest" = "$offered" ] || fail "$target is hooktool $present, newer than $offered; --force replaces it"
+fi
 mkdir -p "$hooks"
 staged=$(mktemp "$hooks/.hooktool.XXXXXX") # on the target's file system, where mv is one rename
 cat "$copy" >"$staged"

@@ -17,7 +17,9 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "hooktool.py"
-PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "
+PREFIX = "` #`; test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
+JSON_PREFIX = json.dumps(PREFIX)[1:-1]  # as it stands in a settings file
+OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # of 0.1.0
 PYTHON = os.path.realpath(sys.executable)  # outside the venv, so hooktool sees the standard library alone
 CALLER_ENV = dict(os.environ)  # as pytest was started: for finding outside tools, never for running hooktool
 TIMEOUT = 60  # turns a hang into a failure

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import PREFIX, commands, git, git_init, hooktool, settings, write
+from support import JSON_PREFIX, PREFIX, commands, git, git_init, hooktool, settings, write
 
 RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
 SETTINGS = ".claude/settings.json"
@@ -35,7 +35,7 @@ def test_staged_dirty_and_untracked_work_stays_as_it_was(project):
 
 def test_the_users_edits_to_the_same_file_stay_out_of_the_commit(project):
     def version(model):
-        return settings(project, "true", model=model).read_text().replace('"true"', f'"{PREFIX}true"')
+        return settings(project, "true", model=model).read_text().replace('"true"', f'"{JSON_PREFIX}true"')
 
     head = version("committed")
     git_init(project)
@@ -98,7 +98,10 @@ def test_a_repository_that_cannot_take_a_commit_keeps_its_history_and_index(tmp_
     assert done.returncode == 1
     for name in marks:
         assert str(tmp_path / name) in done.stderr
-        assert (history(tmp_path / name), commands(tmp_path / name)) == (1, [PREFIX + "true"])
+        assert (history(tmp_path / name), commands(tmp_path / name)) == (
+            1,
+            ["true" if name == "merging" else PREFIX + "true"],
+        )
     assert git(tmp_path / "merging", "diff", "--cached") == git(tmp_path / "busy", "diff", "--cached") == ""
 
 

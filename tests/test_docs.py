@@ -8,6 +8,7 @@ import shutil
 
 import duckdb
 import pytest
+import yaml
 
 import hooktool as ht
 from support import ROOT, SOURCE, commands, execute, fire, git_init, hooktool, payload, records, settings, write
@@ -122,7 +123,7 @@ def test_the_agent_example_is_wrapped_blocks_and_is_reported_under_the_agent(sho
     (body,) = blocks("docs/rules.md", "markdown")
     agent = write(shop / ".claude/agents/deploy-prod.md", body)
     assert "0 errors, 0 warnings" in hooktool("install", shop, check=True).stdout
-    command = re.search(r" command: (.*)", agent.read_text())[1]
+    command = yaml.safe_load(re.search(r" command: (.*)", agent.read_text())[1])
     for text, status in (("terraform plan", 0), ("terraform destroy", 2)):
         assert fire(command, payload(input={"command": text}, agent="deploy-prod"), project=shop).returncode == status
     rows = json.loads(hooktool("report", "--json", shop).stdout)["hooks"]

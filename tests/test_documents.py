@@ -6,7 +6,7 @@ import random
 import pytest
 
 import hooktool as ht
-from support import PREFIX, PYTHON, SOURCE, commands, execute, hooktool, settings, write
+from support import JSON_PREFIX, PREFIX, PYTHON, SOURCE, commands, execute, hooktool, settings, write
 
 RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
 MEGABYTE = 1 << 20
@@ -75,7 +75,7 @@ def test_only_the_prefix_comes_and_goes_in_any_layout(tmp_path):
     hooktool("install", "--scan", "all", check=True)
     for path, (before, hooks) in files.items():
         text = text_of(path.read_bytes())
-        assert (text.replace(PREFIX, ""), text.count(PREFIX)) == (text_of(before), hooks), path
+        assert (text.replace(JSON_PREFIX, ""), text.count(JSON_PREFIX)) == (text_of(before), hooks), path
     hooktool("uninstall", "--scan", "all", check=True)
     for path, (before, _) in files.items():
         assert path.read_bytes() == before, path

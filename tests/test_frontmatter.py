@@ -2,13 +2,14 @@
 
 import json
 import random
+import re
 from pathlib import Path
 
 import pytest
 import yaml
 
 import hooktool as ht
-from support import PREFIX, fire, hooktool, payload, records, write
+from support import OLD_PREFIX, PREFIX, fire, hooktool, payload, records, write
 
 # A new line in a scalar is indented below its key.
 SCALARS = [
@@ -118,7 +119,8 @@ def test_only_the_prefix_comes_and_goes_in_any_layout(project):
         after = path.read_bytes().decode()
         old, new = (handlers(yaml.safe_load(text.split("---")[1])) for text in (before, after))
         assert new == [{**handler, "command": PREFIX + handler["command"]} for handler in old], before
-        assert after.replace(PREFIX, "") == before
+        quoting = r"""\\x0a|\\u000a|\\n|[\\"'\s]"""
+        assert re.sub(quoting, "", after.replace(PREFIX.strip(), "")) == re.sub(quoting, "", before)
     hooktool("uninstall", project, check=True)
     assert {path: path.read_bytes().decode() for path in files} == files
 
@@ -155,10 +157,11 @@ def test_a_description_that_is_not_yaml_does_not_hide_the_hooks(project):
     text = agent("./a.sh").replace("Reviews", "Use when: the user says \"review\". <example>user: 'hi'</example>")
     path = write(project / ".claude/agents/a.md", text)
     hooktool("install", project, check=True)
-    assert path.read_text() == text.replace("./a.sh", PREFIX + "./a.sh")
+    assert path.read_text() == text.replace("./a.sh", f'"{PREFIX.strip()}\\x0a./a.sh"')
 
 
-def test_uninstall_unwraps_a_command_that_a_formatter_has_refolded(project):
-    path = write(project / ".claude/agents/a.md", agent(PREFIX.replace("|| ", "||\n") + "./a.sh"))
+@pytest.mark.parametrize("scalar", [f"{OLD_PREFIX}./a.sh", json.dumps(f"{PREFIX}./a.sh")])
+def test_uninstall_unwraps_a_command_that_a_formatter_has_refolded(project, scalar):
+    path = write(project / ".claude/agents/a.md", agent(scalar.replace("|| ", "||\n")))
     hooktool("uninstall", project, check=True)
     assert handlers(yaml.safe_load(path.read_text().split("---")[1])) == [{"type": "command", "command": "./a.sh"}]

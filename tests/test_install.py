@@ -6,7 +6,21 @@ import shutil
 
 import pytest
 
-from support import PREFIX, PYTHON, SOURCE, commands, execute, fire, git, git_init, hooktool, records, settings, write
+from support import (
+    JSON_PREFIX,
+    PREFIX,
+    PYTHON,
+    SOURCE,
+    commands,
+    execute,
+    fire,
+    git,
+    git_init,
+    hooktool,
+    records,
+    settings,
+    write,
+)
 
 GUARD = "echo refused >&2; exit 2"
 LOCAL = "settings.local.json"
@@ -35,7 +49,7 @@ def test_install_wraps_the_current_project_and_uninstall_restores_it(project, ho
     (project / "src").mkdir()
 
     output = hooktool("install", cwd=project / "src", check=True).stdout
-    assert [path.read_text() for path in files] == [text.replace('"./', f'"{PREFIX}./') for text in before]
+    assert [path.read_text() for path in files] == [text.replace('"./', f'"{JSON_PREFIX}./') for text in before]
     assert commands(home) == ["./mine.sh"]
     assert all(words in output for words in ("guard.sh", "notify.sh", "install --user", "report"))
     assert (home / ".claude/hooktool").stat().st_mode & 0o777 == 0o700
@@ -96,7 +110,7 @@ def test_dry_run_shows_a_diff_and_writes_nothing(project, home, tmp_path):
     for command, sign in (("install", "+"), ("uninstall", "-")):
         before = identities(tmp_path), os.listdir(home)
         lines = hooktool(command, project, "--dry-run", check=True).stdout.splitlines()
-        assert any(line.startswith(sign) and PREFIX + GUARD in line for line in lines)
+        assert any(line.startswith(sign) and JSON_PREFIX + GUARD in line for line in lines)
         assert (identities(tmp_path), os.listdir(home)) == before
         hooktool(command, project, check=True)
 
@@ -214,7 +228,7 @@ def test_copies_of_a_merged_hook_change_together_or_not_at_all(project, home):
     agent = write(project / ".claude/agents/reviewer.md", AGENT.format(GUARD))
 
     def wrapped():
-        return {PREFIX in path.read_text() for path in (*files, agent)}
+        return {PREFIX.strip() in path.read_text() for path in (*files, agent)}
 
     for command, before in (("install", False), ("uninstall", True)):
         assert "--user" in hooktool(command, project).stdout

@@ -160,12 +160,12 @@ def ages_left(log, ages):
 @pytest.mark.parametrize(
     ("bounds", "size", "left"),
     [
-        (None, 1, [1, 2, 5, 89]),
+        (None, 1, [1, 2, 5, 89, 92, 400]),
         (None, 200 << 20, [1, 2]),
-        ({"days": 3}, 1, [1, 2]),
+        ({"days": 3}, 1, [1, 2, 5]),
         ({"days": 1e300}, 1, [1, 2, 5, 89, 92, 400]),
         ({"megabytes": 3.5}, 1 << 20, [1, 2, 5]),
-        ({"days": 365, "megabytes": 2000}, 200 << 20, [1, 2, 5, 89, 92]),
+        ({"days": 5, "megabytes": 2000}, 200 << 20, [1, 2, 5, 89, 92]),
     ],
 )
 def test_a_firing_deletes_the_oldest_days_past_either_bound(bounds, size, left, log, home):
@@ -177,6 +177,13 @@ def test_a_firing_deletes_the_oldest_days_past_either_bound(bounds, size, left, 
     fire(PREFIX + "true")
     assert ages_left(log, [0, *ages]) == [0, *left]
     assert notes.exists()
+
+
+def test_ninety_earlier_days_with_a_log_are_kept_by_default(log):
+    ages = list(range(2, 200, 2))
+    old_days(log, ages)
+    fire(PREFIX + "true")
+    assert ages_left(log, ages) == ages[:90]
 
 
 def test_bounds_that_cannot_be_read_cost_no_history_and_no_record(log, home):
@@ -193,7 +200,8 @@ def test_bounds_that_cannot_be_read_cost_no_history_and_no_record(log, home):
         (log / day()).unlink()
 
 
-def test_a_folder_among_the_old_days_does_not_stop_the_pruning(log):
+def test_a_folder_among_the_old_days_does_not_stop_the_pruning(log, home):
+    set_bounds(home, days=0.5)
     (log / day(100)).mkdir()
     old_days(log, [200])
     fire(PREFIX + "true")

@@ -10,6 +10,8 @@ from fixtures.history import frontmatter
 from support import PREFIX, commands, fire, git, git_init, hooktool, payload, records, settings, write
 
 ROOT = '"$CLAUDE_PROJECT_DIR"'
+ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"'
+CHOOSY = "if grep -q forbidden; then exit 2; fi"
 GUARD = "#!/bin/sh\nexit 2\n"
 PROBES = json.dumps({"probes": [{"tool": "Bash", "input": {"command": "ls"}, "expect": "block"}]})
 
@@ -48,7 +50,7 @@ def test_a_repaired_guard_blocks_from_anywhere_and_a_second_fix_changes_nothing(
     after = path.read_bytes()
     done = {command: fire(command, project=project, cwd=tmp_path) for command in commands(path)}
     assert [command for command, run in done.items() if (run.returncode, run.stderr) != (2, "")] == []
-    assert commands(path)[-1] == f"{PREFIX}sh {ROOT}/h/g.sh"
+    assert commands(path)[-1] == f"{PREFIX}sh {ANCHOR}/h/g.sh"
     fix(project)
     assert path.read_bytes() == after
 
@@ -70,7 +72,7 @@ def test_fix_shows_a_diff_and_changes_only_the_command(project):
     done = fix(project)
     assert done.returncode == 0
     assert any(line.startswith("+") and "CLAUDE_PROJECT_DIR" in line for line in done.stdout.splitlines())
-    assert path.read_bytes().decode() == text % '\\"$CLAUDE_PROJECT_DIR\\"/g.sh'
+    assert path.read_bytes().decode() == text % '\\"${CLAUDE_PROJECT_DIR:-.}\\"/g.sh'
     assert path.stat().st_mode & 0o777 == 0o600
 
 
@@ -98,7 +100,7 @@ def test_fix_keeps_frontmatter_valid(project, scalar):
     path = write(project / ".claude/agents/a.md", f"---\nname: a\ndescription: A\n{hooks}---\nBody\n")
     fix(project)
     _, head, body = path.read_text().split("---\n")
-    assert yaml.safe_load(head)["hooks"]["PreToolUse"][0]["hooks"][0]["command"].strip() == f"{ROOT}/g.sh"
+    assert yaml.safe_load(head)["hooks"]["PreToolUse"][0]["hooks"][0]["command"].strip() == f"{ANCHOR}/g.sh"
     assert body == "Body\n"
 
 
@@ -109,7 +111,7 @@ def test_merged_copies_stay_identical(project, home):
     local = settings(project, "./g.sh", name="settings.local.json")
     settings(home, "./shared.sh")
     assert "not repaired" in fix(project).stderr
-    assert commands(project) == commands(local) + commands(home) == [f"{ROOT}/g.sh", "./shared.sh"]
+    assert commands(project) == commands(local) + commands(home) == [f"{ANCHOR}/g.sh", "./shared.sh"]
 
 
 def test_fix_sets_the_exec_bit_on_disk_and_in_git_without_staging_edits(project):
@@ -136,8 +138,15 @@ def test_fix_changes_nothing_outside_the_project(project, tmp_path):
     assert not os.access(outside, os.X_OK) and commands(elsewhere) == ["./g.sh"]
 
 
+def work(project):
+    """Install, and put an ordinary call through every hook."""
+    hooktool("install", project)
+    for command in commands(project):
+        fire(command, project=project)
+
+
 def test_fail_closed_is_set_on_known_guards_alone(project):
-    write(project / "g.sh", GUARD, 0o755)
+    write(project / "g.sh", f"#!/bin/sh\n{CHOOSY}\n", 0o755)
     write(project / ".claude/hooktool.json", PROBES)
     others = [
         "cat >/dev/null",
@@ -150,13 +159,15 @@ def test_fail_closed_is_set_on_known_guards_alone(project):
     path = settings(project, "./g.sh", *others)
     fix(project)
     assert "onFailure" not in path.read_text()
+    work(project)
     fix("--fail-closed", project)
     assert [handler.get("onFailure") for handler in handlers(path)] == ["block"] + [None] * len(others)
 
 
 def test_fail_closed_reaches_the_copy_whose_fields_the_client_uses(project):
     write(project / ".claude/hooktool.json", PROBES)
-    files = [settings(project, "exit 2", name=name) for name in ("settings.json", "settings.local.json")]
+    files = [settings(project, CHOOSY, name=name) for name in ("settings.json", "settings.local.json")]
+    work(project)
     fix("--fail-closed", project)
     assert [handlers(path)[0].get("onFailure") for path in files] == ["block", "block"]
 
@@ -223,7 +234,7 @@ def test_a_repaired_frontmatter_hook_is_still_logged_as_failing_closed(project):
     frontmatter(project / ".claude/agents/a.md", "./g.sh", onFailure="block")
     hooktool("install", project, check=True)
     fix(project)
-    fire(f"{PREFIX}{ROOT}/g.sh", payload(agent="a"), project=project)
+    fire(f"{PREFIX}{ANCHOR}/g.sh", payload(agent="a"), project=project)
     assert [(record["scope"], record["effect"]) for record in records()] == [("agent:a", "block")]
 
 

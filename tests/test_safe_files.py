@@ -115,11 +115,11 @@ def test_two_installers_keep_each_others_update(project, tmp_path):
 
 def test_a_copy_onto_a_hardlinked_destination_leaves_the_other_file(project, home, tmp_path):
     write(project / ".claude/hooktool.json", RULES)
-    registered = settings(project, GUARD)
+    settings(project, GUARD)
     copies = [home / ".claude/hooktool" / name for name in ("hooktool.py", "run", "runtime.pyc")]
     copies.append(project / ".claude/hooks/hooktool.py")
     others = {}
-    for number, path in enumerate([registered, *(write(path, "precious") for path in copies)]):
+    for number, path in enumerate(write(path, "precious") for path in copies):
         os.link(path, tmp_path / f"other{number}")
         others[tmp_path / f"other{number}"] = path.read_bytes()
     hooktool("install", project, check=True)

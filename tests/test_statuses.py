@@ -166,7 +166,7 @@ def repair(project, damage):
 
 
 def bytecode_damaged_then_repaired(project):
-    repair(project, lambda folder: write(folder / "runtime.pyc", "junk"))
+    repair(project, lambda folder: [write(folder / name, "junk") for name in ("runtime.pyc", "hooktool.py")])
 
 
 def launcher_deleted_then_repaired(project):

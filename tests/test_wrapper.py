@@ -416,7 +416,7 @@ def test_a_hook_gives_its_own_result_when_the_interpreter_cannot_start(shell, ou
         use_interpreter(ours, write(path, *file) if file else path)
         assert outcome(PREFIX + GUARD, shell=shell) == bare, kind
     assert Path("runs").read_text() == "ran\n" * (1 + len(BROKEN_INTERPRETERS))
-    assert records() == []
+    assert len(records()) == 2  # where it is gone or not executable, the python3 on PATH stands in
 
 
 def python_after(code, tmp_path):
@@ -429,11 +429,12 @@ def python_after(code, tmp_path):
     return write(tmp_path / "python", script, 0o755)
 
 
-@pytest.mark.parametrize(("step", "recorded"), [(0x100, 1), (0x10000, 0)], ids=["patch release", "new version"])
-def test_bytecode_is_trusted_only_by_the_python_version_that_made_it(step, recorded, ours, tmp_path):
+@pytest.mark.parametrize(("step", "trusted"), [(0x100, True), (0x10000, False)], ids=["patch release", "new version"])
+def test_bytecode_is_trusted_only_by_the_python_version_that_made_it(step, trusted, ours, tmp_path):
     use_interpreter(ours, python_after(f"import sys; sys.hexversion += {step}", tmp_path))
     assert guard_works()
-    assert len(records()) == recorded
+    assert len(records()) == 1
+    assert ((ours / "runtime.pyc").read_bytes() == INSTALLED["runtime.pyc"]) == trusted
 
 
 @pytest.mark.parametrize("module", ["select", "_socket", "_json", "_blake2"])

@@ -86,6 +86,7 @@ def test_probe_and_the_next_start_say_that_a_guard_broke_silently(home, guarded,
 
 def test_a_wrapped_guard_that_fails_closed_blocks_when_it_crashes(home, guarded):
     hooktool("install", guarded, check=True)
+    assert statuses(harness.run(home, guarded, [create(guarded / "src/first.py")])) == ["ran"]
     hooktool("doctor", "--fix", "--fail-closed", guarded, check=True)
     assert statuses(harness.run(home, guarded, [create(guarded / "src/a.py")])) == ["ran"]
     write(guarded / ".claude/hooks/guard.py", "1/0\n")

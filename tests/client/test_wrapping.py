@@ -61,7 +61,10 @@ def test_outcomes_are_the_same_after_install_and_blocks_go_to_the_right_agent(ho
     }
 
     shutil.rmtree(home / ".claude/hooktool")
-    assert session(home, project) == before
+    on_line_two = (
+        json.dumps(before).replace("/bin/sh: 1:", "/bin/sh: 2:").replace("/bin/sh: line 1:", "/bin/sh: line 2:")
+    )
+    assert json.dumps(session(home, project)) == on_line_two
 
 
 def test_a_hook_in_both_user_and_project_settings_runs_once(home, project):

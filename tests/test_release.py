@@ -189,7 +189,7 @@ def test_install_refuses_a_source_that_is_not_hooktool(install, home, tmp_path):
 def test_install_refuses_bad_usage(install, home):
     pin = ["--pin", sha256(SOURCE)]
     bad_pins = [["--pin", text, SOURCE] for text in ("", "abc", "g" * 64)]
-    for args in ([SOURCE], ["--pin"], ["--force"], [*pin, ""], [*pin, SOURCE, SOURCE], *bad_pins):
+    for args in ([SOURCE], ["--pin"], ["--forget"], [*pin, ""], [*pin, SOURCE, SOURCE], *bad_pins):
         done = install(*args)
         assert done.returncode == 2, args
         assert "usage:" in done.stderr

@@ -41,6 +41,21 @@ def need(program):
     return path or unavailable(f"{program} is not installed")
 
 
+def need_on_path(*programs):
+    """Like need(), for programs that a hook or hooktool will start by name."""
+    for program in programs:
+        if not shutil.which(program):
+            unavailable(f"{program} is not installed")
+
+
+def unshare(*flags):
+    """The words to put before a command so that it runs in these new namespaces."""
+    argv = (need("unshare"), *flags)
+    if execute(*argv, "true").returncode:
+        unavailable(f"unshare {' '.join(flags)} is not allowed here")
+    return argv
+
+
 def environment(changes=None):
     """The test's environment with `changes`; None removes a variable."""
     return {name: str(value) for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
@@ -48,6 +63,8 @@ def environment(changes=None):
 
 def execute(*argv, cwd=None, input="", env=None, check=False, timeout=TIMEOUT):
     """Run any program, with text in and out. With `check`, a non-zero exit fails the test."""
+    if "/" not in str(argv[0]):
+        need_on_path(argv[0])
     done = subprocess.run(
         [str(arg) for arg in argv],
         cwd=cwd,
@@ -93,6 +110,10 @@ def settings(folder, *hooks, name="settings.json", **other):
         group = {"matcher": matcher[0]} if matcher else {}
         events.setdefault(event, []).append({**group, "hooks": [{"type": "command", **fields}]})
     return write(folder / ".claude" / name, json.dumps({**other, "hooks": events}, indent=2) + "\n")
+
+
+def set_rules(folder, *rules):
+    return write(folder / ".claude/hooktool.json", json.dumps({"rules": rules}, indent=2))
 
 
 def commands(path):
@@ -170,6 +191,12 @@ def fire(command, stdin=None, **options):
         return subprocess.CompletedProcess(command, status, *(future.result() for future in output))
 
 
+def outcome(command, stdin=None, **options):
+    """All that the client hears from a hook: status, stdout and stderr. Options are those of fire()."""
+    done = fire(command, stdin, **options)
+    return done.returncode, done.stdout, done.stderr
+
+
 def send(sock, data):
     """Send text or bytes, then end of file. A hook need not read them."""
     with contextlib.suppress(OSError):
@@ -186,6 +213,12 @@ def records(home=None):
     """Every record in the log, oldest first."""
     files = sorted((home or Path.home()).glob(".claude/hooktool/log/*.jsonl"))
     return [json.loads(line) for file in files for line in file.read_bytes().splitlines()]
+
+
+def snapshot(folder):
+    """The content of each file under a folder, outside .git."""
+    files = (path for path in folder.rglob("*") if path.is_file() and ".git" not in path.parts)
+    return {str(path.relative_to(folder)): path.read_bytes() for path in files}
 
 
 def wait_for(condition):

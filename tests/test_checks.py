@@ -9,7 +9,7 @@ from unittest import mock
 import pytest
 
 import hooktool as ht
-from support import PREFIX, PYTHON, ROOT, execute, fire, git, git_init, hooktool, need, settings, write
+from support import PREFIX, PYTHON, ROOT, execute, fire, git, git_init, hooktool, need, need_on_path, settings, write
 
 SH, PY = '"$CLAUDE_PROJECT_DIR"/g.sh', 'python3 "$CLAUDE_PROJECT_DIR"/g.py'
 OFF, BLOCKED = "the guard is off", "is blocked"
@@ -416,6 +416,7 @@ def test_a_project_without_hooks_that_turns_the_users_off_is_an_error(project, h
 
 
 def test_one_scripts_syntax_error_is_not_hidden_by_the_next(project):
+    need_on_path("bash")
     refusal = "if true; then\n  cat <<EOF\n  no\n{}EOF\nfi\n"
     scripts = {"a.sh": refusal.format("  "), "b.sh": refusal.format(""), "c.sh": "[[ $a == ]]\n", "d.sh": "if true\n"}
     for name, text in scripts.items():
@@ -426,7 +427,7 @@ def test_one_scripts_syntax_error_is_not_hidden_by_the_next(project):
 
 def test_a_script_that_its_interpreter_cannot_read_is_an_error(project):
     write(project / "g.sh", "true\n", 0)
-    settings(project, f"bash {SH}")
+    settings(project, f"sh {SH}")
     # Root reads everything, until it gives up these capabilities.
     user = [] if os.geteuid() else [need("setpriv"), "--bounding-set=-dac_override,-dac_read_search"]
     done = execute(*user, PYTHON, ht.__file__, "doctor", project)

@@ -82,7 +82,7 @@ def test_answers_are_judged_by_the_clients_rules(tmp_path):
 
 
 def test_a_relative_guard_holds_from_the_root_alone(guarded):
-    settings(guarded, "bash guard.sh")
+    settings(guarded, "sh guard.sh")
     result = probe(guarded)
     held = {run["from"]: run["ok"] for run in result["cases"][0]["runs"]}
     assert held == {"root": True, "subdirectory": False, "outside": False}

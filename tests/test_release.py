@@ -25,6 +25,7 @@ from support import (
     fire,
     git_init,
     need,
+    need_on_path,
     records,
     settings,
     write,
@@ -129,6 +130,7 @@ def target(home):
 @pytest.fixture
 def mirror(zipapp):
     """The URL of the zipapp's folder, served on loopback."""
+    need_on_path("wget" if shutil.which("wget") else "curl")
     handler = functools.partial(SimpleHTTPRequestHandler, directory=zipapp.parent)
     with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()

@@ -6,14 +6,10 @@ import shutil
 
 import pytest
 
-from support import SOURCE, commands, fire, git, git_init, hooktool, payload, records, settings, write
+from support import SOURCE, commands, fire, git, git_init, hooktool, payload, records, set_rules, settings, write
 
 WIKI = {"name": "generated-wiki", "paths": ["wiki/**/*.md"], "deny": "Generated. Edit the source under docs/."}
 EVERYTHING = {"name": "all", "deny": "No."}
-
-
-def set_rules(folder, *rules):
-    return write(folder / ".claude/hooktool.json", json.dumps({"rules": rules}, indent=2))
 
 
 def install(project, *rules):
@@ -329,3 +325,12 @@ def test_a_pattern_that_could_never_match_is_refused(project, pattern):
     set_rules(project, {**WIKI, "paths": [pattern]})
     done = hooktool("install", project)
     assert done.returncode == 1 and pattern in done.stderr
+
+
+def test_uninstall_names_the_rules_that_stop_applying(home, project):
+    set_rules(home, {"name": "my-own", "tools": "WebFetch", "ask": "Sure?"})
+    set_rules(project, WIKI, {"name": "no-shell", "tools": "Bash", "deny": "No."})
+    hooktool("install", "--user", project, check=True)
+    for target, names in ((project, "generated-wiki, no-shell"), ("--user", "my-own")):
+        assert f"no longer apply: {names}\n" in hooktool("uninstall", target, check=True).stdout
+    assert "no longer apply" not in hooktool("uninstall", "--user", project, check=True).stdout

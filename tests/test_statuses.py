@@ -8,7 +8,21 @@ import time
 import pytest
 
 from fixtures.history import LATER, by, call, frontmatter, log, missed, record, report, script, statuses, transcript
-from support import PREFIX, commands, fire, git, git_init, hooktool, payload, records, settings, spawn, wait_for, write
+from support import (
+    PREFIX,
+    commands,
+    fire,
+    git,
+    git_init,
+    hooktool,
+    need_on_path,
+    payload,
+    records,
+    settings,
+    spawn,
+    wait_for,
+    write,
+)
 
 
 def install(*args):
@@ -261,6 +275,7 @@ def test_a_session_with_another_config_dir_is_no_evidence_against_the_users_hook
 
 
 def test_a_hook_that_is_still_running_is_not_dead(project):
+    need_on_path("ps")
     settings(project, script(project, "slow.sh", "touch started; cat"))
     install(project)
     witness(project)

@@ -20,13 +20,15 @@ from support import (
     fire,
     hooktool,
     need,
+    need_on_path,
+    outcome,
     payload,
     receive,
     records,
     send,
     settings,
     spawn,
-    unavailable,
+    unshare,
     wait_for,
     write,
 )
@@ -58,11 +60,6 @@ def python(code):
     return f"python3 -I -S -c {shlex.quote(code)}"
 
 
-def outcome(command, stdin=None, **options):
-    done = fire(command, stdin, **options)
-    return done.returncode, done.stdout, done.stderr
-
-
 def logged(*keys):
     return [tuple(record[key] for key in keys) for record in records()]
 
@@ -74,15 +71,9 @@ def guard_works(**options):
     return (status, stdout, runs.read_text()) == (2, payload(), "ran\n") and stderr.endswith("refused\n")
 
 
-def unshare(*flags):
-    argv = (need("unshare"), *flags)
-    if execute(*argv, "true").returncode:
-        unavailable("unshare cannot make a user namespace")
-    return argv
-
-
 def after_mounting(setup, *shell):
     """As `shell=`: a shell in a mount namespace of its own, prepared by `setup`."""
+    need_on_path("mount", shell[0])
     return (*unshare("-rm"), "/bin/sh", "-c", f'{setup} && exec "$@"', "sh", *shell)
 
 
@@ -445,6 +436,7 @@ def test_a_hook_runs_once_when_python_has_lost_a_module(module, ours, tmp_path):
 
 @every_shell
 def test_a_hook_runs_once_with_few_descriptors_to_spare(shell):
+    need_on_path(SHELLS[shell][0])
     for limit in (16, 20, 24):
         limited = ("/bin/sh", "-c", f'ulimit -n {limit}; exec "$@"', "sh", *SHELLS[shell])
         assert guard_works(shell=limited), limit

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from support import JSON_PREFIX, PREFIX, commands, git, git_init, hooktool, settings, write
+from support import JSON_PREFIX, PREFIX, commands, execute, git, git_init, hooktool, settings, snapshot, write
 
 RULES = json.dumps({"rules": [{"name": "no-fetch", "tools": "WebFetch", "deny": "No."}]})
 SETTINGS = ".claude/settings.json"
@@ -176,3 +176,53 @@ def test_a_file_marked_skip_worktree_keeps_its_mark(project):
     settings(project, "true", env={"TOKEN": "secret"})
     hooktool("install", project, "--commit")
     assert git(project, "ls-files", "-v") == f"S {SETTINGS}\n"
+
+
+def diverged(project):
+    """A repository whose branches `main` and `side` conflict."""
+    settings(project, "true")
+    write(project / "src/file", "start\n")
+    git(git_init(project), "branch", "side")
+    for branch in ("side", "main"):
+        git(project, "switch", "-q", branch)
+        write(project / "src/file", f"{branch}\n")
+        git(project, "commit", "-qam", branch)
+    return project
+
+
+STATES = {
+    "git switch --detach": "detached",
+    "git merge side": "merge",
+    "git merge --squash -X theirs side": "squash",
+    "git rebase side": "rebase",
+    "git format-patch -1 --stdout side | git am": "am",
+    "git cherry-pick side": "cherry-pick",
+    "git revert --no-commit HEAD": "revert",
+    "git bisect start": "bisect",
+    "echo mine >src/file; git stash; git reset --hard side; git stash pop": "conflicts",
+    "git sparse-checkout set src": "sparse",
+    "git sparse-checkout set --no-cone '/*' '!/.claude/'": "sparse",
+}
+
+
+@pytest.mark.parametrize("steps", STATES)
+def test_commit_and_from_refuse_a_state_in_which_git_would_lose_the_change(project, tmp_path, steps):
+    template = settings(tmp_path / "team", "echo team").parent
+    execute("sh", "-c", steps, cwd=diverged(project))
+    before = snapshot(project), history(project)
+    for flags in (["--commit"], ["--from", template]):
+        done = hooktool("install", project, *flags)
+        assert done.returncode == 1 and STATES[steps] in done.stderr.replace(str(tmp_path), ""), flags
+        assert (snapshot(project), history(project)) == before
+
+
+def test_a_sparse_checkout_that_has_the_settings_takes_a_commit(project):
+    git(diverged(project), "sparse-checkout", "set", ".claude")
+    hooktool("install", project, "--commit", check=True)
+    assert committed(project) == [SETTINGS]
+
+
+def test_a_plain_install_works_on_a_detached_head(project):
+    git(diverged(project), "switch", "-q", "--detach")
+    hooktool("install", project, check=True)
+    assert commands(project) == [PREFIX + "true"]

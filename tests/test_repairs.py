@@ -6,8 +6,8 @@ import os
 import pytest
 import yaml
 
-from fixtures.history import frontmatter
-from support import PREFIX, commands, fire, git, git_init, hooktool, payload, records, settings, write
+from fixtures.history import frontmatter, script
+from support import PREFIX, commands, fire, git, git_init, hooktool, outcome, payload, records, settings, write
 
 ROOT = '"$CLAUDE_PROJECT_DIR"'
 ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"'
@@ -36,7 +36,7 @@ def test_a_repaired_guard_blocks_from_anywhere_and_a_second_fix_changes_nothing(
         "python3 -u h/g.py",
         'sh "h/two words.sh"',
         "sh './h/two words.sh'",
-        "MODE=1 bash h/g.sh 2>&1",
+        "MODE=1 sh h/g.sh 2>&1",
         "test -x h/g.sh && h/g.sh",
         "if [ -f ./h/g.sh ]; then h/g.sh; fi",
         'G=h/g.sh; "$G"',
@@ -252,3 +252,70 @@ def test_the_steps_before_a_script_are_anchored_with_it(project, command):
     settings(project, command)
     hooktool("doctor", project, "--fix")
     assert fire(commands(project)[0], project=project, cwd=project / "h").returncode == 2
+
+
+def test_a_command_that_worked_does_the_same_after_fix_with_or_without_the_variable(project):
+    for folder in (project, project / "web"):
+        write(folder / "check.sh", f'#!/bin/sh\necho {folder.name} "$#"\n', 0o755)
+    write(project / "enter.sh", "cd web\n")
+    working = [
+        "./check.sh",
+        "sh check.sh $CLAUDE_PROJECT_DIR",
+        'S=check.sh; test -f "$S" && sh "./$S"',
+        "S=check.sh; ./$S",
+        'S=./check.sh; "$S"; echo "$S"',
+        'S=./check.sh; "$S"; echo "${S#./}"',
+        "env -C web ./check.sh",
+        "env --chdir=web sh check.sh",
+        ". ./enter.sh; ./check.sh",
+        "eval 'cd web'; ./check.sh",
+        "(cd web && ./check.sh); ./check.sh",
+    ]
+    settings(project, *working)
+    fix(project)
+    assert commands(project)[0] == f"{ANCHOR}/check.sh"
+    for env in ({}, {"CLAUDE_PROJECT_DIR": None}):
+        for old, new in zip(working, commands(project)):
+            assert outcome(new, project=project, env=env) == outcome(old, project=project, env=env), (new, env)
+
+
+HALF_REPAIRS = {
+    "python-without-first-line": (f"{ROOT}/g.py", {"g.py": "def main():\n    pass\n"}, "#!"),
+    "no-suffix-or-first-line": (f"{ROOT}/g", {"g": "import sys\n"}, "#!"),
+    "syntax-error": (f"{ROOT}/g.sh", {"g.sh": "#!/bin/sh\nif then\n"}, "syntax"),
+    "missing-helper": (f"{ROOT}/g.sh", {"g.sh": f"#!/bin/sh\npython3 {ROOT}/gone.py\n"}, "gone.py"),
+    "relative-helper": ("sh g.sh", {"g.sh": "python3 h.py\n", "h.py": "pass\n"}, "h.py"),
+    "relative-argument": ("sh g.sh list.txt", {"g.sh": 'grep -f "$1"\n', "list.txt": "rm\n"}, "list.txt"),
+}
+
+
+@pytest.mark.parametrize(("command", "files", "reason"), HALF_REPAIRS.values(), ids=HALF_REPAIRS)
+def test_a_fault_that_cannot_be_mended_whole_is_left_with_the_reason(project, command, files, reason):
+    paths = [write(project / name, text, 0o644) for name, text in files.items()]
+    settings(project, command)
+    assert reason in fix(project).stderr.partition("not repaired")[2]
+    assert commands(project) == [command]
+    assert {path.stat().st_mode & 0o777 for path in paths} == {0o644}
+
+
+def test_fail_closed_goes_by_what_a_guard_did_and_not_by_its_text(project):
+    guards = {
+        "sound": CHOOSY,
+        "sound-despite-its-look": "grep -q forbidden || exit 0\ntrue && exit 2",
+        "loop": 'input=$(cat)\nfor word in forbidden; do\n  echo "$input" | grep -q $word && exit 2\ndone',
+        "function": "refuse() { exit 2; }\ngrep -q forbidden && refuse",
+        "never-passed": "exit 2",
+        "edited-since": CHOOSY,
+    }
+    path = settings(project, *(script(project, name, body) for name, body in guards.items()))
+    hooktool("install", project, check=True)
+
+    def closed_after(call):
+        for command in commands(project):
+            fire(command, payload(input={"command": call}), project=project)
+        script(project, "edited-since", f"{CHOOSY} # after {call}")
+        assert "failing closed would block" in fix("--fail-closed", project).stderr
+        return [name for name, handler in zip(guards, handlers(path)) if "onFailure" in handler]
+
+    assert closed_after("forbidden") == []
+    assert closed_after("ls") == ["sound", "sound-despite-its-look"]

@@ -265,3 +265,15 @@ def test_a_kill_at_any_write_leaves_working_hooks_and_the_next_run_finishes(inte
         assert [(done.returncode, done.stdout) for done in answers] == [(2, "")] + [(0, "")] * (len(answers) - 1), step
         assert interfere("", *arguments).returncode == 0, step
         assert (path.read_bytes(), list(home.rglob("*tmp"))) == (new, []), step
+
+
+@pytest.mark.parametrize("command", ["install", "uninstall", "doctor --fix"])
+def test_a_hardlinked_settings_file_is_refused_with_the_reason(project, tmp_path, command):
+    write(project / "g.sh", "#!/bin/sh\ntrue\n", 0o755)
+    path = settings(project, PREFIX + "./g.sh" if command == "uninstall" else "./g.sh")
+    os.link(path, other := tmp_path / "dotfile.json")
+    before = path.read_bytes()
+    done = hooktool(*command.split(), project)
+    assert "is a hardlink" in done.stdout + done.stderr
+    assert done.returncode == 1 or command == "doctor --fix"
+    assert path.samefile(other) and path.read_bytes() == before

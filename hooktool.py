@@ -1,58 +1,106 @@
 #!/usr/bin/env python3
-"""Show which Claude Code hooks run, in which agent, with what result, and prove that guards still block.
+"""Show which Claude Code hooks run, in which agent, with what result, and prove that guards block.
 
-Each section has one job and uses only the sections above it.
+There are eight parts. Each section has one job, and uses only the sections above it. The first two
+parts run on every tool call, from their own bytecode, and import next to nothing.
 
-The runtime runs on every tool call, from its own bytecode, and imports next to nothing:
+Client: what Claude Code does, as tables and pure functions
+    JSON                     as the client reads it
+    Events                   events, tools and payloads
+    Matchers                 `accepts`: which occasions a matcher fits
+    Kinds of source          SOURCE_KINDS: where hooks are registered
+    Settings                 what makes the client ignore a handler or a file
+    Faults                   why a hook did not do its job
+    Judge                    `judge`: what the client makes of a result
 
-    System        the C modules beneath os, json and hashlib
-    Client        what Claude Code does: events, matchers, payloads
-    Tag           which project a directory belongs to
-    Shell words   the programs and scripts that a command runs
-    Hook files    the text behind a command, and whether it could see the wrapper
-    Process       a child whose three streams pass through us
-    Verdict       what the client makes of a hook's answer, and why a hook failed
-    Config        hooktool.json, read strictly
-    Log writer    one line per firing, within bounds
-    Globs         paths and names, matched as in .gitignore
-    Targets       every name of the file that a tool call names
-    Rules         the `check` hook
-    Twins         copies of a hook that the client no longer merges
-    Wrapper       the launcher, and the observer that it starts
+Runtime: one firing
+    System                   files and paths, without `os`
+    Tags                     which project a folder belongs to
+    Forms                    whether a command is wrapped; nothing else knows the prefix
+    Shell words              a reader for shell text
+    Calls                    the programs and scripts that shell text runs
+    Hook files               all the text behind a command
+    Visibility               whether a hook could notice the wrapper
+    Process                  a child whose three streams pass through us
+    Config                   hooktool.json, read strictly
+    Log writer               one line per firing, within bounds
+    Globs                    paths and names, matched as in .gitignore
+    Targets                  every name of the file that a tool call names
+    Rules                    the hook that applies rules
+    Twins                    copies of a hook that the client no longer merges
+    Wrapper                  the launcher, and the observer that it starts
 
-The commands follow, with ordinary imports:
+Files: reading and writing safely
+    Messages                 words for people, on stderr
+    Safe files               the lock, the atomic writer, the caches
+    Outside programs         git and others, never of a project's choosing
+    Frontmatter              a reader for the YAML that people write there
+    Documents                settings and frontmatter, edited in place
 
-    Terminal      text for people, and the table of commands
-    Safe files    the lock, the atomic writer, the caches
-    Frontmatter   a reader for the YAML that people write there
-    Documents     settings and frontmatter, edited in place
-    Projects      the places that hold hooks, and what we remember of them
-    Sources       one file's hooks, and what makes the client ignore them
-    Inventory     every source together, as the client loads and merges them
-    Scripts       the files that hooks run, and hooks that run the same thing
-    Installation  our own files: the copy, the bytecode, the launcher
-    Drafts        pending changes, shown or written
-    Templates     a shared hook set, deployed to a project
-    Verify        `verify`
-    Log reader    `log`
-    Tally         the whole log, summed up and cached
-    Transcripts   what the client's own records say happened
-    Checks        what can be wrong with one hook
-    Doctor        the checks, run over projects
-    Repairs       `doctor`, and its `--fix`
-    Commits       our changes in git, and nobody else's
-    Install       `install` and `uninstall`
-    Probe         `probe`
-    Watch         `watch`
-    Evidence      the occasions that hooks had
-    Statuses      alive, broken, dead, idle or unmeasured, and the figures around them
-    Page          the report as HTML
-    Report        `report`
-    Command line  `tag`, `run`, `check` and `main`
+Model: what there is
+    Projects                 the places that hold hooks
+    Hooks and rules          `HookId`, and the three types of entry
+    Sources                  one file's hooks
+    Inventory                every source together
+    Dispatch                 `dispatch`: what runs on an occasion, and why not the rest
+    Scripts                  what a hook's command line runs
+    Install state            what `install` remembers
+
+History: what has happened
+    Log reader               records, from files that grow
+    Tally                    the whole log, summed up and cached
+    Firings                  which hook each firing belongs to
+    Transcripts              what the client's own records say
+    Occasions                the occasions that hooks had
+    Workspace                `Workspace`: the inventory, the state and the history together
+
+Diagnosis: what is wrong
+    Machine                  programs and syntax checks
+    Findings                 `check`, and what the checks share
+    Checks on files
+    Checks on registrations
+    Checks on paths
+    Checks on scripts
+    Doctor                   `examine`: every check on everything
+    Health                   `assess`: whether a hook is doing its job
+    Trials                   probes, put through real hooks
+
+Changes: what is written
+    Plans                    `Plan` decides, and `apply` writes
+    Our own files            the copy, the bytecode, the launcher
+    Templates                a shared set of hooks
+    Commits                  our changes in git, and nobody else's
+    Our own hooks            the rules hook and the watch hook
+    Wrapping                 installing and uninstalling
+    Checking repairs         whether a repair is safe and whole
+    Repairs                  the plan for `doctor --fix`
+    Verifying                every copy against the pin
+
+Commands: arguments and output only
+    Terminal                 tables, colour and diffs
+    Arguments                `command`, and the options that commands share
+    Install commands         `install` and `uninstall`
+    Columns                  COLUMNS: what the report says of each hook
+    Report data              the report as JSON
+    Page                     the report as HTML
+    Report command           `report`
+    Log command              `log`
+    Doctor command           `doctor`
+    Probe command            `probe`
+    Small commands           `verify`, `tag`, `run`, `check` and `watch`
+    Main
+
+Each of these is added in one place (docs/architecture.md has examples):
+
+- A command: a function `do_NAME` under `@command(...)`, in Commands.
+- A check: a function under `@check(Hook)` or `@check(Source)`, in one of the "Checks on" sections.
+- A column of the report, for JSON, the terminal and the page: a row of COLUMNS.
+- A kind of source: a row of SOURCE_KINDS.
 """
 
 from __future__ import annotations
 
+import marshal
 import posix
 import sys
 import time
@@ -61,36 +109,955 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal as _signal
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-    from typing import Any, NoReturn
+    from typing import Any, NoReturn, TypeVar
 
     Json = dict[str, Any]
     Keys = tuple[Any, ...]  # the way to a value in a document: ("hooks", "Stop", 0)
-    Registration = tuple[str, str, Json]  # event, matcher, handler
+    Reader = Callable[["Path"], "Document"]
+    Replanner = Callable[[Callable[["Path"], "bytes | None"]], "Plan"]
+    Item = TypeVar("Item")
+    SomePlan = TypeVar("SomePlan", bound="Plan")
 else:
     import _signal
 
 __version__ = "0.1.1"
 
 if sys.version_info < (3, 9):  # noqa: UP036
-    sys.exit(f"hooktool: Python 3.9 or later is needed, and {sys.executable} is {sys.version.split()[0]}")
+    found = f"{sys.executable} is {sys.version.split()[0]}"
+    sys.exit(f"hooktool: Python 3.9 or later is needed, and {found}")
 
 
-# === System ===
-# `import json` alone costs most of a Python start, and `os`, `socket` and `hashlib` the rest of our budget. So the
-# runtime calls the C modules beneath them, loading each when it is first needed: mostly while the hook runs.
+# ======== Client ========
+# Measured with Claude Code 2.1.358. tests/client/ holds these tables to the real client.
 
-MAX_FILE = 8 << 20
+# --- JSON ---
+# `import json` alone costs most of a Python start, so the C scanner beneath it is called directly.
+
 MAX_DEPTH = 100
 TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
-FILE_TYPE, REGULAR, FOLDER, SOCKET = 0o170000, 0o100000, 0o040000, 0o140000
+
+
+class TooDeep(ValueError):
+    """Past our limit, which is not the client's."""
+
+
+class JsonDialect:
+    """The C scanner's settings: JSON as JavaScript reads it."""
+
+    strict = True
+    parse_float = float
+    parse_int = int
+
+    def __getattr__(self, hook: str) -> None:
+        """No hooks, whichever this Python asks for."""
+
+    @staticmethod
+    def parse_constant(name: str) -> NoReturn:
+        raise LookupError(name)
+
+
+SCANNERS: dict[type, Callable[[str, int], tuple[Any, int]]] = {}
+
+
+def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -> tuple[Any, int]:
+    """The value at `start`, and where it ends."""
+    if dialect not in SCANNERS:
+        from _json import make_scanner
+
+        SCANNERS[dialect] = make_scanner(dialect())  # type: ignore[arg-type]
+    try:
+        return SCANNERS[dialect](text, start)
+    except RecursionError:
+        raise TooDeep(TOO_DEEP) from None
+    except LookupError as error:
+        word = error.args[0]
+        raise json_error(f"{word} is not a value", text, text.find(word, start)) from None
+    except (StopIteration, SystemError):  # the scanner leaves it to `json` to word its errors
+        import json
+
+        return json.JSONDecoder().raw_decode(text, start)
+
+
+def json_error(message: str, text: str, at: int) -> ValueError:
+    import json
+
+    return json.JSONDecodeError(message, text, at)
+
+
+def skip(text: str, at: int, characters: str = " \t\r\n") -> int:
+    """The first place from `at` that holds none of the characters."""
+    while at < len(text) and text[at] in characters:
+        ahead = text[at : at + 64]
+        at += len(ahead) - len(ahead.lstrip(characters))
+    return at
+
+
+def json_start(text: str) -> int:
+    return skip(text, int(text.startswith("\ufeff")))
+
+
+def parse_json(text: str, dialect: type[JsonDialect] = JsonDialect) -> Any:
+    value, end = scan_json(text, json_start(text), dialect)
+    rest = skip(text, end)
+    if rest < len(text):
+        raise json_error("Extra data", text, rest)
+    return value
+
+
+def json_or_none(text: str) -> Any:
+    try:
+        return parse_json(text)
+    except ValueError:
+        return None
+
+
+class Member:
+    """One member of an object or array, and where it lies in the text."""
+
+    def __init__(self, key: Any, value: Any, start: int, value_start: int, end: int) -> None:
+        self.key = key
+        self.value = value
+        self.start = start
+        self.value_start = value_start
+        self.end = end
+
+
+def members(text: str, start: int) -> Iterator[Member]:
+    """The members of the object or array at `start`, each read only when it is asked for."""
+    at = skip(text, start + 1)
+    index = 0
+    while text[at : at + 1] not in ("]", "}"):
+        key, value_start = index, at
+        if text[start] == "{":
+            key, key_end = scan_json(text, at)
+            value_start = skip(text, key_end, " \t\r\n:")
+        value, end = scan_json(text, value_start)
+        yield Member(key, value, at, value_start, end)
+        at = skip(text, end, " \t\r\n,")
+        index += 1
+
+
+def dump_json(value: Any) -> str:
+    """Compact ASCII JSON, so that no name can break a line."""
+    from _json import encode_basestring_ascii as quote
+
+    if isinstance(value, str):
+        return quote(value)
+    if isinstance(value, dict):
+        pairs = [f"{quote(key)}:{dump_json(item)}" for key, item in value.items()]
+        return "{" + ",".join(pairs) + "}"
+    if isinstance(value, list):
+        return "[" + ",".join(map(dump_json, value)) + "]"
+    if value is None:
+        return "null"
+    return repr(value).lower()
+
+
+def encoding_of(data: bytes) -> str:
+    """The client reads UTF-8, and UTF-16 as Windows saves it."""
+    return "utf-16-le" if data.startswith(b"\xff\xfe") else "utf-8"
+
+
+def decode(data: bytes) -> str:
+    """A file's text. A BOM stays in it, so that it is written back."""
+    return data.decode(encoding_of(data), "surrogateescape")
+
+
+def dig(value: Any, *keys: str) -> Any:
+    """value[key][key]..., or None where the data has another shape."""
+    for key in keys:
+        value = mapping(value).get(key)
+    return value
+
+
+def listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def mapping(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
+    if isinstance(kind, dict):
+        if not isinstance(value, dict):
+            return False
+        return all(fits(value[key], kind[key]) for key in kind if key in value)
+    if isinstance(kind, tuple):
+        return value in kind or type(value) in kind
+    return isinstance(value, kind)
+
+
+# --- Events ---
+
+SUBJECT_FIELDS = {  # every event, with the payload field that its matchers test
+    "PreToolUse": "tool_name",
+    "PermissionRequest": "tool_name",
+    "PermissionDenied": "tool_name",
+    "PostToolUse": "tool_name",
+    "PostToolUseFailure": "tool_name",
+    "PostToolBatch": "",
+    "PreSkillShellCommand": "tool_name",
+    "UserPromptSubmit": "",
+    "UserPromptExpansion": "command_name",
+    "Stop": "",
+    "SubagentStop": "agent_type",
+    "SubagentStart": "agent_type",
+    "SessionStart": "source",
+    "SessionEnd": "reason",
+    "Setup": "trigger",
+    "InstructionsLoaded": "load_reason",
+    "CwdChanged": "",
+    "MessageDisplay": "",
+    "PreCompact": "trigger",
+    "PostCompact": "trigger",
+    "TaskCreated": "",
+    "TaskCompleted": "",
+    "TeammateIdle": "",
+    "WorktreeCreate": "",
+    "WorktreeRemove": "",
+    "ConfigChange": "source",
+    "PreModelSwitch": "to_model",
+    "PostModelSwitch": "to_model",
+    "Elicitation": "mcp_server_name",
+    "ElicitationResult": "mcp_server_name",
+    "FileChanged": "file_path",
+    "Notification": "notification_type",
+    "StopFailure": "error",
+    "DirectoryAdded": "source",
+    "Interrupt": "",
+}
+EVENTS = SUBJECT_FIELDS.keys()
+BLOCKING_EVENTS = """PreToolUse PostToolBatch PreSkillShellCommand UserPromptSubmit
+    UserPromptExpansion Stop SubagentStop PreCompact TaskCreated TaskCompleted TeammateIdle
+    WorktreeCreate WorktreeRemove ConfigChange PreModelSwitch Elicitation
+    ElicitationResult""".split()  # where exit 2 blocks
+GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
+STOP_EVENTS = ("Stop", "SubagentStop")
+NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
+FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # where exit 2 is how to tell the model
+
+TOOLS = """Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Edit EndConversation
+    EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep ListAgents ListMcpResourcesTool
+    LSP Monitor NotebookEdit PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger
+    ReportFindings ScheduleWakeup SendMessage SendUserFile ShareOnboardingGuide Skill Task
+    TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch
+    WaitForMcpServers WebFetch WebSearch Workflow Write""".split()
+EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
+BUILT_IN_AGENTS = (
+    "main general-purpose Explore Plan claude claude-code-guide statusline-setup".split()
+)
+KNOWN_SUBJECTS = {  # by event, or else by subject field
+    "tool_name": TOOLS,
+    "SessionStart": ["startup", "resume", "clear", "compact", "fork"],
+    "PreCompact": ["manual", "auto"],
+    "PostCompact": ["manual", "auto"],
+}
+PATH_FIELDS = ("file_path", "notebook_path", "path")
+PAYLOAD_HEAD = 1 << 16
+
+
+def subject_field(event: object) -> str:
+    return SUBJECT_FIELDS.get(str(event), "")
+
+
+def payload_fields(data: bytes) -> Json:
+    """A payload's top-level fields, as far as they can be read.
+
+    Of a large one, only the start is read: all that we record comes first.
+    """
+    text = data.decode(errors="replace")
+    start = json_start(text)
+    fields: Json = {}
+    if not text.startswith("{", start):
+        return fields
+    try:
+        for member in members(text, start):
+            fields[member.key] = member.value
+            if len(data) >= PAYLOAD_HEAD and names_its_occasion(fields):
+                break
+    except (ValueError, TypeError):
+        pass
+    return fields
+
+
+def names_its_occasion(fields: Json) -> bool:
+    if "hook_event_name" not in fields:
+        return False
+    field = subject_field(fields["hook_event_name"])
+    return not field or field in fields
+
+
+# --- Matchers ---
+
+NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
+CATCH_ALLS = ("", "*", ".*")
+TOOL_ALIASES = {"Agent": "Task"}  # the name in a payload, and another that matchers may use
+JS_TOKENS = (  # the parts of a JavaScript regex that Python reads otherwise
+    r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][\w|]+\)|"
+    r"\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
+)
+
+
+def exact_names(matcher: str) -> list[str] | None:
+    """The names in a matcher that is a plain list; None for a catch-all or a regex."""
+    if not matcher or matcher.strip(NAME_CHARACTERS + "- ,|"):
+        return None
+    names = map(str.strip, matcher.replace(",", "|").split("|"))
+    return list(filter(None, names))
+
+
+def python_token(found: re.Match[str]) -> str:
+    """One of JS_TOKENS, as Python spells it."""
+    import re
+
+    token = found[0]
+    if token.startswith("\\k<"):
+        return f"(?P={token[3:-1]})"
+    if token.startswith("\\"):
+        is_unknown = token[1].isalpha() and token[1] not in "bBdDsSwWfnrtvxu"
+        return token[1] if is_unknown else token  # JavaScript reads \Z as the letter
+    if token.startswith("["):
+        literal = re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)  # no range of classes
+        return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, literal)
+    if token.startswith(("(?<=", "(?<!")):  # Python wants one width to a lookbehind
+        joint = "|" if token[3] == "=" else ""
+        branches = [f"{token[:4]}{branch})" for branch in token[4:-1].split("|")]
+        return f"(?:{joint.join(branches)})"
+    # What is left are inline flags and possessives, which only Python has.
+    return {"(?<": "(?P<", "{,": r"\{,"}.get(token, "(?invalid")
+
+
+def js_regex(pattern: str) -> re.Pattern[str] | None:
+    """A JavaScript regex, compiled; None when JavaScript would reject it."""
+    import re
+    import warnings
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            return re.compile(re.sub(JS_TOKENS, python_token, pattern), re.ASCII)
+        except (re.error, RecursionError, OverflowError, ValueError):
+            return None
+
+
+def simple_regex(pattern: str) -> list[str] | None:
+    """The usual regexes, such as `^(Edit|Write)$`, as globs: `re` is slow to import."""
+    if pattern.startswith("^(") and pattern.endswith(")$"):
+        pattern = "^" + pattern[2:-2].replace("|", "$|^") + "$"
+    globs = []
+    for branch in pattern.split("|"):
+        body = branch.removeprefix("^").removesuffix("$")
+        if body.replace(".*", "").strip(NAME_CHARACTERS + "-"):
+            return None
+        glob = body.replace(".*", "*")
+        if not branch.startswith("^"):
+            glob = "*" + glob
+        if not branch.endswith("$"):
+            glob += "*"
+        globs.append(glob)
+    return globs
+
+
+def wildcard(
+    pattern: Sequence[Any],
+    items: Sequence[Any],
+    star: Any = "*",
+    same: Callable[[Any, Any], bool] = str.__eq__,
+) -> bool:
+    """Whether `items` fit `pattern`, in which `star` stands for any run.
+
+    It backtracks to the last star only, so no pattern can make it slow.
+    """
+    at = index = resume = 0
+    last_star = -1
+    while index < len(items):
+        if at < len(pattern) and pattern[at] == star:
+            last_star, resume = at, index
+            at += 1
+        elif at < len(pattern) and same(pattern[at], items[index]):
+            at += 1
+            index += 1
+        elif last_star >= 0:
+            resume += 1
+            at, index = last_star + 1, resume
+        else:
+            return False
+    return all(part == star for part in pattern[at:])
+
+
+def matches(matcher: str, subject: str) -> bool:
+    """Whether a matcher fits this tool, agent or source, under its name or its alias."""
+    if subject in TOOL_ALIASES and matches(matcher, TOOL_ALIASES[subject]):
+        return True
+    if matcher in CATCH_ALLS:
+        return True
+    if (names := exact_names(matcher)) is not None:
+        return subject in names
+    if (globs := simple_regex(matcher)) is not None:
+        return any(wildcard(glob, subject) for glob in globs)
+    regex = js_regex(matcher)
+    return bool(regex and regex.search(subject))
+
+
+def accepts(event: str, matcher: str, subject: str | None) -> bool:
+    """Whether the client runs a hook with this matcher. An unknown subject fits a catch-all."""
+    if not subject_field(event):
+        return True
+    if subject is None:
+        return matcher in CATCH_ALLS
+    return matches(matcher, subject)
+
+
+# --- Kinds of source ---
+
+# The homes of hooks: the managed folder, the user's ~/.claude, a project's .claude, a plugin.
+MACHINE, USER, PROJECT, PLUGIN = "machine", "user", "project", "plugin"
+# When a loaded hook is active.
+ALWAYS, IN_ITS_AGENT, ONCE_INVOKED = "always", "in its agent", "once invoked"
+
+
+class SourceKind:
+    """A kind of file that registers hooks: JSON or, if its name ends in .md, frontmatter."""
+
+    def __init__(
+        self,
+        name: str,
+        homes: tuple[str, ...],
+        files: tuple[str, ...],  # patterns, from the home's folder
+        *,
+        scope: str = "",  # what the log and the report call it, if not by its name
+        strength: int = 0,  # above 0 it holds other settings too, and the strongest wins
+        editable: bool = True,
+        merges: bool = True,  # the client runs its hook and a copy in the settings as one
+        active: str = ALWAYS,
+        repository_wide: bool = False,  # the one at a repository's root loads everywhere in it
+    ) -> None:
+        self.name = name
+        self.homes = homes
+        self.files = files
+        self.scope = scope or name
+        self.strength = strength
+        self.editable = editable
+        self.merges = merges
+        self.active = active
+        self.repository_wide = repository_wide
+        self.is_frontmatter = files[0].endswith(".md")
+
+    def names_a_users_file(self) -> bool:
+        """Whether, in a project whose .claude is the user's folder, its files are the user's."""
+        return any(USER in kind.homes and kind.files == self.files for kind in SOURCE_KINDS)
+
+
+ANY_OWNER = (USER, PROJECT, PLUGIN)
+SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives the fields
+    SourceKind(
+        "managed",
+        (MACHINE,),
+        ("managed-settings.json", "managed-settings.d/*.json"),
+        strength=4,
+        editable=False,
+    ),
+    SourceKind("user", (USER,), ("settings.json",), strength=1),
+    SourceKind("project", (PROJECT,), ("settings.json",), strength=2),
+    SourceKind("local", (PROJECT,), ("settings.local.json",), strength=3, repository_wide=True),
+    SourceKind("plugin", (PLUGIN,), ("hooks/hooks.json",), editable=False, merges=False),
+    SourceKind("agent", ANY_OWNER, ("agents/**/*.md",), active=IN_ITS_AGENT),
+    SourceKind(
+        "command",
+        ANY_OWNER,
+        ("commands/**/*.md",),
+        scope="skill",
+        merges=False,
+        active=ONCE_INVOKED,
+    ),
+    SourceKind("skill", ANY_OWNER, ("skills/*/SKILL.md",), merges=False, active=ONCE_INVOKED),
+)
+
+
+# --- Settings ---
+
+NUMBER = (int, float)
+HANDLER_NEEDS = {  # each type of handler, with the text that it must have
+    "command": "command",
+    "http": "url",
+    "mcp_tool": "tool",
+    "prompt": "prompt",
+    "agent": "prompt",
+}
+HANDLER_FIELDS: Json = {
+    "args": list,
+    "shell": ("bash", "powershell"),
+    "onFailure": ("block", "continue"),
+    "if": str,
+    "async": bool,
+    "asyncRewake": bool,
+    "once": bool,
+    "statusMessage": str,
+}
+SETTING_TYPES: Json = {  # another type makes the client ignore the whole file
+    "model": str,
+    "statusLine": dict,
+    "disableAllHooks": bool,
+    "enabledPlugins": dict,
+    "permissions": dict,
+    "cleanupPeriodDays": NUMBER,
+    "permissions.allow": list,
+    "permissions.deny": list,
+    "permissions.ask": list,
+}
+
+
+class Registration:
+    """A handler, with the occasions that it is registered for."""
+
+    def __init__(self, event: str, matcher: str, handler: Json, keys: Keys = ()) -> None:
+        self.event = event
+        self.matcher = matcher
+        self.handler = handler
+        self.keys = keys
+
+
+class Flaw:
+    """What makes the client pass over a handler, a group or, as `ignored-file`, a whole file."""
+
+    def __init__(self, code: str, keys: Keys, cause: str) -> None:
+        self.code = code
+        self.keys = keys
+        self.cause = cause
+
+
+def registrations_in(settings: Any) -> Iterator[Registration]:
+    """Each handler, passing over whatever has another shape."""
+    for event, groups in mapping(dig(settings, "hooks")).items():
+        for group_index, group in enumerate(listed(groups)):
+            for index, handler in enumerate(listed(dig(group, "hooks"))):
+                if isinstance(handler, dict):
+                    keys = ("hooks", event, group_index, "hooks", index)
+                    yield Registration(event, str(group.get("matcher", "")), handler, keys)
+
+
+def handler_fault(handler: Json) -> str | None:
+    needed = HANDLER_NEEDS.get(str(handler.get("type")))
+    if not needed:
+        return 'a handler\'s "type" is missing or unknown'
+    if not isinstance(handler.get(needed), str):
+        return f'a handler has no "{needed}" text'
+    timeout = handler.get("timeout", 1)
+    if type(timeout) not in NUMBER or timeout <= 0:
+        return 'a handler\'s "timeout" is not a number above 0'
+    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
+        return 'a handler\'s "args" are not all strings'
+    for key, kind in HANDLER_FIELDS.items():
+        if key in handler and not fits(handler[key], kind):
+            return f'a handler\'s "{key}" has the wrong type or value'
+    return None
+
+
+def entry_flaw(keys: Keys, cause: str) -> Flaw:
+    """One bad entry under a guard's event makes the client drop the whole file."""
+    return Flaw("ignored-file" if keys[1] in GUARD_EVENTS else "ignored-hook", keys, cause)
+
+
+def group_flaws(keys: Keys, group: Any) -> Iterator[Flaw]:
+    handlers = dig(group, "hooks")
+    if not isinstance(handlers, list):
+        yield entry_flaw(keys, 'a matcher group has no "hooks" list')
+    elif not isinstance(group.get("matcher", ""), str):
+        yield entry_flaw(keys, 'a "matcher" is not a string')
+    for index, handler in enumerate(listed(handlers)):
+        if not isinstance(handler, dict):
+            yield entry_flaw((*keys, "hooks", index), "a handler is not an object")
+        elif cause := handler_fault(handler):
+            yield entry_flaw((*keys, "hooks", index), cause)
+
+
+def hook_flaws(hooks: Any) -> Iterator[Flaw]:
+    if not isinstance(hooks, dict):
+        yield Flaw("ignored-file", ("hooks",), '"hooks" is not an object')
+    for event, groups in mapping(hooks).items():
+        keys = ("hooks", event)
+        if event not in EVENTS:
+            yield Flaw("unknown-event", keys, f"{event} is not an event that we know")
+        elif not isinstance(groups, list):
+            yield entry_flaw(keys, f"{event} is not a list of matcher groups")
+        else:
+            for index, group in enumerate(groups):
+                yield from group_flaws((*keys, index), group)
+
+
+def holds_guards(key: Any, value: Any) -> bool:
+    """Whether the client takes this for hooks that have gone astray."""
+    if key in EVENTS:
+        return key in GUARD_EVENTS and bool(value)
+    handlers = listed(dig(value, "hooks"))
+    if handlers and all(isinstance(handler, dict) for handler in handlers):
+        return True
+    inside = value.items() if isinstance(value, dict) else enumerate(listed(value))
+    return any(holds_guards(*item) for item in inside)
+
+
+def setting_flaws(settings: Json) -> Iterator[Flaw]:
+    for name, kind in SETTING_TYPES.items():
+        *outer, key = name.split(".")
+        if not fits(mapping(dig(settings, *outer)), {key: kind}):
+            yield Flaw("ignored-file", (*outer, key), f'"{name}" has the wrong type')
+    for key, value in settings.items():
+        if key != "hooks" and holds_guards(key, value):
+            yield Flaw("ignored-file", (key,), f'"{key}" holds hooks outside "hooks"')
+
+
+# --- Faults ---
+# Why a hook did not do its job, from its status and the shapes of known messages.
+
+ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
+SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)  # a shell reports these as 128 + N
+SHELLS = ("sh", "bash", "dash", "zsh")
+UNOPENED_SCRIPT = (
+    "Can't open perl script",
+    "awk: cannot open",
+    "awk: fatal: cannot open",
+    "error: Failed to spawn",
+)
+SHELL_ERRORS = (
+    "cannot create",
+    "cannot open",
+    "can't cd",
+    "Illegal option",
+    "Illegal number",
+    "not set",
+    "unbound",
+)
+START_FAILURES = {  # how a shell ends its line when something cannot be started
+    ": command not found": "not-found",
+    ": not found": "not-found",
+    ": cannot execute: required file not found": "not-found",
+    ": No such file or directory": "not-found",
+    ": No such file": "not-found",
+    ": Permission denied": "not-executable",
+}
+
+
+class Fault:
+    """`detail` is a fixed phrase. `program` comes from the hook's output, so it may be a secret."""
+
+    def __init__(self, kind: str, detail: str = "a program", program: str = "") -> None:
+        self.kind = kind
+        self.detail = detail
+        self.program = basename(program)
+
+
+class ErrorLine:
+    """A line of stderr, in the parts of `sh: 1: jq: not found`."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.speaker, _, self.rest = text.partition(": ")
+        self.place, _, self.message = self.rest.partition(": ")
+        self.is_numbered = self.place.removeprefix("line ").isdigit()
+
+
+def basename(path: str) -> str:
+    return path.rstrip("/").rpartition("/")[2]
+
+
+def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
+    if line.place.startswith("can't open file '"):
+        kind = "not-executable" if "Errno 13" in line.message else "not-found"
+        return Fault(kind, program=line.place.split("'")[2])
+    if status == 2 and line.text.startswith(UNOPENED_SCRIPT):
+        return Fault("not-found")
+    if status == 1 and line.text.startswith("Error: Cannot find module '"):
+        return Fault("not-found", program=line.text.split("'")[1])
+    return None
+
+
+def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
+    is_a_shells = line.is_numbered or basename(line.speaker) in (*SHELLS, "env")
+    if not (is_a_shells or "bad interpreter" in line.text):
+        return None
+    # A failed redirection ends the same way, so a file counts only when the status agrees.
+    status_agrees = status in (126, 127) or (status, line.place) == (2, "0")
+    complaint = line.message if line.is_numbered else line.rest
+    program = complaint.partition(": ")[0].removeprefix("cannot open ").strip("'\u2018\u2019")
+    for ending, kind in START_FAILURES.items():
+        if line.text.endswith(ending) and (status_agrees or "found" in ending):
+            return Fault(kind, program=program)
+    return None
+
+
+def status_fault(status: int) -> Fault | None:
+    if status == 127:
+        return Fault("not-found")
+    if status == 126:
+        return Fault("not-executable")
+    if status >= 0 and status - 128 not in SIGNALS_BEHIND_STATUSES:
+        return None
+    number = -status if status < 0 else status - 128
+    kind = "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash"
+    return Fault(kind, f"signal {number}")
+
+
+def shell_crash(line: ErrorLine, command: str) -> Fault | None:
+    """Given the hook's command, a complaint about another file, as from a linter, is no fault."""
+    speaker = basename(line.speaker)
+    if command and speaker not in SHELLS and speaker not in command:
+        return None
+    if not line.is_numbered and line.place != "-c":
+        return None
+    is_unfinished = line.message.startswith(("Bad substitution", "unexpected EOF"))
+    if is_unfinished or "yntax error" in line.message:
+        return Fault("crash", "shell syntax error")
+    if any(phrase in line.message for phrase in SHELL_ERRORS):
+        return Fault("crash", "shell error")
+    return None
+
+
+def exception_crash(line: ErrorLine, status: int, stderr: str) -> Fault | None:
+    name = line.speaker.rpartition(".")[2]  # its module is left out, as that could be anything
+    is_exception = name.endswith(("Error", "Exception")) and name.isalpha() and len(name) <= 40
+    if status != 1 or not is_exception or " " in line.speaker:
+        return None
+    has_traceback = '  File "' in stderr or "\n    at " in stderr
+    return Fault("crash", name) if has_traceback else None
+
+
+def find_fault(status: int, stderr: str, command: str) -> Fault | None:
+    if len(stderr) >= 16384:
+        stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
+    lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
+    for line in lines:
+        if fault := interpreter_start_fault(line, status) or shell_start_fault(line, status):
+            return fault
+    if (fault := status_fault(status)) or status == 0:
+        return fault
+    for line in reversed(lines):
+        if fault := shell_crash(line, command) or exception_crash(line, status, stderr):
+            return fault
+    return None
+
+
+# --- Judge ---
+
+EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
+JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
+# The client discards a whole answer when a field that it knows has another type or value.
+ANSWER_FIELDS: Json = {
+    "continue": bool,
+    "suppressOutput": bool,
+    "stopReason": str,
+    "decision": ("approve", "block"),
+    "reason": str,
+    "systemMessage": str,
+    "terminalSequence": str,
+    "hookSpecificOutput": {"additionalContext": str},
+}
+SPECIFIC_FIELDS: Json = {
+    "PreToolUse": {
+        "permissionDecision": ("allow", "deny", "ask", "defer"),
+        "permissionDecisionReason": str,
+        "updatedInput": dict,
+    },
+    "PermissionRequest": {
+        "decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}
+    },
+}
+PERMISSION_EFFECTS = {"deny": "block", "ask": "ask", "defer": "ask"}
+
+
+class Result:
+    """How a hook ended."""
+
+    def __init__(
+        self,
+        status: int | None,  # negative for a signal; None if it was cut off
+        stdout: str = "",
+        stderr: str = "",
+        *,
+        went_quiet: bool = False,  # a child that it left held its output open
+        one_shot: bool = False,  # in a `claude -p` session
+    ) -> None:
+        self.status = status
+        self.stdout = stdout
+        self.stderr = stderr
+        self.went_quiet = went_quiet
+        self.one_shot = one_shot
+
+
+class Answer:
+    """What the client takes from a hook's stdout. With `rejected`, it sees the flaw as an error."""
+
+    def __init__(self, fields: Json, flaw: str = "", rejected: bool = False) -> None:
+        self.fields = fields
+        self.specific = mapping(fields.get("hookSpecificOutput"))
+        self.flaw = flaw
+        self.rejected = rejected
+
+
+NO_ANSWER = Answer({})
+
+
+class Verdict:
+    """`effect` is what the client does, and `fault` is why the hook did not do its job."""
+
+    def __init__(self, effect: str, fault: Fault | None = None, answer: Answer = NO_ANSWER) -> None:
+        self.effect = effect
+        self.fault = fault
+        self.answer = answer
+
+
+def read_answer(event: str, stdout: str) -> Answer:
+    text = stdout.strip(JS_SPACE)
+    if not (text.startswith("{") and text.endswith("}")):
+        return read_plain_text(event, text)
+    fields = json_or_none(text)
+    if fields is None:
+        return read_broken_json(text)
+    answer = Answer(fields)
+    if "hookSpecificOutput" in fields and answer.specific.get("hookEventName") != event:
+        return Answer({}, "hookEventName is missing or wrong", rejected=True)
+    if not (fits(fields, ANSWER_FIELDS) and fits(answer.specific, SPECIFIC_FIELDS.get(event, {}))):
+        return Answer({}, "a field has the wrong type or value", rejected=True)
+    if fields.get("permissionDecision") in ("deny", "ask") and decision(event, answer) == "pass":
+        return Answer(fields, "permissionDecision outside hookSpecificOutput")
+    return answer
+
+
+def read_plain_text(event: str, text: str) -> Answer:
+    tight = text.replace(" ", "")
+    holds_a_refusal = '"permissionDecision":"deny"' in tight or '"decision":"block"' in tight
+    if holds_a_refusal and event in BLOCKING_EVENTS:
+        return Answer({}, "other output around the JSON answer")
+    return NO_ANSWER
+
+
+def read_broken_json(text: str) -> Answer:
+    lines = [json_or_none(line) for line in text.split("\n") if line.strip()]
+    if not all(isinstance(line, dict) for line in lines):
+        return Answer({}, "invalid JSON", rejected=True)
+    if any(ANSWER_FIELDS.keys() & line for line in lines):
+        return Answer({}, "more than one JSON answer", rejected=True)
+    return NO_ANSWER  # the client takes such lines for a log
+
+
+def decision(event: str, answer: Answer) -> str:
+    """The effect of a JSON answer alone."""
+    if answer.fields.get("continue") is False:
+        if event in STOP_EVENTS:
+            return "pass"
+        if event in ("UserPromptSubmit", "PostToolBatch"):
+            return "block"
+    if answer.fields.get("decision") == "block" and event in BLOCKING_EVENTS:
+        return "block"
+    return specific_decision(event, answer.specific)
+
+
+def specific_decision(event: str, specific: Json) -> str:
+    if event in ("PreToolUse", "PreSkillShellCommand"):
+        return PERMISSION_EFFECTS.get(str(specific.get("permissionDecision")), "pass")
+    if event == "PermissionRequest" and dig(specific, "decision", "behavior") == "deny":
+        return "block"
+    if event.startswith("Elicitation") and specific.get("action") in ("decline", "cancel"):
+        return "block"
+    return "pass"
+
+
+def in_background(handler: Json, result: Result) -> bool:
+    first_line = result.stdout.partition("\n")[0]
+    if '"async"' in first_line and dig(json_or_none(first_line), "async") is True:
+        return True
+    if handler.get("asyncRewake") is True and not result.one_shot:
+        return True
+    return handler.get("async") is True
+
+
+def fails_closed(event: str, handler: Json) -> bool:
+    can_decide = event in BLOCKING_EVENTS or event == "PermissionRequest"
+    return handler.get("onFailure") == "block" and can_decide and event not in NEVER_FAIL_CLOSED
+
+
+def judge(event: str, handler: Json, result: Result) -> Verdict:
+    """What the client does with a finished hook."""
+    is_awaited = not in_background(handler, result)
+    if result.status is None:
+        blocks = (is_awaited and fails_closed(event, handler)) or event == "PreModelSwitch"
+        return Verdict("block" if blocks else "pass", Fault("killed", "timed out or interrupted"))
+    command = "" if event == "PreToolUse" else str(handler.get("command", ""))
+    fault = find_fault(result.status, result.stderr, command)
+    if not is_awaited:
+        return Verdict("pass", fault or unmeant_status(result.status, meant=(0, 2)))
+    answer = read_answer(event, result.stdout)
+    if result.status == 2 and event in BLOCKING_EVENTS:
+        return judge_exit_2(event, result, answer, fault)
+    return judge_answer(event, handler, result, answer, fault)
+
+
+def unmeant_status(status: int | None, meant: tuple[int, ...]) -> Fault | None:
+    return None if status in meant else Fault("exit-status", f"exit {status}")
+
+
+def judge_exit_2(event: str, result: Result, answer: Answer, fault: Fault | None) -> Verdict:
+    looks_missing = not result.stdout.strip() and "no such file" in result.stderr.lower()
+    if looks_missing and event in (*STOP_EVENTS, "TaskCompleted"):
+        return Verdict("pass", fault or Fault("exit-status", "exit 2 taken for a missing script"))
+    if event in STOP_EVENTS and answer.fields.get("continue") is False:
+        return Verdict("pass", fault, answer)
+    return Verdict("block", fault, answer)
+
+
+def judge_answer(
+    event: str, handler: Json, result: Result, answer: Answer, fault: Fault | None
+) -> Verdict:
+    effect = decision(event, answer)
+    if effect != "block" and is_cut_off(event, result, answer):
+        return Verdict("block", Fault("bad-output", "a leftover child held the output open"))
+    if not fault and answer.flaw:
+        fault = Fault("bad-output", answer.flaw)
+    if not fault and effect == "pass":
+        fault = unmeant_status(result.status, meant=(0, 2) if event in FEEDBACK_EVENTS else (0,))
+    if failure_blocks(event, handler, result, answer):
+        effect = "block"
+    return Verdict(effect, fault, answer)
+
+
+def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
+    """Whether the client, having given up on the end of the output, distrusts what it has."""
+    if event != "PreToolUse" or not result.went_quiet:
+        return False
+    text = result.stdout.strip()
+    is_unfinished = text.startswith("{") and not text.endswith("}")
+    return is_unfinished or answer.specific.get("permissionDecision") == "allow"
+
+
+def failure_blocks(event: str, handler: Json, result: Result, answer: Answer) -> bool:
+    if event.startswith("Worktree") and result.status:
+        return True
+    if event == "WorktreeCreate" and not result.stdout.strip():
+        return True
+    return fails_closed(event, handler) and (result.status not in (0, 2) or answer.rejected)
+
+
+# ======== Runtime ========
+# This runs on every tool call. Importing `os`, `socket`, `hashlib` or `re` would double its time,
+# so it calls the C modules beneath them, and loads each when it is first needed.
+
+# --- System ---
+
+MAX_FILE = 8 << 20
+FILE_TYPE, REGULAR, SOCKET = 0o170000, 0o100000, 0o140000
 
 
 class Problem(Exception):
     """An expected failure. The message says what failed, where, and what to do next."""
 
 
-def getenv(name: str) -> str:
-    return decode_path(posix.environ.get(name.encode(), b""))
+def attempt(function: Callable[..., Any], *args: Any) -> Any:
+    """The function's result, or None if it fails: for work that must not take a hook down."""
+    try:
+        return function(*args)
+    except Exception:
+        return None
 
 
 def decode_path(raw: bytes) -> str:
@@ -98,11 +1065,25 @@ def decode_path(raw: bytes) -> str:
 
 
 def encode_path(text: str | bytes) -> bytes:
-    return text if isinstance(text, bytes) else text.encode(sys.getfilesystemencoding(), "surrogateescape")
+    if isinstance(text, bytes):
+        return text
+    return text.encode(sys.getfilesystemencoding(), "surrogateescape")
+
+
+def getenv(name: str) -> str:
+    return decode_path(posix.environ.get(name.encode(), b""))
 
 
 def our_path(name: str = "") -> str:
     return f"{getenv('HOME')}/.claude/hooktool/{name}"
+
+
+def config_dir() -> str:
+    return getenv("CLAUDE_CONFIG_DIR") or f"{getenv('HOME')}/.claude"
+
+
+def current_folder() -> str:
+    return attempt(posix.getcwd) or "/nonexistent"
 
 
 def digest(text: str) -> str:
@@ -111,8 +1092,56 @@ def digest(text: str) -> str:
     return blake2s(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
 
 
+def exists(path: str) -> bool:
+    try:
+        return posix.access(path, posix.F_OK)
+    except ValueError:  # a name that no file can have
+        return False
+
+
+def parent(path: str) -> str:
+    return path.rpartition("/")[0] or "/"
+
+
+def join_path(folder: str, path: str) -> str:
+    return path if path.startswith("/") else f"{folder}/{path}"
+
+
+def is_inside(path: str, folder: str) -> bool:
+    return f"{path}/".startswith(folder.rstrip("/") + "/")
+
+
+def ancestors(path: str) -> Iterator[str]:
+    yield path
+    while path != "/":
+        path = parent(path)
+        yield path
+
+
+def real_path(path: str, links: int = 40) -> str:
+    """`os.path.realpath`, following at most `links` symlinks."""
+    if not path.startswith("/"):
+        path = f"{posix.getcwd()}/{path}"
+    todo = path.split("/")[::-1]
+    done = ""
+    while todo:
+        name = todo.pop()
+        if name in ("", "."):
+            continue
+        if name == "..":
+            done = done.rpartition("/")[0]
+        elif links and (target := attempt(posix.readlink, f"{done}/{name}")):
+            if target.startswith("/"):
+                done = ""
+            links -= 1
+            todo += target.split("/")[::-1]
+        else:
+            done += f"/{name}"
+    return done or "/"
+
+
 def open_regular(path: str, flags: int) -> int:
-    """Open without waiting on a FIFO, then judge the descriptor: a look at the path first could be raced."""
+    """Open without waiting on a FIFO, then judge the descriptor: a look first could be raced."""
     fd = posix.open(path, flags | posix.O_NONBLOCK, 0o600)
     status = posix.fstat(fd)
     if status.st_mode & FILE_TYPE != REGULAR:
@@ -137,9 +1166,27 @@ def read_file(path: str, limit: int = MAX_FILE) -> bytes | None:
         return file.read()
 
 
+def read_text(path: str) -> str:
+    """A file's text; empty if it cannot be had."""
+    return attempt(decode, attempt(read_file, path) or b"") or ""
+
+
 def write_all(fd: int, data: bytes) -> None:
     while data:
         data = data[posix.write(fd, data) :]
+
+
+def write_disposable(path: str, data: bytes) -> None:
+    """Replace a file of ours that can be made again. A hook must never wait for a lock."""
+    attempt(posix.mkdir, parent(path), 0o700)
+    temporary = f"{parent(path)}/.{basename(path)}.{posix.getpid()}.hooktool-tmp"
+    try:
+        fd = posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600)
+        with open(fd, "wb") as file:
+            file.write(data)
+        posix.rename(temporary, path)
+    finally:
+        attempt(posix.unlink, temporary)
 
 
 def seal(body: bytes) -> bytes:
@@ -149,428 +1196,44 @@ def seal(body: bytes) -> bytes:
     return source_hash(sys.hexversion & ~0xFF00, body)
 
 
-def write_disposable(path: str, data: bytes) -> None:
-    """Replace a file of ours that can be made again. It takes no lock, as a hook must never wait for one."""
-    temporary = f"{parent(path)}/.{basename(path)}.{posix.getpid()}.hooktool-tmp"
-    try:
-        with open(posix.open(temporary, posix.O_WRONLY | posix.O_CREAT | posix.O_EXCL, 0o600), "wb") as file:
-            file.write(data)
-        posix.rename(temporary, path)
-    finally:
-        attempt(posix.unlink, temporary)
+def recall(name: str) -> Any:
+    """What `memorize` kept, or None."""
+    data = attempt(read_file, our_path(f"cache/{name}")) or b""
+    return marshal.loads(data[8:]) if data[:8] == seal(data[8:]) else None
+
+
+def memorize(name: str, value: Any) -> None:
+    body = marshal.dumps(value)
+    attempt(write_disposable, our_path(f"cache/{name}"), seal(body) + body)
+
+
+def last_change(path: str) -> int:
+    status = attempt(posix.stat, path)
+    return status.st_ctime_ns if status else 0
+
+
+def is_settled(changed: int) -> bool:
+    """Whether a further change would get another timestamp. Some disks count whole seconds."""
+    tick = 50_000_000 if changed % 10**9 else 2 * 10**9
+    return abs(time.time_ns() - changed) > tick
 
 
 def unknown_python(error: Exception) -> Problem:
     return Problem(
-        f"Python {sys.version.split()[0]} has changed an internal call that hooktool needs ({error}). "
-        "Use another Python, or a newer hooktool. Your hooks still run."
+        f"Python {sys.version.split()[0]} has changed an internal call that hooktool needs "
+        f"({error}). Use another Python, or a newer hooktool. Your hooks still run."
     )
 
 
-def exists(path: str) -> bool:
-    return bool(attempt(posix.access, path, posix.F_OK))
-
-
-def parent(path: str) -> str:
-    return path.rpartition("/")[0] or "/"
-
-
-def basename(path: str) -> str:
-    return path.rstrip("/").rpartition("/")[2]
-
-
-def ancestors(path: str) -> Iterator[str]:
-    yield path
-    while path != "/":
-        path = parent(path)
-        yield path
-
-
-def real_path(path: str, links: int = 40) -> str:
-    """`os.path.realpath`, following at most `links` symlinks."""
-    todo = (path if path.startswith("/") else f"{posix.getcwd()}/{path}").split("/")[::-1]
-    done = ""
-    while todo:
-        name = todo.pop()
-        if name == "..":
-            done = done.rpartition("/")[0]
-        elif name not in ("", "."):
-            target = attempt(posix.readlink, f"{done}/{name}") if links else None
-            if target is None:
-                done += f"/{name}"
-            else:
-                done, links = "" if target.startswith("/") else done, links - 1
-                todo += target.split("/")[::-1]
-    return done or "/"
-
-
-def attempt(function: Callable[..., Any], *args: Any) -> Any:
-    """The function's result, or None if it fails. For work that must never take a hook down with it."""
+def try_internals() -> None:
+    """A change in the private calls that everything rests on must not pass for a damaged file."""
     try:
-        return function(*args)
-    except Exception:
-        return None
+        parse_json(dump_json({"digest": digest(""), "seal": seal(b"").hex()}))
+    except Exception as error:
+        raise unknown_python(error) from None
 
 
-def stream_pair(like: int | None) -> tuple[int, int]:
-    """A read end and a write end: sockets, as the client gives, unless the descriptor `like` is something else."""
-    if like is not None and posix.fstat(like).st_mode & FILE_TYPE != SOCKET:
-        return posix.pipe()
-    from _socket import socketpair
-
-    one, other = socketpair()
-    return one.detach(), other.detach()
-
-
-def spawn(program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequence[int], cwd: str | None) -> int:
-    """Start a program on three descriptors and return its pid. Given a `cwd`, it leads a session of its own there.
-
-    This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and glibc's posix_spawn
-    leaves two signals ignored.
-    """
-    failure, tell = posix.pipe()
-    entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
-    args: list[Any] = [argv, [encode_path(program)], False, (), cwd, entries, fds[0], -1, -1, fds[1], -1, fds[2]]
-    args += [failure, tell, True, cwd is not None]  # True restores SIGPIPE and SIGXFSZ, which Python ignores
-    args += [None, None, None, -1, None] if sys.version_info < (3, 11) else [-1, None, None, None, -1, None]
-    args += [True] if (3, 11) <= sys.version_info < (3, 14) else []
-    if sys.version_info[:2] == (3, 10):  # it imports all of subprocess to read one flag; the commands have the real one
-        sys.modules.setdefault("subprocess", type(sys)("subprocess")).__dict__.setdefault("_USE_VFORK", True)
-    with open(failure, "rb", 0) as pipe:
-        try:
-            from _posixsubprocess import fork_exec
-
-            pid = fork_exec(*args)
-        except (ImportError, TypeError, AttributeError, SystemError) as error:
-            raise unknown_python(error) from None
-        finally:
-            posix.close(tell)
-        if pipe.read():
-            raise Problem(f"cannot start {program} in {cwd or 'this folder'}")
-    return pid
-
-
-def encoding_of(data: bytes) -> str:
-    """The client reads UTF-8, and UTF-16 as Windows saves it. A BOM stays in the text, so it is written back."""
-    return "utf-16-le" if data.startswith(b"\xff\xfe") else "utf-8"
-
-
-def decode(data: bytes) -> str:
-    return data.decode(encoding_of(data), "surrogateescape")
-
-
-class JsonDialect:
-    """The C scanner's settings: JSON as JavaScript reads it."""
-
-    strict, parse_float, parse_int = True, float, int
-
-    def __getattr__(self, hook: str) -> None:
-        """No hooks, whichever this Python asks for."""
-
-    @staticmethod
-    def parse_constant(name: str) -> NoReturn:
-        raise LookupError(name)
-
-
-SCANNERS: dict[type, Callable[[str, int], tuple[Any, int]]] = {}
-
-
-def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -> tuple[Any, int]:
-    """The value at `start`, and where it ends."""
-    if dialect not in SCANNERS:
-        from _json import make_scanner
-
-        SCANNERS[dialect] = make_scanner(dialect())  # type: ignore[arg-type]
-    try:
-        return SCANNERS[dialect](text, start)
-    except RecursionError:
-        raise ValueError(TOO_DEEP) from None
-    except (StopIteration, SystemError, LookupError) as error:  # the scanner leaves it to `json` to word its errors
-        import json
-
-        if isinstance(error, LookupError):
-            raise json.JSONDecodeError(
-                f"{error.args[0]} is not a value", text, text.find(error.args[0], start)
-            ) from None
-        return json.JSONDecoder().raw_decode(text, start)
-
-
-def skip(text: str, at: int, characters: str = " \t\r\n") -> int:
-    while at < len(text) and text[at] in characters:
-        ahead = text[at : at + 64]
-        at += len(ahead) - len(ahead.lstrip(characters))
-    return at
-
-
-def json_start(text: str) -> int:
-    return skip(text, int(text.startswith("\ufeff")))
-
-
-def parse_json(text: str, dialect: type[JsonDialect] = JsonDialect) -> Any:
-    value, end = scan_json(text, json_start(text), dialect)
-    if skip(text, end) < len(text):
-        import json
-
-        raise json.JSONDecodeError("Extra data", text, skip(text, end))
-    return value
-
-
-def members(text: str, start: int) -> Iterator[tuple[Any, Any, int, int, int]]:
-    """For each member of the object or array at `start`: key, value, its start, the value's start, its end."""
-    at, index = skip(text, start + 1), 0
-    while text[at : at + 1] not in ("]", "}"):
-        key, value_at = index, at
-        if text[start] == "{":
-            key, value_at = scan_json(text, at)
-            value_at = skip(text, value_at, " \t\r\n:")
-        value, end = scan_json(text, value_at)
-        yield key, value, at, value_at, end
-        at, index = skip(text, end, " \t\r\n,"), index + 1
-
-
-def dump_json(value: Any) -> str:
-    """Compact ASCII JSON, so that no name can break a line."""
-    from _json import encode_basestring_ascii as quote
-
-    if isinstance(value, str):
-        return quote(value)
-    if isinstance(value, dict):
-        return "{" + ",".join([f"{quote(key)}:{dump_json(item)}" for key, item in value.items()]) + "}"
-    if isinstance(value, list):
-        return "[" + ",".join(map(dump_json, value)) + "]"
-    return "null" if value is None else repr(value).lower()
-
-
-def dig(value: Any, *keys: str) -> Any:
-    """value[key][key]..., or None where the data has another shape."""
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else []
-
-
-def mapping(value: Any) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-# === Client ===
-# Measured with Claude Code 2.1.358. tests/client/ holds these tables to the real client.
-
-# Other programs run these commands too. To PowerShell a line that starts like this is a comment; sh reads an empty
-# substitution and goes on. zsh has no `command .`.
-SH_ONLY = "` #`; "
-PREFIX = SH_ONLY + "test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
-OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # as 0.1.0 stored it
-
-# event: (the payload field that matchers test, whether exit 2 blocks)
-EVENTS = {
-    "PreToolUse": ("tool_name", True),
-    "PermissionRequest": ("tool_name", False),
-    "PermissionDenied": ("tool_name", False),
-    "PostToolUse": ("tool_name", False),
-    "PostToolUseFailure": ("tool_name", False),
-    "PostToolBatch": ("", True),
-    "PreSkillShellCommand": ("tool_name", True),
-    "UserPromptSubmit": ("", True),
-    "UserPromptExpansion": ("command_name", True),
-    "Stop": ("", True),
-    "SubagentStop": ("agent_type", True),
-    "SubagentStart": ("agent_type", False),
-    "SessionStart": ("source", False),
-    "SessionEnd": ("reason", False),
-    "Setup": ("trigger", False),
-    "InstructionsLoaded": ("load_reason", False),
-    "CwdChanged": ("", False),
-    "MessageDisplay": ("", False),
-    "PreCompact": ("trigger", True),
-    "PostCompact": ("trigger", False),
-    "TaskCreated": ("", True),
-    "TaskCompleted": ("", True),
-    "TeammateIdle": ("", True),
-    "WorktreeCreate": ("", True),
-    "WorktreeRemove": ("", True),
-    "ConfigChange": ("source", True),
-    "PreModelSwitch": ("to_model", True),
-    "PostModelSwitch": ("to_model", False),
-    "Elicitation": ("mcp_server_name", True),
-    "ElicitationResult": ("mcp_server_name", True),
-    "FileChanged": ("file_path", False),
-    "Notification": ("notification_type", False),
-    "StopFailure": ("error", False),
-    "DirectoryAdded": ("source", False),
-    "Interrupt": ("", False),
-}
-STOP_EVENTS = ("Stop", "SubagentStop")
-EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
-PATH_FIELDS = ("file_path", "notebook_path", "path")
-NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
-PAYLOAD_HEAD = 1 << 16
-HANDLER_NEEDS = {"command": "command", "http": "url", "mcp_tool": "tool", "prompt": "prompt", "agent": "prompt"}
-HANDLER_FIELDS: Json = {"args": list, "shell": ("bash", "powershell"), "onFailure": ("block", "continue"), "if": str}
-HANDLER_FIELDS.update({"async": bool, "asyncRewake": bool, "once": bool, "statusMessage": str})
-PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
-
-
-def config_dir() -> str:
-    return getenv("CLAUDE_CONFIG_DIR") or f"{getenv('HOME')}/.claude"
-
-
-def unwrapped(command: str) -> str:
-    at = 0
-    while command.startswith((PREFIX, OLD_PREFIX), at):
-        at += len(PREFIX if command.startswith(PREFIX, at) else OLD_PREFIX)
-    return command[at:]
-
-
-def subject_field(event: str | None) -> str:
-    return EVENTS.get(event or "", ("", False))[0]
-
-
-def handlers_in(settings: Any) -> Iterator[tuple[Keys, Any, Json]]:
-    """Each handler's keys, matcher and fields, passing over whatever has another shape."""
-    for event, groups in mapping(dig(settings, "hooks")).items():
-        for g, group in enumerate(listed(groups)):
-            for h, handler in enumerate(listed(dig(group, "hooks"))):
-                if isinstance(handler, dict):
-                    yield ("hooks", event, g, "hooks", h), group.get("matcher", ""), handler
-
-
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
-    if isinstance(kind, dict):
-        return isinstance(value, dict) and all(fits(value[key], kind[key]) for key in kind if key in value)
-    return value in kind if isinstance(kind, tuple) else isinstance(value, kind)
-
-
-def handler_flaw(handler: Any) -> str | None:
-    if not isinstance(handler, dict):
-        return "a handler is not an object"
-    needed = HANDLER_NEEDS.get(str(handler.get("type")))
-    if not needed or not isinstance(handler.get(needed), str):
-        return f'a handler has no "{needed}" text' if needed else 'a handler\'s "type" is missing or unknown'
-    timeout = handler.get("timeout", 1)
-    if type(timeout) not in (int, float) or timeout <= 0:
-        return 'a handler\'s "timeout" is not a number above 0'
-    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
-        return 'a handler\'s "args" are not all strings'
-    wrong = (key for key, kind in HANDLER_FIELDS.items() if not fits(handler, {key: kind}))
-    return next((f'a handler\'s "{key}" has the wrong type or value' for key in wrong), None)
-
-
-def hook_flaws(hooks: Any) -> Iterator[tuple[Keys, str]]:
-    if not isinstance(hooks, dict):
-        yield ("hooks",), '"hooks" is not an object'
-    for event, groups in mapping(hooks).items():
-        if event in EVENTS and not isinstance(groups, list):
-            yield ("hooks", event), f"{event} is not a list of matcher groups"
-        for g, group in enumerate(listed(groups) if event in EVENTS else []):
-            if not isinstance(dig(group, "hooks"), list):
-                yield ("hooks", event, g), 'a matcher group has no "hooks" list'
-            elif not isinstance(group.get("matcher", ""), str):
-                yield ("hooks", event, g), 'a "matcher" is not a string'
-            for h, handler in enumerate(listed(dig(group, "hooks"))):
-                if cause := handler_flaw(handler):
-                    yield ("hooks", event, g, "hooks", h), cause
-
-
-def exact_names(matcher: str) -> list[str] | None:
-    """The names in a matcher that is a plain list; None for a catch-all or a regex."""
-    if not matcher or matcher.strip(NAME_CHARACTERS + "- ,|"):
-        return None
-    return [name.strip() for name in matcher.replace(",", "|").split("|") if name.strip()]
-
-
-def js_regex(pattern: str) -> Any:
-    """A JavaScript regex in Python's dialect, or None when JavaScript would reject it."""
-    import re
-    import warnings
-
-    def translate(found: re.Match[str]) -> str:
-        token = found[0]
-        if token.startswith("\\k<"):
-            return f"(?P={token[3:-1]})"
-        if token.startswith("\\"):  # JavaScript reads an unknown escape, such as \Z, as the letter
-            return token[1] if token[1].isalpha() and token[1] not in "bBdDsSwWfnrtvxu" else token
-        if token.startswith("["):
-            literal = re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)  # no range ends in a class
-            return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, literal)
-        if token.startswith(("(?<=", "(?<!")):  # Python wants one width to a lookbehind
-            joint = "|" if token[3] == "=" else ""
-            return f"(?:{joint.join(f'{token[:4]}{branch})' for branch in token[4:-1].split('|'))})"
-        return {"(?<": "(?P<", "{,": r"\{,"}.get(token, "(?invalid")  # inline flags and possessives are Python's
-
-    tokens = r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][\w|]+\)|"
-    tokens += r"\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return attempt(re.compile, re.sub(tokens, translate, pattern), re.ASCII)
-
-
-def simple_regex(pattern: str) -> list[str] | None:
-    """The usual regexes, such as `^(Edit|Write)$` or `mcp__.*`, as globs: `re` takes most of a start to import."""
-    if pattern.startswith("^(") and pattern.endswith(")$"):
-        pattern = "^" + pattern[2:-2].replace("|", "$|^") + "$"
-    globs = []
-    for branch in pattern.split("|"):
-        body = branch.removeprefix("^").removesuffix("$")
-        if body.replace(".*", "").strip(NAME_CHARACTERS + "-"):
-            return None
-        before, after = "" if branch.startswith("^") else "*", "" if branch.endswith("$") else "*"
-        globs.append(before + body.replace(".*", "*") + after)
-    return globs
-
-
-def wildcard(pattern: Sequence[Any], items: Sequence[Any], star: Any, same: Callable[[Any, Any], bool]) -> bool:
-    """Whether `items` fit `pattern`, in which `star` stands for any run. It backtracks to the last star only."""
-    at = index = resume = 0
-    last_star = -1
-    while index < len(items):
-        if at < len(pattern) and pattern[at] == star:
-            last_star, resume, at = at, index, at + 1
-        elif at < len(pattern) and same(pattern[at], items[index]):
-            at, index = at + 1, index + 1
-        elif last_star >= 0:
-            resume += 1
-            at, index = last_star + 1, resume
-        else:
-            return False
-    return all(part == star for part in pattern[at:])
-
-
-def matches(matcher: str, subject: str) -> bool:
-    """Whether the client would run a hook with this matcher for this tool, agent or source."""
-    if matcher in ("", "*"):
-        return True
-    subjects = (subject, "Task") if subject == "Agent" else (subject,)
-    if (names := exact_names(matcher)) is not None:
-        return subject in names or subjects[-1] in names
-    if (globs := simple_regex(matcher)) is not None:
-        return any(wildcard(glob, name, "*", str.__eq__) for glob in globs for name in subjects)
-    regex = js_regex(matcher)
-    return regex is not None and any(map(regex.search, subjects))
-
-
-def payload_fields(data: bytes) -> Json:
-    """A payload's top-level fields, as far as they can be read. In a large one, all that we record comes first."""
-    text = data.decode(errors="replace")
-    start = json_start(text)
-    fields: Json = {}
-    try:
-        for key, value, *_ in members(text, start) if text.startswith("{", start) else ():
-            fields[key] = value
-            if len(data) >= PAYLOAD_HEAD and "hook_event_name" in fields:
-                wanted = subject_field(fields["hook_event_name"])
-                if not wanted or wanted in fields:
-                    break
-    except (ValueError, TypeError):
-        pass
-    return fields
-
-
-# === Tag ===
+# --- Tags ---
 
 PROJECT_MARKS = (".claude/settings.json", ".claude/settings.local.json", ".git")
 
@@ -580,7 +1243,7 @@ def start_dir() -> str:
 
 
 def nearest(start: str, marks: Sequence[str]) -> str | None:
-    """The first folder from `start` upwards that has one of `marks`. Home never claims the folders below it."""
+    """The first folder upwards that has one of `marks`. Home never claims the folders below it."""
     home = None
     for folder in ancestors(start):
         if any(exists(f"{folder}/{mark}") for mark in marks):
@@ -595,23 +1258,25 @@ def project_root(start: str) -> str:
     return nearest(start, PROJECT_MARKS) or start
 
 
+def read_git_file(path: str) -> str:
+    return decode_path(attempt(read_file, path) or b"").rstrip("\r\n")
+
+
 def main_checkout(checkout: str) -> str:
     """The checkout that a linked git worktree belongs to; any other checkout is its own."""
-    pointer = decode_path(attempt(read_file, f"{checkout}/.git") or b"").rstrip("\r\n")
+    pointer = read_git_file(f"{checkout}/.git")
     if not pointer.startswith("gitdir: "):
         return checkout
     private = join_path(checkout, pointer.removeprefix("gitdir: "))
-    common = attempt(read_file, f"{private}/commondir")  # a submodule has none
+    common = read_git_file(f"{private}/commondir")  # a submodule has none
     if not common:
         return checkout
-    shared = real_path(join_path(private, decode_path(common).rstrip("\r\n")))
-    config = "" if shared.endswith("/.git") else decode_path(attempt(read_file, f"{shared}/config") or b"")
-    moved = config.partition("\tworktree = ")[2].partition("\n")[0]  # a submodule's files lie apart from its repository
-    return real_path(join_path(shared, moved)) if moved else shared.removesuffix("/.git")
-
-
-def join_path(folder: str, path: str) -> str:
-    return path if path.startswith("/") else f"{folder}/{path}"
+    shared = real_path(join_path(private, common))
+    if shared.endswith("/.git"):
+        return shared.removesuffix("/.git")
+    # A submodule's files lie apart from its repository.
+    files = read_git_file(f"{shared}/config").partition("\tworktree = ")[2].partition("\n")[0]
+    return real_path(join_path(shared, files))
 
 
 def in_main_checkout(path: str) -> str:
@@ -621,37 +1286,274 @@ def in_main_checkout(path: str) -> str:
         return path
     main = main_checkout(checkout)
     if main == checkout != "/":  # a submodule, which may itself lie in a worktree
-        return join_path(in_main_checkout(parent(checkout)).rstrip("/"), basename(checkout)) + path[len(checkout) :]
-    return main + path[len(checkout) :]
+        main = join_path(in_main_checkout(parent(checkout)).rstrip("/"), basename(checkout))
+    return main + path.removeprefix(checkout)
 
 
-def whereabouts() -> Json:
-    """This session's tag, and whether it started away from the project's root, where other settings load."""
-    start = start_dir()
+def whereabouts(start: str) -> Json:
+    """A session's tag, and whether it started away from the root, where other settings load."""
     root = in_main_checkout(project_root(start))
-    return {"tag": tag_of(root), "away": start != root}
+    spelling = encode_path(root).decode(errors="surrogateescape")  # the same in any locale
+    name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(spelling)[:40])
+    return {"tag": f"{name or 'root'}-{digest(spelling)[:8]}", "away": start != root}
 
 
 def project_tag(start: str) -> str:
-    return tag_of(in_main_checkout(project_root(start)))
+    return str(whereabouts(start)["tag"])
 
 
-def tag_of(root: str) -> str:
-    root = encode_path(root).decode(errors="surrogateescape")  # the same tag in any locale
-    name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(root)[:40])
-    return f"{name or 'root'}-{digest(root)[:8]}"
+# --- Forms ---
+
+# Other programs run these commands too. To PowerShell a line that starts like this is a comment;
+# sh reads an empty substitution and goes on. zsh has no `command .`.
+SH_ONLY = "` #`; "
+PREFIX = SH_ONLY + (
+    "test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
+)
+OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # of 0.1.0
 
 
-# === Shell words ===
+class Form:
+    """How a handler is started, and whether it is wrapped. Nothing else knows the prefix."""
 
-UNKNOWN = "\0"  # stands in a word for an expansion whose value cannot be known without running something
+    obstacle = ""  # to wrapping it
+
+    def __init__(self, text: str, front: str = "") -> None:
+        self.text = text  # as registered
+        self.front = front  # the part of that which is ours
+        self.command = text[len(front) :]
+        self.is_wrapped = bool(front)
+        self.shell_text = self.command.encode(errors="replace").decode()
+
+    def argv(self) -> list[str]:
+        return ["/bin/sh", "-c", self.front + self.shell_text]
+
+    def is_like(self, other: Form) -> bool:
+        return self.front == other.front
+
+    def like(self, other: Form) -> Form:
+        """The same command, wrapped as the other is."""
+        return other.with_command(self.command)
+
+    def with_command(self, command: str) -> Form:
+        return ShellForm(self.front + command)
+
+    def older_spellings(self) -> list[str]:
+        """The texts of the copies that this one gives way to."""
+        if self.front == PREFIX:
+            return [self.command, OLD_PREFIX + self.command]
+        return [self.command]
+
+
+class ShellForm(Form):
+    """Text for `sh -c`."""
+
+    def __init__(self, text: str) -> None:
+        at = 0
+        while text.startswith((PREFIX, OLD_PREFIX), at):
+            at += len(PREFIX if text.startswith(PREFIX, at) else OLD_PREFIX)
+        super().__init__(text, text[:at])
+
+
+WRAPPED, BARE = ShellForm(PREFIX), ShellForm("")
+
+
+# --- Shell words ---
+
+UNKNOWN = "\0"  # stands for an expansion whose value cannot be known without running something
 ORDINARY = NAME_CHARACTERS + "/.-"
-SCRIPT_SUFFIXES = (".sh", ".bash", ".zsh", ".py", ".js", ".mjs", ".cjs", ".ts", ".mts", ".rb", ".pl", ".php", ".go")
-SHELLS = ("sh", "bash", "dash", "zsh")
+OPERATORS = ";&|()<>\n"
+
+
+class Use:
+    """A plain $NAME, and where it lies."""
+
+    def __init__(self, name: str, is_quoted: bool, start: int, end: int) -> None:
+        self.name = name
+        self.is_quoted = is_quoted
+        self.start = start
+        self.end = end
+
+
+class Word:
+    """One shell word or operator, expanded as far as `variables` allow."""
+
+    def __init__(self, source: str, start: int, variables: Mapping[str, str]) -> None:
+        self.source = source
+        self.start = self.end = start
+        self.variables = variables
+        self.uses: list[Use] = []
+        self.nested: list[str] = []  # the text of each command substitution
+        self.is_operator = self.has_quotes = self.in_quotes = False
+        self.slipped = False  # a quote ends inside it, as in 'it's': the rest was meant as text
+        if source.startswith(("((", "<(", ">("), start):  # arithmetic, or a process substitution
+            self.end = closing(source, source.index("(", start))
+            self.value = UNKNOWN
+        elif source[start] in OPERATORS:
+            self.is_operator = True
+            self.end = max(start + 1, skip(source, start, ";&|<>"))
+            self.value = source[start : self.end]
+        else:
+            self.value = "".join(self.pieces())
+        name, equals, _ = self.value.partition("=")
+        self.assigns = name if equals and name.isidentifier() else ""
+
+    def ahead(self) -> str:
+        return self.source[self.end : self.end + 1]
+
+    def pieces(self) -> Iterator[str]:
+        while self.ahead() and (self.in_quotes or self.ahead() not in " \t" + OPERATORS):
+            character = self.ahead()
+            self.end += 1
+            yield self.piece(character)
+        self.end = min(self.end, len(self.source))
+
+    def piece(self, character: str) -> str:
+        """The value of the part that begins with the character just read."""
+        if character == '"':
+            self.in_quotes = not self.in_quotes
+            self.note_quote()
+            return ""
+        if character == "\\" and (not self.in_quotes or self.ahead() in '$`"\\\n'):
+            escaped = self.ahead()
+            self.end += 1
+            return escaped.strip("\n")
+        if character == "`":
+            self.nested.append(self.read_up_to("`"))
+            return UNKNOWN
+        if character == "$":
+            return self.expansion()
+        if not self.in_quotes and character in "'~*?=":
+            return self.unquoted_piece(character)
+        start = self.end - 1
+        self.end = skip(self.source, self.end, ORDINARY)
+        return self.source[start : self.end]
+
+    def unquoted_piece(self, character: str) -> str:
+        if character == "'":
+            text = self.read_up_to("'")
+            self.note_quote()
+            return text
+        if character == "=" and self.ahead() == "(":  # an array
+            self.end = closing(self.source, self.end)
+            return f"={UNKNOWN}"
+        if character == "~" and (self.end - 1 == self.start or self.source[self.end - 2] == "="):
+            return self.variables.get("HOME", UNKNOWN) if self.ahead() == "/" else UNKNOWN
+        return UNKNOWN if character in "*?" else character
+
+    def read_up_to(self, closer: str) -> str:
+        start = self.end
+        self.end = self.source.find(closer, start) + 1 or len(self.source)
+        return self.source[start : self.end - 1]
+
+    def note_quote(self) -> None:
+        self.has_quotes = True
+        if not self.in_quotes and self.ahead().isalnum():
+            self.slipped = True
+
+    def expansion(self) -> str:
+        start = self.end
+        if self.ahead() in ("(", "{"):
+            self.end = closing(self.source, start)
+        else:
+            self.end = skip(self.source, start, NAME_CHARACTERS)
+        text = self.source[start : self.end].strip("{}")
+        if text.isidentifier():
+            self.uses.append(Use(text, self.in_quotes, start - 1, self.end))
+        elif text.startswith("(") and not text.startswith("(("):
+            self.nested.append(text[1:-1])
+        return expansion_value(text, self.variables)
+
+
+def expansion_value(text: str, variables: Mapping[str, str]) -> str:
+    """What NAME, NAME:-default or NAME:+"$NAME"/ stands for."""
+    name, _, form = text.partition(":")
+    value = variables.get(name, UNKNOWN)
+    if form.startswith("-"):
+        return value
+    if form.replace('"', "").rstrip("/") == f"+${name}":
+        return value + "/" * form.endswith("/")
+    return variables.get(text, UNKNOWN)
+
+
+def closing(text: str, at: int) -> int:
+    """The end of the bracket that opens at `at`, past any quotes and brackets inside it."""
+    awaited = [closer_of(text, at, "")]
+    while awaited and (at := at + 1) < len(text):
+        if text[at] == awaited[-1]:
+            awaited.pop()
+        elif awaited[-1] == "'":
+            continue
+        elif text[at] == "\\":
+            at += 1
+        elif text[at] in "({'\"" and (closer := closer_of(text, at, awaited[-1])):
+            awaited.append(closer)
+    return min(at + 1, len(text))
+
+
+def closer_of(text: str, at: int, awaited: str) -> str:
+    """What ends the bracket or quote at `at`; nothing if double quotes make it plain text."""
+    closer = {"(": ")", "{": "}"}.get(text[at], text[at])
+    if awaited == '"' and not (closer in ")}" and text[at - 1] == "$"):
+        return ""
+    return closer
+
+
+def here_document_end(text: str, at: int, delimiter: str) -> int:
+    line = None
+    while line != delimiter and at < len(text):
+        start = at
+        at = text.find("\n", at) + 1 or len(text)
+        line = text[start:at].strip("\t\n")
+    return at
+
+
+def delimiter_after(words: list[Word]) -> str:
+    """The delimiter of a here-document, if the last word is one."""
+    before = [word.value for word in words[-3:-1]]
+    if before[-1:] == ["<<"] or before == ["<<", "-"]:
+        return words[-1].value.removeprefix("-")
+    return ""
+
+
+def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
+    """The words of a command, less comments and the text of here-documents."""
+    variables = dict(known)
+    words: list[Word] = []
+    delimiter = ""
+    at = 0
+    while (at := skip(text, at, " \t")) < len(text):
+        if text.startswith("\\\n", at):
+            at += 2
+            continue
+        if text[at] == "#":
+            at = text.find("\n", at) % (len(text) + 1)
+            continue
+        words.append(word := Word(text, at, variables))
+        if delimiter and word.value == "\n":
+            word.end = here_document_end(text, word.end, delimiter)
+            delimiter = ""
+        delimiter = delimiter_after(words) or delimiter
+        assign(word, variables)
+        at = word.end
+    return words
+
+
+def assign(word: Word, variables: dict[str, str]) -> None:
+    if word.assigns in variables:  # after a second assignment, the value depends on the path taken
+        variables[word.assigns] = UNKNOWN
+    elif word.assigns:
+        variables[word.assigns] = word.value.partition("=")[2][:4096]
+
+
+# --- Calls ---
+
+SCRIPT_SUFFIXES = tuple(".sh .bash .zsh .py .js .mjs .cjs .ts .mts .rb .pl .php .go".split())
 INTERPRETERS = (*SHELLS, ".", "source", "python", "node", "ruby", "perl", "php")
 RUNNERS = ("uv", "bun", "deno", "npx", "bunx", "tsx", "ts-node", "go", "poetry", "pipenv")
-INLINE_LETTERS = {
-    "sh": "cs",
+WELL_KNOWN = (*INTERPRETERS, *RUNNERS, *"jq yq git make npm pnpm yarn cargo curl grep".split())
+INLINE_LETTERS = {  # the options that say that the program's text is not in a file
+    **dict.fromkeys(SHELLS, "cs"),
     "python": "cm",
     "uv": "cm",
     "node": "ep",
@@ -660,259 +1562,258 @@ INLINE_LETTERS = {
     "perl": "eE",
     "php": "r",
 }
-OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group --extra --project
-    --directory --cwd --config""".split()
-WELL_KNOWN = (*INTERPRETERS, *RUNNERS, "jq", "yq", "git", "make", "npm", "pnpm", "yarn", "cargo", "curl", "grep")
-LEAD_INS = ("if", "then", "else", "elif", "do", "while", "until", "!", "{", "exec", "env", "time", "nohup", "export")
-BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for function getopts hash kill
-    local printf pwd read readonly return set shift source test trap true type ulimit umask unset wait""".split()
-
-
-class Word:
-    """One shell word, expanded as far as `variables` allow. An operator is a word with `operator` set."""
-
-    def __init__(self, text: str, start: int, variables: Mapping[str, str]) -> None:
-        self.start, self.value = start, ""
-        self.uses: list[tuple[str, bool, int, int]] = []  # each plain $NAME: name, quoted, start, end
-        self.nested: list[str] = []  # the text of each command substitution
-        self.has_quotes = False
-        self.slipped = False  # a quote ends inside a word, as in 'it's': what follows was meant as text
-        self.operator = text[start] in ";&|()<>\n"
-        if text.startswith(("((", "<(", ">("), start):  # arithmetic, or a process substitution
-            self.operator, self.value, self.end = False, UNKNOWN, closing(text, text.index("(", start))
-        elif self.operator:
-            self.end = start + 1 if text[start] in "()\n" else skip(text, start, ";&|<>")
-            self.value = text[start : self.end]
-        else:
-            self.end = self.read(text, start, variables)
-
-    def read(self, text: str, at: int, variables: Mapping[str, str]) -> int:
-        pieces, quoted = [], False
-        while at < len(text) and (quoted or text[at] not in " \t\n;&|()<>"):
-            piece, end = text[at], at + 1
-            if piece == '"':
-                piece, quoted = "", not quoted
-                self.note_quote("" if quoted else text[end : end + 1])
-            elif piece == "'" and not quoted:
-                end = text.find("'", end) + 1 or len(text)
-                piece = text[at + 1 : end - 1]
-                self.note_quote(text[end : end + 1])
-            elif piece == "\\" and (not quoted or text[end : end + 1] in '$`"\\\n'):
-                piece, end = text[end : end + 1].strip("\n"), end + 1
-            elif piece in "$`":
-                piece, end = self.expand(text, at, quoted, variables)
-            elif piece == "~" and not quoted and (at == self.start or text[at - 1] == "="):
-                piece = variables.get("HOME", UNKNOWN) if text.startswith("/", end) else UNKNOWN
-            elif piece in "*?" and not quoted:
-                piece = UNKNOWN
-            elif piece == "=" and not quoted and text.startswith("(", end):  # an array
-                piece, end = f"={UNKNOWN}", closing(text, end)
-            else:
-                end = skip(text, end, ORDINARY)
-                piece = text[at:end]
-            pieces.append(piece)
-            at = end
-        self.value = "".join(pieces)
-        return min(at, len(text))
-
-    def note_quote(self, after_closing: str) -> None:
-        self.has_quotes = True
-        self.slipped = self.slipped or after_closing.isalnum()
-
-    def expand(self, text: str, at: int, quoted: bool, variables: Mapping[str, str]) -> tuple[str, int]:
-        if text[at] == "`":
-            end = text.find("`", at + 1) + 1 or len(text)
-            self.nested.append(text[at + 1 : end - 1])
-            return UNKNOWN, end
-        braced = text.startswith(("(", "{"), at + 1)
-        end = closing(text, at + 1) if braced else skip(text, at + 1, NAME_CHARACTERS)
-        name = text[at + 1 : end].strip("{}")
-        if name.isidentifier():
-            self.uses.append((name, quoted, at, end))
-        elif name.startswith("(") and not name.startswith("(("):
-            self.nested.append(name[1:-1])
-        variable = name.partition(":")[0]
-        is_its_value = name.startswith(f"{variable}:-") or name == f'{variable}:+"${variable}"'
-        return variables.get(variable if is_its_value else name, UNKNOWN), end
-
-
-def closing(text: str, at: int) -> int:
-    """The end of the bracket that opens at `at`, past any quotes and brackets inside it."""
-    awaited = [")" if text[at] == "(" else "}"]
-    while awaited and (at := at + 1) < len(text):
-        character = text[at]
-        if character == awaited[-1]:
-            awaited.pop()
-        elif awaited[-1] == "'":
-            continue
-        elif character == "\\":
-            at += 1
-        elif character in "({" and (awaited[-1] != '"' or text[at - 1] == "$"):
-            awaited.append(")" if character == "(" else "}")
-        elif character in "'\"" and awaited[-1] != '"':
-            awaited.append(character)
-    return min(at + 1, len(text))
-
-
-def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
-    """The words of a command, less comments and the text of here-documents."""
-    variables, at, delimiter, awaits_delimiter = dict(known), 0, "", False
-    words: list[Word] = []
-    while (at := skip(text, at, " \t")) < len(text):
-        if text[at] == "#":
-            at = text.find("\n", at) % (len(text) + 1)
-            continue
-        word = Word(text, at, variables)
-        if word.value != "-" and awaits_delimiter:
-            delimiter = word.value.removeprefix("-")
-        awaits_delimiter = word.value == "<<" or (awaits_delimiter and word.value == "-")
-        if delimiter and word.value == "\n":
-            line = ""
-            while line != delimiter and word.end < len(text):
-                start, word.end = word.end, text.find("\n", word.end) + 1 or len(text)
-                line = text[start : word.end].strip("\t\n")
-            delimiter = ""
-        if name := assigned(word):  # after a second assignment, the value depends on the path taken
-            variables[name] = UNKNOWN if name in variables else word.value[len(name) + 1 :][:4096]
-        if text[at : word.end] != "\\\n":
-            words.append(word)
-        at = word.end
-    return words
-
-
-def assigned(word: Word) -> str:
-    name, equals, _ = word.value.partition("=")
-    return name if equals and name.isidentifier() else ""
+OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group
+    --extra --project --directory --cwd --config""".split()
+LEAD_INS = "if then else elif do while until ! { exec env time nohup export".split()
+BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for
+    function getopts hash kill local printf pwd read readonly return set shift source test trap true
+    type ulimit umask unset wait""".split()
 
 
 class Call:
-    """One simple command: its program, the script that it runs if any, and the operator after it."""
+    """One simple command: its program, the script that it runs if any, and what follows it."""
 
     def __init__(self, lead_in: list[Word], words: list[Word], then: str) -> None:
-        self.lead_in = lead_in  # keywords, assignments, and programs such as `env` with their options
-        self.program, self.args, self.then = words[0], words[1:], then
+        self.lead_in = lead_in  # keywords, assignments, and programs such as `env`
+        self.program, *self.args = words
+        self.then = then
+        self.text = self.program.source[self.program.start : words[-1].end]
         self.name = basename(self.program.value)
         self.kind = self.name.rstrip("0123456789.") or self.name  # python3.12 is a python
-        self.script = self.program if "/" in self.program.value or self.name.endswith(SCRIPT_SUFFIXES) else None
+        self.is_sourcing = self.name in (".", "source")
+        self.script: Word | None = None
         if self.kind in INTERPRETERS or self.kind in RUNNERS:
             self.script = self.script_argument()
+        elif "/" in self.program.value or self.name.endswith(SCRIPT_SUFFIXES):
+            self.script = self.program
+
+    @property
+    def script_file(self) -> Word | None:
+        """Its script, unless that is a name to be looked up on PATH."""
+        if self.script is self.program and "/" not in self.program.value:
+            return None
+        return self.script
+
+    @property
+    def starts_elsewhere(self) -> bool:
+        return any(word.value.startswith(("-C", "--chdir")) for word in self.lead_in)
 
     def script_argument(self) -> Word | None:
-        """The first argument that is not an option or an option's value. No later one is ever taken for it."""
-        is_value, sure = False, True
+        """The first argument that is not an option or an option's value, if it is a file."""
+        is_value = False
+        is_sure = True  # else it may be the value of an option that we do not know
         for word in self.args:
             text = word.value
             if self.is_inline(text):
                 return None
-            if not (is_value or text.startswith("-") or text in ("run", "python", "python3", *RUNNERS)):
-                is_file = text.endswith(SCRIPT_SUFFIXES) or (self.kind in INTERPRETERS and (sure or "/" in text))
-                return word if is_file and "://" not in text else None
-            sure = is_value  # else the next word may be the value of an option that we do not know
-            is_value = text in OPTIONS_WITH_VALUE or (self.kind in SHELLS and text[:1] + text[-1:] in ("-o", "-O"))
+            if not (
+                is_value or text.startswith("-") or text in ("run", "python3", "python", *RUNNERS)
+            ):
+                return word if self.is_script(text, is_sure) else None
+            is_sure = is_value
+            is_value = self.takes_value(text)
         return None
 
-    def public_name(self, word: Word) -> str | None:
-        """The file name of its program or script, unless that may be a piece of a secret that lost its quotes."""
-        name = basename(word.value)
-        if not name or UNKNOWN in name:
-            return None
-        if name.endswith(SCRIPT_SUFFIXES) or (word is self.program and self.kind in WELL_KNOWN):
-            return name
-        if word is self.program and self.lead_in and assigned(self.lead_in[-1]) and not self.lead_in[-1].has_quotes:
-            return None  # as in AUTH=Bearer TOKEN
-        if word.value.startswith((UNKNOWN, "/", ".")) and "/" in word.value:
-            return name
-        looks_chosen = name == name.lower() and len(name) <= 32 and sum(map(str.isdigit, name)) <= 3
-        return name if looks_chosen else None
+    def is_script(self, text: str, is_sure: bool) -> bool:
+        if "://" in text:
+            return False
+        if text.endswith(SCRIPT_SUFFIXES):
+            return True
+        return self.kind in INTERPRETERS and (is_sure or "/" in text)
+
+    def takes_value(self, option: str) -> bool:
+        if self.kind in SHELLS and option.startswith("-") and option.endswith(("o", "O")):
+            return True
+        return option in OPTIONS_WITH_VALUE
 
     def is_inline(self, option: str) -> bool:
-        """Whether an option says that the program's text is an argument, a module or stdin."""
         if option.partition("=")[0] in ("-", "--eval", "--print"):
             return True
-        letters = option[1:] if option[:1] == "-" and option[1:].isalnum() and option[1] not in "WX" else ""
-        return any(letter in letters for letter in INLINE_LETTERS.get("sh" if self.kind in SHELLS else self.kind, ""))
+        if not option.startswith("-") or not option[1:].isalnum() or option[1] in "WX":
+            return False
+        return any(letter in option for letter in INLINE_LETTERS.get(self.kind, ""))
+
+    def public_name(self, word: Word | None) -> str:
+        """The file name of its program or script, unless that may be a piece of a secret."""
+        if word is None or UNKNOWN in basename(word.value):
+            return ""
+        name = basename(word.value)
+        if name.endswith(SCRIPT_SUFFIXES) or (word is self.program and self.kind in WELL_KNOWN):
+            return name
+        if word is self.program and self.follows_bare_value():
+            return ""
+        return name if looks_chosen(word.value) else ""
+
+    def follows_bare_value(self) -> bool:
+        """As in AUTH=Bearer TOKEN, where the value has lost its quotes."""
+        return any(word.assigns and not word.has_quotes for word in self.lead_in[-1:])
 
 
-END = Word(";", 0, {})
+def looks_chosen(path: str) -> bool:
+    """Whether this reads as a path or a name that a person gave, and not as a token."""
+    if path.startswith((UNKNOWN, "/", ".")) and "/" in path:
+        return True
+    name = basename(path)
+    return name == name.lower() and len(name) <= 32 and sum(map(str.isdigit, name)) <= 3
+
+
+def is_lead_in(text: str) -> bool:
+    is_assignment = "=" in text.partition("/")[0]
+    return is_assignment or "://" in text or basename(text) in LEAD_INS or text.startswith("-")
+
+
+class CallReader:
+    """Gathers words into calls."""
+
+    def __init__(self) -> None:
+        self.calls: list[Call] = []
+        self.lead_in: list[Word] = []
+        self.words: list[Word] = []
+        self.awaits_operand = False  # of a redirection, or of one of env's options
+        self.in_case = False
+
+    def add(self, word: Word) -> None:
+        self.in_case = self.in_case or word.value == "case"
+        if self.is_in_test() and word.value != ";":  # its operators are its own
+            self.words.append(word)
+        elif word.is_operator and ("<" in word.value or ">" in word.value):
+            self.redirect(word)
+        elif word.is_operator:
+            self.end(word.value, is_glued=word.source[word.end : word.end + 1].isalnum())
+        elif self.awaits_operand:
+            self.awaits_operand = False
+        else:
+            self.add_plain(word)
+
+    def is_in_test(self) -> bool:
+        return bool(self.words) and self.words[0].value == "[[" and self.words[-1].value != "]]"
+
+    def redirect(self, operator: Word) -> None:
+        self.awaits_operand = True
+        if self.words and self.words[-1].value.isdigit() and self.words[-1].end == operator.start:
+            self.words.pop()
+
+    def add_plain(self, word: Word) -> None:
+        if self.words and self.words[0].value == "timeout" and word.value[:1].isdigit():
+            self.lead_in += [*self.words, word]
+            self.words = []
+        elif self.words or not is_lead_in(word.value):
+            self.words.append(word)
+        else:
+            self.lead_in.append(word)
+            self.awaits_operand = word.value in ("-u", "-C")
+
+    def end(self, operator: str, is_glued: bool = False) -> None:
+        is_pattern = self.in_case and len(self.words) == 1 and operator in ("|", ")")
+        if self.words and not is_pattern:
+            self.calls.append(Call(self.lead_in, self.words, operator))
+        if self.words or not is_glued or operator == "\n":  # in KEY=a&b, b is part of the value
+            self.lead_in = []
+        self.words = []
+        self.awaits_operand = False
 
 
 def calls_in(words: list[Word]) -> list[Call]:
-    calls: list[Call] = []
-    current: list[Word] = []
-    lead_in: list[Word] = []
-    is_operand = in_case = False
-    for word in [*words, END]:
-        text, first = word.value, current[0].value if current else ""
-        in_case = in_case or text == "case"
-        if first == "[[" and current[-1].value != "]]" and text != ";":  # its operators are its own
-            current.append(word)
-        elif word.operator and ("<" in text or ">" in text):
-            is_operand = True
-            if current and current[-1].value.isdigit() and current[-1].end == word.start:
-                current.pop()
-        elif word.operator:
-            is_pattern = in_case and len(current) == 1 and text in ("|", ")")
-            calls += [Call(lead_in, current, text)] if current and not is_pattern else []
-            lead_in, current, is_operand = [], [], False
-        elif is_operand:
-            is_operand = False
-        elif first == "timeout" and text[:1].isdigit():
-            lead_in += [*current, word]
-            current = []
-        elif not current and text in ("-u", "-C"):  # env's options that take a value
-            lead_in.append(word)
-            is_operand = True
-        elif current or not (
-            "=" in text.partition("/")[0] or "://" in text or basename(text) in LEAD_INS or text.startswith("-")
-        ):
-            current.append(word)
-        else:
-            lead_in.append(word)
-    return calls
+    reader = CallReader()
+    for word in words:
+        reader.add(word)
+    reader.end(";")
+    return reader.calls
 
 
-def every_call(text: str, depth: int = 5) -> Iterator[tuple[str, Call]]:
-    """The calls in shell text and in its command substitutions, each with the text that holds it."""
-    words = shell_words(text, {})
-    yield from ((text, call) for call in calls_in(words))
-    for inner in (inner for word in words for inner in word.nested) if depth else ():
-        yield from every_call(inner, depth - 1)
+def every_call(text: str, known: Mapping[str, str] | None = None, depth: int = 5) -> Iterator[Call]:
+    """The calls in shell text and in its command substitutions."""
+    words = shell_words(text, known or {})
+    yield from calls_in(words)
+    for word in words if depth else ():
+        for inner in word.nested:
+            yield from every_call(inner, known, depth - 1)
+
+
+def words_before_slip(words: list[Word]) -> list[Word]:
+    """After a quoting slip, the shell takes for commands what was meant as text."""
+    for index, word in enumerate(words):
+        if word.slipped:
+            return words[: index + 1]
+    return words
 
 
 def hook_name(command: str) -> str:
-    """The script's file name, else the program. Never an argument or a variable's value: they can hold secrets."""
-    words = shell_words(command[:PAYLOAD_HEAD], {})
-    slip = next((index for index, word in enumerate(words) if word.slipped), len(words))
-    calls = calls_in(words[: slip + 1])
+    """The script's file name, else the program. Never an argument: it can hold a secret."""
+    calls = calls_in(words_before_slip(shell_words(command[:PAYLOAD_HEAD], {})))
     working = [call for call in calls if call.name not in BUILTINS]
-    scripts = [call.public_name(call.script) for call in working if call.script]
-    names = [name for name in scripts if name and name.endswith(SCRIPT_SUFFIXES)] + scripts
+    names = [call.public_name(call.script) for call in working]
+    names.sort(key=lambda name: not name.endswith(SCRIPT_SUFFIXES))
     names += [call.public_name(call.program) for call in working]
     names += [call.public_name(call.script or call.program) for call in calls]
-    return next((name[:200] for name in names if name), "sh")
+    return next(filter(None, names), "sh")[:200]
 
 
-# === Hook files ===
-# This is read before each hook starts, so it uses no regex, and it is generous: a file too many costs little.
+# --- Hook files ---
 
 MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
-NOT_HOOK_FILES = ("/node_modules/", "/site-packages/", "/shims/")
+PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/", "/shims/")
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
-PUNCTUATION_TO_SPACE = str.maketrans("\"'`()[],;&|<>=:", " " * 15, "{}")
-ALL_BUT_NAMES_TO_SPACE = bytes(byte if chr(byte) in NAME_CHARACTERS else 32 for byte in range(128)) + b" " * 128
-PARENT_WORDS = {b"ppid", b"getppid", b"parent_id", b"psutil"}
-OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")
-PROCESS_LISTERS, PROCESS_KILLERS = {"ps", "pgrep", "pidof", "pstree"}, {"pkill", "killall"}
+LAUNCHERS = "command sudo xargs flock nice stdbuf setsid caffeinate direnv mise".split()
+TASK_FILES = {"make": "Makefile", "just": "justfile"}
+TASK_FILES.update(dict.fromkeys(("npm", "pnpm", "yarn"), "package.json"))
+STARTS_PROGRAMS = ("subprocess", "system(", "popen", "child_process", "Bun.spawn", "Deno.Command")
 
 
-def without_comments(text: str) -> str:
-    return "\n".join([line for line in text.split("\n") if not line.lstrip().startswith(("#", "//"))])
+class HookText:
+    """The command, or one file behind it, without its lines of comment."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path = path
+        self.lines = [line for line in text.split("\n") if not is_comment(line)]
+        self.code = "\n".join(self.lines)
+        first_line = text[:200].partition("\n")[0]
+        if first_line.startswith("#!"):
+            self.is_shell = any(basename(word) in SHELLS for word in first_line.split())
+        else:
+            self.is_shell = path.endswith("sh") or not path.endswith(SCRIPT_SUFFIXES)
+
+    def quoted(self) -> list[str]:
+        """Its strings, roughly, in any language."""
+        pieces = []
+        for line in self.lines:
+            pieces += line.replace("'", '"').replace("`", '"').split('"')[1::2]
+        return pieces
+
+    def starts_programs(self) -> bool:
+        return any(sign in self.code for sign in STARTS_PROGRAMS)
 
 
-def sources_a_file(line: str) -> bool:
-    if ". " not in line and "source " not in line:
-        return False
-    return any(call.name in (".", "source") for call in calls_in(shell_words(line[:1000], {})))
+def is_comment(line: str) -> bool:
+    return line.lstrip().startswith(("#", "//"))
+
+
+def started_calls(text: str, known: Mapping[str, str], launched: bool = True) -> Iterator[Call]:
+    """Every call, and those in `sh -c`. With `launched`, also all that `sudo ...` may be making."""
+    for call in every_call(text, known):
+        yield call
+        if launched and call.name in LAUNCHERS:
+            yield from (Call([], call.args[at:], call.then) for at in range(len(call.args[:8])))
+        elif call.name in (*SHELLS, "eval", "trap") and not call.script:
+            yield from every_call(inline_text(call), known)
+
+
+def inline_text(call: Call) -> str:
+    texts = [word.value for word in call.args if not word.value.startswith("-")]
+    return "".join(texts[:1]).replace(UNKNOWN, "$_")
+
+
+def may_name_a_file(line: str) -> bool:
+    """A quick look, which spares most lines of a script the shell reader."""
+    if "source " in line or ". " in line.replace("jq . ", ""):
+        return True
+    if "/" in line.replace("/dev/null", ""):
+        return "$" in line or "./" in line or "~/" in line or has_script_suffix(line)
+    return "." in line and has_script_suffix(line)
+
+
+def has_script_suffix(line: str) -> bool:
+    return any(map(line.__contains__, SCRIPT_SUFFIXES))
 
 
 class HookFiles:
@@ -921,192 +1822,418 @@ class HookFiles:
     Compiled programs and installed packages are not read.
     """
 
-    def __init__(self, command: str, variables: Mapping[str, str], planned: Mapping[str, str] | None = None) -> None:
-        self.command, self.variables = command[:MAX_HOOK_TEXT], variables
+    def __init__(
+        self, command: str, variables: Mapping[str, str], planned: Mapping[str, str] | None = None
+    ) -> None:
+        self.command = command[:MAX_HOOK_TEXT]
+        self.variables = variables
         self.planned = planned or {}  # the text of files that are about to be written
-        self.cwd = variables.get("PWD") or "."
         self.is_whole = len(command) <= MAX_HOOK_TEXT
+        self.missing: list[str] = []  # files that are run or sourced without a test first
+        self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
+
+    def consult(self, path: str) -> None:
+        """For a path that does not exist, the folder in which it would appear."""
+        there = next(filter(exists, ancestors(path)))
+        self.consulted[there] = last_change(there)
 
     def read(self, path: str) -> str:
         if path in self.planned:
             return self.planned[path]
-        if path.startswith(SYSTEM_FOLDERS) or any(part in path for part in NOT_HOOK_FILES):
+        if path.startswith(SYSTEM_FOLDERS) or any(map(path.__contains__, PACKAGE_FOLDERS)):
             return ""
+        self.consult(path)
         status = attempt(posix.stat, path)
-        if not status or status.st_mode & FILE_TYPE != REGULAR:  # to open a FIFO would wake its writer
+        if not status or status.st_mode & FILE_TYPE != REGULAR:  # opening a FIFO wakes its writer
             return ""
-        data = attempt(read_start, path, 512) or b""
-        if b"\0" in data:
+        if b"\0" in read_start(path, 512):
             return ""
         self.is_whole = self.is_whole and status.st_size <= MAX_HOOK_TEXT
-        return (attempt(read_start, path, MAX_HOOK_TEXT) or b"").decode(errors="replace")
+        return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
 
-    def commanded(self) -> list[tuple[Call, str]]:
-        """The command's calls that start a file, with its path."""
-        found = []
-        for call in calls_in(shell_words(self.command[:PAYLOAD_HEAD], self.variables)):
-            if call.script and ("/" in call.script.value or call.script is not call.program):
-                found.append((call, self.locate(call.script.value)))
-            elif call.name not in BUILTINS and call.kind not in WELL_KNOWN and UNKNOWN not in call.name:
-                paths = (f"{folder}/{call.name}" for folder in self.variables.get("PATH", "").split(":"))
-                found += [(call, real_path(path)) for path in paths if path.startswith("/") and exists(path)][:1]
-        return found
-
-    def locate(self, path: str) -> str:
-        """What cannot be known at the start of a path is taken for the project, as with `git rev-parse`."""
-        if UNKNOWN in path:
-            return self.variables.get("CLAUDE_PROJECT_DIR", self.cwd) + path.rpartition(UNKNOWN)[2]
-        return join_path(self.cwd, path)
-
-    def calls(self, name: str) -> bool:
-        """Whether the hook's own text starts a program or module of this name. A sourced file may be a .env."""
-        texts = [self.read(path) for call, path in self.commanded() if call.name not in (".", "source")]
-        for text in (text[:PAYLOAD_HEAD] for text in [self.command, *texts] if name in text):
-            first_line = text.partition("\n")[0]
-            if first_line.startswith("#!") and name in map(basename, first_line[2:].split()):
-                return True
-            if f"require('{name}')" in text.replace('"', "'"):
-                return True
-            for _, call in every_call(text):
-                if name in (call.public_name(call.program), call.script and call.public_name(call.script)):
-                    return True
-        return False
-
-    def texts(self) -> dict[str, str]:
-        """The command, under "", and each file, without lines of comment."""
-        texts = {"": without_comments(self.command)}
-        todo = [path for _, path in self.commanded()] + self.named_in(texts[""], f"{self.cwd}/")
-        for named in todo:
-            path = named if named in self.planned else real_path(named, links=0)
-            if path in texts or UNKNOWN in path:
-                continue
-            if len(texts) > MAX_HOOK_FILES or sum(map(len, texts.values())) > MAX_HOOK_TEXT:
-                self.is_whole = False
-                break
-            texts[path] = without_comments(self.read(path))
-            todo += self.named_in(texts[path], path)
+    def texts(self) -> list[HookText]:
+        """The command first, then each file."""
+        texts = [HookText("", self.command)]
+        seen = set()
+        size = 0
+        for text in texts:
+            for path in self.named_in(text):
+                if len(texts) > MAX_HOOK_FILES or size > MAX_HOOK_TEXT:
+                    self.is_whole = False
+                    return texts
+                if path not in seen:
+                    seen.add(path)
+                    texts.append(HookText(path, self.read(path)))
+                    size += len(texts[-1].code)
         return texts
 
-    def named_in(self, text: str, path: str) -> list[str]:
-        """The scripts that a text names. What a variable stands for is not known, so each likely folder is tried."""
-        lines = text.split("\n")
-        sourcing = "\n".join(filter(sources_a_file, lines))
-        target = real_path(path) if attempt(posix.readlink, path) else path
-        likely = [parent(path), parent(target), self.variables.get("CLAUDE_PROJECT_DIR", self.cwd), self.cwd]
-        folders = dict.fromkeys(likely)
+    def named_in(self, text: HookText) -> Iterator[str]:
+        if basename(text.path) in TASK_FILES.values():  # most of its tasks are not this hook's
+            return
+        if text.is_shell:
+            yield from self.run_by_shell(text)
+            return
+        for name in imported_names(text):
+            yield from self.places(f"{UNKNOWN}/{name}", text, is_needed=False)
+        for name in text.quoted() if text.starts_programs() else ():
+            if name.endswith(SCRIPT_SUFFIXES):
+                yield from self.places(f"{UNKNOWN}/{name.rpartition('}')[2]}", text, False)
+
+    def run_by_shell(self, text: HookText) -> Iterator[str]:
+        variables = dict(self.variables)
+        for line in filter(may_name_a_file, text.lines) if text.path else [text.code]:
+            line = line[:PAYLOAD_HEAD]
+            is_tested = "&&" in line or "||" in line or " -f " in text.code or " -x " in text.code
+            for call in started_calls(line, variables):
+                yield from self.started_by(call, text, is_needed=not is_tested)
+            for word in shell_words(line, variables) if "=" in line else ():
+                variables.pop(word.assigns, None)
+                assign(word, variables)
+
+    def started_by(self, call: Call, text: HookText, is_needed: bool) -> list[str]:
+        values = [word.value for word in call.args]
+        if call.script_file:
+            return self.places(call.script_file.value, text, is_needed)
+        if call.name == "for":
+            return self.all_places([value for value in values if "/" in value], text)
+        if call.kind == "python" and "-m" in values:
+            return self.all_places(module_files(values[values.index("-m") + 1 :][:1]), text)
+        if call.name in TASK_FILES:
+            return self.all_places([TASK_FILES[call.name]], text)
+        return [] if text.path else self.on_path(call)
+
+    def on_path(self, call: Call) -> list[str]:
+        if call.name in BUILTINS or call.kind in WELL_KNOWN:
+            return []
+        for folder in self.variables.get("PATH", "").split(":"):
+            if folder.startswith("/") and exists(f"{folder}/{call.name}"):
+                return [real_path(f"{folder}/{call.name}")]
+            self.consult(join_path("", folder))
+        return []
+
+    def all_places(self, names: list[str], text: HookText) -> list[str]:
         found = []
-        for line in lines:
-            variable = line.partition("=")[0].rpartition(" ")[2] if "=" in line else UNKNOWN
-            is_sourced = bool(sourcing) and (line in sourcing or f"${variable}" in sourcing.replace("{", ""))
-            for name in names_on(line, path, is_sourced):
-                for candidate in self.places(name, list(folders), is_sourced):
-                    if exists(f"{candidate}/."):
-                        folders.update({candidate: None} if len(folders) < 12 else {})
-                    elif is_sourced or candidate.endswith(SCRIPT_SUFFIXES) or posix.access(candidate, posix.X_OK):
-                        found.append(candidate)
+        for name in names:
+            found += self.places(name, text, is_needed=False)
         return found
 
-    def places(self, name: str, folders: list[str], is_sourced: bool) -> list[str]:
-        """The files and folders that exist, and that a name may mean."""
+    def likely_folders(self, text: HookText) -> list[str]:
+        """What a path that starts with something unknown may start with."""
+        cwd = self.variables["PWD"]
+        folders = [self.variables.get("CLAUDE_PROJECT_DIR", cwd), cwd]
+        if text.path:
+            own = parent(real_path(text.path))
+            folders[:0] = [parent(text.path), *list(ancestors(own))[:3]]
+        return list(dict.fromkeys(folders))
+
+    def places(self, name: str, text: HookText, is_needed: bool) -> list[str]:
+        """The files that a name may mean. What cannot be known in it stands for any text."""
         head, _, tail = name.partition("/")
-        value = self.variables.get("HOME" if head == "~" else head[1:]) if head[:1] in ("$", "~") else None
-        if value:
-            paths = [f"{value}/{tail}"]
-        else:
-            paths = [f"{folder}/{tail if head.startswith('$') else name}" for folder in folders]
-        if not head and (is_sourced or name.endswith(SCRIPT_SUFFIXES)):  # any other may be a mount that hangs
-            paths.append(name)
-        if "*" in basename(name):
-            entries = [(parent(path), entry) for path in paths for entry in attempt(posix.listdir, parent(path)) or ()]
-            paths = [f"{at}/{entry}" for at, entry in entries if wildcard(basename(name), entry, "*", str.__eq__)]
-        return [path for path in paths if path in self.planned or exists(path)]
+        if UNKNOWN in head and not tail:
+            return []
+        folders = self.likely_folders(text)
+        paths = [name]
+        if UNKNOWN in head:
+            paths = [f"{folder}/{tail}" for folder in folders]
+        elif head:
+            paths = [f"{folder}/{name}" for folder in folders]
+        for path in paths:
+            if found := self.matching(real_path(path, links=0)):
+                return found
+        self.consult(paths[0])
+        if is_needed and UNKNOWN not in tail:
+            self.missing.append(basename(name))
+        return []
+
+    def matching(self, path: str) -> list[str]:
+        if UNKNOWN not in path:
+            return [path] if path in self.planned or exists(path) else []
+        folder, pattern = parent(path), basename(path)
+        if UNKNOWN in folder:
+            return []
+        self.consult(folder)
+        names = sorted(attempt(posix.listdir, folder) or ())
+        scripts = [name for name in names if name.endswith(SCRIPT_SUFFIXES) or "." not in name]
+        return [f"{folder}/{name}" for name in scripts if wildcard(pattern, name, UNKNOWN)]
+
+    def own_texts(self) -> Iterator[str]:
+        """The command and the scripts that it runs. A file that it sources may be a .env."""
+        command = HookText("", self.command[:PAYLOAD_HEAD])
+        yield command.code
+        for call in started_calls(command.code, self.variables):
+            if not call.is_sourcing:
+                yield from map(self.read, self.started_by(call, command, is_needed=False))
+
+    def calls(self, name: str) -> bool:
+        """Whether the hook's own text starts a program or loads a module of this name."""
+        return any(
+            text_calls(text[:PAYLOAD_HEAD], name) for text in self.own_texts() if name in text
+        )
+
+
+def text_calls(text: str, name: str) -> bool:
+    first_line = text.partition("\n")[0]
+    if first_line.startswith("#!") and name in map(basename, first_line[2:].split()):
+        return True
+    if f"require('{name}')" in text.replace('"', "'"):
+        return True
+    sound_words = words_before_slip(shell_words(text, {}))
+    calls = started_calls(text[: sound_words[-1].end] if sound_words else "", {}, launched=False)
+    return any(name in map(call.public_name, (call.program, call.script)) for call in calls)
 
 
 def read_start(path: str, size: int) -> bytes:
-    with open(open_regular(path, posix.O_RDONLY), "rb", 0) as file:
-        return file.read(size)
+    try:
+        with open(open_regular(path, posix.O_RDONLY), "rb", 0) as file:
+            return file.read(size)
+    except OSError:
+        return b""
 
 
-def names_on(line: str, path: str, is_sourced: bool) -> list[str]:
-    """The words on a line of the file at `path` that may name a script, or a folder with scripts."""
-    imports = "import" in line or "require" in line or " -m " in line
-    if not (imports or is_sourced or "/" in line or "." in line):
-        return []
-    words = line.translate(PUNCTUATION_TO_SPACE).split()
-    if is_sourced or "sys.path" in line:
-        return words + [piece.translate({123: None, 125: None}) for piece in line.split('"') if " " in piece.strip()]
-    names = [word for word in words if word.endswith(SCRIPT_SUFFIXES) or (word[0] in "$/.~" and "/" in word)]
-    names = [name for name in names if "*" not in name or words[0] == "for"]
-    if imports and not path.endswith(".sh"):
-        suffix = "." + path.rpartition(".")[2]
-        names += [name + ending for name in names for ending in (suffix, ".js", "/index.js")]
-        names += [word + suffix for word in words[1:2] if words[0] == "require_relative"]
-    if imports:
-        names += python_modules(words)
-    return names
+def module_files(modules: Iterable[str]) -> list[str]:
+    files = []
+    for module in modules:
+        path = "../" * module.startswith("..") + module.lstrip(".").replace(".", "/")
+        files += [f"{path}.py", f"{path}/__init__.py", f"{path}/__main__.py"]
+    return files
 
 
-def python_modules(words: list[str]) -> list[str]:
-    """The files that `import a.b`, `from a import b` or `python -m a.b` may load."""
-    start = next((index for index, word in enumerate(words) if word in ("from", "import", "-m")), len(words))
-    names = [word for word in words[start + 1 : start + 9] if word != "import"]
-    if words[start : start + 1] == ["from"]:
-        names[1:] = [f"{names[0].rstrip('.')}.{name}" for name in names[1:]]
-    paths = ["../" * name.startswith("..") + name.lstrip(".").replace(".", "/") for name in names]
-    return [path + ending for path in paths for ending in (".py", "/__init__.py", "/__main__.py")]
+def python_imports(line: str) -> list[str]:
+    keyword, *names = line.replace(",", " ").replace("(", " ").split()[:10] or [""]
+    if keyword == "from" and names[1:2] == ["import"]:
+        return [names[0], *(f"{names[0].rstrip('.')}.{name}" for name in names[2:])]
+    return names if keyword == "import" else []
 
 
-def invocations(code: str, programs: set[str]) -> Iterator[list[str]]:
-    """Each use of these programs with its arguments, in shell text or in any language's strings and lists."""
-    code = code.replace(",\n", " ").replace("\\\n", " ").translate(str.maketrans("\"',[]()`;|&", "     " + "\n" * 6))
-    for words in (line.split() for line in code.replace("\n \n", " ").split("\n")):
-        for index, word in enumerate(words[:-1]):
-            before = words[index - 1] if index else ""
-            is_argument = before.isalpha() and before not in (*LEAD_INS, "command", "sudo", "xargs", "f")
-            if basename(word) in programs and not is_argument and words[index + 1] != "=":
-                yield [basename(word), *words[index + 1 :]]
-
-
-def sees_the_wrapper(files: HookFiles) -> str | None:
-    """Why a hook could answer differently with our processes above it: it looks at its place among processes."""
-    code = "\n".join(files.texts().values())
-    words = set(code.encode(errors="replace").lower().translate(ALL_BUT_NAMES_TO_SPACE).split())
-    reads_proc = "/proc/$" in code or "/proc/{" in code or "/proc/self/stat" in code.replace("/status", "")
-    if words & PARENT_WORDS or reads_proc:
-        return "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
-    knows_itself = any(sign in code for sign in OWN_PID_SIGNS)
-    if knows_itself and (words & {b"killpg", b"getpgid", b"getpgrp", b"getsid"} or "kill(-" in code):
-        return "it expects to lead its process group"
-    programs = {name for name in (*PROCESS_LISTERS, *PROCESS_KILLERS, "kill") if name.encode() in words}
-    for program, *arguments in invocations(code, programs) if programs else ():
-        if program in PROCESS_LISTERS:
-            return f"it looks at running processes with {program}, and would see hooktool's"
-        if program in PROCESS_KILLERS and (knows_itself or "python" in "".join(arguments).lower()):
-            return f"it ends processes with {program}, and could end hooktool's"
-        if knows_itself and any(word.startswith("-$") or word == "-" for word in arguments):
-            return "it expects to lead its process group"
-    if files.command.startswith(("setsid ", "exec setsid ")) and not files.command.rstrip().endswith("&"):
-        return "it expects to lead its process group"  # setsid waits for its program unless it is the leader
-    return None if files.is_whole else "its scripts are too large to tell whether it looks at other processes"
+def imported_names(text: HookText) -> list[str]:
+    """The paths that a script may load: Python's modules, and any language's relative strings."""
+    names = []
+    folders = ["."]
+    suffix = "." + text.path.rpartition(".")[2]
+    for line in text.lines:
+        if "sys.path" in line:
+            folders += HookText("", line).quoted()
+        elif "import" in line or "require" in line:
+            for path in HookText("", line).quoted():
+                names += [path + suffix, f"{path}.js", f"{path}/index.js", path]
+            for folder in folders[:5]:
+                names += [f"{folder}/{file}" for file in module_files(python_imports(line))]
+    return [name for name in names if name.endswith(SCRIPT_SUFFIXES)]
 
 
 def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
-    """The variables that hooks find their scripts by."""
-    names = ("HOME", "PATH", "CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT", "CLAUDE_CONFIG_DIR")
-    values = {name: decode_path(env.get(name.encode(), b"")) for name in names}
-    return {**{name: value for name, value in values.items() if value}, "PWD": cwd}
+    variables = {decode_path(name): decode_path(value) for name, value in env.items() if value}
+    return {**variables, "PWD": cwd}
 
 
-# === Process ===
+def name_the_program(verdict: Verdict, files: Callable[[], HookFiles]) -> None:
+    """Say which program is missing, but only if the hook's own text calls it."""
+    fault = verdict.fault
+    if not fault or not 0 < len(fault.program) <= 64:
+        return
+    is_plain = not fault.program.strip(NAME_CHARACTERS + ".-+")
+    if is_plain and attempt(files().calls, fault.program):
+        fault.detail = fault.program
+
+
+# --- Visibility ---
+# A recorded hook has two processes of ours above it. One that could notice is run bare.
+
+SEES_PARENT = "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
+LEADS_GROUP = "it expects to lead its process group"
+PARENT_SIGNS = (
+    *("$PPID", "${PPID", "getppid", ".ppid", "parent_id(", ".parent()", ".parents()"),
+    *("process_iter", "/proc/$", "/proc/{", "/proc/self/stat\0", "PPid"),
+)
+OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")
+GROUP_SIGNS = ("killpg", "getpgid", "getpgrp", "getsid", "kill(-")
+PROCESS_LISTERS = ("ps", "pgrep", "pidof", "pstree")
+PROCESS_KILLERS = ("pkill", "killall")
+PROCESS_PROGRAMS = (*PROCESS_LISTERS, *PROCESS_KILLERS, "kill", "setsid")
+FINDING_VARIABLES = ("HOME", "PATH", "PWD", "CLAUDE_PROJECT_DIR")
+
+
+def without_remark(line: str) -> str:
+    """A line less a comment at its end, where no quote leaves that in doubt."""
+    code, mark, remark = line.rpartition(" # ")
+    return code if mark and "'" not in remark and '"' not in remark else line
+
+
+def asks_for_parent(line: str) -> bool:
+    line = without_remark(line).replace("/proc/self/status", "").replace("/stat", "/stat\0")
+    return any(map(line.__contains__, PARENT_SIGNS))
+
+
+def shell_uses(line: str) -> Iterator[list[str]]:
+    """The programs that a line of shell starts, or keeps in a variable, with their arguments."""
+    for call in started_calls(line.lstrip("\t@"), {}):
+        is_case_label = not call.args and line[call.program.end :].lstrip(" |")[:99].count(")")
+        if not (is_case_label and "(" not in line) and call.text[0] not in "\"'":
+            yield [call.name, *(word.source[word.start : word.end] for word in call.args)]
+    for word in shell_words(line, {}):
+        if word.assigns and not word.has_quotes:
+            yield [basename(word.value.partition("=")[2])]
+
+
+def string_uses(text: HookText) -> Iterator[list[str]]:
+    """The programs that another language starts: a command in a string, or a list of strings."""
+    strings = text.quoted()
+    for index, string in enumerate(strings):
+        if string.strip() in PROCESS_PROGRAMS:
+            following = strings[index + 1 : index + 4]
+            has_options = "".join(following).startswith(("-", "ax", "aux"))
+            if has_options or string != "ps":
+                yield [string.strip(), *following]
+        elif any(map(string.__contains__, PROCESS_PROGRAMS)):
+            yield from shell_uses(string)
+
+
+def process_uses(text: HookText) -> Iterator[list[str]]:
+    if text.starts_programs() or text.path.endswith("package.json"):
+        yield from string_uses(text)
+    if text.is_shell and any(map(text.code.__contains__, PROCESS_PROGRAMS)):
+        for line in text.lines:
+            if any(map(line.replace("https", "").__contains__, PROCESS_PROGRAMS)):
+                yield from shell_uses(line[:PAYLOAD_HEAD])
+
+
+def notices(program: str, arguments: list[str], knows_its_pid: bool) -> str | None:
+    if program in PROCESS_LISTERS:
+        return f"it looks at running processes with {program}, and would see hooktool's"
+    if program in PROCESS_KILLERS and (knows_its_pid or "python" in "".join(arguments).lower()):
+        return f"it ends processes with {program}, and could end hooktool's"
+    names_a_group = any(word.replace('"', "").startswith("-$") for word in arguments)
+    if program == "kill" and knows_its_pid and names_a_group:
+        return LEADS_GROUP
+    return None
+
+
+def text_notices(text: HookText, knows_its_pid: bool) -> str | None:
+    if asks_for_parent(text.code.replace(" # ", " ")) and any(map(asks_for_parent, text.lines)):
+        return SEES_PARENT
+    if knows_its_pid and any(map(text.code.__contains__, GROUP_SIGNS)):
+        return LEADS_GROUP
+    for program, *arguments in process_uses(text):
+        if reason := notices(program, arguments, knows_its_pid):
+            return reason
+    return None
+
+
+def waits_on_setsid(text: HookText) -> bool:
+    """`setsid` waits for its program, unless it is the leader of its group and has to fork."""
+    if "setsid" not in text.code or not text.is_shell:
+        return False
+    for call in calls_in(shell_words(text.code, {})):
+        may_be_leader = not text.path or any(word.value == "exec" for word in call.lead_in)
+        if call.name == "setsid" and call.then != "&" and may_be_leader:
+            return True
+    return False
+
+
+def reason_among(texts: list[HookText], is_whole: bool) -> str | None:
+    code = "\n".join(text.code for text in texts)
+    knows_its_pid = any(map(code.__contains__, OWN_PID_SIGNS))
+    for text in texts:
+        if reason := text_notices(text, knows_its_pid):
+            return reason
+        if waits_on_setsid(text):
+            return LEADS_GROUP
+    if not is_whole:
+        return "its scripts are too large to tell whether it looks at other processes"
+    return None
+
+
+def sees_the_wrapper(files: HookFiles) -> str | None:
+    """Why a hook could answer differently with our processes above it."""
+    return reason_among(files.texts(), files.is_whole)
+
+
+def sees_the_wrapper_now(command: str, env: Mapping[bytes, bytes]) -> str | None:
+    """The same for a firing. Its files are read again only when one has changed."""
+    cwd = current_folder()
+
+    def setting(names: list[bytes]) -> str:
+        return digest(repr([cwd, __version__, *map(env.get, names)]))
+
+    name = f"files-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
+    if known := recall(name):
+        reason, names, was, consulted = known
+        if was == setting(names) and list(map(last_change, consulted)) == list(consulted.values()):
+            return reason or None
+    files = HookFiles(command, hook_variables(env, cwd))
+    texts = files.texts()
+    reason = reason_among(texts, files.is_whole)
+    code = " ".join([*FINDING_VARIABLES, *(text.code for text in texts)]).encode(errors="replace")
+    names = [name for name in env if name in code and name != b"_"]
+    if all(map(is_settled, files.consulted.values())):
+        memorize(name, (reason, names, setting(names), files.consulted))
+    return reason
+
+
+# --- Process ---
 
 CHUNK = 1 << 16
 MAX_KEPT = 64 << 20
-ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
-OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)  # a hook may send these to its own group
-QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to children that a hook leaves behind
+OTHER_SIGNALS = (
+    _signal.SIGUSR1,
+    _signal.SIGUSR2,
+    _signal.SIGALRM,
+)  # a hook may send its group these
+QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to a hook's leftovers
 
 
-def will_pass(error: OSError) -> bool:
+def stream_pair(like: int | None) -> tuple[int, int]:
+    """A read end and a write end: sockets, as the client gives, unless `like` is something else."""
+    if like is not None and posix.fstat(like).st_mode & FILE_TYPE != SOCKET:
+        return posix.pipe()
+    from _socket import socketpair
+
+    one, other = socketpair()
+    return one.detach(), other.detach()
+
+
+def last_fork_arguments() -> list[Any]:
+    """What each Python's `fork_exec` takes at the end: process group, ids, umask and so on."""
+    if sys.version_info[:2] == (3, 10):  # it imports all of subprocess to read one flag
+        stand_in = sys.modules.setdefault("subprocess", type(sys)("subprocess"))
+        vars(stand_in).setdefault("_USE_VFORK", True)
+    if sys.version_info < (3, 11):
+        return [None, None, None, -1, None]
+    if sys.version_info < (3, 14):
+        return [-1, None, None, None, -1, None, True]
+    return [-1, None, None, None, -1, None]
+
+
+def spawn(
+    program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequence[int], cwd: str | None
+) -> int:
+    """Start a program on three descriptors. Given a `cwd`, it leads a session of its own there.
+
+    This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and
+    glibc's posix_spawn leaves two signals ignored.
+    """
+    failure, tell = posix.pipe()
+    entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
+    args: list[Any] = [argv, [encode_path(program)], False, (), cwd, entries]
+    args += [fds[0], -1, -1, fds[1], -1, fds[2], failure, tell]
+    args += [True, cwd is not None]  # True restores SIGPIPE and SIGXFSZ, which Python ignores
+    with open(failure, "rb", 0) as pipe:
+        try:
+            from _posixsubprocess import fork_exec
+
+            pid = fork_exec(*args, *last_fork_arguments())
+        except (ImportError, TypeError, AttributeError, SystemError) as error:
+            raise unknown_python(error) from None
+        finally:
+            posix.close(tell)
+        if pipe.read():
+            raise Problem(f"cannot start {program} in {cwd or 'this folder'}")
+    return pid
+
+
+def is_passing(error: OSError) -> bool:
+    if isinstance(error, ConnectionError):  # the usual case, which needs no import
+        return False
     from errno import EAGAIN, ENOBUFS, ENOMEM
 
     return error.errno in (EAGAIN, ENOBUFS, ENOMEM)
@@ -1116,44 +2243,49 @@ class Stream:
     """Bytes on their way from `source` to `sink`, with a copy kept. Either end may be absent."""
 
     def __init__(self, source: int | None, sink: int | None, pending: bytes = b"") -> None:
-        self.source, self.sink, self.pending = source, sink, memoryview(pending)
+        self.source = source
+        self.sink = sink
+        self.pending = memoryview(pending)
         self.chunks: list[bytes] = []
         self.size = 0
-        self.open = True
+        self.is_open = True
 
     def read(self) -> bytes | None:
-        """The next bytes: empty at the end of the stream, and None when the read must be tried again."""
+        """The next bytes: empty at the end, and None when the read must be tried again."""
+        if self.source is None:
+            return b""
         try:
-            data = posix.read(self.source, CHUNK) if self.source is not None else b""
+            data = posix.read(self.source, CHUNK)
         except OSError as error:
-            return None if will_pass(error) else b""
-        self.pending = memoryview(b"" if self.sink is None else data)  # first, as keeping them may run out of memory
+            return None if is_passing(error) else b""
+        if self.sink is not None:  # first, as keeping them may run out of memory
+            self.pending = memoryview(data)
         if data and self.size < MAX_KEPT:
             self.chunks.append(data)
             self.size += len(data)
         return data
 
     def advance(self) -> None:
-        if not self.pending:
-            if self.read() == b"":
-                self.close()
-        elif self.sink is not None:
+        if self.pending and self.sink is not None:
             try:
                 self.pending = self.pending[posix.write(self.sink, self.pending) :]
             except OSError as error:
-                if not will_pass(error):
+                if not is_passing(error):
                     self.close()
+        elif self.read() == b"":
+            self.close()
         if self.source is None and not self.pending:
             self.close()
 
     def stop_keeping(self) -> None:
         """Give up all of the copy but its start, to leave memory for the relay."""
-        del self.chunks[1:]
-        self.size = MAX_KEPT if self.size else 0
+        while len(self.chunks) > 1:  # to delete a slice would itself need memory
+            self.chunks.pop()
+            self.size = MAX_KEPT
 
     def close(self) -> None:
-        if self.open:
-            self.open = False
+        if self.is_open:
+            self.is_open = False
             attempt(posix.close, self.sink)
             attempt(posix.close, self.source)
 
@@ -1162,30 +2294,41 @@ class Stream:
 
 
 class Process:
-    """A running hook. Its streams are relayed to `outer`, three descriptors, or fed `payload` and only kept."""
+    """A running hook. Its streams are relayed to `outer`, or it is fed `payload` and only heard."""
 
-    def __init__(self, outer: Sequence[int | None] = (None, None, None), payload: bytes = b"\n") -> None:
+    def __init__(self, outer: Sequence[int | None] = (None,) * 3, payload: bytes = b"\n") -> None:
         from select import select
 
         self.select = select
-        (read, write), out, err = (stream_pair(fd) for fd in outer)
-        posix.set_blocking(write, False)
-        self.inner = (read, out[1], err[1])
-        self.stdin = Stream(None, write, payload) if outer[0] is None else Stream(posix.dup(outer[0]), write)
-        self.stdout, self.stderr = Stream(out[0], outer[1]), Stream(err[0], outer[2])
-        self.wakeup = posix.pipe()
-        posix.set_blocking(self.wakeup[1], False)
+        its_input, feed = stream_pair(outer[0])
+        output, its_output = stream_pair(outer[1])
+        errors, its_errors = stream_pair(outer[2])
+        posix.set_blocking(feed, False)
+        self.inner = (its_input, its_output, its_errors)
+        self.stdin = Stream(None, feed, payload)
+        if outer[0] is not None:
+            self.stdin = Stream(posix.dup(outer[0]), feed)
+        self.stdout = Stream(output, outer[1])
+        self.stderr = Stream(errors, outer[2])
+        self.streams = (self.stdin, self.stdout, self.stderr)
+        self.woken, self.wake = posix.pipe()
+        posix.set_blocking(self.wake, False)
         self.status: int | None = None  # negative for a signal
         self.pid = 0
-        self.killed = self.forwards = self.went_quiet = False
+        self.killed = self.went_quiet = self.forwards_signals = False
         self.began = self.ended = time.monotonic()
+        self.old_handlers: dict[int, Any] = {}
 
-    def start(self, program: str, argv: Sequence[str], env: Mapping[Any, Any], cwd: str | None = None) -> None:
-        heard = [n for n in (*ENDING_SIGNALS, *OTHER_SIGNALS) if _signal.getsignal(n) != _signal.SIG_IGN]
-        self.handlers = {number: _signal.signal(number, self.on_signal) for number in (*heard, _signal.SIGCHLD)}
-        _signal.set_wakeup_fd(self.wakeup[1], warn_on_full_buffer=False)
-        self.began, self.pid = time.monotonic(), spawn(program, argv, env, self.inner, cwd)
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # it is how we learn that the hook has ended
+    def start(
+        self, program: str, argv: Sequence[str], env: Mapping[Any, Any], cwd: str | None = None
+    ) -> None:
+        for number in (*ENDING_SIGNALS, *OTHER_SIGNALS, _signal.SIGCHLD):
+            if number == _signal.SIGCHLD or _signal.getsignal(number) != _signal.SIG_IGN:
+                self.old_handlers[number] = _signal.signal(number, self.on_signal)
+        _signal.set_wakeup_fd(self.wake, warn_on_full_buffer=False)
+        self.began = time.monotonic()
+        self.pid = spawn(program, argv, env, self.inner, cwd)
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # it tells of the end
         for fd in self.inner:
             posix.close(fd)
         if self.killed:  # perhaps before there was a child to hear it
@@ -1193,76 +2336,107 @@ class Process:
 
     def on_signal(self, number: int, frame: object) -> None:
         self.killed = self.killed or number in ENDING_SIGNALS
-        if self.forwards and self.pid and number != _signal.SIGCHLD and self.status is None:
+        is_running = self.pid and self.status is None
+        if self.forwards_signals and is_running and number != _signal.SIGCHLD:
             attempt(posix.kill, self.pid, number)
 
     def step(self, timeout: float | None) -> bool:
         """Move whatever is ready, and say whether anything was."""
         try:
-            return self.move(timeout)
+            ready = self.move(timeout)
         except MemoryError:
-            for stream in (self.stdin, self.stdout, self.stderr):
+            for stream in self.streams:
                 stream.stop_keeping()
             return True
+        if self.woken in ready:
+            posix.read(self.woken, 512)
+        if self.status is None:
+            pid, status = posix.waitpid(self.pid, posix.WNOHANG)
+            if pid:
+                self.status = posix.waitstatus_to_exitcode(status)
+                self.ended = time.monotonic()
+        return bool(ready)
 
-    def move(self, timeout: float | None) -> bool:
-        streams = [stream for stream in (self.stdin, self.stdout, self.stderr) if stream.open]
-        readers: dict[Any, Stream] = {stream.source: stream for stream in streams if not stream.pending}
-        writers: dict[Any, Stream] = {stream.sink: stream for stream in streams if stream.pending}
-        hangup = [self.stdin.sink] if self.stdin.open else []  # readable once nobody holds the hook's stdin
-        readable, writable, _ = self.select([self.wakeup[0], *readers, *hangup], list(writers), [], timeout)
-        for stream in [readers[fd] for fd in readable if fd in readers] + [writers[fd] for fd in writable]:
-            stream.advance()
-        if self.stdin.open and self.stdin.sink in readable and not attempt(posix.read, self.stdin.sink, CHUNK):
+    def move(self, timeout: float | None) -> list[Any]:
+        readers: dict[Any, Callable[[], None]] = {self.woken: lambda: None}
+        writers: dict[Any, Callable[[], None]] = {}
+        for stream in self.streams:
+            if stream.is_open and stream.pending:
+                writers[stream.sink] = stream.advance
+            elif stream.is_open:
+                readers[stream.source] = stream.advance
+        hangup = [self.stdin.sink] if self.stdin.is_open else []
+        readable, writable, _ = self.select([*readers, *hangup], list(writers), [], timeout)
+        for fd in readers.keys() & readable:
+            readers[fd]()
+        for fd in writable:
+            writers[fd]()
+        if self.stdin.sink in readable:
+            self.notice_hangup()
+        return readable + writable
+
+    def notice_hangup(self) -> None:
+        """Our end of the hook's stdin is readable once nobody holds the other."""
+        if self.stdin.is_open and not attempt(posix.read, self.stdin.sink, CHUNK):
             self.stdin.close()
-        if self.wakeup[0] in readable:
-            posix.read(self.wakeup[0], 512)
-        if self.status is None and (ending := posix.waitpid(self.pid, posix.WNOHANG))[0]:
-            self.status, self.ended = posix.waitstatus_to_exitcode(ending[1]), time.monotonic()
-        return bool(readable or writable)
 
     def wait(self, seconds: float = 1e8, until_killed: bool = False) -> None:
         deadline = time.monotonic() + seconds
-        while self.status is None and not (until_killed and self.killed) and time.monotonic() < deadline:
+        while self.status is None and time.monotonic() < deadline:
+            if until_killed and self.killed:
+                break
             self.step(max(0, deadline - time.monotonic()))
 
+    def is_talking(self) -> bool:
+        return self.stdout.is_open or self.stderr.is_open
+
+    def is_busy(self) -> bool:
+        return self.stdin.is_open or self.is_talking()
+
     def drain(self) -> None:
-        """Pass on what the hook wrote before it ended. Bounded, as a child that it left may write for ever."""
+        """Pass on what the hook wrote. Bounded, as a child that it left may write for ever."""
         for _ in range(256):
-            unsent = any(stream.open and stream.pending for stream in (self.stdout, self.stderr))
-            if not self.busy() or not self.step(None if unsent else 0):
+            unsent = any(stream.is_open and stream.pending for stream in self.streams[1:])
+            if not self.is_busy() or not self.step(None if unsent else 0):
                 break
 
-    def talking(self) -> bool:
-        return self.stdout.open or self.stderr.open
-
-    def busy(self) -> bool:
-        return self.stdin.open or self.talking()
-
     def hear_out(self) -> None:
-        """Listen to leftover children for as long as the client does: a late answer still counts."""
-        while self.talking() and not self.killed and not self.went_quiet:
-            self.went_quiet = not self.step(QUIET_SECONDS) or time.monotonic() > self.ended + LEFTOVER_SECONDS
+        """Listen to leftover children for as long as the client does: a late answer counts."""
+        while self.is_talking() and not self.killed and not self.went_quiet:
+            spoke = self.step(QUIET_SECONDS)
+            self.went_quiet = not spoke or time.monotonic() > self.ended + LEFTOVER_SECONDS
 
     def relay_to_the_end(self) -> None:
-        while self.busy():
+        while self.is_busy():
             self.step(None)
 
     def ms(self) -> float:
-        return round(((time.monotonic() if self.status is None else self.ended) - self.began) * 1000, 1)
+        end = time.monotonic() if self.status is None else self.ended
+        return round((end - self.began) * 1000, 1)
+
+    def result(self) -> Result:
+        return Result(
+            None if self.killed else self.status,
+            self.stdout.text(),
+            self.stderr.text(),
+            went_quiet=self.went_quiet,
+            one_shot=getenv("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli",
+        )
 
     def close(self) -> None:
         _signal.set_wakeup_fd(-1)
-        for number, handler in self.handlers.items():
+        for number, handler in self.old_handlers.items():
             _signal.signal(number, handler)
-        for stream in (self.stdin, self.stdout, self.stderr):
+        for stream in self.streams:
             stream.close()
-        for fd in self.wakeup:
-            posix.close(fd)
+        posix.close(self.woken)
+        posix.close(self.wake)
 
 
-def run_as_client(argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[Any, Any], timeout: float) -> Process:
-    """Run a hook to its end as the client would: on sockets, in a session of its own, killed when time is up."""
+def run_as_client(
+    argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[Any, Any], timeout: float
+) -> Process:
+    """Run a hook as the client would: on sockets, in its own session, killed when time is up."""
     hook = Process(payload=payload)
     hook.start(argv[0], argv, env, cwd)
     hook.wait(min(timeout, 1e8), until_killed=True)
@@ -1279,224 +2453,44 @@ def run_as_client(argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[An
     return hook
 
 
-# === Verdict ===
-
-# The client discards a whole answer when a field that it knows has another type or value.
-ANSWER_FIELDS: Json = {
-    "continue": bool,
-    "suppressOutput": bool,
-    "stopReason": str,
-    "decision": ("approve", "block"),
-    "reason": str,
-    "systemMessage": str,
-    "terminalSequence": str,
-    "hookSpecificOutput": {"additionalContext": str},
-}
-SPECIFIC_FIELDS: Json = {
-    "PreToolUse": {
-        "permissionDecision": ("allow", "deny", "ask", "defer"),
-        "permissionDecisionReason": str,
-        "updatedInput": dict,
-    },
-    "PermissionRequest": {"decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}},
-}
-EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
-JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
-NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
-FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # exit 2 blocks nothing there, but is how to tell the model
-
-# How shells and interpreters end a line on stderr when something cannot be started.
-UNOPENED_SCRIPT = ("Can't open perl script", "awk: cannot open", "awk: fatal: cannot open", "error: Failed to spawn")
-SHELL_ERRORS = ("cannot create", "cannot open", "can't cd", "Illegal option", "Illegal number", "not set", "unbound")
-START_FAILURES = (
-    (": command not found", "not-found"),
-    (": not found", "not-found"),
-    (": cannot execute: required file not found", "not-found"),
-    (": No such file or directory", "not-found"),
-    (": No such file", "not-found"),
-    (": Permission denied", "not-executable"),
-)
-
-
-class Verdict:
-    """`effect` is what the client does; `fault` is why the hook did not do its job. They are judged apart."""
-
-    def __init__(self, effect: str, cause: tuple[str, str] | None = None, answer: Json | None = None) -> None:
-        self.effect = effect
-        self.fault: str | None = cause[0] if cause else None
-        self.detail: str | None = cause[1] if cause else None
-        self.answer: Json = answer or {}
-
-
-def read_answer(event: str, stdout: str) -> tuple[Json, str | None, bool]:
-    """The JSON answer that the client accepts; else what is wrong, and whether the client sees that as an error."""
-    text = stdout.strip(JS_SPACE)
-    decisive = any(sign in text.replace(" ", "") for sign in ('"permissionDecision":"deny"', '"decision":"block"'))
-    if not (text.startswith("{") and text.endswith("}")):
-        return {}, "other output around the JSON answer" if decisive and can_block(event) else None, False
-    answer = attempt(parse_json, text)
-    if answer is None:
-        lines = [attempt(parse_json, line) for line in text.split("\n") if line.strip()]
-        if not all(isinstance(line, dict) for line in lines):
-            return {}, "invalid JSON", True
-        meant = any(key in line for line in lines for key in ANSWER_FIELDS)  # else they are taken for a log
-        return {}, "more than one JSON answer" if meant else None, meant
-    specific = mapping(answer.get("hookSpecificOutput"))
-    if "hookSpecificOutput" in answer and specific.get("hookEventName") != event:
-        return {}, "hookEventName is missing or wrong", True
-    if not fits(answer, ANSWER_FIELDS) or not fits(specific, SPECIFIC_FIELDS.get(event, {})):
-        return {}, "a field has the wrong type or value", True
-    misplaced = answer.get("permissionDecision") in ("deny", "ask") and decision(event, answer) == "pass"
-    return answer, "permissionDecision outside hookSpecificOutput" if misplaced else None, False
-
-
-def decision(event: str, answer: Json) -> str:
-    specific = answer.get("hookSpecificOutput", {})
-    permission = specific.get("permissionDecision") if event in ("PreToolUse", "PreSkillShellCommand") else None
-    if answer.get("continue") is False and event in (*STOP_EVENTS, "UserPromptSubmit", "PostToolBatch"):
-        return "pass" if event in STOP_EVENTS else "block"
-    if (
-        permission == "deny"
-        or (answer.get("decision") == "block" and can_block(event))
-        or (event == "PermissionRequest" and dig(specific, "decision", "behavior") == "deny")
-        or (event.startswith("Elicitation") and specific.get("action") in ("decline", "cancel"))
-    ):
-        return "block"
-    return "ask" if permission in ("ask", "defer") else "pass"
-
-
-def can_block(event: str) -> bool:
-    return EVENTS.get(event, ("", False))[1]
-
-
-def start_failure(line: str, status: int) -> tuple[str, str] | None:
-    """The fault and the program, if this line is a shell's or an interpreter's word that one would not start."""
-    speaker, _, rest = line.partition(": ")
-    place, _, message = rest.partition(": ")
-    if place.startswith("can't open file '"):
-        return "not-executable" if "Errno 13" in message else "not-found", place.split("'")[2]
-    if status == 2 and line.startswith(UNOPENED_SCRIPT):
-        return "not-found", ""
-    if line.startswith("Error: Cannot find module '") and status == 1:
-        return "not-found", line.split("'")[1]
-    numbered = place.removeprefix("line ").isdigit()
-    for ending, fault in START_FAILURES:
-        if line.endswith(ending) and (numbered or basename(speaker) in (*SHELLS, "env") or "bad interpreter" in line):
-            # A failed redirection ends the same way, so a file counts only when the status agrees.
-            certain = "found" in ending or status in (126, 127) or (status == 2 and place == "0")
-            name = (message if numbered else rest).partition(": ")[0].removeprefix("cannot open ")
-            return (fault, name.strip("'\u2018\u2019")) if certain else None
-    return None
-
-
-def find_fault(status: int, stderr: str, command: str, files: HookFiles) -> tuple[str, str] | None:
-    """Why a hook broke, from its status and the shapes of known messages. Details never quote its output."""
-    lines = (stderr if len(stderr) < 16384 else f"{stderr[:8192]}\n{stderr[-8192:]}").rstrip().split("\n")
-    for line in lines:
-        if failure := start_failure(line, status):
-            name = basename(failure[1])
-            plain = 0 < len(name) <= 64 and not name.strip(NAME_CHARACTERS + ".-+")
-            return failure[0], name if plain and files.calls(name) else "a program"
-    if status in (126, 127):
-        return "not-found" if status == 127 else "not-executable", "a program"
-    if status < 0 or status - 128 in (4, 6, 8, 9, 11, 15):
-        number = -status if status < 0 else status - 128
-        return "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash", f"signal {number}"
-    for line in reversed(lines if status else []):
-        name, _, rest = line.partition(": ")
-        place, _, message = rest.partition(": ")
-        is_the_hook = basename(name) in SHELLS or basename(name) in command or not command  # not a file that it lints
-        if is_the_hook and (place.removeprefix("line ").isdigit() or place == "-c"):
-            if "yntax error" in message or message.startswith(("Bad substitution", "unexpected EOF")):
-                return "crash", "shell syntax error"
-            if any(phrase in message for phrase in SHELL_ERRORS):
-                return "crash", "shell error"
-        kind = name.rpartition(".")[2]  # the module's name is left out, as it could be anything
-        raised = kind.endswith(("Error", "Exception")) and kind.isalpha() and len(kind) <= 40 and " " not in name
-        if raised and status == 1 and ('  File "' in stderr or "\n    at " in stderr):
-            return "crash", kind
-    return None
-
-
-def in_background(handler: Json, stdout: str) -> bool:
-    first = stdout.partition("\n")[0]
-    declared = '"async"' in first and dig(attempt(parse_json, first), "async") is True
-    rewakes = handler.get("asyncRewake") is True and getenv("CLAUDE_CODE_ENTRYPOINT") != "sdk-cli"  # -p waits for it
-    return declared or rewakes or handler.get("async") is True
-
-
-def judge(event: str, handler: Json, hook: Process, files: HookFiles) -> Verdict:
-    """What the client does with a finished hook, given the handler's `async` and `onFailure`."""
-    stdout, stderr, status = hook.stdout.text(), hook.stderr.text(), hook.status
-    background = in_background(handler, stdout)
-    blocks = can_block(event) and not background
-    decides = blocks or (event == "PermissionRequest" and not background)
-    closed = decides and handler.get("onFailure") == "block" and event not in NEVER_FAIL_CLOSED
-    if hook.killed or status is None:
-        effect = "block" if closed or event == "PreModelSwitch" else "pass"
-        return Verdict(effect, ("killed", "timed out or interrupted"))
-    answer, flaw, rejected = ({}, None, False) if background else read_answer(event, stdout)
-    effect = decision(event, answer)
-    fault = find_fault(status, stderr, "" if event == "PreToolUse" else handler.get("command", ""), files)
-    if status == 2 and blocks:
-        forgiven = event in (*STOP_EVENTS, "TaskCompleted") and not stdout.strip() and "no such file" in stderr.lower()
-        overruled = event in STOP_EVENTS and answer.get("continue") is False
-        lost = ("exit-status", "exit 2 taken for a missing script") if forgiven else None
-        return Verdict("pass" if forgiven or overruled else "block", fault or lost, answer)
-    if flaw and not fault:
-        fault = "bad-output", flaw
-    deliberate = effect != "pass" or (status == 2 and (event in FEEDBACK_EVENTS or background))
-    if status and not fault and not deliberate:
-        fault = "exit-status", f"exit {status}"
-    allows = dig(answer, "hookSpecificOutput", "permissionDecision") == "allow"
-    unfinished = stdout.lstrip().startswith("{") and not stdout.rstrip().endswith("}")
-    if hook.went_quiet and event == "PreToolUse" and blocks and effect != "block" and (allows or unfinished):
-        return Verdict("block", ("bad-output", "a leftover child held the output open"))
-    no_worktree = event.startswith("Worktree") and (status or (event == "WorktreeCreate" and not stdout.strip()))
-    if no_worktree or (closed and (status not in (0, 2) or rejected)):
-        effect = "block"
-    return Verdict(effect, fault, answer)
-
-
-# === Config ===
+# --- Config ---
 
 MAX_CONFIG = 1 << 20
-CONFIG_KEYS: Json = {"rules": list, "probes": list, "silence": list, "log": dict, "$schema": str, "description": str}
-RULE_KEYS: Json = {
-    "name": str,
+CONFIG_KEYS: Json = {
+    "rules": list,
+    "probes": list,
+    "silence": list,
+    "log": dict,
+    "$schema": str,
     "description": str,
-    "agents": list,
-    "tools": str,
-    "paths": list,
-    "deny": str,
-    "ask": str,
-    "run": str,
-    "timeout": (int, float),
 }
-LOG_KEYS: Json = {"days": (int, float), "megabytes": (int, float)}
-KIND_NAMES = {str: "a string", list: "a list", dict: "an object", (int, float): "a number above 0"}
+LOG_KEYS: Json = {"days": NUMBER, "megabytes": NUMBER}
+KIND_NAMES = {str: "a string", list: "a list", dict: "an object", NUMBER: "a number above 0"}
 
 
 class ConfigProblem(Problem):
     def __init__(self, path: str, line: int, cause: str) -> None:
         super().__init__(f"{path}:{line}: {cause}")
-        self.line, self.cause = line, cause
+        self.line = line
+        self.cause = cause
 
 
 class UniqueKeys(JsonDialect):
     @staticmethod
     def object_pairs_hook(pairs: list[tuple[str, Any]]) -> Json:
-        value = dict(pairs)
-        if len(value) < len(pairs):
-            repeated = next(key for (key, _), kept in zip(pairs, [*value, None]) if key != kept)
-            raise ValueError(f'the key "{repeated}" appears twice in one object')
+        value = {}
+        for key, item in pairs:
+            if key in value:
+                raise ValueError(f'the key "{key}" appears twice in one object')
+            value[key] = item
         return value
 
 
-def json_failure(error: ValueError) -> tuple[int, str]:
-    """The line of a JSON error, and its cause."""
-    place = f" at line {error.lineno}, column {error.colno}" if hasattr(error, "lineno") else ""  # type: ignore[attr-defined]
-    return getattr(error, "lineno", 1), f"not valid JSON{place}: {getattr(error, 'msg', error)}"
+def json_failure(error: Any) -> tuple[int, str]:
+    """The line of a ValueError from parsing, and its cause."""
+    if not hasattr(error, "lineno"):
+        return 1, f"not valid JSON: {error}"
+    return error.lineno, f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
 
 
 def hint(word: str, choices: Iterable[str], otherwise: str = "check the spelling") -> str:
@@ -1507,18 +2501,19 @@ def hint(word: str, choices: Iterable[str], otherwise: str = "check the spelling
     return f'did you mean "{by_lower[close[0]]}"?' if close else otherwise
 
 
+def user_config_path() -> str:
+    return f"{getenv('HOME')}/.claude/hooktool.json"
+
+
 class Config:
-    """A hooktool.json. Anything unclear is an error: a rule that silently matches nothing is a guard turned off."""
+    """A hooktool.json. Anything unclear is an error: a rule that matches nothing is a guard off."""
 
     def __init__(self, path: str, read: Callable[[str], bytes | None] = read_file) -> None:
         self.path = path
         try:
-            raw = read(path)
-            if raw is None and attempt(posix.readlink, path) and not exists(path):
-                raise OSError(0, "it is a link to a file that is missing")
-            if len(raw or b"") > MAX_CONFIG:
-                raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
-            self.text = "{}" if raw is None else decode(raw)
+            self.raw = read(path)
+            self.check_file()
+            self.text = "{}" if self.raw is None else decode(self.raw)
             self.data: Json = parse_json(self.text, UniqueKeys)
         except OSError as error:
             raise ConfigProblem(path, 1, f"cannot be read: {error.strerror}") from None
@@ -1526,14 +2521,17 @@ class Config:
             raise ConfigProblem(path, *json_failure(error)) from None
         self.expect((), self.data, CONFIG_KEYS)
 
-    def line(self, keys: Keys) -> int:
-        at = json_start(self.text)
-        for wanted in keys:
-            at = next(value_at for key, _, _, value_at, _ in members(self.text, at) if key == wanted)
-        return self.text.count("\n", 0, at) + 1
+    def check_file(self) -> None:
+        if self.raw is None and attempt(posix.readlink, self.path) and not exists(self.path):
+            raise OSError(0, "it is a link to a file that is missing")
+        if len(self.raw or b"") > MAX_CONFIG:
+            raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
 
     def refuse(self, keys: Keys, cause: str) -> NoReturn:
-        raise ConfigProblem(self.path, self.line(keys), cause)
+        at = json_start(self.text)
+        for key in keys:
+            at = next(each.value_start for each in members(self.text, at) if each.key == key)
+        raise ConfigProblem(self.path, self.text.count("\n", 0, at) + 1, cause)
 
     def expect(self, keys: Keys, value: Any, kinds: Json, required: Sequence[str] = ()) -> None:
         if not isinstance(value, dict):
@@ -1542,7 +2540,7 @@ class Config:
             if key not in kinds:
                 advice = hint(key, kinds, f"the keys are {', '.join(kinds)}")
                 self.refuse((*keys, key), f'unknown key "{key}"; {advice}')
-            if not isinstance(item, kinds[key]) or (isinstance(item, (int, float)) and (item is True or item <= 0)):
+            if not fits(item, kinds[key]) or (kinds[key] is NUMBER and item <= 0):
                 self.refuse((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
         for key in required:
             if not value.get(key):
@@ -1561,56 +2559,81 @@ class Config:
         return bounds.get("days", 90), bounds.get("megabytes", 512) * (1 << 20)
 
 
-def user_config_path() -> str:
-    return f"{getenv('HOME')}/.claude/hooktool.json"
-
-
-# === Log writer ===
+# --- Log writer ---
 
 RECORD_VERSION = 1
-SITE_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away")
-RECORD_KEYS = ("v", "ts", *SITE_KEYS, "agent_type", "agent_id", "session", "exit", "ms", "effect", "fault", "detail")
+SERIES_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away")
+CALLER_KEYS = ("agent_type", "agent_id", "session")
+RECORD_KEYS = ("v", "ts", *SERIES_KEYS, *CALLER_KEYS, "exit", "ms", "effect", "fault", "detail")
 OPTIONAL_KEYS = ("match", "rule", "probe", "away")
-UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key, and a path is private
+UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key; a path is private
+PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
 PRUNE_EVERY = 1 << 16  # bytes appended
 DAY = 86400
 
 
 def timestamp(seconds: float) -> str:
-    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{int(seconds % 1 * 1000):03}Z"
+    milliseconds = int(seconds % 1 * 1000)
+    return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
 
 
 def encode_record(record: Json) -> bytes:
     """The keys come in one order, which lets the tally read most lines without parsing them."""
-    ordered = {key: record.get(key) for key in RECORD_KEYS if key not in OPTIONAL_KEYS or record.get(key)}
+    ordered = {}
+    for key in RECORD_KEYS:
+        value = record.get(key)
+        if isinstance(value, str):
+            value = value[:200].encode(errors="replace").decode()
+        if value or key not in OPTIONAL_KEYS:
+            ordered[key] = value
     return dump_json(ordered).encode() + b"\n"
+
+
+def occasion_fields(payload: Json) -> Json:
+    """The part of a record that comes from the payload."""
+    sources = {
+        "event": "hook_event_name",
+        "tool": "tool_name",
+        "agent_type": "agent_type",
+        "agent_id": "agent_id",
+        "session": "session_id",
+    }
+    subject = subject_field(payload.get("hook_event_name"))
+    if subject not in UNRECORDED_SUBJECTS:
+        sources["match"] = subject
+    return {key: payload[name] for key, name in sources.items() if type(payload.get(name)) is str}
+
+
+def verdict_fields(verdict: Verdict) -> Json:
+    fault = verdict.fault
+    return {
+        "effect": verdict.effect,
+        "fault": fault and fault.kind,
+        "detail": fault and fault.detail,
+    }
 
 
 def log_firing(hook: Json, payload: Json, verdict: Verdict, status: int | None, ms: float) -> None:
     """Append one record. `hook` gives the keys that say which hook this is."""
-    event = payload.get("hook_event_name")
-    subject = subject_field(event) if isinstance(event, str) else ""
-    texts = {
+    session = payload.get("session_id")
+    record = {
+        "v": RECORD_VERSION,
+        "ts": timestamp(time.time() - ms / 1000),
         **hook,
-        "event": event,
-        "tool": payload.get("tool_name"),
-        "match": None if subject in UNRECORDED_SUBJECTS else payload.get(subject),
-        "agent_type": payload.get("agent_type"),
-        "agent_id": payload.get("agent_id"),
-        "session": payload.get("session_id"),
+        **occasion_fields(payload),
+        **verdict_fields(verdict),
+        "probe": session == PROBE_SESSION,
+        "exit": status,
+        "ms": ms,
     }
-    record: Json = {key: v[:200].encode(errors="replace").decode() for key, v in texts.items() if isinstance(v, str)}
-    now = time.time()
-    record.update(v=RECORD_VERSION, ts=timestamp(now - ms / 1000), exit=status, ms=ms, rule=hook.get("rule"))
-    record.update(effect=verdict.effect, fault=verdict.fault, detail=verdict.detail)
-    record.update(probe=record.get("session") == PROBE_SESSION, away=hook.get("away"))
-    if record.get("session") != SELF_TEST_SESSION:
+    if session != SELF_TEST_SESSION:
         append_to_log(current_log_name(), encode_record(record))
 
 
-def append(path: str, line: bytes, flags: int = posix.O_CREAT) -> int:
-    """One write to a file opened for appending, so that parallel hooks never interleave. Returns the new size."""
-    fd = open_regular(path, posix.O_WRONLY | posix.O_APPEND | posix.O_NOFOLLOW | flags)
+def append(path: str, line: bytes, create: bool = True) -> int:
+    """One write, so that parallel hooks never interleave. Returns the file's new size."""
+    flags = posix.O_WRONLY | posix.O_APPEND | posix.O_NOFOLLOW
+    fd = open_regular(path, flags | posix.O_CREAT if create else flags)
     try:
         posix.write(fd, line)
         return posix.lseek(fd, 0, 1)
@@ -1621,95 +2644,122 @@ def append(path: str, line: bytes, flags: int = posix.O_CREAT) -> int:
 def append_to_log(name: str, line: bytes) -> None:
     path = our_path(f"log/{name}")
     try:
-        size = append(path, line, 0)
+        size = append(path, line, create=False)
     except FileNotFoundError:
         attempt(posix.mkdir, our_path("log"), 0o700)
         size = append(path, line)
-    if size == len(line):  # the list of files ever begun tells a quiet day from a deleted one
+    is_first = size == len(line)
+    if is_first:  # the list of files ever begun tells a quiet day from a deleted one
         attempt(append, our_path("days"), f"{name} {time.time()}\n".encode())
-    if size == len(line) or size % PRUNE_EVERY < len(line):
+    if is_first or size % PRUNE_EVERY < len(line):
         prune_log(name)
+
+
+def is_log_name(name: str) -> bool:
+    return name.endswith(".jsonl") and name[:10].replace("-", "").isdigit()
 
 
 def log_files() -> list[str]:
     """The log's file names, oldest first."""
-    names = attempt(posix.listdir, our_path("log")) or []
-    return sorted(name for name in names if name.endswith(".jsonl") and name[:10].replace("-", "").isdigit())
+    return sorted(filter(is_log_name, attempt(posix.listdir, our_path("log")) or ()))
 
 
 def current_log_name() -> str:
-    """Today's file, or a later one that a wrong clock has begun: the log's order is always the order of writing."""
-    today = timestamp(time.time())[:10]
-    return max([today, *(name[:10] for name in log_files()[-1:])]) + ".jsonl"
+    """Today's file, or a later one that a wrong clock began: the log stays in order of writing."""
+    newest = max([timestamp(time.time()), *log_files()[-1:]])
+    return f"{newest[:10]}.jsonl"
 
 
 def prune_log(current: str) -> None:
-    """Delete the oldest files past either bound. Unreadable bounds raise: a typo must not cost anyone their log.
+    """Delete the oldest files past either bound.
 
-    Age is counted in days that have a log, since the calendar is only as good as the clock.
+    Unreadable bounds raise: a typo must not cost anyone their log. Age is counted in days that
+    have a log, since the calendar is only as good as the clock.
     """
     days, limit = Config(user_config_path()).log_bounds()
-    if posix.stat(our_path(f"log/{current}")).st_size > limit / 2:  # so that one busy day can go piece by piece
-        posix.rename(our_path(f"log/{current}"), our_path(f"log/{current[:10]}.{time.time_ns()}.jsonl"))
+    path = our_path(f"log/{current}")
+    if posix.stat(path).st_size > limit / 2:  # so that one busy day can go piece by piece
+        posix.rename(path, our_path(f"log/{current[:10]}.{time.time_ns()}.jsonl"))
     total = PRUNE_EVERY
-    later_days: set[str] = set()
+    later_days = set()
     for index, name in enumerate(reversed(log_files())):
-        status = attempt(posix.lstat, our_path(f"log/{name}"))  # a parallel hook may be pruning too
-        total += status.st_size if status else 0
+        if status := attempt(posix.lstat, our_path(f"log/{name}")):  # another may be pruning too
+            total += status.st_size
         later_days.add(name[:10])
         if len(later_days) > days + 1 or (total > limit and index):
             attempt(posix.unlink, our_path(f"log/{name}"))
 
 
-# === Globs ===
+# --- Globs ---
 
-STAR, ANY = ("*",), (True, ())  # the parts of a name pattern: these, a character, or (negated, ranges)
-CHARACTER_CLASSES = dict(alpha="azAZ", digit="09", alnum="azAZ09", upper="AZ", lower="az", xdigit="09afAF", graph="!~")
-CHARACTER_CLASSES.update(space="\t\r  ", blank="\t\t  ", punct="!/:@[`{~", print=" ~", cntrl="\0\x1f")
+CHARACTER_CLASSES = {  # the ends of each range
+    "alpha": "azAZ",
+    "digit": "09",
+    "alnum": "azAZ09",
+    "upper": "AZ",
+    "lower": "az",
+    "xdigit": "09afAF",
+    "graph": "!~",
+    "space": "\t\r  ",
+    "blank": "\t\t  ",
+    "punct": "!/:@[`{~",
+    "print": " ~",
+    "cntrl": "\0\x1f",
+}
 
 
-def bracket(pattern: str, at: int) -> tuple[Any, int]:
-    """The set of characters whose `[` is just before `at`, and its end."""
-    negated = pattern.startswith(("!", "^"), at)
-    first = at = at + negated
-    ranges: list[tuple[str, str]] = []
-    while pattern[at] != "]" or at == first:
+class CharacterSet:
+    def __init__(self, negated: bool) -> None:
+        self.negated = negated
+        self.ends = ""  # of each range, in pairs
+
+    def __contains__(self, character: str) -> bool:
+        ranges = zip(self.ends[::2], self.ends[1::2])
+        return self.negated != any(low <= character <= high for low, high in ranges)
+
+    def read_member(self, pattern: str, at: int) -> int:
         end = pattern.find("]", at + 2)
         if pattern.startswith("[:", at) and end > at + 2 and pattern[end - 1] == ":":
-            bounds = CHARACTER_CLASSES[pattern[at + 2 : end - 1]]
-            ranges += zip(bounds[::2], bounds[1::2])
-            at = end + 1
-            continue
+            self.ends += CHARACTER_CLASSES[pattern[at + 2 : end - 1]]
+            return end + 1
         at += pattern[at] == "\\"
         low = high = pattern[at]
         if pattern[at + 1] == "-" and pattern[at + 2] != "]":
             at += 2 + (pattern[at + 2] == "\\")
             high = pattern[at]
-        ranges += [(low, low), (low, high)]
-        at += 1
-    return (negated, ranges), at + 1
+        self.ends += low + low + low + high
+        return at + 1
+
+
+ANY_RUN = object()
+WILDCARDS = {"*": ANY_RUN, "?": CharacterSet(negated=True)}
+
+
+def bracket(pattern: str, at: int) -> tuple[CharacterSet, int]:
+    """The set of characters whose `[` is just before `at`, and its end."""
+    found = CharacterSet(negated=pattern.startswith(("!", "^"), at))
+    at = found.read_member(pattern, at + found.negated)
+    while pattern[at] != "]":
+        at = found.read_member(pattern, at)
+    return found, at + 1
 
 
 def name_parts(pattern: str) -> list[Any]:
     """Raises LookupError for an unclosed bracket, an unknown class or a final backslash."""
-    parts, at = [], 0
+    parts: list[Any] = []
+    at = 0
     while at < len(pattern):
-        part: Any = pattern[at]
+        character = pattern[at]
         at += 1
-        if part == "\\":
-            part, at = pattern[at], at + 1
-        elif part == "[":
-            part, at = bracket(pattern, at)
-        elif part in "*?":
-            part = STAR if part == "*" else ANY
-        parts.append(part)
+        if character == "\\":
+            parts.append(pattern[at])
+            at += 1
+        elif character == "[":
+            characters, at = bracket(pattern, at)
+            parts.append(characters)
+        else:
+            parts.append(WILDCARDS.get(character, character))
     return parts
-
-
-def character_fits(part: Any, character: str) -> bool:
-    if isinstance(part, str):
-        return part == character
-    return bool(part[0] != any(low <= character <= high for low, high in part[1]))
 
 
 def name_fits(pattern: str, name: str) -> bool:
@@ -1717,21 +2767,26 @@ def name_fits(pattern: str, name: str) -> bool:
         head, star, tail = pattern.partition("*")
         if not star:
             return pattern == name
-        if "*" not in tail:
-            return name.startswith(head) and name[len(head) :].endswith(tail)
-    return wildcard(name_parts(pattern), name, STAR, character_fits)
+        if not tail.strip("*") or "*" not in tail:
+            return name.startswith(head) and name[len(head) :].endswith(tail.strip("*"))
+    return wildcard(name_parts(pattern), name, ANY_RUN, lambda part, character: character in part)
 
 
 def glob_fault(pattern: str) -> str | None:
     """Why a pattern could never match as its author means."""
     names = pattern.removeprefix("!").strip("/").split("/")
-    if "" in names or "." in names or ".." in names or names[0] == "~" or pattern.startswith("#"):
+    if {"", ".", ".."}.intersection(names) or names[0] == "~" or pattern.startswith("#"):
         return "must be a path from the project root, without `.`, `..`, `~`, `//` or a leading `#`"
     if "$CLAUDE_" in pattern or "${" in pattern or pattern.startswith("$HOME"):
         return "uses a variable; patterns start at the project root as they are"
-    if "\\" not in pattern and ("|" in pattern or "," in pattern.partition("{")[2].rpartition("}")[0]):
+    return syntax_fault(pattern, names)
+
+
+def syntax_fault(pattern: str, names: list[str]) -> str | None:
+    in_braces = pattern.partition("{")[2].rpartition("}")[0]
+    if "\\" not in pattern and ("|" in pattern or "," in in_braces):
         return "uses `|` or braces, which .gitignore patterns lack; list each pattern"
-    if ("[" in pattern or "\\" in pattern) and not all(attempt(name_parts, name) for name in names):
+    if ("[" in pattern or "\\" in pattern) and not all(attempt(name_parts, n) for n in names):
         return "has an unclosed bracket or a stray backslash"
     return None
 
@@ -1743,10 +2798,15 @@ class Glob:
         trimmed = pattern.rstrip(" ")
         escapes_a_space = (len(trimmed) - len(trimmed.rstrip("\\"))) % 2
         body = pattern[: len(trimmed) + escapes_a_space].removeprefix("!")
-        parts = body.strip("/").split("/") if "/" in body.rstrip("/") else ["**", body.rstrip("/")]
-        parts = ["**" if part.startswith("**") and not part.strip("*") else part for part in parts]
-        self.parts = [*parts, "*"] if parts[-1] == "**" else parts
-        self.is_exception, self.folders_only = pattern[0] == "!", body.endswith("/")
+        self.is_exception = pattern[0] == "!"
+        self.folders_only = body.endswith("/")
+        self.parts = body.strip("/").split("/")
+        if "/" not in body.rstrip("/"):
+            self.parts.insert(0, "**")
+        if "***" in body:
+            self.parts = ["**" if set(part) == {"*"} != {part} else part for part in self.parts]
+        if self.parts[-1] == "**":
+            self.parts.append("*")
 
     def fits(self, names: list[str], is_folder: bool) -> bool:
         if self.folders_only and not is_folder:
@@ -1754,26 +2814,32 @@ class Glob:
         return name_fits(self.parts[-1], names[-1]) and wildcard(self.parts, names, "**", name_fits)
 
 
+def last_word(globs: list[Glob], names: list[str], is_folder: bool) -> Glob | None:
+    for glob in reversed(globs):
+        if glob.fits(names, is_folder):
+            return glob
+    return None
+
+
 def path_fits(patterns: Sequence[str], path: str, is_folder: bool = False) -> bool:
-    """Whether git would ignore `path`: the last matching pattern wins, and a matched folder takes all inside it."""
+    """Whether git would ignore `path`: the last pattern wins, and a folder takes all inside it."""
     names = path.split("/")
-    globs = [glob for glob in map(Glob, reversed(patterns)) if name_fits(glob.parts[0], names[0])]
-    for depth in range(1, len(names) + 1) if globs else ():
-        for glob in globs:
-            if glob.fits(names[:depth], is_folder or depth < len(names)):
-                if not glob.is_exception:
-                    return True
-                break
+    globs = [glob for glob in map(Glob, patterns) if name_fits(glob.parts[0], names[0])]
+    if not globs:
+        return False
+    for depth in range(1, len(names) + 1):
+        glob = last_word(globs, names[:depth], is_folder or depth < len(names))
+        if glob and not glob.is_exception:
+            return True
     return False
 
 
-# === Targets ===
+# --- Targets ---
 
-UNSCANNED = """node_modules bower_components vendor site-packages venv .venv .tox .nox __pycache__ .cache Caches .npm
-    .pnpm-store .yarn .cargo .rustup .gradle .m2 .pyenv .nvm .shiv .mypy_cache .pytest_cache .ruff_cache .next
-    .terraform .Trash""".split()
-MAX_FOLDERS = 5000  # that are searched for links, from the root down
-SETTLED_NS = 2 * 10**9  # a folder that changed more lately than this may change again within the same timestamp
+DEPENDENCY_FOLDERS = """node_modules bower_components vendor site-packages venv .venv .tox .nox
+    __pycache__ .cache Caches .npm .pnpm-store .yarn .cargo .rustup .gradle .m2 .pyenv .nvm .shiv
+    .mypy_cache .pytest_cache .ruff_cache .next .terraform .Trash""".split()
+MAX_FOLDERS = 2000  # that are searched for links, from the root down
 
 
 def composed(text: str) -> str:
@@ -1786,7 +2852,7 @@ def composed(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """A name as a case-insensitive disk compares it."""
+    """A name as a disk that ignores case compares it."""
     return composed(text).lower()
 
 
@@ -1794,72 +2860,87 @@ def ignores_case(root: str) -> bool:
     for path in (f"{root}/.claude", root):
         other = f"{parent(path)}/{basename(path).swapcase()}"
         if other != path and exists(path):
-            return exists(other) and posix.stat(other)[1:3] == posix.stat(path)[1:3]  # inode and device
+            inode_and_device = slice(1, 3)
+            same = posix.stat(path)[inode_and_device]
+            return exists(other) and posix.stat(other)[inode_and_device] == same
     return False
 
 
 class Tree:
-    """A project's folders and links. A folder is listed again only when it has changed since the last call."""
+    """A project's folders and links. A folder is listed again only when it has changed."""
 
     def __init__(self, root: str, first_names: list[str], spell: Callable[[str], str]) -> None:
-        import marshal
-
-        self.root, self.first_names, self.spell = root, first_names, spell
-        cache = our_path(f"cache/links-{digest(repr((root, first_names)))}")
-        data = attempt(read_file, cache) or b""
-        self.known = marshal.loads(data[8:]) if data[:8] == seal(data[8:]) else {}
-        self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
+        self.root = root
+        self.first_names = first_names  # patterns for the entries of the root that matter
+        self.spell = spell
         self.folders = [""]  # from the root, each with a final slash
         self.links: dict[str, str] = {}  # each with the real path that it leads to
-        self.walk()
-        if self.settled != self.known:
-            attempt(posix.mkdir, our_path("cache"), 0o700)
-            body = marshal.dumps(self.settled)
-            attempt(write_disposable, cache, seal(body) + body)
-
-    def walk(self) -> None:
-        followed = set()
+        name = f"links-{digest(repr((root, first_names)))}"
+        self.known = recall(name) or {}
+        self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
         for folder in self.folders:
-            subfolders, links = attempt(self.listing, folder) or ([], [])
-            for link in (folder + name for name in links):
-                target = real_path(f"{self.root}/{link}")
-                if f"{self.root}/{link}".startswith(target.rstrip("/") + "/"):
-                    continue  # a link to a folder above it would give every file a second name
-                self.links[link] = target
-                if target.startswith(f"{self.root}/") and target not in followed:
-                    followed.add(target)
-                    subfolders = [*subfolders, basename(link)]
-            self.folders += [f"{folder}{name}/" for name in subfolders[: MAX_FOLDERS - len(self.folders)]]
+            attempt(self.visit, folder)
+        if self.settled != self.known:
+            memorize(name, self.settled)
+
+    def visit(self, folder: str) -> None:
+        changed = posix.stat(f"{self.root}/{folder}").st_ctime_ns
+        entry: Any = self.known.get(folder)
+        is_known = entry and entry[0] == changed
+        if not is_known:
+            entry = (changed, *self.listing(folder))
+        if is_known or is_settled(changed):
+            self.settled[folder] = entry
+        _, subfolders, links = entry
+        self.folders += subfolders
+        for link in links:
+            self.follow(link)
+        del self.folders[MAX_FOLDERS:]
+
+    def follow(self, link: str) -> None:
+        target = real_path(f"{self.root}/{link}")
+        if is_inside(f"{self.root}/{link}", target):
+            return  # a link to a folder above it would give every file a second name
+        if is_inside(target, self.root) and target not in self.links.values():
+            self.folders.append(f"{link}/")
+        self.links[link] = target
 
     def listing(self, folder: str) -> tuple[list[str], list[str]]:
-        """The names of a folder's subfolders, and of its links."""
-        changed = posix.stat(f"{self.root}/{folder}").st_ctime_ns
-        entry = self.known.get(folder)
-        if not entry or entry[0] != changed:
-            entries = [each for each in posix.scandir(f"{self.root}/{folder}") if self.is_wanted(folder, each)]
-            links = [each.name for each in entries if each.is_symlink()]
-            entry = changed, sorted(each.name for each in entries if not each.is_symlink()), links
-        if abs(time.time_ns() - changed) > SETTLED_NS:
-            self.settled[folder] = entry
-        return entry[1], entry[2]
+        """A folder's subfolders and its links."""
+        subfolders, links = [], []
+        for entry in posix.scandir(f"{self.root}/{folder}"):
+            if not folder and not self.matters(entry.name):
+                continue
+            if entry.is_symlink():
+                links.append(folder + entry.name)
+            elif entry.is_dir() and not is_foreign(folder + entry.name):
+                subfolders.append(f"{folder}{entry.name}/")
+        return sorted(subfolders), links
 
-    def is_wanted(self, folder: str, entry: Any) -> bool:
-        if not (entry.is_symlink() or entry.is_dir()):
-            return False
-        is_foreign = entry.name in UNSCANNED or entry.name == ".git" or folder + entry.name == ".claude/worktrees"
-        if is_foreign and not entry.is_symlink():  # links in there lead back to the project's own sources
-            return False
-        return bool(folder) or any(name_fits(pattern, self.spell(entry.name)) for pattern in self.first_names)
+    def matters(self, name: str) -> bool:
+        return any(name_fits(pattern, self.spell(name)) for pattern in self.first_names)
 
     def other_names(self, real: str) -> list[str]:
-        """The paths from the root that reach a file through a link, or that are hardlinks to it."""
-        names = [link + real[len(end) :] for link, end in self.links.items() if f"{real}/".startswith(f"{end}/")]
+        """The paths from the root that reach a file through a link, or are hardlinks to it."""
+        names = []
+        for link, target in self.links.items():
+            if is_inside(real, target):
+                names.append(link + real.removeprefix(target))
         status = attempt(posix.stat, real)
         if status and status.st_mode & FILE_TYPE == REGULAR and status.st_nlink > 1:
-            for folder in self.folders:
-                entries = attempt(posix.scandir, f"{self.root}/{folder}") or ()
-                names += [folder + entry.name for entry in entries if entry.inode() == status.st_ino]
+            names += self.with_inode(status.st_ino)
         return names
+
+    def with_inode(self, inode: int) -> Iterator[str]:
+        for folder in self.folders:
+            for entry in attempt(posix.scandir, f"{self.root}/{folder}") or ():
+                if entry.inode() == inode:
+                    yield folder + entry.name
+
+
+def is_foreign(folder: str) -> bool:
+    """The links in such a folder lead back to the project's own sources."""
+    return basename(folder) in (".git", *DEPENDENCY_FOLDERS) or folder == ".claude/worktrees"
 
 
 def projects_around(path: str) -> Iterator[str]:
@@ -1871,34 +2952,55 @@ def projects_around(path: str) -> Iterator[str]:
         root = nearest(parent(root), PROJECT_MARKS)
 
 
-class Target:
-    """The file that a tool call names, as paths from a project's root: as written, and with links followed.
+def named_path(payload: Json, root: str) -> str:
+    for key in PATH_FIELDS:
+        path = dig(payload, "tool_input", key)
+        if path and isinstance(path, str):
+            if path.startswith("~/"):
+                path = getenv("HOME") + path[1:]
+            return join_path(payload.get("cwd") or root, path).encode(errors="replace").decode()
+    return ""
 
-    With `anywhere`, that is each project that holds the file, besides the session's.
+
+def spellings_of(path: str) -> list[str]:
+    """A path with its links followed, and with any of them kept: a rule may know that name."""
+    written, real = real_path(path, links=0), real_path(path)
+    spellings = {real, real_path(written)}  # the client drops `..` before it follows links
+    if written != real:
+        for folder in filter(exists, ancestors(parent(written))):
+            spellings.add(real_path(folder) + written.removeprefix(folder))
+    return sorted(spellings)
+
+
+class Target:
+    """The file that a tool call names, as paths from a project's root.
+
+    With `anywhere`, that is each project that holds the file, besides the session's. The links
+    that `patterns` may fit give it further names.
     """
 
-    def __init__(self, payload: Json, root: str, patterns: list[str], anywhere: bool = False) -> None:
-        named = [path for key in PATH_FIELDS if isinstance(path := dig(payload, "tool_input", key), str) and path]
-        self.spell = folded if named and ignores_case(root) else composed
-        self.first_names = sorted({self.spell(Glob(pattern).parts[0]) for pattern in patterns if pattern[0] != "!"})
+    def __init__(
+        self, payload: Json, root: str, patterns: Iterable[str] = (), anywhere: bool = False
+    ) -> None:
         self.real = ""
-        self.paths: dict[str, list[str]] = {}  # per root
+        self.spell = composed
+        self.patterns = patterns
+        self.paths: dict[str, list[str]] = {}  # per root, the session's first
         self.linked: list[str] | None = None
-        if not named:
+        if not (path := named_path(payload, root)):
             return
-        path = getenv("HOME") + named[0][1:] if named[0].startswith("~/") else named[0]
-        path = join_path(payload.get("cwd") or root, path).encode(errors="replace").decode()
-        written, self.real = real_path(path, links=0), real_path(path)
-        spellings = {self.real, real_path(written)}  # the client drops `..` before it follows links
-        if written != self.real:  # any link on the way may be the name that a rule knows
-            folders = filter(exists, ancestors(parent(written)))
-            spellings.update(real_path(folder) + written[len(folder) :] for folder in folders)
-        roots = [root, *(each for spelling in sorted(spellings) if anywhere for each in projects_around(spelling))]
-        for each in dict.fromkeys(roots):
-            self.paths[each] = [path for spelling in sorted(spellings) if (path := self.path_from(each, spelling))]
+        self.real = real_path(path)
+        if ignores_case(root):
+            self.spell = folded
+        spellings = spellings_of(path)
+        roots = [root]
+        for spelling in spellings if anywhere else ():
+            roots += projects_around(spelling)
+        for top in dict.fromkeys(roots):
+            self.paths[top] = list(filter(None, (self.path_from(top, each) for each in spellings)))
 
     def path_from(self, root: str, spelling: str) -> str:
-        """A path from the root, in this checkout or any worktree of it. Empty for a file outside."""
+        """A path from the root, in this checkout or any worktree of it. Empty for one outside."""
         for top, full in ((in_main_checkout(root), in_main_checkout(spelling)), (root, spelling)):
             inside = top.rstrip("/") + "/"
             if self.spell(full).startswith(self.spell(inside)):
@@ -1906,70 +3008,92 @@ class Target:
         return ""
 
     def name(self) -> str:
-        return next((path for paths in self.paths.values() for path in paths), "")
+        return next(filter(None, self.paths.values()), [""])[0]
 
     def linked_names(self) -> list[str]:
-        if self.linked is None:
-            self.linked = []
-            for root in self.paths:
-                path = self.path_from(root, self.real)
-                checkout = self.real[: -len(path) - 1] if path else root
-                self.linked += Tree(checkout, self.first_names, self.spell).other_names(self.real)
+        if self.linked is not None:
+            return self.linked
+        self.linked = []
+        globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
+        first_names = sorted({glob.parts[0] for glob in globs if not glob.is_exception})
+        for root in self.paths if first_names else ():
+            path = self.path_from(root, self.real)
+            checkout = self.real.removesuffix(f"/{path}") if path else root
+            self.linked += Tree(checkout, first_names, self.spell).other_names(self.real)
         return self.linked
 
     def first_fit(self, patterns: list[str], paths: list[str]) -> str:
-        spelt = [self.spell(pattern) for pattern in patterns]
-        is_folder = exists(f"{self.real}/.")
-        return next((path for path in paths if path_fits(spelt, self.spell(path), is_folder)), "")
+        spelt = list(map(self.spell, patterns))
+        for path in paths if patterns else ():
+            if path_fits(spelt, self.spell(path), is_folder=exists(f"{self.real}/.")):
+                return path
+        return ""
 
     def fitting(self, patterns: list[str]) -> str:
-        """The first of its names that fits the patterns. An exception made for it holds under its other names too."""
+        """The first of its names that fits. An exception made for it holds under later names."""
         exceptions = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
-        fit = ""
         for paths in self.paths.values():
-            here = self.first_fit(patterns, paths)
-            if not here and exceptions and self.first_fit(exceptions, paths):
+            if path := self.first_fit(patterns, paths):
+                return path
+            if self.first_fit(exceptions, paths):
                 return ""
-            fit = fit or here
-        if fit or not self.first_names or not self.linked_names():
-            return fit
         return self.first_fit(patterns, self.linked_names())
 
 
-# === Rules ===
+# --- Rules ---
 
+RULE_KEYS: Json = {
+    "name": str,
+    "description": str,
+    "agents": list,
+    "tools": str,
+    "paths": list,
+    "deny": str,
+    "ask": str,
+    "run": str,
+    "timeout": NUMBER,
+}
 ACTIONS = ("deny", "ask", "run")
 RUN_TIMEOUT = 60
-CHECK_BROKE, RULES_BROKE = "its check broke", "hooktool cannot apply the rules"
+RULES_BROKE = "hooktool cannot apply the rules"
 PROJECT_COPY = ".claude/hooks/hooktool.py"
-RULES_HOOK_IDS = {
-    "project": "c53a2096ac55",
-    "user": "fad6a0014f10",
-}  # fixed, so that history outlives the command's text
+# Fixed, so that a rule's history outlives the text of the command.
+RULES_HOOK_IDS = {"project": "c53a2096ac55", "user": "fad6a0014f10"}
+RULE_OUTCOMES = "hooktool"  # the key, in an answer to a probe, that says which rules applied
 
 
 def permission(kind: str, reason: str) -> Json:
-    decided = {"hookEventName": "PreToolUse", "permissionDecision": kind, "permissionDecisionReason": reason}
-    return {"hookSpecificOutput": decided}
+    return {
+        "hookSpecificOutput": {
+            "hookEventName": "PreToolUse",
+            "permissionDecision": kind,
+            "permissionDecisionReason": reason,
+        }
+    }
 
 
 def check_command(scope: str) -> str:
-    """The hook that applies a rules file. If it cannot run it asks, since a block would stop the repair too.
+    """The hook that applies a rules file. If it cannot run it asks: a block would stop the repair.
 
-    PowerShell sees only the first line, which takes up a pipe, and the last, which asks. In sh that `echo` is a
-    function that does the work, so a here-document added to the command reaches it.
+    PowerShell sees only the first line, which takes up a pipe, and the last, which asks. In sh
+    that `echo` is a function that does the work, so a here-document at the end reaches it.
     """
-    copy = f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}' if scope == "project" else "~/.claude/hooktool/hooktool.py"
-    cause = f"sh, python3 or {PROJECT_COPY if scope == 'project' else copy} is missing or damaged"
-    answer = dump_json(permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."))
-    is_whole = f"grep -qs '^    sys.exit(main())' {copy}"  # a copy that was cut short would let everything pass
+    name = copy = "~/.claude/hooktool/hooktool.py"
+    if scope == "project":
+        name, copy = PROJECT_COPY, f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}'
+    cause = f"sh, python3 or {name} is missing or damaged"
+    answer = permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install.")
+    is_whole = f"grep -qs '^    sys.exit(main())' {copy}"  # one cut short would let everything pass
     work = f"{is_whole} && python3 -I -S {copy} check --{scope} || printf '%s\\n' \"$1\""
-    return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{answer}'"
+    return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{dump_json(answer)}'"
 
 
-def rules_scope(command: str) -> str | None:
+def rules_scope(command: str) -> str:
     """Whose rules a command applies, if it is a rules hook as any release registers it."""
-    return next((scope for scope in RULES_HOOK_IDS if f"/hooktool.py check --{scope} || " in command), None)
+    for scope in RULES_HOOK_IDS:
+        if f"/hooktool.py check --{scope} || " in command:
+            return scope
+    return ""
 
 
 def rules_in(config: Config) -> list[Json]:
@@ -1984,21 +3108,31 @@ def rules_in(config: Config) -> list[Json]:
 
 
 def rule_fault(rule: Json) -> str | None:
-    actions = [rule[action] for action in ACTIONS if action in rule]
-    if len(actions) != 1 or not actions[0].strip():
+    actions = rule.keys() & ACTIONS
+    if len(actions) != 1 or not rule[actions.pop()].strip():
         return 'needs exactly one of "deny", "ask" and "run", with some text'
     for key in ("agents", "paths"):
-        patterns = rule.get(key, ["*"])
-        if not patterns or not all(isinstance(pattern, str) and pattern.strip() for pattern in patterns):
-            return f'needs one or more patterns in "{key}"'
-        if all(pattern.startswith("!") for pattern in patterns):
-            return f'has only exceptions in "{key}", which match nothing'
-        for pattern in rule.get(key, ()):
-            if fault := glob_fault(pattern):
-                return f'has the pattern "{pattern}", which {fault}'
-    tools = rule.get("tools", "*")
-    if tools != "*" and not (exact_names(tools) or simple_regex(tools) or (tools.strip() and js_regex(tools))):
+        if key in rule and (fault := patterns_fault(key, rule[key])):
+            return fault
+    if not is_matcher(tools := rule.get("tools", "*")):
         return f'has "tools": "{tools}", which is neither a list of names nor a regex'
+    return None
+
+
+def is_matcher(text: str) -> bool:
+    if text == "*" or exact_names(text) or simple_regex(text):
+        return True
+    return bool(text.strip() and js_regex(text))
+
+
+def patterns_fault(key: str, patterns: list[Any]) -> str | None:
+    if not patterns or not all(isinstance(each, str) and each.strip() for each in patterns):
+        return f'needs one or more patterns in "{key}"'
+    if all(pattern.startswith("!") for pattern in patterns):
+        return f'has only exceptions in "{key}", which match nothing'
+    for pattern in patterns:
+        if fault := glob_fault(pattern):
+            return f'has the pattern "{pattern}", which {fault}'
     return None
 
 
@@ -2014,114 +3148,197 @@ def rule_covers(rule: Json, agent: str) -> bool:
     return False
 
 
-def apply_rule(rule: Json, data: bytes, root: str, env: Mapping[Any, Any]) -> tuple[Verdict, str, int | None]:
-    """One rule's verdict, its reason and its exit status. A `run` that breaks blocks."""
-    if "run" not in rule:
-        return Verdict("block" if "deny" in rule else "ask"), rule.get("deny") or rule["ask"], 0
-    hook = run_as_client(["/bin/sh", "-c", rule["run"]], data, root, env, rule.get("timeout", RUN_TIMEOUT))
-    verdict = judge("PreToolUse", {}, hook, HookFiles(rule["run"], hook_variables(env, root)))
-    if in_background({}, hook.stdout.text()):
-        verdict = Verdict("block", ("bad-output", "a rule's check cannot go into the background"))
-    stated = dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason") or verdict.answer.get("reason")
-    reason = stated or hook.stderr.text().strip()[-2000:] or "its check refused."
+def judge_check(result: Result) -> Verdict:
+    """The verdict on a rule's `run` command: as on a hook, but any fault blocks."""
+    if in_background({}, result):
+        return Verdict("block", Fault("bad-output", "a rule's check cannot go into the background"))
+    verdict = judge("PreToolUse", {}, result)
     if verdict.fault:
         verdict.effect = "block"
-        reason = f"{CHECK_BROKE} ({verdict.fault}: {verdict.detail}). Repair `{rule['run']}`."
-    return verdict, reason, hook.status
+    return verdict
 
 
-def merge_answers(outcomes: list[tuple[Verdict, str]]) -> Json:
-    """One answer for all the rules that applied. Deny beats ask, and `allow` is never passed on."""
+class Ruling:
+    """What one rule made of a call."""
 
-    def collect(parts: list[Json], keys: Sequence[str]) -> Json:
-        given = {key: [part[key] for part in parts if part.get(key, True) is not True] for key in keys}
-        return {key: "\n".join(v) if isinstance(v[0], str) else v[-1] for key, v in given.items() if v}
+    def __init__(self, verdict: Verdict, reason: str = "", status: int | None = 0) -> None:
+        self.verdict = verdict
+        self.reason = reason
+        self.status = status
 
-    answers = [verdict.answer for verdict, _ in outcomes]
-    answer = collect(answers, ("systemMessage", "continue", "stopReason"))
-    specific = collect([each.get("hookSpecificOutput", {}) for each in answers], ("additionalContext", "updatedInput"))
+
+def gathered(parts: list[Json], keys: Sequence[str]) -> Json:
+    """Of several answers' fields, the texts joined, and otherwise the last that says anything."""
+    fields: Json = {}
+    for part in parts:
+        for key in keys:
+            value = part.get(key, True)
+            if isinstance(value, str) and key in fields:
+                fields[key] += f"\n{value}"
+            elif value is not True:
+                fields[key] = value
+    return fields
+
+
+def merged_answer(rulings: list[Ruling]) -> Json:
+    """One answer for all the rules that applied. Deny beats ask; `allow` is never passed on."""
+    answers = [ruling.verdict.answer for ruling in rulings]
+    fields = gathered(
+        [each.fields for each in answers], ("systemMessage", "continue", "stopReason")
+    )
+    specific = gathered([each.specific for each in answers], ("additionalContext", "updatedInput"))
     for effect, kind in (("ask", "ask"), ("block", "deny")):
-        if reasons := [reason for verdict, reason in outcomes if verdict.effect == effect]:
+        if reasons := [ruling.reason for ruling in rulings if ruling.verdict.effect == effect]:
             specific.update(permission(kind, "\n".join(reasons))["hookSpecificOutput"])
-    return {**answer, "hookSpecificOutput": {"hookEventName": "PreToolUse", **specific}} if specific else answer
+    if specific:
+        fields["hookSpecificOutput"] = {"hookEventName": "PreToolUse", **specific}
+    return fields
 
 
-def answer_by_rules(scope: str, data: bytes, payload: Json, env: Mapping[Any, Any], log: Callable[..., Any]) -> Json:
-    root = project_root(start_dir())
-    files = {"user": user_config_path(), "project": f"{root}/.claude/hooktool.json"}
-    tool, agent = payload["tool_name"], payload.get("agent_type") or "main"
+class RulesCall:
+    """One PreToolUse call, answered from one rules file."""
 
-    def may_repair(command: str = "") -> bool:
-        """Whether the call reads or edits a rules file, or a script that this command runs."""
-        calls = calls_in(shell_words(command, {"CLAUDE_PROJECT_DIR": root, "HOME": getenv("HOME")}))
-        paths = [*files.values(), *(join_path(root, call.script.value) for call in calls if call.script)]
-        return matches(f"Read|{EDITING_TOOLS}", tool) and Target(payload, root, []).real in map(real_path, paths)
+    def __init__(self, scope: str, env: Mapping[bytes, bytes]) -> None:
+        self.scope = scope
+        self.env = env
+        self.began = time.monotonic()
+        self.data = b""
+        self.payload: Json = {}
+        self.outcomes: list[Json] = []
 
-    try:
-        rules = rules_in(Config(files[scope]))
-    except Problem as problem:
-        log({}, Verdict("pass" if may_repair() else "block", ("crash", "unreadable rules")), 0, None)
-        return {} if may_repair() else permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
-    if not exists(files[scope]):
-        log({}, Verdict("ask", ("not-found", "hooktool.json")), 0, None)
-        way_out = "Restore it, or run hooktool install to drop the rules."
-        return permission("ask", f"{RULES_BROKE}: {files[scope]} is gone. {way_out}")
-    patterns = [pattern for rule in rules for pattern in rule.get("paths", ())]
-    target = Target(payload, root, patterns, anywhere=scope == "user")
-    outcomes = []
-    for rule in rules:
-        if not (rule_covers(rule, agent) and matches(rule_tools(rule), tool)):
-            continue
-        where = target.fitting(rule["paths"]) if "paths" in rule else target.name()
-        if where or "paths" not in rule:
-            named, began = {"hook": rule["name"], "rule": True}, time.monotonic()
-            try:
-                verdict, reason, status = apply_rule(rule, data, root, env)
-            except KeyboardInterrupt:
-                log(named, Verdict("block", ("killed", "timed out or interrupted")), None, began)
-                raise
-            if verdict.fault and may_repair(rule["run"]):
-                verdict.effect = "ask"
-            log(named, verdict, status, began)
-            outcomes.append((verdict, f'Rule "{rule["name"]}"{f" on {where}" if where else ""}: {reason}'))
-    if not outcomes:
-        log({}, Verdict("pass"), 0, None)
-    return merge_answers(outcomes)
+    def answer(self, stdin: int) -> Json:
+        try:
+            with open(stdin, "rb", closefd=False) as file:
+                self.data = file.read()
+            self.payload = mapping(parse_json(self.data.decode(errors="replace")))
+            answer = self.by_the_rules()
+        except Exception as error:  # our own failure may neither let the call through nor block it
+            answer = self.own_failure(error)
+        if self.payload.get("session_id") == PROBE_SESSION:
+            answer[RULE_OUTCOMES] = self.outcomes
+        return answer
 
-
-def check(scope: str, stdin: int, stdout: int, env: Mapping[Any, Any]) -> None:
-    """Answer one PreToolUse call from one rules file."""
-    started = time.monotonic()
-
-    def log(rule: Json, verdict: Verdict, status: int | None, began: float | None) -> None:
-        hook = {**whereabouts(), "scope": scope, "id": RULES_HOOK_IDS[scope]}
-        ms = round((time.monotonic() - (began or started)) * 1000, 1)
-        attempt(log_firing, {**hook, "hook": "(rules)", **rule}, payload, verdict, status, ms)
-
-    payload: Json = {}
-    try:
-        with open(stdin, "rb", closefd=False) as file:
-            data = file.read()
-        payload = mapping(parse_json(data.decode(errors="replace")))
-        answer = answer_by_rules(scope, data, payload, env, log)
-    except Exception as error:  # our own failure may neither let the call through nor block it
+    def own_failure(self, error: Exception) -> Json:
         cause = str(error) if isinstance(error, Problem) else type(error).__name__
-        cause = cause if "tool_name" in payload else "the input is not a tool call in JSON"
-        answer = permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
-        attempt(log, {}, Verdict("ask", ("crash", type(error).__name__)), 0, None)
-    if answer:
+        if "tool_name" not in self.payload:
+            cause = "the input is not a tool call in JSON"
+        self.record(Ruling(Verdict("ask", Fault("crash", type(error).__name__))))
+        return permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
+
+    def record(self, ruling: Ruling, rule: str = "") -> None:
+        self.outcomes.append({"rule": rule, **verdict_fields(ruling.verdict)})
+        attempt(self.log, ruling, rule)
+
+    def log(self, ruling: Ruling, rule: str) -> None:
+        hook = {**whereabouts(start_dir()), "scope": self.scope, "id": RULES_HOOK_IDS[self.scope]}
+        hook.update(hook=rule or "(rules)", rule=bool(rule))
+        ms = round((time.monotonic() - self.began) * 1000, 1)
+        log_firing(hook, self.payload, ruling.verdict, ruling.status, ms)
+
+    def by_the_rules(self) -> Json:
+        self.tool = self.payload["tool_name"]
+        self.root = project_root(start_dir())
+        self.files = {"user": user_config_path(), "project": f"{self.root}/.claude/hooktool.json"}
+        try:
+            config = Config(self.files[self.scope])
+            rules = rules_in(config)
+        except Problem as problem:
+            return self.unreadable(problem)
+        if config.raw is None:
+            self.record(Ruling(Verdict("ask", Fault("not-found", "hooktool.json"))))
+            way_out = "Restore it, or run hooktool install to drop the rules."
+            return permission("ask", f"{RULES_BROKE}: {config.path} is gone. {way_out}")
+        rulings = list(self.rulings(rules))
+        if not rulings:
+            self.record(Ruling(Verdict("pass")))
+        return merged_answer(rulings)
+
+    def unreadable(self, problem: Problem) -> Json:
+        fault = Fault("crash", "unreadable rules")
+        if self.is_repair():
+            self.record(Ruling(Verdict("pass", fault)))
+            return {}
+        self.record(Ruling(Verdict("block", fault)))
+        return permission("deny", f"{RULES_BROKE}: {problem}. Repair that file.")
+
+    def is_repair(self, command: str = "") -> bool:
+        """Whether the call reads or edits a rules file, or a script that this command runs."""
+        paths = list(self.files.values())
+        known = {"CLAUDE_PROJECT_DIR": self.root, "HOME": getenv("HOME")}
+        for call in calls_in(shell_words(command, known)):
+            if call.script:
+                paths.append(join_path(self.root, call.script.value))
+        is_file_tool = matches(f"Read|{EDITING_TOOLS}", self.tool)
+        return is_file_tool and Target(self.payload, self.root).real in map(real_path, paths)
+
+    def rulings(self, rules: list[Json]) -> Iterator[Ruling]:
+        agent = self.payload.get("agent_type") or "main"
+        patterns = []
+        for rule in rules:
+            patterns += rule.get("paths", ())
+        target = Target(self.payload, self.root, patterns, anywhere=self.scope == "user")
+        for rule in rules:
+            if not (rule_covers(rule, agent) and matches(rule_tools(rule), self.tool)):
+                continue
+            if "paths" not in rule:
+                yield self.apply(rule, target.name())
+            elif path := target.fitting(rule["paths"]):
+                yield self.apply(rule, path)
+
+    def apply(self, rule: Json, path: str) -> Ruling:
+        self.began = time.monotonic()
+        if "deny" in rule:
+            ruling = Ruling(Verdict("block"), rule["deny"])
+        elif "ask" in rule:
+            ruling = Ruling(Verdict("ask"), rule["ask"])
+        else:
+            ruling = self.run_check(rule)
+        self.record(ruling, rule["name"])
+        place = f" on {path}" if path else ""
+        ruling.reason = f'Rule "{rule["name"]}"{place}: {ruling.reason}'
+        return ruling
+
+    def run_check(self, rule: Json) -> Ruling:
+        command = rule["run"]
+        seconds = rule.get("timeout", RUN_TIMEOUT)
+        try:
+            hook = run_as_client(
+                ["/bin/sh", "-c", command], self.data, self.root, self.env, seconds
+            )
+        except KeyboardInterrupt:
+            self.record(Ruling(judge_check(Result(None)), status=None), rule["name"])
+            raise
+        result = hook.result()
+        verdict = judge_check(result)
+        if not verdict.fault:
+            return Ruling(verdict, stated_reason(verdict.answer, result), hook.status)
+        name_the_program(verdict, lambda: HookFiles(command, hook_variables(self.env, self.root)))
+        if self.is_repair(command):
+            verdict.effect = "ask"
+        cause = f"{verdict.fault.kind}: {verdict.fault.detail}"
+        return Ruling(verdict, f"its check broke ({cause}). Repair `{command}`.", hook.status)
+
+
+def stated_reason(answer: Answer, result: Result) -> str:
+    stated = answer.specific.get("permissionDecisionReason") or answer.fields.get("reason")
+    return stated or result.stderr.strip()[-2000:] or "its check refused."
+
+
+def apply_rules(scope: str, stdin: int, stdout: int, env: Mapping[bytes, bytes]) -> None:
+    if answer := RulesCall(scope, env).answer(stdin):
         write_all(stdout, dump_json(answer).encode() + b"\n")
 
 
-# === Twins ===
-# The client runs copies of a hook once only while their text is the same. A wrapped copy therefore gives way to a
-# bare one, or one with the old prefix, but only when that is sure to run: to run twice is the lesser harm.
+# --- Twins ---
+# The client runs copies of a hook once only while their text is the same. So a wrapped copy gives
+# way to an older spelling, but only when that is sure to run: to run twice is the lesser harm.
 
-# A settings file with nothing but these is sure to load. A list holds the kind of its items; "*" is any key.
-SURE_HANDLER: Json = {"type": ("command",), "command": str, "timeout": (int, float), **HANDLER_FIELDS}
+# A settings file with nothing but these is sure to load. A list holds the kind of its items, and
+# "*" is any key.
+SURE_HANDLER: Json = {"type": ("command",), "command": str, "timeout": NUMBER, **HANDLER_FIELDS}
 SURE_SETTINGS: Json = {
     "$schema": ("https://json.schemastore.org/claude-code-settings.json",),
-    "hooks": dict.fromkeys(EVENTS, [{"matcher": str, "hooks": [SURE_HANDLER]}]),  # noqa: RUF024
+    "hooks": {"*": [{"matcher": str, "hooks": [SURE_HANDLER]}]},
     "permissions": {
         "allow": [str],
         "deny": [str],
@@ -2140,22 +3357,27 @@ SURE_SETTINGS: Json = {
 SURE_SUBJECTS = ("", "tool_name", "source", "agent_type")
 
 
-def settings_files(start: str) -> list[tuple[str, str]]:
-    """The scopes and files that a client started in `start` loads; the last copy of a hook is the one that counts."""
-    user, checkout = f"{config_dir()}/settings.json", nearest(start, (".git",))
-    folders = dict.fromkeys([main_checkout(checkout) if checkout else start, start])
-    project = [] if real_path(config_dir()) == f"{start}/.claude" else [("project", f"{start}/.claude/settings.json")]
-    return [("user", user), *project, *(("local", f"{folder}/.claude/settings.local.json") for folder in folders)]
-
-
 class SettingsFile:
+    """A file that this session's client loads, and in which hooks can be wrapped."""
+
     def __init__(self, scope: str, path: str) -> None:
-        self.scope, self.path = scope, path
-        self.text = attempt(decode, attempt(read_file, path)) or ""
+        self.scope = scope
+        self.path = path
+        self.text = read_text(path)
 
     def registrations(self, text: str) -> list[Registration]:
-        found = handlers_in(attempt(parse_json, self.text))
-        return [(keys[1], str(matcher), handler) for keys, matcher, handler in found if handler.get("command") == text]
+        found = registrations_in(json_or_none(self.text))
+        return [each for each in found if each.handler.get("command") == text]
+
+    def handlers(self, text: str, payload: Json) -> list[Json]:
+        """The other fields of each registration of a text that this payload's occasion runs."""
+        event = payload["hook_event_name"]
+        subject = payload.get(subject_field(event))
+        return [
+            {**each.handler, "command": ""}
+            for each in self.registrations(text)
+            if each.event == event and accepts(event, each.matcher, subject)
+        ]
 
     def may_hold(self, text: str) -> bool:
         """A quick look, which misses unusual escapes."""
@@ -2165,37 +3387,64 @@ class SettingsFile:
 
     def is_surely_loaded(self, since: float) -> bool:
         """A change during a session may not have been noticed yet, or may have been refused."""
+        if parent(self.path) not in (config_dir(), f"{start_dir()}/.claude"):
+            return False
+        if max(posix.stat(self.path).st_ctime, posix.lstat(self.path).st_ctime) >= since:
+            return False
         data = parse_json(self.text)
-        is_own = self.scope == "user" or parent(self.path) == f"{start_dir()}/.claude"
-        is_older = max(posix.stat(self.path).st_ctime, posix.lstat(self.path).st_ctime) < since
-        return is_own and is_older and has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
+        return has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
+
+
+def folders_of(kind: SourceKind, start: str) -> list[str]:
+    """Where a client started in `start` looks for a kind of settings file."""
+    if USER in kind.homes:
+        return [config_dir()]
+    if kind.names_a_users_file() and real_path(config_dir()) == f"{start}/.claude":
+        return []
+    roots = [start]
+    if kind.repository_wide and (checkout := nearest(start, (".git",))):
+        roots.insert(0, main_checkout(checkout))
+    return [f"{root}/.claude" for root in dict.fromkeys(roots)]
+
+
+def load_settings(start: str) -> list[SettingsFile]:
+    files = []
+    for kind in SOURCE_KINDS:
+        if kind.editable and not kind.is_frontmatter:
+            for folder in folders_of(kind, start):
+                files += [SettingsFile(kind.scope, f"{folder}/{name}") for name in kind.files]
+    return files
 
 
 def has_only(value: Any, kind: Any) -> bool:
     """Like `fits`, but a key that is not known does not fit."""
-    if isinstance(kind, dict):
-        return isinstance(value, dict) and all(has_only(value[key], kind.get(key, kind.get("*", ()))) for key in value)
+    if isinstance(kind, dict) and isinstance(value, dict):
+        return all(has_only(value[key], kind.get(key, kind.get("*", ()))) for key in value)
     if isinstance(kind, list):
         return isinstance(value, list) and all(has_only(item, kind[0]) for item in value)
-    return fits(value, kind) or (isinstance(kind, tuple) and type(value) in kind)
+    return fits(value, kind)
+
+
+def process_facts(pid: str) -> list[bytes]:
+    """The fields of /proc/PID/stat, from the state on."""
+    return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
 
 
 def client_started(shell: str) -> float:
-    """When the client started, if it is the shell's parent and surely loads every settings file; else 0."""
-
-    def facts(pid: str) -> list[bytes]:
-        return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
-
+    """When the client started, if it is the shell's parent and loads every settings file; or 0."""
+    parent_field, start_field = 1, 19
     client = getenv("CLAUDE_PID")
-    is_client = getenv("AI_AGENT").startswith("claude-code_") and facts(shell)[1].decode() == client
-    if not is_client or getenv("CLAUDE_CODE_ENTRYPOINT") not in ("cli", "sdk-cli"):
+    if process_facts(shell)[parent_field].decode() != client:
+        return 0
+    is_plain_session = getenv("CLAUDE_CODE_ENTRYPOINT") in ("cli", "sdk-cli")
+    if not is_plain_session or not getenv("AI_AGENT").startswith("claude-code_"):
         return 0
     arguments = read_file(f"/proc/{client}/cmdline") or b""
     is_retitled = arguments.endswith(b"\0\0") or not arguments.endswith(b"\0")
     if is_retitled or b"--setting-sources" in arguments:
         return 0
     booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return booted + int(facts(client)[19]) / posix.sysconf("SC_CLK_TCK")
+    return booted + int(process_facts(client)[start_field]) / posix.sysconf("SC_CLK_TCK")
 
 
 def peek_payload(stdin: int) -> Json:
@@ -2208,53 +3457,61 @@ def peek_payload(stdin: int) -> Json:
     return payload_fields(socket(fileno=posix.dup(stdin)).recv(PAYLOAD_HEAD, MSG_PEEK))
 
 
-def twin_runs(text: str, settings: list[SettingsFile], shell: str, stdin: int) -> bool:
-    """Whether the client is surely running another spelling of this wrapped command, for this very occasion."""
-    command = unwrapped(text)
-    spellings = [command, OLD_PREFIX + command] if text.startswith(PREFIX) else [command]
-    suspects = [(file, spelling) for file in settings for spelling in spellings if file.may_hold(spelling)]
-    started = client_started(shell) if suspects and not getenv("CLAUDE_PLUGIN_ROOT") else 0
-    if not started:
-        return False
-    payload = peek_payload(stdin)
+def twin_runs(form: Form, settings: list[SettingsFile], shell: str, stdin: int) -> bool:
+    """Whether the client surely runs another spelling of this command on this very occasion."""
+    for spelling in form.older_spellings():
+        holders = [file for file in settings if file.may_hold(spelling)]
+        if not holders or getenv("CLAUDE_PLUGIN_ROOT"):  # a skill's copy always runs apart
+            continue
+        started = client_started(shell)
+        loaded = [file for file in holders if started and file.is_surely_loaded(started)]
+        if loaded and is_same_hook(form.text, spelling, settings, loaded, peek_payload(stdin)):
+            return True
+    return False
+
+
+def is_same_hook(
+    text: str, twin: str, settings: list[SettingsFile], loaded: list[SettingsFile], payload: Json
+) -> bool:
+    """Whether both texts run on this occasion, with the same fields in every copy."""
     event = payload["hook_event_name"]
-    subject = subject_field(event)
-    if subject not in SURE_SUBJECTS or event.startswith("Worktree"):  # there, silence is an answer
+    if subject_field(event) not in SURE_SUBJECTS or event.startswith("Worktree"):
+        return False  # for a worktree, silence is an answer
+    ours, twins = [], []
+    for file in settings:
+        ours += file.handlers(text, payload)
+        twins += file.handlers(twin, payload)
+    if not ours or "if" in ours[0] or any(fields != ours[0] for fields in ours + twins):
         return False
-
-    def running(file: SettingsFile, spelling: str) -> list[Json]:
-        found = [(matcher, handler) for at, matcher, handler in file.registrations(spelling) if at == event]
-        return [{**handler, "command": ""} for matcher, handler in found if matches(matcher, payload.get(subject, ""))]
-
-    ours = [fields for file in settings for fields in running(file, text)]
-    twins = [(file, fields) for file, spelling in suspects for fields in running(file, spelling)]
-    alike = ours and "if" not in ours[0] and all(fields == ours[0] for fields in ours + [twin[1] for twin in twins])
-    return bool(alike) and any(file.is_surely_loaded(started) for file, _ in twins)
+    return any(file.handlers(twin, payload) for file in loaded)
 
 
-# === Wrapper ===
+# --- Wrapper ---
 
-# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until Python says
-# "started", any failure at all falls through to the original command; afterwards the shell ends as the hook did.
-# After "aside" the shell becomes the bare hook, in the same process.
-# The braces make a truncated file a syntax error, which `command .` survives. The traps keep the shell alive while
-# the hook handles a signal sent to the group. The bytecode is hashed before it is trusted. If it is damaged or
-# another Python's, the second program, which is only then compiled, makes it again from the hashed source.
+# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until
+# Python says "started", any failure at all falls through to the original command; afterwards the
+# shell ends as the hook did. After "aside" the shell becomes the bare hook, in the same process.
+# - The braces make a truncated file a syntax error, which `command .` survives.
+# - The traps keep the shell alive while the hook handles a signal sent to the group.
+# - The bytecode is hashed before it is trusted. If it is damaged or another Python's, the second
+#   program, which is only then compiled, makes it again from the hashed source.
 LAUNCHER = """\
 {
 # Written by `hooktool install`. Without this file, every wrapped hook simply runs.
 hooktool_signal= hooktool_said=
-trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT; trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
+trap hooktool_signal=-1 HUP; trap hooktool_signal=-2 INT
+trap hooktool_signal=-3 QUIT; trap hooktool_signal=-15 TERM
 trap : USR1 USR2 ALRM
 test ! -f ~/.claude/hooktool/runtime.pyc || { hooktool_said=$(
 set -- %(python)s; test -x "$1" || set -- python3
 exec "$1" -I -S -c 'import sys,marshal,_imp,gc;gc.disable()
 d=open(sys.argv[1],"rb").read()
-exec(marshal.loads(d[16:]) if d[8:16]==_imp.source_hash(sys.hexversion&~0xff00,d[16:]) else sys.argv[2])
+h=_imp.source_hash(sys.hexversion&~0xff00,d[16:])
+exec(marshal.loads(d[16:]) if d[8:16]==h else sys.argv[2])
 launched(*sys.argv[3:])' ~/.claude/hooktool/runtime.pyc 'import posix,_blake2
 d=open(posix.open(sys.argv[1][:-11]+"hooktool.py",posix.O_NONBLOCK),"rb").read()
 if _blake2.blake2s(d).hexdigest()=="%(source)s":
- exec(d.partition(b"\\n# === Terminal ===")[0]);attempt(renew_bytecode,d)' \\
+ exec(d.partition(b"\\n# ======== Files")[0]);attempt(renew_bytecode,d)' \\
   $$ "$0" "${BASH-}" "${BASH_EXECUTION_STRING-}" "${SHLVL-}" "${LC_CTYPE+=}${LC_CTYPE-}"
 ); } 7<&0 8>&1 9>&2 </dev/null 2>/dev/null
 trap - HUP INT QUIT TERM USR1 USR2 ALRM
@@ -2268,18 +3525,22 @@ case $hooktool_said in "hooktool-aside "*" #") eval "exec ${hooktool_said#* }" ;
 unset hooktool_signal hooktool_said
 }
 """
+TO_LAUNCHER, HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR = 1, 7, 8, 9
 STARTED = b"hooktool-started"
+KILL_GRACE = 1  # seconds; the client's SIGKILL comes after 1.5, and the record must be out by then
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
 RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
-KILL_GRACE = 1  # seconds; the client follows SIGTERM with SIGKILL after 1.5, and the record must be out by then
+SKIPPED = "left unwrapped by --skip"
 
 
 def compile_runtime(source: bytes) -> Any:
     """The runtime alone, and without the import of `__future__`, which would cost every firing."""
     import __future__
 
-    runtime = source.partition(b"\n# === Terminal ===")[0].replace(b"from __future__ import annotations", b"", 1)
-    return compile(runtime, "hooktool.py", "exec", __future__.annotations.compiler_flag, True, optimize=2)
+    runtime = source.partition(b"\n# ======== Files")[0]
+    runtime = runtime.replace(b"from __future__ import annotations", b"", 1)
+    flags = __future__.annotations.compiler_flag
+    return compile(runtime, "hooktool.py", "exec", flags, dont_inherit=True, optimize=2)
 
 
 def as_pyc(body: bytes) -> bytes:
@@ -2290,41 +3551,54 @@ def as_pyc(body: bytes) -> bytes:
 
 
 def renew_bytecode(source: bytes) -> None:
-    import marshal
-
     if posix.access(our_path(), posix.W_OK):
         write_disposable(our_path("runtime.pyc"), as_pyc(marshal.dumps(compile_runtime(source))))
 
 
-def load_settings() -> list[SettingsFile]:
-    return [SettingsFile(scope, path) for scope, path in settings_files(start_dir())]
+def index_key(event: str) -> str:
+    """An event in frontmatter.json. An agent's Stop hook fires as either kind of stop."""
+    return "Stop" if event in STOP_EVENTS else event
 
 
 class Firing:
-    """What can be learnt about a hook while it runs. Nothing tells it which registration the client is running."""
+    """What can be learnt about a hook while it runs. Nothing says which registration it is."""
 
-    def __init__(self, text: str, settings: list[SettingsFile], files: HookFiles) -> None:
-        command, self.files = unwrapped(text), files
-        self.hook: Json = {**whereabouts(), "hook": hook_name(command), "id": digest(command)}
-        wrapping = (file for file in settings if "hooktool" in file.text)
-        self.registered = [(file.scope, *entry) for file in wrapping for entry in file.registrations(text)]
+    def __init__(
+        self, form: Form, settings: list[SettingsFile], env: Mapping[bytes, bytes]
+    ) -> None:
+        self.command = form.command
+        self.env = env
+        self.hook = whereabouts(start_dir())
+        self.hook.update(hook=hook_name(form.command), id=digest(form.command))
+        self.registered: list[tuple[str, Registration]] = []  # each with its scope
+        for file in settings:
+            if "hooktool" in file.text:
+                self.registered += [(file.scope, each) for each in file.registrations(form.text)]
 
     def registration(self, event: str, payload: Json) -> tuple[str | None, Json]:
         """The scope and the handler's fields."""
-        skill, agent = getenv("CLAUDE_PLUGIN_ROOT"), payload.get("agent_type")
-        scope = f"skill:{basename(skill)}" if skill and exists(f"{skill}/SKILL.md") else None
-        found = [entry for entry in self.registered if entry[1] == event and not scope]
-        if len(found) > 1 and isinstance(subject := payload.get(subject_field(event)), str):
-            found = [entry for entry in found if matches(entry[2], subject)] or found
-        if found:
-            return found[-1][0], found[-1][3]
-        index = attempt(parse_json, decode(attempt(read_file, our_path("frontmatter.json")) or b"{}"))
-        known = {**mapping(dig(index, "", self.hook["id"])), **mapping(dig(index, self.hook["tag"], self.hook["id"]))}
-        if not scope and agent and (f"agent:{agent}" in known or payload.get("agent_id") or not known):
-            scope = f"agent:{agent}"
-        commands = [name for name in known if dig(known, name, "is_command")]  # these set no variable
-        scope = scope or (commands[0] if len(commands) == 1 else None)
-        return scope, mapping(dig(known, scope or "", "Stop" if event in STOP_EVENTS else event))
+        skill = getenv("CLAUDE_PLUGIN_ROOT")
+        scope = None
+        if skill and exists(f"{skill}/SKILL.md"):
+            scope = f"skill:{basename(skill)}"
+        elif found := self.in_settings(event, payload.get(subject_field(event))):
+            return found
+        index = json_or_none(read_text(our_path("frontmatter.json")))
+        scopes = {}
+        for tag in ("", self.hook["tag"]):
+            scopes.update(mapping(dig(index, tag, self.hook["id"])))
+        scope = scope or frontmatter_scope(scopes, payload)
+        return scope, mapping(dig(scopes, scope or "", index_key(event)))
+
+    def in_settings(self, event: str, subject: Any) -> tuple[str, Json] | None:
+        """The last copy that the occasion runs. If we think that none does, the last of all."""
+        copies = [(scope, each) for scope, each in self.registered if each.event == event]
+        if len(copies) > 1 and isinstance(subject, str):
+            copies.sort(key=lambda copy: accepts(event, copy[1].matcher, subject))
+        if not copies:
+            return None
+        scope, registration = copies[-1]
+        return scope, registration.handler
 
     def record(self, hook: Process, stdin: int) -> None:
         payload = payload_fields(gather(hook, stdin, PAYLOAD_HEAD))
@@ -2332,148 +3606,217 @@ class Firing:
             payload = payload_fields(gather(hook, stdin, MAX_KEPT))
         event = str(payload.get("hook_event_name"))
         scope, handler = attempt(self.registration, event, payload) or (None, {})
-        verdict = judge(event, handler, hook, self.files)
+        verdict = judge(event, handler, hook.result())
+        name_the_program(verdict, self.files)
         log_firing({**self.hook, "scope": scope}, payload, verdict, hook.status, hook.ms())
+
+    def files(self) -> HookFiles:
+        return HookFiles(self.command, hook_variables(self.env, current_folder()))
+
+
+def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
+    """Of the scopes in which `install` found a command, the one that is firing."""
+    agent = payload.get("agent_type")
+    if agent and (f"agent:{agent}" in scopes or payload.get("agent_id") or not scopes):
+        return f"agent:{agent}"
+    commands = [name for name in scopes if dig(scopes, name, "is_command")]  # they set no variable
+    return commands[0] if len(commands) == 1 else None
 
 
 def gather(hook: Process, stdin: int, size: int) -> bytes:
     """The first `size` bytes of the payload, read now if the hook ended without them."""
     stream = hook.stdin
-    if not stream.open and hook.status is not None and not posix.isatty(stdin):
+    if not stream.is_open and hook.status is not None and not posix.isatty(stdin):
         stream.source = stdin
-        while stream.size < size and not (stream.chunks and stream.chunks[-1].endswith(b"}\n")):
-            patience = 0.05 if stream.size or hook.killed else LEFTOVER_SECONDS
-            if not hook.select([stdin], [], [], patience)[0] or not stream.read():
-                break
-    return stream.chunks[0][:size] if stream.chunks and len(stream.chunks[0]) >= size else b"".join(stream.chunks)
+        read_unread(hook, size)
+    if stream.chunks and len(stream.chunks[0]) >= size:
+        return stream.chunks[0][:size]
+    return b"".join(stream.chunks)
+
+
+def read_unread(hook: Process, size: int) -> None:
+    stream = hook.stdin
+    while stream.size < size and not b"".join(stream.chunks[-1:]).endswith(b"}\n"):
+        patience = 0.05 if stream.size or hook.killed else LEFTOVER_SECONDS
+        if not hook.select([stream.source], [], [], patience)[0] or not stream.read():
+            break
 
 
 def observe(hook: Process, firing: Firing | None, stdin: int) -> int:
-    """Relay a started hook's streams, record its firing, and return its status as soon as it has one."""
+    """Relay a started hook's streams, record its firing, and return its status without delay."""
     hook.wait(until_killed=True)
     hook.wait(KILL_GRACE)
     if hook.status is not None:
         hook.drain()
-    unfed = not hook.stdin.size and not hook.select([stdin], [], [], 0.25)[0]  # the hook was quicker than the client
-    if firing and (hook.killed or not (hook.talking() or unfed)):
+    is_fed = hook.stdin.size or hook.select([stdin], [], [], 0.25)[0]  # it may outrun the client
+    if firing and (hook.killed or (is_fed and not hook.is_talking())):
         attempt(firing.record, hook, stdin)
         firing = None
     hook.wait()
     hook.drain()
-    # Children that the hook left behind still need their streams, and may yet answer. A process of ours stays.
-    stayer = attempt(posix.fork) if hook.busy() or firing else None
-    if stayer == 0:
+    if firing or hook.is_busy():
+        stay_behind(hook, firing, stdin)
+    return hook.status or 0
+
+
+def stay_behind(hook: Process, firing: Firing | None, stdin: int) -> None:
+    """Children that the hook left still need their streams, and may yet answer.
+
+    A second process stays for them. If none can be had, this one listens as the client would have.
+    """
+    child = attempt(posix.fork)
+    if child:
+        return
+    if child == 0:
         posix.closerange(1, 3)
-    if not stayer:  # with no second process to stay, this one listens for as long as the client would have
-        attempt(hook.hear_out)
-    if firing and not stayer:
+    attempt(hook.hear_out)
+    if firing:
         attempt(firing.record, hook, stdin)
-    if stayer == 0:
+    if child == 0:
         attempt(hook.relay_to_the_end)
         posix._exit(0)
-    return hook.status or 0
 
 
 def initial_environment(pid: str) -> dict[bytes, bytes] | None:
     """A process's environment before its shell or Python added to it. None without /proc."""
     block = attempt(read_file, f"/proc/{pid}/environ")
-    return dict(entry.split(b"=", 1) for entry in block.split(b"\0") if b"=" in entry) if block else None
+    if not block:
+        return None
+    return dict(entry.split(b"=", 1) for entry in block.split(b"\0") if b"=" in entry)
 
 
-def invocation(pid: str, zero: str, bash: str, text: str, level: str, ctype: str) -> tuple[str, list[str], Any]:
-    """The program, arguments and environment of the hook's shell: from /proc, else from what bash told us."""
-    if (env := initial_environment(pid)) is not None:
-        argv = decode_path(read_file(f"/proc/{pid}/cmdline") or b"").split("\0")[:-1]
-        program = argv[0] if argv[0].startswith("/") else posix.readlink(f"/proc/{pid}/exe")
-        return program, argv, env
-    env = {key: value for key, value in posix.environ.items() if key != b"LC_CTYPE"}  # Python may have set it
+class Shell:
+    """The shell that the client started for a hook: from /proc, else from what bash tells us."""
+
+    def __init__(self, pid: str, zero: str, bash: str, text: str, level: str, ctype: str) -> None:
+        self.pid = pid
+        if (env := initial_environment(pid)) is None:
+            self.program = bash
+            self.argv = [zero, "-c", text]
+            self.env = environment_before_bash(level, ctype)
+        else:
+            self.argv = decode_path(read_file(f"/proc/{pid}/cmdline") or b"").split("\0")[:-1]
+            self.program = self.argv[0]
+            if not self.program.startswith("/"):
+                self.program = posix.readlink(f"/proc/{pid}/exe")
+            self.env = env
+        at = self.argv.index("-c") + 1
+        self.form = ShellForm(self.argv[at])
+        self.bare_argv = [*self.argv[:at], self.form.command, *self.argv[at + 1 :]]
+
+    def become_bare(self) -> None:
+        """Have it start afresh. A shell runs a command alone otherwise than after our line."""
+        if self.argv[0].startswith("/"):
+            words = ["'" + word.replace("'", "'\\''") + "'" for word in self.bare_argv]
+            write_all(TO_LAUNCHER, encode_path(f"hooktool-aside {' '.join(words)} #"))
+
+
+def environment_before_bash(level: str, ctype: str) -> dict[bytes, bytes]:
+    env = dict(posix.environ)
     if b"BASH_EXECUTION_STRING" in env:
         raise Problem("the command text was inherited, so it may not be this hook's")
-    restored = {b"SHLVL": str(int(level) - 1), **({b"LC_CTYPE": ctype[1:]} if ctype else {})}
-    return bash, [zero, "-c", text], {**env, **restored}
+    env[b"SHLVL"] = b"%d" % (int(level) - 1)
+    env.pop(b"LC_CTYPE", None)  # Python may have set it
+    if ctype:
+        env[b"LC_CTYPE"] = encode_path(ctype[1:])
+    return env
 
 
 def note_absence(command: str, reason: str) -> None:
-    """Leave word that a hook ran without us, so that the report calls it unmeasured, and not dead."""
-    attempt(posix.mkdir, our_path("aside"), 0o700)
-    write_disposable(our_path(f"aside/{digest(command)}.{project_tag(start_dir())}"), reason.encode())
+    """Leave word that a hook ran without us, so that it is called unmeasured, and not dead."""
+    name = f"{digest(command)}.{project_tag(start_dir())}"
+    write_disposable(our_path(f"aside/{name}"), reason.encode())
 
 
-def step_aside(bare: list[str]) -> None:
-    """Have the shell start afresh on the bare command. A shell runs a command alone otherwise than after our line."""
-    if bare[0].startswith("/"):
-        words = " ".join("'" + word.replace("'", "'\\''") + "'" for word in bare)
-        write_all(1, encode_path(f"hooktool-aside {words} #"))
-
-
-def has_payload_appended(text: str, settings: list[SettingsFile]) -> bool:
+def has_payload_appended(form: Form, settings: list[SettingsFile]) -> bool:
     """Whether another program is running this hook, with its input in a here-document."""
-    carries_one = "<<" in text and '"hook_event_name"' in text.rpartition("\n{")[2]
-    return carries_one and "\n{" in text and not any(file.registrations(text) for file in settings)
+    front, brace, body = form.command.rpartition("\n{")
+    if not (brace and "<<" in front and '"hook_event_name"' in body):
+        return False
+    return not any(file.registrations(form.text) for file in settings)
 
 
-def run_rules(command: str, scope: str, env: Mapping[Any, Any]) -> int | None:
-    """Stand in for the rules hook, unless it is another version's, which must then be the one to answer."""
-    copy = read_file(our_path("hooktool.py"))
-    is_this_version = scope == "user" or (copy and copy == read_file(f"{start_dir()}/{PROJECT_COPY}"))
-    if command != check_command(scope) or not is_this_version:
+def reason_to_stand_aside(shell: Shell) -> str | None:
+    command = shell.form.command
+    if command == WATCH_COMMAND:
         return None
-    posix.write(1, STARTED)
-    check(scope, 7, 8, env)
+    skipped = read_text(our_path("skipped.json"))  # and yet wrapped, as by a teammate's commit
+    if len(skipped) > len("{}"):
+        for tag in ("", project_tag(start_dir())):
+            if dig(json_or_none(skipped), tag, digest(command)):
+                return SKIPPED
+    return sees_the_wrapper_now(command, shell.env)
+
+
+def run_rules(shell: Shell, scope: str) -> int | None:
+    """Stand in for the rules hook, unless it is another version's, which must then answer."""
+    if shell.form.command != check_command(scope):
+        return None
+    if scope == "project":
+        ours = read_file(our_path("hooktool.py"))
+        if not ours or ours != read_file(f"{start_dir()}/{PROJECT_COPY}"):
+            return None
+    posix.write(TO_LAUNCHER, STARTED)
+    apply_rules(scope, HOOK_STDIN, HOOK_STDOUT, shell.env)
     return 0
 
 
-def run_hook(text: str, shell: str, program: str, bare: list[str], env: Mapping[Any, Any]) -> int | None:
+def run_hook(shell: Shell) -> int | None:
     """The hook's status, or None if the shell is to run it."""
-    command, settings = unwrapped(text), load_settings()
-    if has_payload_appended(text, settings):
+    form = shell.form
+    settings = load_settings(start_dir())
+    if has_payload_appended(form, settings):
         return None
-    if attempt(twin_runs, text, settings, shell, 7):
-        attempt(note_absence, command, RUNS_AS_TWIN)
-        posix.write(1, STARTED)
+    if attempt(twin_runs, form, settings, shell.pid, HOOK_STDIN):
+        attempt(note_absence, form.command, RUNS_AS_TWIN)
+        posix.write(TO_LAUNCHER, STARTED)
         return 0
-    files = HookFiles(command, hook_variables(env, attempt(posix.getcwd) or "."))
-    if command != WATCH_COMMAND and (reason := sees_the_wrapper(files)):
-        attempt(note_absence, command, reason)
-        step_aside(bare)
+    if reason := reason_to_stand_aside(shell):
+        attempt(note_absence, form.command, reason)
+        shell.become_bare()
         return None
-    hook = Process((7, 8, 9))
-    posix.write(1, STARTED)
-    attempt(hook.start, program, bare, env)
+    hook = Process((HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR))
+    posix.write(TO_LAUNCHER, STARTED)
+    attempt(hook.start, shell.program, shell.bare_argv, shell.env)
     if not hook.pid:
-        posix.write(1, b"-not")
+        posix.write(TO_LAUNCHER, b"-not")
         return None
-    return observe(hook, attempt(Firing, text, settings, files), 7)
+    return observe(hook, attempt(Firing, form, settings, shell.env), HOOK_STDIN)
 
 
-def launched(shell: str, *told: str) -> None:
-    """The launcher's way in. The hook's streams are descriptors 7 to 9; stdout leads back to the launcher."""
-    program, argv, env = invocation(shell, *told)
-    at = argv.index("-c") + 1
-    command = unwrapped(argv[at])
-    if command == argv[at]:
+def run_by_hand(form: Form, env: Mapping[bytes, bytes]) -> int:
+    """Record a command that no client started, on our own streams."""
+    hook = Process((0, posix.dup(1), posix.dup(2)))
+    hook.forwards_signals = True  # no client is there to signal the whole group
+    hook.start("/bin/sh", ["/bin/sh", "-c", form.command], env)
+    firing = attempt(lambda: Firing(form.like(WRAPPED), load_settings(start_dir()), env))
+    return observe(hook, firing, 0)
+
+
+def launched(*told: str) -> None:
+    """The launcher's way in."""
+    shell = Shell(*told)
+    if not shell.form.is_wrapped:
         return
-    for fd in (7, 8, 9):
+    for fd in (HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR):
         posix.set_inheritable(fd, False)
-    if scope := rules_scope(command):
-        status = run_rules(command, scope, env)
-    else:
-        status = run_hook(argv[at], shell, program, [*argv[:at], command, *argv[at + 1 :]], env)
+    scope = rules_scope(shell.form.command)
+    status = run_rules(shell, scope) if scope else run_hook(shell)
     if status is not None:
-        posix.write(1, b" %d" % status)
+        posix.write(TO_LAUNCHER, b" %d" % status)
         posix._exit(0)
 
 
-# === Terminal ===
-# The runtime ends above this banner: `install` compiles it alone.
+# ======== Files ========
+# The runtime ends above this banner: `install` compiles that much alone.
 
 import argparse
 import contextlib
 import copy
+import enum
 import fcntl
 import gc
 import json
-import marshal
 import os
 import re
 import shlex
@@ -2482,91 +3825,29 @@ import subprocess
 import zlib
 from array import array
 from bisect import bisect_right
-from collections import Counter, defaultdict, namedtuple
+from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta, timezone
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain, groupby, repeat
-from numbers import Real
-from operator import itemgetter, sub
+from itertools import accumulate, chain, compress, groupby, product, repeat, takewhile, zip_longest
+from operator import attrgetter, itemgetter, sub
 from pathlib import Path
+from typing import NamedTuple
 
-COLOURS = {
-    31: "broken dead error differs missing FAIL block",
-    33: "unmeasured warning unchecked ask",
-    32: "alive same ok",
-}
-COMMANDS: dict[str, tuple[Callable[[argparse.Namespace], int], tuple[tuple[str, Json], ...]]] = {}
-
-
-class UsageProblem(Problem):
-    """Options that do not go together."""
-
-
-def command(*options: tuple[str, Json]) -> Callable[[Any], Any]:
-    """Register `do_NAME` as a command. Its docstring is the help: a summary, then examples."""
-    return lambda function: COMMANDS.setdefault(function.__name__.removeprefix("do_"), (function, options))[0]
-
-
-def option(name: str, text: str, **settings: Any) -> tuple[str, Json]:
-    return name, {"help": text, **(settings or {"action": "store_true"})}
+# --- Messages ---
 
 
 def printable(text: object) -> str:
     """Users' text stays text: no name can move the cursor or begin a line."""
     shown = str(text)
-    return shown if shown.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in shown)
-
-
-def say(*lines: object) -> None:
-    for line in lines:
-        print(printable(line))
+    if shown.isprintable():
+        return shown
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in shown)
 
 
 def warn(message: object) -> None:
     sys.stdout.flush()
     print(f"hooktool: {printable(message)}", file=sys.stderr)
-
-
-def explain(error: Exception) -> str:
-    if isinstance(error, OSError) and error.filename:
-        return f"{short(error.filename)}: {error.strerror}"
-    return str(error)
-
-
-def paint(word: str) -> str:
-    if sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
-        for colour, words in COLOURS.items():
-            if word.strip() in words.split():
-                return f"\033[{colour}m{word}\033[0m"
-    return word
-
-
-def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
-
-
-def screen_width() -> int:
-    size = attempt(os.get_terminal_size, 1)
-    return max(80, size.columns) if size else 120
-
-
-def table(rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None) -> None:
-    """Aligned columns, numbers to the right. With a `limit`, further rows are only counted and lines are cut."""
-    shown = [*([header] if header and rows else []), *rows[:limit]]
-    cells = [[f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row] for row in shown]
-    widths = [max(map(len, column)) for column in zip(*cells)]
-    aligns = [str.rjust if any(isinstance(cell, int) for cell in column) else str.ljust for column in zip(*shown)]
-    while limit and sum(widths) + 2 * len(widths) > screen_width() and max(widths) > 10:
-        widths[widths.index(max(widths))] -= 1
-    for row in cells:
-        print("  " + "  ".join(paint(align(clip(cell, n), n)) for cell, n, align in zip(row, widths, aligns)).rstrip())
-    if limit and len(rows) > limit:
-        say(f"  ... and {len(rows) - limit:,} more (--all)")
-
-
-def print_json(value: object) -> None:
-    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
 
 
 def progress(message: str = "") -> None:
@@ -2575,66 +3856,76 @@ def progress(message: str = "") -> None:
         print(f"\r\033[K{printable(message)[:78]}", end="", file=sys.stderr, flush=True)
 
 
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def brief(items: Iterable[str], limit: int | None = 4) -> str:
-    names = list(items)
-    if limit is None or len(names) <= limit:
-        return ", ".join(names)
-    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
-
-
-def percent(part: int, whole: int) -> str:
-    """Rounded down, so that 100% means all."""
-    return f"{100 * part // whole}%" if whole else "0%"
-
-
 def short(path: object) -> str:
-    text, home = str(path), getenv("HOME").rstrip("/")
-    return "~" + text[len(home) :] if home and f"{text}/".startswith(f"{home}/") else text
+    home = getenv("HOME").rstrip("/")
+    if home and f"{path}/".startswith(f"{home}/"):
+        return "~" + str(path).removeprefix(home)
+    return str(path)
+
+
+def explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{short(error.filename)}: {error.strerror}"
+    return str(error)
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
 def date_and_time(seconds: float) -> str:
     return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
 
-def moment(text: str) -> float:
-    """A time given as `7d`, `12h`, `30m` or a date, in seconds since 1970."""
-    if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
-        return max(0, time.time() - int(found[1]) * {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}[found[2]])
-    try:
-        when = datetime.fromisoformat(text.replace("Z", "+00:00"))
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 30m, 12h, 7d or 2027-01-31") from None
-    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
+def unique(items: Iterable[Item]) -> list[Item]:
+    return list(dict.fromkeys(items))
 
 
-def how_to_run(arguments: str) -> str:
-    """A command line that the user can paste."""
-    program = sys.argv[0]
-    if not program.endswith((".py", ".pyz")):
-        return f"hooktool {arguments}"
-    home, _, rest = short(program).partition("~/")
-    return f"python3 {shlex.quote(program) if home else '~/' + shlex.quote(rest)} {arguments}"
-
-
-PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
-USER = option("--user", "the user's own hooks, in ~/.claude")
-SCAN = option("--scan", "every project found under DIR", action="append", default=[], metavar="DIR")
-DRY_RUN = option("--dry-run", "show the changes as a diff, and write nothing")
-AS_JSON = option("--json", "print JSON")
-SINCE = option("--since", "only from this time: 30m, 12h, 7d or a date (UTC)", type=moment, default=0, metavar="WHEN")
-
-
-# === Safe files ===
+# --- Safe files ---
 
 LOCK_WAIT = 10
+LEFTOVER_NAME = re.compile(r".*\.(\d{1,9})\.hooktool-tmp", re.DOTALL)
 
 
-class Changed(Problem):
-    """Another program wrote to a file between our reading it and our replacing it."""
+def read_or_empty(path: object, limit: int = MAX_FILE) -> bytes:
+    """A file's bytes; none if it is missing, unreadable or past the limit."""
+    try:
+        return read_file(str(path), limit) or b""
+    except (OSError, ValueError):  # a ValueError is a name that no file can have
+        return b""
+
+
+def read_json(path: object) -> Json:
+    """An object kept by us or by the client; empty if it is missing or unreadable."""
+    try:
+        return mapping(parse_json(decode(read_or_empty(path, MAX_KEPT))))
+    except ValueError:
+        return {}
+
+
+def names_in(folder: object) -> list[str]:
+    try:
+        return sorted(os.listdir(str(folder)))
+    except OSError:
+        return []
+
+
+def status_of(path: object, follow_symlinks: bool = True) -> os.stat_result | None:
+    try:
+        return os.stat(str(path), follow_symlinks=follow_symlinks)
+    except (OSError, ValueError):
+        return None
+
+
+def changed_at(path: object) -> float:
+    status = status_of(path)
+    return status.st_ctime if status else 0
+
+
+def sha256(data: bytes) -> str:
+    import hashlib
+
+    return hashlib.sha256(data).hexdigest()
 
 
 def private_folder(name: str = "") -> Path:
@@ -2646,78 +3937,90 @@ def private_folder(name: str = "") -> Path:
 
 @contextlib.contextmanager
 def locked() -> Iterator[None]:
-    """Keep other hooktools out; it binds nobody else. The file is never unlinked, or two could hold a lock each."""
+    """Keep other hooktools out; it binds nobody else.
+
+    The file is never unlinked, or two could hold a lock each.
+    """
     path = private_folder() / "lock"
     try:
         fd = open_regular(str(path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
     except OSError as error:
         cause = "a symlink" if path.is_symlink() else error.strerror
-        raise Problem(f"cannot use the lock {short(path)}: {cause}. Nothing was written. Remove it.") from None
+        message = f"cannot use the lock {short(path)}: {cause}. Nothing was written. Remove it."
+        raise Problem(message) from None
     deadline = time.monotonic() + LOCK_WAIT
     with open(fd, "rb"):
-        while True:
-            try:
-                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() > deadline:
-                    raise Problem(f"another hooktool holds the lock {short(path)}. Nothing was written.") from None
-                time.sleep(0.02)
+        while not try_lock(fd):
+            if time.monotonic() > deadline:
+                holder = f"another hooktool holds the lock {short(path)}"
+                raise Problem(f"{holder}. Nothing was written.")
+            time.sleep(0.02)
         yield
 
 
-def replace(path: Path, data: bytes, mode: int = 0o600, check: Callable[[], None] | None = None) -> None:
-    """Write beside the target, sync, and rename: a reader finds the old content or the new, and no link is entered.
+def try_lock(fd: int) -> bool:
+    try:
+        fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
 
-    `check` runs just before the rename. It narrows the window for an outside writer; it cannot close it.
+
+def replace(
+    path: Path, data: bytes, mode: int = 0o600, last_look: Callable[[], None] | None = None
+) -> None:
+    """Write beside the target, sync, and rename: a reader finds the old content or the new.
+
+    `last_look` runs just before the rename. It narrows the window for an outside writer; it
+    cannot close it.
     """
     temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.hooktool-tmp")
-    for name in os.listdir(path.parent):
-        left = name.endswith(".hooktool-tmp") and re.search(r"\.(\d{1,9})\.[^.]*$", name)
-        if left and (name == temporary.name or not is_running(int(left[1]))):
-            attempt(os.unlink, path.parent / name)
+    remove_leftovers(path.parent)
     try:
-        with open(os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as file:
+        fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
+        with open(fd, "wb") as file:
             file.write(data)
             file.flush()
-            if old := attempt(os.lstat, path):
-                attempt(os.fchown, file.fileno(), old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
-            os.fchmod(file.fileno(), mode)
-            os.fsync(file.fileno())
-        if check:
-            check()
+            copy_owner(path, fd)
+            os.fchmod(fd, mode)
+            os.fsync(fd)
+        if last_look:
+            last_look()
         os.replace(temporary, path)
     except OSError as error:
         raise Problem(f"cannot write {short(path)}: {error.strerror}") from None
     finally:
-        attempt(os.unlink, temporary)
+        with contextlib.suppress(OSError):
+            temporary.unlink()
 
 
-def is_running(pid: int) -> bool:
+def copy_owner(path: Path, fd: int) -> None:
+    with contextlib.suppress(OSError):
+        old = path.lstat()
+        os.fchown(fd, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
+
+
+def remove_leftovers(folder: Path) -> None:
+    """Remove the temporary files of hooktools that were killed."""
+    for name in os.listdir(folder):
+        found = name.endswith(".hooktool-tmp") and LEFTOVER_NAME.fullmatch(name)
+        if found and not is_another_process(int(found[1])):
+            with contextlib.suppress(OSError):
+                (folder / name).unlink()
+
+
+def is_another_process(pid: int) -> bool:
     try:
         os.kill(pid, 0)
     except OSError as error:
         return isinstance(error, PermissionError)
-    return True
+    return pid != os.getpid()
 
 
-def keep(path: Path, data: bytes) -> bool:
-    """Make one of our own files hold `data`. True if it had to be written."""
-    if not path.is_symlink() and attempt(read_file, str(path), MAX_KEPT) == data:
-        return False
-    replace(path, data)
-    return True
-
-
-def read_json(path: object) -> Json:
-    """An object kept by us or by the client; empty if it is missing or unreadable."""
-    return mapping(attempt(parse_json, decode(attempt(read_file, str(path), MAX_KEPT) or b"")))
-
-
-def sha256(data: bytes) -> str:
-    import hashlib
-
-    return hashlib.sha256(data).hexdigest()
+def keep(path: Path, data: bytes) -> None:
+    """Make one of our own files hold `data`, without writing if it already does."""
+    if path.is_symlink() or read_or_empty(path, MAX_KEPT) != data:
+        replace(path, data)
 
 
 @cache
@@ -2726,31 +4029,53 @@ def cache_seed() -> int:
     return zlib.crc32(Path(__file__).read_bytes() + sys.version.encode())
 
 
+def cache_sum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data, cache_seed()).to_bytes(4, "big")
+
+
 def load_cache(name: str) -> Any:
-    data = memoryview(attempt(read_file, our_path(f"cache/{name}"), 1 << 31) or b"")
-    return marshal.loads(data[:-4]) if data[-4:] == zlib.crc32(data[:-4], cache_seed()).to_bytes(4, "big") else None
+    data = memoryview(read_or_empty(our_path(f"cache/{name}"), 1 << 31))
+    if data[-4:] != cache_sum(data[:-4]):
+        return None
+    return marshal.loads(data[:-4])
 
 
 def save_cache(name: str, value: Any) -> None:
     """Only where hooktool is installed, and only if it can: nothing depends on a cache."""
     if exists(our_path()):
         data = marshal.dumps(value)
-        data += zlib.crc32(data, cache_seed()).to_bytes(4, "big")
-        attempt(lambda: replace(private_folder("cache") / name, data))
+        with contextlib.suppress(Problem, OSError):
+            replace(private_folder("cache") / name, data + cache_sum(data))
 
 
-def trusted_folders(root: Path | None = None) -> list[str]:
-    """Our PATH, less the entries that a project could fill: the relative ones, and those inside it."""
-    folders = [folder for folder in os.environ.get("PATH", os.defpath).split(":") if folder.startswith("/")]
-    if root is None or f"{real_path(getenv('HOME'))}/".startswith(f"{root}/"):
+# --- Outside programs ---
+# A cloned project must not be able to choose a program that we start.
+
+GIT_SAFETY = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.bareRepository=explicit")
+INDEX_WRITERS = ("update-index", "read-tree", "write-tree")  # these may run a filter on any file
+
+
+class GitEntry(NamedTuple):
+    mode: int
+    blob: str
+
+
+@cache
+def trusted_folders(root: Path | None) -> list[str]:
+    """Our PATH, less the entries that a project could fill: relative ones, and those inside it."""
+    entries = os.environ.get("PATH", os.defpath).split(":")
+    folders = [folder for folder in entries if folder.startswith("/")]
+    if root is None or is_inside(real_path(getenv("HOME")), str(root)):
         return folders
-    checkout = nearest(str(root), (".git",)) or root
+    checkout = nearest(str(root), (".git",)) or str(root)
     return [
-        folder for folder in folders if not any(Path(f).is_relative_to(checkout) for f in (folder, real_path(folder)))
+        folder
+        for folder in folders
+        if not (is_inside(folder, checkout) or is_inside(real_path(folder), checkout))
     ]
 
 
-def trusted_environment(root: Path | None = None) -> dict[str, str]:
+def trusted_environment(root: Path | None) -> dict[str, str]:
     return {**os.environ, "PATH": ":".join(trusted_folders(root)) or "/usr/bin:/bin"}
 
 
@@ -2759,33 +4084,46 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     env = trusted_environment(root)
     for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
         env.pop(name, None)
-    env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # as in `nearest`, home claims no folder below it
-    env["GIT_ALLOW_PROTOCOL"] = "none"  # a missing object is otherwise fetched, by a program of the remote's choice
+    env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # home claims no folder below it
+    env["GIT_ALLOW_PROTOCOL"] = "none"  # or a missing object is fetched, by any program
     if index:
         env["GIT_INDEX_FILE"] = str(index)
-    settings = ["core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.bareRepository=explicit"]
-    if args[0] in ("update-index", "read-tree", "write-tree"):  # to write an index, git may filter any file
+    settings = list(GIT_SAFETY)
+    if args[0] in INDEX_WRITERS:
         settings += filters_off(root)
-    argv = ["git", "-C", str(root), *chain.from_iterable(("-c", setting) for setting in settings), *args]
-    done = subprocess.run(argv, input=feed, capture_output=True, env=env, cwd="/", check=False)
+    argv = ["git", "-C", str(root)]
+    for setting in settings:
+        argv += ["-c", setting]
+    done = subprocess.run([*argv, *args], input=feed, capture_output=True, env=env, cwd="/")
     if done.returncode:
         cause = decode_path(done.stderr).strip().partition("\n")[0]
         raise Problem(f"git {args[0]} failed in {short(root)}: {cause}")
     return done.stdout
 
 
+def ask_git(root: Path, *args: str) -> str | None:
+    """Git's answer without its last newline; None if it fails, or is not installed."""
+    try:
+        return decode_path(run_git(root, *args)).removesuffix("\n")
+    except (Problem, OSError, ValueError):
+        return None
+
+
 @cache
-def git_settings(root: Path) -> list[tuple[str, str]]:
-    """The scope and the name of each setting in force in a repository."""
-    fields = decode_path(run_git(root, "config", "--list", "--name-only", "--show-scope", "-z")).split("\0")
-    return list(zip(fields[::2], fields[1::2]))
+def git_settings(root: Path) -> dict[str, str]:
+    """Each setting in force in a repository, with the scope that has the last word on it."""
+    listing = run_git(root, "config", "--list", "--name-only", "--show-scope", "-z")
+    fields = decode_path(listing).split("\0")
+    return dict(zip(fields[1::2], fields[::2]))
 
 
-def filters_off(root: Path) -> list[str]:
-    drivers = {name.rpartition(".")[0] for _, name in git_settings(root) if name.startswith("filter.")}
-    if any("=" in driver for driver in drivers):
-        raise Problem(f"{short(root)} has a git filter that cannot be switched off, so its index was left alone")
-    return [f"{driver}.{setting}" for driver in drivers for setting in ("clean=", "process=", "required=false")]
+def filters_off(root: Path) -> Iterator[str]:
+    names = [name for name in git_settings(root) if name.startswith("filter.")]
+    for driver in {name.rpartition(".")[0] for name in names}:
+        if "=" in driver:
+            cause = f"{short(root)} has a git filter that cannot be switched off"
+            raise Problem(f"{cause}, so its index was left alone")
+        yield from (f"{driver}.clean=", f"{driver}.process=", f"{driver}.required=false")
 
 
 @cache
@@ -2798,21 +4136,43 @@ def git_name(root: Path, path: Path) -> str:
     return git_prefix(root) + str(path.relative_to(root))
 
 
-def git_entries(root: Path, *args: str) -> dict[Path, tuple[int, str]]:
-    """Each file's mode and blob, from `ls-files --stage` or `ls-tree`."""
-    lines = [line.split("\t", 1) for line in decode_path(run_git(root, args[0], "-z", *args[1:])).split("\0") if line]
-    return {root / name: (int(facts.split()[0], 8), max(facts.split(), key=len)) for facts, name in lines}
+def git_entries(root: Path, listing: str, *args: str) -> dict[Path, GitEntry]:
+    """The files that `ls-files --stage` or `ls-tree` lists."""
+    entries = {}
+    for line in decode_path(run_git(root, listing, "-z", *args)).split("\0")[:-1]:
+        facts, name = line.split("\t", 1)
+        mode, *others = facts.split()
+        entries[root / name] = GitEntry(int(mode, 8), blob=max(others, key=len))
+    return entries
 
 
-# === Frontmatter ===
+def git_ignores(root: Path, path: object) -> bool:
+    return ask_git(root, "check-ignore", "-q", str(path)) is not None
+
+
+# --- Frontmatter ---
 
 MAX_FRONTMATTER = 256 << 10
 YAML_GAP = r"(?:\s+|#.*)*"
 YAML_DASH = r"-(?=\s)"
 YAML_KEY = r"""("[^"\\\n]*"|'[^'\n]*'|[\w$][\w$./ -]*):(?=\s)"""
 YAML_QUOTED = r""""(?:[^"\\]|\\[\s\S])*"|'(?:[^']|'')*'"""
+YAML_BLOCK_HEADER = r"([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+(?:#.*)?)?(?=\n)"
+YAML_LINE_END = r"[ \t]*(?:(?<=\s)#.*)?(?=\n)"
+YAML_PLAIN_START = r"""(?![-?]\s|[&*!|>%@`"'#,\]}])"""
+YAML_PLAIN = r"(?:[^\s:]|:(?!\s))"
+YAML_PLAIN_IN_FLOW = r"(?:[^\s:,\[\]{}]|:(?![\s,\[\]{}]))"
+YAML_ESCAPE = r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\n[ \t\n]*|.)|[ \t\n]+"
 YAML_WORDS = {"true": True, "false": False, "null": None, "~": None}
 YAML_ESCAPES = dict(zip('0abt\tnvfre "/\\N_LP', '\0\a\b\t\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
+
+
+class Span(NamedTuple):
+    """Where a value lies in a file's text."""
+
+    start: int
+    inner: int  # past its opening quote, bracket or block header
+    end: int
 
 
 class Unreadable(ValueError):
@@ -2823,357 +4183,218 @@ class Unreadable(ValueError):
 
 def fold_lines(text: str) -> str:
     """In a plain or quoted scalar one line break is a space, and each further one is itself."""
-    return re.sub(r"[ \t\n]+", lambda gap: "\n" * (gap[0].count("\n") - 1) or (" " if "\n" in gap[0] else gap[0]), text)
+
+    def fold(gap: re.Match[str]) -> str:
+        breaks = gap[0].count("\n")
+        if not breaks:
+            return gap[0]
+        return "\n" * (breaks - 1) or " "
+
+    return re.sub(r"[ \t\n]+", fold, text)
+
+
+def plain_value(text: str) -> Any:
+    if re.fullmatch(r"[-+]?\d{1,99}(\.\d*)?", text):
+        return float(text) if "." in text else int(text)
+    if text in (text.lower(), text.upper(), text.title()):
+        return YAML_WORDS.get(text.lower(), text)
+    return text
+
+
+def frontmatter_lines(text: str) -> list[str]:
+    """The lines up to the closing fence, the opening one included."""
+    lines = text.split("\n")
+    fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
+    if next(fences, None) != 0:
+        return []
+    lines = lines[: next(fences, 0)]
+    if sum(map(len, lines)) + len(lines) > MAX_FRONTMATTER:
+        raise Unreadable(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
+    return lines
+
+
+def line_ends(lines: Iterable[str]) -> list[int]:
+    return list(accumulate(len(line) + 1 for line in lines))
 
 
 class Frontmatter:
     """Reads `name` and `hooks`, and passes over the other keys, which are often not YAML at all."""
 
     def __init__(self, text: str) -> None:
-        lines = text.split("\n")
-        fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
-        raw = lines[: next(fences, 0)] if next(fences, None) == 0 else []
-        if sum(map(len, raw)) + len(raw) > MAX_FRONTMATTER:
-            raise Unreadable(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
+        raw = frontmatter_lines(text)
         body = [line.removesuffix("\r") for line in raw[1:]]
-        if any(line.startswith("\t") for line in body):  # not YAML, but the client takes a tab for two spaces
+        if "\n\t" in text:  # not YAML, but the client takes a tab for two spaces
             body = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in body]
-        self.text, self.at = "\n".join(["", *body, ""]), 0
-        self.ends = list(accumulate(len(line) + 1 for line in ["", *body]))
-        self.true_ends = [end - line.endswith("\r") for line, end in zip(raw, accumulate(len(x) + 1 for x in raw))]
-        self.spans: dict[Keys, tuple[int, int, int]] = {}  # start, start of a scalar's text, end
+        self.text = "\n".join(["", *body, ""])
+        self.at = 0
+        self.ends = line_ends(["", *body])
+        self.ends_in_file = [end - line.endswith("\r") for line, end in zip(raw, line_ends(raw))]
+        self.spans: dict[Keys, Span] = {}
 
     def offset(self, at: int) -> int:
         """Where a place in our tidied text lies in the file."""
         row = min(bisect_right(self.ends, at), len(self.ends) - 1)
-        return self.true_ends[row] - (self.ends[row] - at)
+        return self.ends_in_file[row] - (self.ends[row] - at)
+
+    def mark(self, keys: Keys, start: int, inner: int, end: int) -> None:
+        if len(keys) > MAX_DEPTH:
+            self.fail(TOO_DEEP)
+        self.spans[keys] = Span(self.offset(start), self.offset(inner), self.offset(end))
 
     def fail(self, cause: str) -> NoReturn:
         raise Unreadable(self.text.count("\n", 0, self.at) + 1, cause)
 
-    def take(self, pattern: str, advance: bool = True) -> re.Match[str] | None:
-        found = re.compile(pattern).match(self.text, self.at)
-        self.at = found.end() if found and advance else self.at
+    def peek(self, pattern: str) -> re.Match[str] | None:
+        return re.compile(pattern).match(self.text, self.at)
+
+    def take(self, pattern: str) -> re.Match[str] | None:
+        if found := self.peek(pattern):
+            self.at = found.end()
         return found
+
+    def take_text(self, pattern: str) -> str:
+        found = self.take(pattern)
+        return found[0] if found else ""
 
     def column(self) -> int:
         """Move to the next token and give its column, or -1 at the end."""
         self.take(YAML_GAP)
-        return self.at - self.text.rfind("\n", 0, self.at) - 1 if self.at < len(self.text) else -1
+        if self.at >= len(self.text):
+            return -1
+        return self.at - self.text.rfind("\n", 0, self.at) - 1
 
     def read(self) -> Json:
         data: Json = {}
         has_hooks = re.search(r"""(?m)^ *["']?hooks["']? *:""", self.text)
         top = self.column()
         while self.column() >= 0:
-            found = self.take(YAML_KEY) if self.column() == top else None
+            found = self.column() == top and self.take(YAML_KEY)
             key = found[1].strip("\"' ") if found else ""
             if has_hooks and (not found or key in data):
                 self.fail("a line that is not a key of its own")
             if key == "hooks":
                 data[key] = self.node((key,), top, after_key=True)
-                continue
-            start = self.at
-            data[key] = attempt(self.node, (key,), top, True) if key == "name" else None
-            self.at = start
-            rest = self.take(rf".*(?:\n+(?: {{{top}}}[ #-].*| *$))*")
-            data[key] = data[key] or (rest[0].strip() if rest else "")
+            else:
+                data[key] = self.loose_value(key, top)
         return data
+
+    def loose_value(self, key: str, top: int) -> Any:
+        """All the text up to the next key; for the name, its YAML value if it has one."""
+        start = self.at
+        name = None
+        if key == "name":
+            with contextlib.suppress(Unreadable):
+                name = self.node((key,), top, after_key=True)
+        self.at = start
+        text = self.take_text(rf".*(?:\n+(?: {{{top}}}[ #-].*| *$))*")
+        return name or text.strip()
 
     def node(self, keys: Keys, parent: int, after_key: bool) -> Any:
         """The value after a key or a dash that stands in column `parent`."""
-        before, column = self.at, self.column()
-        new_line = "\n" in self.text[before : self.at]
+        before = self.at
+        column = self.column()
         self.mark(keys, before, before, before)
-        dash = self.take(YAML_DASH, advance=False)
-        if new_line and column <= parent and not (dash and after_key and column == parent):
+        on_new_line = "\n" in self.text[before : self.at]
+        is_list = bool(self.peek(YAML_DASH))
+        least_column = parent if is_list and after_key else parent + 1
+        if on_new_line and column < least_column:
             return None
-        if (after_key and not new_line) or not (dash or self.take(YAML_KEY, advance=False)):
-            value = self.scalar(keys, parent)
-            if not self.take(r"[ \t]*(?:(?<=\s)#.*)?(?=\n)"):
-                self.fail("text after the end of a value")
-            return value
+        if (on_new_line or not after_key) and (is_list or self.peek(YAML_KEY)):
+            return self.block(keys, column, is_list)
+        value = self.scalar(keys, parent)
+        if not self.take(YAML_LINE_END):
+            self.fail("text after the end of a value")
+        return value
+
+    def block(self, keys: Keys, column: int, is_list: bool) -> Any:
         self.mark(keys, self.at, self.at, self.at)
         items: dict[Any, Any] = {}
-        while self.column() == column and (found := self.take(YAML_DASH if dash else YAML_KEY)):
-            key = len(items) if dash else found[1].strip().strip("\"'")
+        item_start = YAML_DASH if is_list else YAML_KEY
+        while self.column() == column and (found := self.take(item_start)):
+            key = len(items) if is_list else found[1].strip().strip("\"'")
             if key in items:
                 self.fail(f"the key {key} appears twice")
-            items[key] = self.node((*keys, key), column, after_key=not dash)
+            items[key] = self.node((*keys, key), column, after_key=not is_list)
         if self.column() > column:
             self.fail("unexpected indentation")
-        return list(items.values()) if dash else items
-
-    def mark(self, keys: Keys, *places: int) -> None:
-        if len(keys) > MAX_DEPTH:
-            self.fail(TOO_DEEP)
-        self.spans[keys] = self.offset(places[0]), self.offset(places[1]), self.offset(places[2])
+        return list(items.values()) if is_list else items
 
     def scalar(self, keys: Keys, parent: int, in_flow: bool = False) -> Any:
         start = self.at
-        if self.text[start : start + 1] in ("[", "{"):
+        if self.peek(r"[\[{]"):
             return self.flow(keys, parent)
-        if not in_flow and (header := self.take(r"([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+(?:#.*)?)?(?=\n)")):
+        if not in_flow and (header := self.take(YAML_BLOCK_HEADER)):
             return self.block_scalar(keys, parent, header)
-        if found := self.take(YAML_QUOTED):
+        if quoted := self.take_text(YAML_QUOTED):
             self.mark(keys, start, start + 1, self.at)
-            return self.unquote(found[0])
-        plain = r"(?:[^\s:,\[\]{}]|:(?![\s,\[\]{}]))" if in_flow else r"(?:[^\s:]|:(?!\s))"
+            return self.unquote(quoted)
+        character = YAML_PLAIN_IN_FLOW if in_flow else YAML_PLAIN
         gap = rf"[ \t]+|[ \t]*\n(?:[ \t]*\n)* {{{parent + 1},}}"
-        if not (found := self.take(rf"""(?![-?]\s|[&*!|>%@`"'#,\]}}]){plain}+(?:(?:{gap})(?!#){plain}+)*""")):
+        text = self.take_text(rf"{YAML_PLAIN_START}{character}+(?:(?:{gap})(?!#){character}+)*")
+        if not text:
             self.fail("an anchor, a tag or a value that needs quotes")
         self.mark(keys, start, start, self.at)
-        text = fold_lines(found[0])
-        if re.fullmatch(r"[-+]?\d{1,99}(\.\d*)?", text):
-            return float(text) if "." in text else int(text)
-        return YAML_WORDS.get(text.lower(), text) if text in (text.lower(), text.upper(), text.title()) else text
+        return plain_value(fold_lines(text))
 
     def unquote(self, quoted: str) -> str:
-        def unescape(found: re.Match[str]) -> str:
-            code = found[1]
-            if code is None or code[0] == "\n":
-                return fold_lines(found[0]) if code is None else "\n" * (code.count("\n") - 1)
-            character = YAML_ESCAPES.get(code) or (attempt(chr, int(code[1:], 16)) if code[1:] else None)
-            return character or self.fail(f"the unknown escape \\{code}")
-
         if quoted[0] == "'":
             return fold_lines(quoted[1:-1]).replace("''", "'")
-        escapes = r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\n[ \t\n]*|.)|[ \t\n]+"
-        return re.sub(escapes, unescape, quoted[1:-1])
+        return re.sub(YAML_ESCAPE, self.unescape, quoted[1:-1])
+
+    def unescape(self, found: re.Match[str]) -> str:
+        code = found[1]
+        if code is None:
+            return fold_lines(found[0])
+        if code[0] == "\n":
+            return "\n" * (code.count("\n") - 1)
+        try:
+            return YAML_ESCAPES.get(code) or chr(int(code[1:], 16))
+        except (ValueError, OverflowError):
+            self.fail(f"the unknown escape \\{code}")
 
     def block_scalar(self, keys: Keys, parent: int, header: re.Match[str]) -> str:
-        first = self.take(r"(?:\n *(?=\n))*\n( *)", advance=False)
-        indent = parent + int(header[3]) if header[3] else max(len(first[1]) if first else 0, parent + 1)
-        body = self.take(rf"(?:\n(?: {{{indent}}}.*| *(?=\n)))*")
-        raw = body[0] if body else ""
+        style, chomping, stated_indent = header[1], header[2] or header[4], header[3]
+        first_line = self.peek(r"(?:\n *(?=\n))*\n( *)")
+        indent = parent + int(stated_indent or 1)
+        if first_line and not stated_indent:
+            indent = max(indent, len(first_line[1]))
+        raw = self.take_text(rf"(?:\n(?: {{{indent}}}.*| *(?=\n)))*")
         self.mark(keys, header.start(), header.end() + 1 + indent, header.end() + len(raw.rstrip()))
         text = "".join(f"{line[indent:]}\n" for line in raw.split("\n")[1:])
         content = text.rstrip("\n")
-        ending = {"+": text[len(content) :], "-": "", "": "\n" * bool(content)}[header[2] or header[4]]
-        if header[1] == ">":  # breaks fold only between lines that are not indented further
-            content = re.sub(r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])", lambda m: m[1] + (m[2] or " "), content)
+        ending = {"+": text[len(content) :], "-": "", "": "\n" * bool(content)}[chomping]
+        if style == ">":  # breaks fold only between lines that are not indented further
+            foldable = r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])"
+            content = re.sub(foldable, lambda line: line[1] + (line[2] or " "), content)
         return content + ending
 
     def flow(self, keys: Keys, parent: int) -> Any:
         self.mark(keys, self.at, self.at, self.at)
-        is_list = self.text[self.at] == "["
+        is_list = self.take_text(".") == "["
         closer = r"\]" if is_list else r"\}"
-        self.at += 1
         items: dict[Any, Any] = {}
-        while self.take(YAML_GAP) and not self.take(closer):
-            key = len(items) if is_list else self.scalar((*keys, None), parent, in_flow=True)
-            if not is_list and (not isinstance(key, str) or key in items or not self.take(r"\s*:\s*")):
-                self.fail("expected a key of its own and a colon")
+        self.take(YAML_GAP)
+        while not self.take(closer):
+            key = len(items) if is_list else self.flow_key(keys, parent, items)
             items[key] = self.scalar((*keys, key), parent, in_flow=True)
-            if not (self.take(YAML_GAP) and self.take(f",|(?={closer})")):
+            self.take(YAML_GAP)
+            if not self.take(f",|(?={closer})"):
                 self.fail("expected a comma or a closing bracket")
+            self.take(YAML_GAP)
         return list(items.values()) if is_list else items
 
-
-# === Documents ===
-
-
-def check_depth(value: Any) -> None:
-    level = [value]
-    for _ in range(MAX_DEPTH):
-        level = [x for v in level for x in (v.values() if isinstance(v, dict) else v) if isinstance(x, (dict, list))]
-        if not level:
-            return
-    raise ValueError(TOO_DEEP)
+    def flow_key(self, keys: Keys, parent: int, earlier: Json) -> str:
+        key = self.scalar((*keys, None), parent, in_flow=True)
+        if not isinstance(key, str) or key in earlier or not self.take(r"\s*:\s*"):
+            self.fail("expected a key of its own and a colon")
+        return key
 
 
-@dataclass
-class Scalar:
-    """A string as a file spells it: its opening quote or block header, and the rest.
+# --- Documents ---
 
-    Plain and single-quoted YAML cannot hold our first line, so they are put in double quotes. The spelling of the
-    line break then says which they were.
-    """
-
-    opening: str
-    rest: str
-    newline: str
-
-    def line_breaks(self) -> dict[str, str]:
-        """How the end of our line is spelt here, for each opening that the string may have had."""
-        if self.opening[:1] in ("|", ">"):
-            breaks = self.newline * (1 if self.opening[0] == "|" else 2)
-            return {self.opening: breaks + self.opening.rpartition("\n")[2]}
-        return {'"': r"\n", "": r"\x0a", "'": r"\u000a"}
-
-    def after(self, prefix: str) -> str:
-        if "\n" not in prefix:
-            return self.opening + prefix + self.rest
-        line = prefix.replace("\n", self.line_breaks()[self.opening])
-        if self.opening not in ("", "'"):
-            return self.opening + line + self.rest
-        text = self.rest[:-1].replace("''", "'") if self.opening else self.rest
-        return '"' + line + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
-
-    def without(self, prefix: str) -> Scalar | None:
-        """The inverse of `after`; None if the prefix has since been spelt otherwise."""
-        if "\n" not in prefix:
-            return (
-                Scalar(self.opening, self.rest[len(prefix) :], self.newline) if self.rest.startswith(prefix) else None
-            )
-        for opening, line_break in self.line_breaks().items():
-            rest = self.rest.removeprefix(prefix.replace("\n", line_break))
-            if rest != self.rest and opening == self.opening:
-                return Scalar(opening, rest, self.newline)
-            if rest != self.rest:
-                text = re.sub(r'\\([\\"])', r"\1", rest[:-1])
-                bare = Scalar(opening, text.replace("'", "''") + "'" if opening else text, self.newline)
-                is_exact = bare.after(prefix) == self.opening + self.rest
-                return bare if is_exact else Scalar('"', rest, self.newline)  # it was edited while in double quotes
-        return None
-
-
-class Document:
-    """A settings file or a Markdown file with frontmatter. An edit gives a new document that differs only there."""
-
-    def __init__(self, path: Path, raw: bytes | None) -> None:
-        self.path, self.raw, self.text = path, raw, ""
-        self.data: Json = {}
-        self.error: tuple[int, str] | None = None
-        self.is_json = path.suffix != ".md"
-        self.known_members: dict[Keys, dict[Any, tuple[int, int, int]]] = {}
-        try:
-            self.text = decode(raw or b"")
-            if not self.is_json:
-                self.frontmatter = Frontmatter(self.text)
-                self.data = self.frontmatter.read()
-            elif json_start(self.text) < len(self.text):
-                data = parse_json(self.text)
-                if not isinstance(data, dict):
-                    raise ValueError("the top level is not an object")
-                check_depth(data)
-                self.data = data
-        except Unreadable as error:
-            self.error = error.line, f"cannot read the frontmatter at line {error.line}: {error}"
-        except ValueError as error:
-            self.error = json_failure(error)
-
-    def get(self, keys: Keys) -> Any:
-        value: Any = self.data
-        for key in keys:
-            value = value[key] if isinstance(key, int) else dig(value, key)
-        return value
-
-    def members(self, keys: Keys) -> dict[Any, tuple[int, int, int]]:
-        """Where each member starts, where its value starts, and its end. Of duplicate keys the last counts."""
-        if keys not in self.known_members:
-            found = members(self.text, self.span(keys)[0])
-            self.known_members[keys] = {key: (at, value_at, end) for key, _, at, value_at, end in found}
-        return self.known_members[keys]
-
-    def span(self, keys: Keys) -> tuple[int, int, int]:
-        """Where a value starts, where a string's own text starts, and its end."""
-        if not self.is_json:
-            return self.frontmatter.spans.get(keys, (0, 0, 0))
-        root = 0, json_start(self.text), len(self.text.rstrip(" \t\r\n"))
-        _, start, end = self.members(keys[:-1])[keys[-1]] if keys else root
-        return start, start + 1, end
-
-    @cached_property
-    def line_ends(self) -> list[int]:
-        return list(accumulate(len(line) + 1 for line in self.text.split("\n")))
-
-    @cached_property
-    def newline(self) -> str:
-        return "\r\n" if "\r\n" in self.text else "\n"
-
-    def line(self, keys: Keys) -> int:
-        return self.error[0] if self.error else bisect_right(self.line_ends, self.span(keys)[0]) + 1
-
-    def spliced(self, *edits: tuple[int, int, str]) -> Document:
-        pieces, at = [], 0
-        for start, end, text in sorted(edits):
-            pieces += [self.text[at:start], text]
-            at = end
-        text = "".join(pieces) + self.text[at:]
-        raw = attempt(text.encode, encoding_of(self.raw or b""), "surrogateescape")
-        if raw is None or (result := Document(self.path, raw)).error:
-            raise Problem(f"cannot edit {short(self.path)} with certainty")
-        if len(raw) > MAX_FILE:
-            raise Problem(f"{short(self.path)} would grow past the limit of {MAX_FILE >> 20} MB")
-        return result
-
-    def with_strings(self, changes: Mapping[Keys, str]) -> Document:
-        """Set string values. A change of prefix alone can be undone exactly."""
-        if self.is_json:
-            return self.respelt({keys: (new, self.spelling(keys, new)) for keys, new in changes.items()})
-        document = self
-        for keys, new in changes.items():
-            try:
-                document = document.respelt({keys: (new, document.spelling(keys, new))})
-            except Problem:
-                if unwrapped(document.get(keys)) == document.get(keys):
-                    raise
-                document = document.respelt({keys: (new, to_json(new))})  # since an edit, it needs its quotes
-        return document
-
-    def spelling(self, keys: Keys, new: str) -> str:
-        start, inner, end = self.span(keys)
-        old, command = self.get(keys), unwrapped(new)
-        scalar = Scalar(self.text[start:inner], self.text[inner:end], self.newline)
-        bare = scalar.without(old.removesuffix(command)) if unwrapped(old) == command else None
-        return bare.after(new.removesuffix(command)) if bare else to_json(new)
-
-    def respelt(self, changes: Mapping[Keys, tuple[str, str]]) -> Document:
-        """Replace strings, given each one's value and spelling. The result is read back and compared."""
-        edits, expected = [], marshal.loads(marshal.dumps(self.data))  # a quick deep copy
-        for keys, (value, spelling) in changes.items():
-            start, _, end = self.span(keys)
-            edits.append((start, end, spelling))
-            holder = expected
-            for key in keys[:-1]:
-                holder = holder[key]
-            holder[keys[-1]] = value
-        result = self.spliced(*edits)
-        if result.data != expected:
-            raise Problem(f"cannot edit {short(self.path)} with certainty")
-        return result
-
-    def with_field(self, handler: Keys, key: str, word: str) -> Document:
-        """Give a handler one more field. In frontmatter it gets a line of its own, after the command."""
-        if self.is_json:
-            return self.with_member(handler, key, word)
-        start, _, end = self.span((*handler, "command"))
-        end += len(self.text[end:].partition("\n")[0].rstrip("\r"))
-        line = self.line_before(start)
-        margin = line[: skip(line, 0, " \t-")].replace("-", " ")
-        result = self.spliced((end, end, f"{self.newline}{margin}{key}: {word}"))
-        if result.get(handler) != {**self.get(handler), key: word}:
-            raise Problem(f"cannot edit {short(self.path)} with certainty")
-        return result
-
-    def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
-        """Add a member to the JSON object (or, with no key, the array) at `keys`, laid out like its neighbours."""
-        start, inner, end = self.span(keys)
-        last = max(self.members(keys).values(), default=None)
-        line = self.line_before(last[0] if last else start)
-        label = f"{to_json(key)}: " if key else ""
-        if line.strip() if last else keys and "\n" not in self.text.strip():
-            text = label + to_json(value)
-            return self.spliced((last[2], last[2], f", {text}") if last else (inner, end - 1, text))
-        unit = (re.findall(r"\n([ \t]+)", self.text[:4096]) or ["  "])[0]
-        margin = self.newline + line[: skip(line, 0, " \t")]
-        text = f"\n{label}{to_json(value, unit)}"
-        if last:
-            return self.spliced((last[2], last[2], "," + text.replace("\n", margin)))
-        return self.spliced((inner, end - 1, text.replace("\n", margin + unit) + margin))
-
-    def line_before(self, at: int) -> str:
-        return self.text[self.text.rfind("\n", 0, at) + 1 : at]
-
-    def without(self, keys: Keys) -> Document:
-        """Remove a member: the inverse of `with_member`."""
-        _, inner, end = self.span(keys[:-1])
-        places = [place[2:] for place in members(self.text, inner - 1)]
-        at = places.index(self.members(keys[:-1])[keys[-1]])
-        if at:
-            return self.spliced((places[at - 1][2], places[at][2], ""))
-        return self.spliced((places[0][0], places[1][0], "") if places[1:] else (inner, end - 1, ""))
+# Plain and single-quoted YAML cannot hold a line in front, so they are put in double quotes.
+# The spelling of the line break then says which they were.
+LINE_BREAKS = {'"': r"\n", "": r"\x0a", "'": r"\u000a"}
 
 
 def to_json(value: Any, indent: str | None = None) -> str:
@@ -3182,48 +4403,335 @@ def to_json(value: Any, indent: str | None = None) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def add_group(document: Document, event: str, group: Json, found_empty: Json) -> Document:
-    """Register a matcher group. `found_empty` notes what was there but empty, so that removal can be exact."""
-    if json_start(document.text) == len(document.text):
+def deep_copy(data: Json) -> Json:
+    """Much quicker than `copy.deepcopy`."""
+    return mapping(marshal.loads(marshal.dumps(data)))
+
+
+def check_depth(value: Any) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH):
+        inside: list[Any] = []
+        for holder in level:
+            inside += holder.values() if isinstance(holder, dict) else holder
+        level = [item for item in inside if isinstance(item, (dict, list))]
+        if not level:
+            return
+    raise TooDeep(TOO_DEEP)
+
+
+class Edit(NamedTuple):
+    start: int
+    end: int
+    text: str
+
+
+def edited(text: str, edits: Iterable[Edit]) -> str:
+    pieces = []
+    at = 0
+    for edit in sorted(edits):
+        pieces += [text[at : edit.start], edit.text]
+        at = edit.end
+    return "".join(pieces) + text[at:]
+
+
+class ReadError(NamedTuple):
+    line: int
+    cause: str
+    is_invalid_json: bool = False  # else the client may be able to read what we cannot
+
+
+class Scalar(NamedTuple):
+    """A string as a file spells it, to put text in front of it or take that away again."""
+
+    opening: str  # its quote or block header
+    rest: str
+    newline: str
+
+    def line_breaks(self) -> dict[str, str]:
+        """How a line break in front is spelt here, for each opening that the string had."""
+        indent = self.opening.rpartition("\n")[2]
+        if self.opening.startswith("|"):
+            return {self.opening: self.newline + indent}
+        if self.opening.startswith(">"):
+            return {self.opening: self.newline * 2 + indent}
+        return LINE_BREAKS
+
+    def after(self, front: str) -> str:
+        line = front.replace("\n", self.line_breaks()[self.opening])
+        if "\n" not in front or self.opening not in ("", "'"):
+            return self.opening + line + self.rest
+        if "\n" in self.rest and not self.opening:  # the client folds no CRLF inside quotes
+            raise Problem("its command runs over several lines; put it on one, or after `>`")
+        text = self.rest[:-1].replace("''", "'") if self.opening else self.rest
+        return '"' + line + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+
+    def without(self, front: str) -> Scalar | None:
+        """The inverse of `after`; None if the front has since been spelt otherwise."""
+        if self.rest.startswith(front) and "\n" not in front:
+            return self._replace(rest=self.rest.removeprefix(front))
+        for opening, line_break in self.line_breaks().items():
+            line = front.replace("\n", line_break)
+            if self.rest.startswith(line):
+                return self._replace(rest=self.rest.removeprefix(line)).requoted(opening)
+        return None
+
+    def requoted(self, opening: str) -> Scalar:
+        """Take off the double quotes that `after` put on, unless an edit has since needed them."""
+        if opening == self.opening or "\\" in re.sub(r'\\[\\"]', "", self.rest):
+            return self
+        text = re.sub(r'\\([\\"])', r"\1", self.rest[:-1])
+        if opening:
+            text = text.replace("'", "''") + "'"
+        return Scalar(opening, text, self.newline)
+
+
+class Document:
+    """A settings file, or Markdown with frontmatter. An edit gives a new document."""
+
+    def __init__(self, path: Path, raw: bytes | None, error: ReadError | None = None) -> None:
+        self.path = path
+        self.raw = raw
+        self.error = error
+        self.is_json = path.suffix != ".md"
+        self.text = ""
+        self.data: Json = {}
+        self.spans: dict[Keys, Span] = {}  # of frontmatter
+        self.known_members: dict[Keys, dict[Any, Member]] = {}  # of JSON
+        try:
+            self.text = decode(raw or b"")
+            self.data = self.parse()
+        except Unreadable as failure:
+            cause = f"cannot read the frontmatter at line {failure.line}: {failure}"
+            self.error = ReadError(failure.line, cause)
+        except ValueError as failure:
+            is_invalid = self.is_json and not isinstance(failure, TooDeep)
+            self.error = ReadError(*json_failure(failure), is_invalid)
+
+    def parse(self) -> Json:
+        if not self.is_json:
+            frontmatter = Frontmatter(self.text)
+            self.spans = frontmatter.spans
+            return frontmatter.read()
+        if self.is_blank:
+            return {}
+        data = parse_json(self.text)
+        if not isinstance(data, dict):
+            raise ValueError("the top level is not an object")
+        check_depth(data)
+        return data
+
+    @property
+    def is_blank(self) -> bool:
+        return json_start(self.text) == len(self.text)
+
+    @cached_property
+    def newline(self) -> str:
+        return "\r\n" if "\r\n" in self.text else "\n"
+
+    @cached_property
+    def line_ends(self) -> list[int]:
+        return line_ends(self.text.split("\n"))
+
+    def get(self, keys: Keys) -> Any:
+        return value_at(self.data, keys)
+
+    def members(self, keys: Keys) -> dict[Any, Member]:
+        """Of duplicate keys, the last counts."""
+        if keys not in self.known_members:
+            found = members(self.text, self.span(keys).start)
+            self.known_members[keys] = {member.key: member for member in found}
+        return self.known_members[keys]
+
+    def span(self, keys: Keys) -> Span:
+        if not self.is_json:
+            return self.spans.get(keys, Span(0, 0, 0))
+        if not keys:
+            start = json_start(self.text)
+            return Span(start, start + 1, len(self.text.rstrip(" \t\r\n")))
+        member = self.members(keys[:-1])[keys[-1]]
+        return Span(member.value_start, member.value_start + 1, member.end)
+
+    def line(self, keys: Keys) -> int:
+        if self.error:
+            return self.error.line
+        return bisect_right(self.line_ends, self.span(keys).start) + 1
+
+    def line_before(self, at: int) -> str:
+        return self.text[self.text.rfind("\n", 0, at) + 1 : at]
+
+    def uncertain(self) -> Problem:
+        return Problem(f"cannot edit {short(self.path)} with certainty")
+
+    def spliced(self, *edits: Edit) -> Document:
+        try:
+            raw = edited(self.text, edits).encode(encoding_of(self.raw or b""), "surrogateescape")
+        except UnicodeError:
+            raise self.uncertain() from None
+        if len(raw) > MAX_FILE:
+            raise Problem(f"{short(self.path)} would grow past the limit of {MAX_FILE >> 20} MB")
+        result = Document(self.path, raw)
+        if result.error:
+            raise self.uncertain()
+        return result
+
+    def with_commands(self, changes: Mapping[Keys, Form]) -> Document:
+        """Set commands. Wrapping one can be undone exactly."""
+        if self.is_json:
+            return self.checked(changes, self.exact_edit)
+        document = self
+        for keys, form in changes.items():
+            try:
+                document = document.checked({keys: form}, document.exact_edit)
+            except Problem:
+                if not ShellForm(document.get(keys)).is_wrapped:
+                    raise
+                # It was edited while wrapped, and now needs its quotes.
+                document = document.checked({keys: form}, document.plain_edit)
+        return document
+
+    def checked(self, changes: Mapping[Keys, Form], edit: Callable[[Keys, Form], Edit]) -> Document:
+        """Make the edits, then read the result back and compare."""
+        expected = deep_copy(self.data)
+        for keys, form in changes.items():
+            value_at(expected, keys[:-1])[keys[-1]] = form.text
+        result = self.spliced(*map(edit, changes, changes.values()))
+        if result.data != expected:
+            raise self.uncertain()
+        return result
+
+    def plain_edit(self, keys: Keys, form: Form) -> Edit:
+        span = self.span(keys)
+        return Edit(span.start, span.end, to_json(form.text))
+
+    def exact_edit(self, keys: Keys, form: Form) -> Edit:
+        """Where only the front changes, the command keeps its spelling."""
+        start, inner, end = self.span(keys)
+        old = ShellForm(self.get(keys))
+        bare = Scalar(self.text[start:inner], self.text[inner:end], self.newline).without(old.front)
+        if bare and old.command == form.command:
+            return Edit(start, end, bare.after(form.front))
+        return self.plain_edit(keys, form)
+
+    def with_field(self, handler: Keys, key: str, word: str) -> Document:
+        """Give a handler one more field. In frontmatter it gets a line after the command."""
+        if self.is_json:
+            return self.with_member(handler, key, word)
+        command = self.span((*handler, "command"))
+        at = command.end + len(self.text[command.end :].partition("\n")[0].rstrip("\r"))
+        line = self.line_before(command.start)
+        margin = line[: skip(line, 0, " \t-")].replace("-", " ")
+        result = self.spliced(Edit(at, at, f"{self.newline}{margin}{key}: {word}"))
+        if result.get(handler) != {**self.get(handler), key: word}:
+            raise self.uncertain()
+        return result
+
+    def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
+        """Add to the JSON object (with no key, the array) at `keys`, laid out like the rest."""
+        label = f"{to_json(key)}: " if key else ""
+        indents = re.findall(r"\n([ \t]+)", self.text[:4096])
+        unit = indents[0] if indents else "  "
+        in_line = label + to_json(value)
+        in_lines = f"\n{label}{to_json(value, unit)}"
+        if neighbours := self.members(keys).values():
+            last = max(neighbours, key=attrgetter("start"))
+            text = f", {in_line}"
+            if not self.line_before(last.start).strip():
+                text = "," + in_lines.replace("\n", self.margin_at(last.start))
+            return self.spliced(Edit(last.end, last.end, text))
+        empty = self.span(keys)
+        margin = self.margin_at(empty.start)
+        text = in_lines.replace("\n", margin + unit) + margin
+        if keys and "\n" not in self.text.strip():
+            text = in_line
+        return self.spliced(Edit(empty.inner, empty.end - 1, text))
+
+    def margin_at(self, at: int) -> str:
+        """A line break, and the indent of the line that holds `at`."""
+        line = self.line_before(at)
+        return self.newline + line[: skip(line, 0, " \t")]
+
+    def without(self, keys: Keys) -> Document:
+        """Remove a member: the inverse of `with_member`."""
+        holder = self.span(keys[:-1])
+        doomed = self.members(keys[:-1])[keys[-1]]
+        siblings = list(members(self.text, holder.start))
+        earlier = [member for member in siblings if member.start < doomed.start]
+        if earlier:
+            return self.spliced(Edit(earlier[-1].end, doomed.end, ""))
+        if len(siblings) > 1:
+            return self.spliced(Edit(doomed.start, siblings[1].start, ""))
+        return self.spliced(Edit(holder.inner, holder.end - 1, ""))
+
+
+def value_at(value: Any, keys: Keys) -> Any:
+    for key in keys:
+        value = value[key] if isinstance(key, int) else dig(value, key)
+    return value
+
+
+def read_document(path: Path) -> Document:
+    return Document(path, read_file(str(path)))
+
+
+def add_registration(document: Document, new: Registration, found_empty: Json) -> Document:
+    """`found_empty` notes what was there but empty, so that removal can be exact."""
+    if document.is_blank:
         found_empty["file"] = None if document.raw is None else document.text
-        document = document.spliced((int(document.text.startswith("\ufeff")), len(document.text), "{}\n"))
-    keys: Keys
-    value: Any
+        after_bom = int(document.text.startswith("\ufeff"))
+        document = document.spliced(Edit(after_bom, len(document.text), "{}\n"))
+    group: Json = {"hooks": [new.handler]}
+    if new.matcher:
+        group = {"matcher": new.matcher, **group}
     if "hooks" not in document.data:
-        keys, key, value = (), "hooks", {event: [group]}
-    elif event not in mapping(document.data["hooks"]):
-        keys, key, value = ("hooks",), event, [group]
-    else:
-        keys, key, value = ("hooks", event), None, group
+        return add_member(document, (), "hooks", {new.event: [group]}, found_empty)
+    if new.event not in mapping(document.data["hooks"]):
+        return add_member(document, ("hooks",), new.event, [group], found_empty)
+    return add_member(document, ("hooks", new.event), None, group, found_empty)
+
+
+def add_member(
+    document: Document, keys: Keys, key: str | None, value: Any, found_empty: Json
+) -> Document:
     if not isinstance(document.get(keys), dict if key else list):
-        raise Problem(
-            f"{short(document.path)}:{document.line(keys)}: {'.'.join(keys)} has the wrong type; see `doctor`"
-        )
+        place = f"{short(document.path)}:{document.line(keys)}"
+        raise Problem(f"{place}: {'.'.join(keys)} has the wrong type; see `doctor`")
     if not document.get(keys):
-        start, _, end = document.span(keys)
-        found_empty["/".join(keys)] = document.text[start:end]
+        span = document.span(keys)
+        found_empty["/".join(keys)] = document.text[span.start : span.end]
     return document.with_member(keys, key, value)
 
 
 def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Document:
     """Remove a handler, and each container that held nothing else and was not there before."""
-    if len(document.get(keys[:-1])) == 1:
-        keys = keys[:3]
-        while len(keys) > 1 and len(document.get(keys[:-1])) == 1 and "/".join(keys[:-1]) not in found_empty:
+
+    def is_only_member(keys: Keys) -> bool:
+        return len(document.get(keys[:-1])) == 1
+
+    if is_only_member(keys):
+        keys = keys[:3]  # its group
+        while len(keys) > 1 and is_only_member(keys) and "/".join(keys[:-1]) not in found_empty:
             keys = keys[:-1]
-    document, holder = document.without(keys), keys[:-1]
+    return as_found(document.without(keys), keys[:-1], found_empty)
+
+
+def as_found(document: Document, holder: Keys, found_empty: Json) -> Document:
+    """Give a container that is empty again, or the file, the spelling that it had."""
     if not document.data and "file" in found_empty:
-        blank = found_empty["file"]
-        return Document(document.path, None) if blank is None else document.spliced((0, len(document.text), blank))
+        if found_empty["file"] is None:
+            return Document(document.path, None)
+        return document.spliced(Edit(0, len(document.text), found_empty["file"]))
     if not document.get(holder) and "/".join(holder) in found_empty:
-        start, _, end = document.span(holder)
-        return document.spliced((start, end, found_empty["/".join(holder)]))
+        span = document.span(holder)
+        return document.spliced(Edit(span.start, span.end, found_empty["/".join(holder)]))
     return document
 
 
-# === Projects ===
+# ======== Model ========
 
-HOOK_HOLDERS = ("settings.json", "settings.local.json", "hooktool.json", "agents", "skills", "commands")
+# --- Projects ---
+
+PROJECT_KINDS = [kind for kind in SOURCE_KINDS if PROJECT in kind.homes]
 
 
 @dataclass(frozen=True)
@@ -3239,45 +4747,17 @@ class Project:
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def scope(self) -> str:
+        return "project" if self.root else "user"
+
     @cached_property
     def folder(self) -> Path:
         return self.root / ".claude" if self.root else Path(config_dir()).absolute()
 
     @cached_property
-    def tag(self) -> str | None:
-        return project_tag(str(self.root)) if self.root else None
-
-    @cached_property
-    def shares_user_folder(self) -> bool:
-        """Whether its settings.json is the user's: so it is at home, and can be in a dotfiles folder."""
-        return bool(self.root) and real_path(f"{self.folder}/settings.json") == real_path(
-            f"{config_dir()}/settings.json"
-        )
-
-    @property
-    def stands_for_user(self) -> bool:
-        """Whether naming it names the user's scope too. A link to the user's settings is not enough for that."""
-        holds_them = real_path(f"{self.folder}/settings.json").startswith(f"{self.root}/")
-        return self.shares_user_folder and (self.is_home or holds_them)
-
-    @property
-    def is_home(self) -> bool:
-        """Whether its hooktool.json and hooks folder are the user's, wherever the client keeps its settings."""
-        return str(self.root) == real_path(getenv("HOME"))
-
-    @cached_property
-    def is_worktree(self) -> bool:
-        return bool(self.root) and in_main_checkout(str(self.root)) != str(self.root)
-
-    @cached_property
-    def outer(self) -> Project:
-        """The repository whose local settings load here too."""
-        checkout = self.root and nearest(str(self.root), (".git",))
-        return Project(Path(main_checkout(checkout))) if checkout else self
-
-    @property
-    def scope(self) -> str:
-        return "project" if self.root else "user"
+    def settings_path(self) -> Path:
+        return self.folder / "settings.json"
 
     @cached_property
     def config_path(self) -> Path:
@@ -3288,587 +4768,3999 @@ class Project:
         """The hooktool.py that applies this place's rules."""
         return self.root / PROJECT_COPY if self.root else Path(our_path("hooktool.py"))
 
+    @cached_property
+    def tag(self) -> str | None:
+        return project_tag(str(self.root)) if self.root else None
+
+    @cached_property
+    def is_worktree(self) -> bool:
+        return bool(self.root) and in_main_checkout(str(self.root)) != str(self.root)
+
+    @cached_property
+    def repository(self) -> Project:
+        """The main checkout, whose local settings load here too."""
+        checkout = self.root and nearest(str(self.root), (".git",))
+        return Project(Path(main_checkout(checkout))) if checkout else self
+
+    @cached_property
+    def is_home(self) -> bool:
+        return str(self.root) == real_path(getenv("HOME"))
+
+    @cached_property
+    def shares_user_folder(self) -> bool:
+        """Whether its settings.json is the user's, as at home or in a dotfiles folder."""
+        users = real_path(f"{config_dir()}/settings.json")
+        return bool(self.root) and real_path(str(self.settings_path)) == users
+
+    @property
+    def stands_for_user(self) -> bool:
+        """Whether naming it names the user's scope too. A link to their settings is not enough."""
+        holds_them = is_inside(real_path(str(self.settings_path)), str(self.root))
+        return self.shares_user_folder and (self.is_home or holds_them)
+
+    @property
+    def can_have_rules(self) -> bool:
+        """Whether its hooktool.json and its hooks folder are its own, and not the user's."""
+        return not (self.is_home or self.shares_user_folder)
+
     def destination(self, path: Path) -> Path:
         """The file that a write to `path` must replace, or a refusal."""
         real = Path(real_path(str(path)))
         if self.root and not real.is_relative_to(self.root):
-            raise Problem(f"{short(path)} leads outside the project, to {short(real)}; hooktool does not write there")
+            cause = f"{short(path)} leads outside the project, to {short(real)}"
+            raise Problem(f"{cause}; hooktool does not write there")
         if real.is_file() and real.stat().st_nlink > 1:
-            way_out = "make the other name a symlink, or a copy"
-            raise Problem(f"{short(real)} is a hardlink, which a safe write would split from its other name; {way_out}")
-        folder = next(folder for folder in real.parents if folder.exists())
-        for part in (real, folder) if real.exists() else (folder,):
-            if not (os.access(part, os.W_OK) and part.stat().st_mode & 0o222):
-                raise Problem(f"{short(part)} is read-only; make it writable, or leave it out")
+            cause = f"{short(real)} is a hardlink, which a safe write would split from its twin"
+            raise Problem(f"{cause}; make the other name a symlink, or a copy")
+        if real.exists():
+            require_writable(real)
+        require_writable(next(filter(Path.exists, real.parents)))
         return real
 
 
-EVERYWHERE = Project(None)
+USER_SCOPE = Project(None)
+
+
+def require_writable(path: Path) -> None:
+    if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
+        raise Problem(f"{short(path)} is read-only; make it writable, or leave it out")
 
 
 def holds_hooks(folder: str) -> bool:
     inside = f"{folder}/.claude"
-    unreadable = os.path.isdir(inside) and not os.access(inside, os.X_OK)
-    return unreadable or any(os.path.lexists(f"{inside}/{name}") for name in HOOK_HOLDERS)
+    if os.path.isdir(inside) and not os.access(inside, os.X_OK):
+        return True  # nobody can say that it does not
+    patterns = chain(["hooktool.json"], *(kind.files for kind in PROJECT_KINDS))
+    return any(os.path.lexists(f"{inside}/{pattern.partition('/')[0]}") for pattern in patterns)
 
 
 def folder_at(path: str) -> str:
-    if not os.path.isdir(path) or not attempt(real_path, path):
-        raise Problem(f"{path}: no such folder")
-    return real_path(path)
+    with contextlib.suppress(FileNotFoundError):  # the working directory may have been deleted
+        if os.path.isdir(path):
+            return real_path(path)
+    raise Problem(f"{path}: no such folder")
 
 
 def project_at(path: str, exact: bool = False) -> Project:
     """The project that a folder is, or lies in."""
     folder = folder_at(path)
-    return Project(Path(folder if exact or holds_hooks(folder) else project_root(folder)))
+    if exact or holds_hooks(folder):
+        return Project(Path(folder))
+    return Project(Path(project_root(folder)))
 
 
-def scan(top: str) -> list[Project]:
-    """The projects under a folder. Links are not followed, and whatever is passed over is said."""
-    found: list[Project] = []
-    todo = [folder_at(top)]
-    skipped: Counter[str] = Counter()
+def subfolders(folder: str) -> list[os.DirEntry[str]]:
+    try:
+        return [entry for entry in os.scandir(folder) if is_folder(entry)]
+    except OSError as error:
+        warn(f"could not read {explain(error)}")
+        return []
+
+
+def is_folder(entry: os.DirEntry[str]) -> bool:
+    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+
+
+def claude_folders(top: str, skipped: Counter[str]) -> Iterator[str]:
+    """The folders under `top` that have a .claude. Links are not followed."""
+    todo = [top]
     while todo:
         folder = todo.pop()
-        progress(f"scanning: {count(len(found), 'project')}, {short(folder)}")
-        try:
-            entries = [entry for entry in os.scandir(folder) if attempt(entry.is_dir)]
-        except OSError as error:
-            warn(f"could not read {explain(error)}")
-            continue
-        for entry in entries:
+        progress(f"scanning: {short(folder)}")
+        for entry in subfolders(folder):
             if entry.name == ".claude":
-                found += [Project(Path(folder))] if holds_hooks(folder) else []
-            elif entry.name in UNSCANNED or entry.is_symlink():
-                skipped["links" if entry.is_symlink() else entry.name] += 1
+                yield folder
+            elif entry.is_symlink():
+                skipped["links"] += 1
+            elif entry.name in DEPENDENCY_FOLDERS:
+                skipped[entry.name] += 1
             elif entry.name != ".git":
                 todo.append(entry.path)
     progress()
+
+
+def is_only_the_users(project: Project) -> bool:
+    has_local_settings = exists(f"{project.folder}/settings.local.json")
+    return project.shares_user_folder and (project.is_home or not has_local_settings)
+
+
+def scan(top: str) -> list[Project]:
+    """The projects under a folder. Whatever is passed over is said."""
+    skipped: Counter[str] = Counter()
+    roots = filter(holds_hooks, claude_folders(folder_at(top), skipped))
+    projects = [Project(Path(root)) for root in roots]
     if skipped:
-        warn("the scan skipped " + ", ".join(f"{name} ({number})" for name, number in sorted(skipped.items())))
-    if not found:
+        names = [f"{name} ({number})" for name, number in sorted(skipped.items())]
+        warn(f"the scan skipped {', '.join(names)}")
+    if not projects:
         warn(f"no projects under {short(top)}")
-    users = [p for p in found if p.shares_user_folder and (p.is_home or not exists(f"{p.folder}/settings.local.json"))]
-    return sorted(set(found).difference(users), key=str)
+    return sorted((project for project in projects if not is_only_the_users(project)), key=str)
 
 
-def chosen_projects(args: argparse.Namespace, but: Iterable[str] = ()) -> tuple[list[Project], bool]:
-    """The projects named, or else the current one; and whether every name was good. Home stands for the user too."""
-    projects, sound = [EVERYWHERE] if getattr(args, "user", False) else [], True
-    folders = getattr(args, "scan", [])
-    for path in (path for path in args.projects or ([] if projects or folders else ["."]) if path not in but):
-        try:
-            project = project_at(path, exact=bool(args.projects and getattr(args, "template", None)))
-            projects += [EVERYWHERE, project] if project.stands_for_user else [project]
-        except Problem as problem:
-            warn(problem)
-            sound = False
-    return unique(chain(projects, *map(scan, folders))), sound
-
-
-def unique(items: Iterable[Any]) -> list[Any]:
-    return list(dict.fromkeys(items))
-
-
+@cache
 def client_projects() -> Json:
     """The folders that the client has been started in, with what it remembers of each."""
-    return mapping(read_json(f"{getenv('CLAUDE_CONFIG_DIR') or getenv('HOME')}/.claude.json").get("projects"))
+    folder = getenv("CLAUDE_CONFIG_DIR") or getenv("HOME")
+    return mapping(read_json(f"{folder}/.claude.json").get("projects"))
 
 
-class Memory:
-    """What `install` remembers: the projects, the interpreter, and notes on each project's files."""
+# --- Hooks and rules ---
 
-    def __init__(self) -> None:
-        self.path = Path(our_path("state.json"))
-        self.data = read_json(self.path)
-        if self.data.get("v", 1) != 1:
-            raise Problem(f"{short(self.path)} was written by a later hooktool; use that one")
-        if not self.data and self.path.exists():
-            warn(f"{short(self.path)} is damaged, so the installed projects are forgotten; install them again")
-        self.projects = [Project(Path(root)) for root in listed(self.data.get("projects")) if isinstance(root, str)]
-
-    def notes(self, project: Project, *keys: object) -> Json:
-        """The notes under a topic (wrapped, skipped, empty, deployed or scripts) and a file, to read or change."""
-        holder = self.data
-        for key in map(str, ("notes", project.root or f"user:{project.folder}", *keys)):
-            if not isinstance(holder.get(key), dict):
-                holder[key] = {}
-            holder = holder[key]
-        return holder
-
-    def save(self) -> None:
-        def pruned(value: Any) -> Any:
-            if not isinstance(value, dict):
-                return value
-            return {key: kept for key, item in value.items() if (kept := pruned(item)) != {}}
-
-        roots = sorted({str(project.root) for project in self.projects if project.root})
-        keep(self.path, json.dumps(pruned({**self.data, "v": 1, "projects": roots}), sort_keys=True).encode())
+OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
+CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b")
+OWN_NAMES = {"check": "(rules)", "watch": "(watch)"}
+cached_accepts = cache(accepts)
+cached_name = cache(hook_name)
 
 
-def neighbours(projects: list[Project], memory: Memory) -> list[Project]:
-    """These projects, and all that may hold a copy of their hooks: for the user's, each that we or the client know."""
-    seen = [Project(Path(root)) for root in map(real_path, client_projects())]
-    known = [*memory.projects, *seen, *filter(None, [attempt(project_at, ".")])]
-    return projects + [other for other in known if EVERYWHERE in projects or other.outer in projects]
+class ExecForm(Form):
+    """A program and its `args`, which the client starts with no shell."""
+
+    obstacle = "exec form (args)"
+
+    def __init__(self, program: str, args: list[Any]) -> None:
+        super().__init__(program)
+        line = shlex.join(map(str, [program, *args])).encode(errors="replace").decode()
+        # The client fills in these two, and no other variable.
+        self.shell_text = re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", "'\"\\g<0>\"'", line)
+
+    def argv(self) -> list[str]:
+        return ["/bin/sh", "-c", f"exec {self.shell_text}"]
 
 
-# === Sources ===
-
-GUARD_EVENTS = ("PreToolUse", "PermissionRequest")  # one flaw under these makes the client drop the whole file
-SETTING_TYPES = {"model": str, "statusLine": dict, "disableAllHooks": bool, "enabledPlugins": dict, "permissions": dict}
-SETTING_TYPES.update({"cleanupPeriodDays": Real, **{f"permissions.{kind}": list for kind in ("allow", "deny", "ask")}})
-SETTINGS_SCOPES = ("user", "project", "local", "managed")  # from the weakest to the strongest
-OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # as any release registers them
-
-
-@dataclass(frozen=True)
-class Flaw:
-    """Something that makes the client pass over a handler, a group or, with `whole`, a file."""
-
-    code: str
-    keys: Keys
-    cause: str
-    whole: bool = False
+def form_of(handler: Json) -> Form:
+    text = handler.get("command")
+    if not isinstance(text, str):
+        return Form("")
+    if "args" in handler:
+        return ExecForm(text, listed(handler["args"]))
+    return ShellForm(text)
 
 
-@dataclass(eq=False)
-class Source:
-    """One file that can register hooks."""
+class HookId(NamedTuple):
+    """Which hook this is, wrapped or not. The client runs the copies of one as one."""
 
-    project: Project
-    scope: str
-    document: Document
-    plugin: Path | None = None
-    hooks: list[Hook] = field(default_factory=list)
-    flaws: list[Flaw] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.kind, _, self.name = self.scope.partition(":")
-        self.is_command = self.kind == "skill" and self.document.path.name != "SKILL.md"
-        self.is_ours_to_edit = not self.plugin and self.kind != "managed"
+    event: str
+    command: str  # without our line; for another type of handler, its URL, tool or prompt
+    args: str  # as `repr` spells them
+    condition: str  # its `if`, likewise
 
     @property
-    def settings(self) -> Json:
-        return {} if any(flaw.whole for flaw in self.flaws) else self.document.data
+    def digest(self) -> str:
+        """The `id` in the log and the report. A firing knows only its command."""
+        return digest(self.command + self.args.removeprefix("None"))
 
 
-@dataclass(eq=False)
-class Hook:
-    """A registered handler, a rule (type `rule`), or the stand-in for a file that cannot be read (type `file`)."""
+class Entry:
+    """Whatever has a row in the report: a hook, a rule, or a file that cannot be read."""
 
-    source: Source
-    keys: Keys
-    event: str
-    matcher: str
+    type: str
+    name: str
+    id = digest("")
+    event = "?"
+    matcher = ""
+    flaw: Flaw | None = None  # why the client passes over it
+
+    def __init__(self, project: Project, scope: str, document: Document, keys: Keys) -> None:
+        self.project = project
+        self.scope = scope
+        self.document = document
+        self.path = document.path
+        self.keys = keys
+
+
+class UnreadableFile(Entry):
+    type = "file"
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(source.project, source.scope, source.document, ())
+        self.name = self.path.name
+        self.flaw = source.flaws[0]
+
+
+class Runnable(Entry):
+    """What hooks and rules share: occasions, and perhaps a command."""
+
     handler: Json
-    off: Flaw | None = None
+    form: Form
+    command_keys: Keys
+    is_editable = True
+    is_read_by_sh = True  # whether its text can be read as shell words
+    agent: str | None = None  # the only agent that it is active in
+    plugin_root: Path | None = None
 
-    def __post_init__(self) -> None:
-        self.project, self.scope = self.source.project, self.source.scope
-        self.type = str(self.handler.get("type")) if str(self.handler.get("type")) in HANDLER_NEEDS else "invalid"
-        if self.keys[:1] != ("hooks",):
-            self.type = "rule" if self.keys else "file"
-        self.path = self.source.document.path
-        self.agent = self.source.name if self.source.kind == "agent" else None
-        self.text_keys = (*self.keys, "run" if self.type == "rule" else "command")
-        text = self.handler.get(self.text_keys[-1])
-        self.text = text if isinstance(text, str) else ""
-        self.command = unwrapped(self.text)
-        self.prefix = self.text[: len(self.text) - len(self.command)]
-        self.wrapped = bool(self.prefix)
-        self.role = found[1] if (found := OWN_HOOK.search(self.command)) else None  # "check" or "watch", if it is ours
-        rules = self.scope if self.type == "rule" else rules_scope(self.command)
-        self.id = RULES_HOOK_IDS[rules] if rules else digest(self.command)
-        self.merge_key = repr((self.event, self.command, self.handler.get("args"), self.handler.get("if")))
-        self.key = digest(self.merge_key + self.matcher)
+    def accepts(self, subject: str | None) -> bool:
+        return cached_accepts(self.event, self.matcher, subject)
+
+    def loads_in(self, project: Project) -> bool:
+        return self.project in (USER_SCOPE, project)
+
+    def judge(self, result: Result) -> Verdict:
+        return judge(self.event, self.handler, result)
+
+
+class Rule(Runnable):
+    """A rule in a hooktool.json. The rules hook applies it."""
+
+    type = "rule"
+    event = "PreToolUse"
+
+    def __init__(self, project: Project, document: Document, index: int, fields: Json) -> None:
+        super().__init__(project, project.scope, document, ("rules", index))
+        self.handler = fields
+        self.name = fields["name"][:200]
+        self.id = RULES_HOOK_IDS[self.scope]
+        self.matcher = rule_tools(fields)
+        self.form = ShellForm(fields.get("run", ""))
+        self.command_keys = (*self.keys, "run")
+
+    def judge(self, result: Result) -> Verdict:
+        return judge_check(result)
+
+
+class Hook(Runnable):
+    """A handler, as one source registers it."""
+
+    def __init__(self, source: Source, registration: Registration) -> None:
+        super().__init__(source.project, source.scope, source.document, registration.keys)
+        handler = self.handler = registration.handler
+        self.source = source
+        self.event = registration.event
+        self.matcher = registration.matcher
+        self.form = form_of(handler)
+        self.command_keys = (*self.keys, "command")
+        self.is_editable = source.is_editable
+        self.plugin_root = source.plugin_root
+        self.flaw = source.flaw_at(self.keys)
+        self.type = str(handler.get("type"))
+        if self.type not in HANDLER_NEEDS:
+            self.type = "invalid"
+        if source.kind.active == IN_ITS_AGENT:
+            self.agent = source.name
+        if self.agent and self.event == "Stop":
+            self.event = "SubagentStop"
+        found = OWN_HOOK.search(self.form.command)
+        self.role = found[1] if found else None  # "check" or "watch", if it is our own
+        self.is_read_by_sh = self.type == "command" and not (self.role or self.is_powershell)
+        subject = self.form.command or str(handler.get(HANDLER_NEEDS.get(self.type, ""), ""))
+        self.identity = HookId(
+            self.event, subject, repr(handler.get("args")), repr(handler.get("if"))
+        )
+        self.id = RULES_HOOK_IDS.get(rules_scope(subject)) or self.identity.digest
 
     @cached_property
-    def name(self) -> str:
-        if self.type in ("rule", "file"):
-            return str(self.handler["name"])[:200]
+    def name(self) -> str:  # type: ignore[override]
         if self.role:
-            return "(rules)" if self.role == "check" else "(watch)"
-        return cached_name(self.shell_text) if self.type == "command" else f"({self.type})"
+            return OWN_NAMES[self.role]
+        if self.type != "command":
+            return f"({self.type})"
+        return cached_name(self.form.shell_text)
+
+    @cached_property
+    def stored_key(self) -> str:
+        """What state.json calls this registration: its identity and its matcher."""
+        identity = self.identity
+        fields = f"{self.event!r}, {self.form.command!r}, {identity.args}, {identity.condition}"
+        return digest(f"({fields}){self.matcher}")
 
     @property
-    def shell_text(self) -> str:
-        """The command as a shell would be given it, an exec-form hook's included."""
-        words = map(str, [self.command, *listed(self.handler.get("args"))])
-        text = (shlex.join(words) if "args" in self.handler else self.command).encode(errors="replace").decode()
-        if "args" not in self.handler:
-            return text
-        return re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", lambda found: f"'\"{found[0]}\"'", text)
+    def is_powershell(self) -> bool:
+        return self.handler.get("shell") == "powershell"
+
+    @property
+    def registration(self) -> Registration:
+        """As it is registered, but bare."""
+        handler = dict(self.handler)
+        if self.form.text:
+            handler["command"] = self.form.command
+        return Registration(self.event, self.matcher, handler)
 
     def unwrappable(self) -> str | None:
-        if not self.source.is_ours_to_edit:
-            return "managed hook" if self.scope == "managed" else "plugin hook"
+        """Why our line cannot be put in front of it."""
+        if not self.is_editable:
+            return "plugin hook" if self.source.plugin else f"{self.scope} hook"
         if self.type != "command":
-            return "unreadable file" if self.type == "file" else f"{self.type} hook"
-        if "args" in self.handler or self.handler.get("shell") == "powershell":
-            return "exec form (args)" if "args" in self.handler else "PowerShell hook"
-        if all(line.strip()[:1] in ("", "#") for line in self.command.split("\n")):
+            return f"{self.type} hook"
+        if self.form.obstacle:
+            return self.form.obstacle
+        if self.is_powershell:
+            return "PowerShell hook"
+        if all(line.strip()[:1] in ("", "#") for line in self.form.command.split("\n")):
             return "no command"
-        if not self.role and re.search(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b", self.command):
+        if not self.role and CALLS_HOOKTOOL.search(self.form.command):
             return "it calls hooktool itself"
         return None
 
-    def takes(self, subject: str | None) -> bool:
-        """Whether its matcher accepts an occasion. A subject that is not known fits a catch-all only."""
-        matcher = self.matcher if subject_field(self.event) else ""
-        return matcher in ("", "*", ".*") if subject is None else cached_matches(matcher, subject)
-
     def loads_in(self, project: Project) -> bool:
-        return self.project in (EVERYWHERE, project) or (self.scope == "local" and self.project == project.outer)
+        if self.source.kind.repository_wide and self.project == project.repository:
+            return True
+        return super().loads_in(project)
 
     def overlaps(self, other: Hook) -> bool:
         """Whether one occasion can run both."""
-        names, others = (exact_names(hook.matcher) if subject_field(self.event) else None for hook in (self, other))
-        apart = (names and not any(map(other.takes, names))) or (others and not any(map(self.takes, others)))
-        two_agents = self.agent and other.agent and self.source is not other.source
-        return not apart and not two_agents and (self.loads_in(other.project) or other.loads_in(self.project))
+        if self.agent and other.agent and self.source is not other.source:
+            return False
+        if self.excludes(other) or other.excludes(self):
+            return False
+        return self.loads_in(other.project) or other.loads_in(self.project)
+
+    def excludes(self, other: Hook) -> bool:
+        """Whether its matcher is a list of names, none of which the other accepts."""
+        names = subject_field(self.event) and exact_names(self.matcher)
+        return bool(names and not any(map(other.accepts, names)))
 
 
-cached_matches, cached_name = cache(matches), cache(hook_name)
+# --- Sources ---
+
+MANAGED = Path("/etc/claude-code")
+if sys.platform == "darwin":
+    MANAGED = Path("/Library/Application Support/ClaudeCode")
 
 
-def holds_guards(key: Any, value: Any) -> bool:
-    """Whether the client takes this for hooks that have gone astray."""
-    if key in EVENTS:
-        return key in GUARD_EVENTS and bool(value)
-    if listed(dig(value, "hooks")) and all(isinstance(item, dict) for item in value["hooks"]):
-        return True
-    return any(holds_guards(*item) for item in (value.items() if isinstance(value, dict) else enumerate(listed(value))))
+class Plugin(NamedTuple):
+    name: str
+    folder: Path
 
 
-def flaws_in(source: Source) -> Iterator[Flaw]:
-    data = source.document.data
-    for keys, cause in hook_flaws(data.get("hooks", {}) if source.document.is_json else data.get("hooks") or {}):
-        whole = len(keys) == 1 or keys[1] in GUARD_EVENTS
-        yield Flaw("ignored-file" if whole else "ignored-hook", keys, cause, whole)
-    for event in mapping(data.get("hooks")):
-        if event not in EVENTS:
-            yield Flaw("unknown-event", ("hooks", event), f"{event} is not an event that we know")
-    if source.kind == "agent" and data.get("hooks"):
-        if source.plugin:
-            yield Flaw("ignored-hook", ("hooks",), "the client ignores the hooks of a plugin's agent")
+class SourceFile(NamedTuple):
+    kind: SourceKind
+    path: Path
+    name: str = ""  # the part of its path that the kind's pattern leaves open
+    plugin: Plugin | None = None
+
+
+class Source:
+    """One file that can register hooks, as the client reads it."""
+
+    def __init__(self, project: Project, file: SourceFile, read: Reader) -> None:
+        self.project = project
+        self.kind = file.kind
+        self.plugin = file.plugin
+        self.is_editable = file.kind.editable and not file.plugin
+        try:
+            self.document = read(file.path)
+        except OSError as error:
+            self.document = Document(file.path, None, ReadError(1, unreadable(error)))
+        self.name = self.own_name(file)
+        self.scope = f"{self.kind.scope}:{self.name}" if self.name else self.kind.scope
+        self.flaws = list(self.find_flaws())
+        self.ignored = next((flaw for flaw in self.flaws if flaw.code == "ignored-file"), None)
+        self.hooks = [Hook(self, each) for each in registrations_in(self.document.data)]
+        self.entries: Sequence[Entry] = self.hooks
+        if self.document.error:
+            self.entries = [UnreadableFile(self)]
+
+    def own_name(self, file: SourceFile) -> str:
+        parts = []
+        if file.plugin:
+            parts.append(file.plugin.name)
+        if self.kind.active == IN_ITS_AGENT:
+            parts.append(str(self.document.data.get("name") or file.path.stem))
+        elif self.kind.is_frontmatter:
+            parts.append(file.name)
+        return ":".join(parts)
+
+    @property
+    def settings(self) -> Json:
+        return {} if self.ignored else self.document.data
+
+    @property
+    def plugin_root(self) -> Path | None:
+        """What the client sets CLAUDE_PLUGIN_ROOT to."""
+        if self.plugin:
+            return self.plugin.folder
+        return self.document.path.parent if self.kind.name == "skill" else None
+
+    def find_flaws(self) -> Iterator[Flaw]:
+        data = self.document.data
+        if error := self.document.error:
+            yield Flaw(
+                "ignored-file" if error.is_invalid_json else "unreadable-file", (), error.cause
+            )
+        if self.kind.is_frontmatter and not data.get("hooks"):
+            return
+        yield from hook_flaws(data.get("hooks", {}))
+        if self.kind.active == IN_ITS_AGENT:
+            yield from self.agent_flaws()
+        if self.kind.strength and self.kind.editable:
+            yield from setting_flaws(data)
+
+    def agent_flaws(self) -> Iterator[Flaw]:
+        data = self.document.data
+        if self.plugin:
+            cause = "the client ignores the hooks of a plugin's agent"
+            yield Flaw("ignored-hook", ("hooks",), cause)
         elif not (data.get("name") and data.get("description")):
-            yield Flaw("ignored-file", ("hooks",), "an agent needs a name and a description", True)
-    if source.kind in ("user", "project", "local"):
-        for name, kind in SETTING_TYPES.items():
-            *outer, key = name.split(".")
-            if not fits(mapping(dig(data, *outer)), {key: kind}):
-                yield Flaw("ignored-file", (*outer, key), f'"{name}" has the wrong type', True)
-        for key, value in data.items():
-            if key != "hooks" and holds_guards(key, value):
-                yield Flaw("ignored-file", (key,), f'"{key}" holds hooks outside "hooks"', True)
+            yield Flaw("ignored-file", ("hooks",), "an agent needs a name and a description")
+
+    @cached_property
+    def flaws_by_place(self) -> dict[Keys, Flaw]:
+        return {flaw.keys: flaw for flaw in self.flaws}
+
+    def flaw_at(self, keys: Keys) -> Flaw | None:
+        """The flaw of the file, or else of the value at `keys` or of one that holds it."""
+        if self.ignored:
+            return self.ignored
+        while keys and keys not in self.flaws_by_place:
+            keys = keys[:-1]
+        return self.flaws_by_place.get(keys)
 
 
-def read_document(path: Path) -> Document:
-    return Document(path, read_file(str(path)))
+def unreadable(error: OSError) -> str:
+    return f"cannot be read: {error.strerror}"
 
 
-def load_source(
-    project: Project, scope: str, path: Path, read: Callable[[Path], Document], plugin: Path | None = None
-) -> Source:
-    try:
-        document = read(path)
-    except OSError as error:
-        document = Document(path, None)
-        document.error = 1, f"cannot be read: {error.strerror}"
-    name = document.data.get("name") if scope.startswith("agent:") else None
-    source = Source(project, f"{scope.rpartition(':')[0]}:{name}" if name else scope, document, plugin)
-    if document.error:  # the client's limits and its YAML are not ours: only broken JSON is surely ignored
-        ignored = document.is_json and document.raw is not None and TOO_DEEP not in document.error[1]
-        source.flaws = [Flaw("ignored-file" if ignored else "unreadable-file", (), document.error[1], ignored)]
-        source.hooks = [Hook(source, (), "?", "", {"name": path.name}, source.flaws[0])]
-        return source
-    source.flaws = list(flaws_in(source))
-    whole, by_place = next((flaw for flaw in source.flaws if flaw.whole), None), {f.keys: f for f in source.flaws}
-    for keys, matcher, handler in handlers_in(document.data):
-        event = "SubagentStop" if source.kind == "agent" and keys[1] == "Stop" else keys[1]
-        off = whole or next((by_place[keys[:n]] for n in (5, 3, 2, 1) if keys[:n] in by_place), None)
-        source.hooks.append(Hook(source, keys, event, str(matcher), handler, off))
-    return source
-
-
-# === Inventory ===
-
-MANAGED = Path("/Library/Application Support/ClaudeCode" if sys.platform == "darwin" else "/etc/claude-code")
-MANAGED_OFF = "disableAllHooks is set in the managed settings"  # the one switch that stops managed hooks too
-
-
-def frontmatter_files(folder: Path, owner: str = "") -> Iterator[tuple[str, Path]]:
-    """Agents, commands and skills, each with its scope. Folder links are followed, as the client does, but once."""
-    seen = set()
-    for kind in ("agents", "commands"):
-        for place, folders, names in os.walk(folder / kind, followlinks=True):
-            if real_path(place) in seen:
-                folders[:], names = [], []
+def files_matching(folder: Path, pattern: str) -> Iterator[tuple[Path, str]]:
+    """Each file that fits, with its name. Links are followed, as the client does, but once."""
+    fixed, star, rest = pattern.partition("*")
+    if not star:
+        yield folder / pattern, ""
+        return
+    top = str(folder / fixed)
+    glob = Glob(f"/*{rest}")
+    ending = rest.rpartition("*")[2]
+    seen: set[str] = set()
+    for place, folders, files in os.walk(top, followlinks=True):
+        way = place.removeprefix(top).split("/")[1:]
+        folders.sort()
+        if "**" not in pattern and len(way) + 1 >= len(glob.parts):
+            folders.clear()
+        elif real_path(place) in seen:
+            folders.clear()
+            continue
+        else:
             seen.add(real_path(place))
-            for path in (Path(place, name) for name in sorted(names) if name.endswith(".md")):
-                name = ":".join(path.relative_to(folder / kind).with_suffix("").parts)
-                yield f"agent:{owner}{path.stem}" if kind == "agents" else f"skill:{owner}{name}", path
-    for name in sorted(attempt(os.listdir, folder / "skills") or []):
-        if exists(f"{folder}/skills/{name}/SKILL.md"):
-            yield f"skill:{owner}{name}", folder / "skills" / name / "SKILL.md"
+        for name in sorted(files):
+            if glob.fits([*way, name], is_folder=False):
+                yield (
+                    Path(place, name),
+                    "/".join([*way, name]).removesuffix(ending).replace("/", ":"),
+                )
 
 
-def own_files(project: Project, frontmatter: bool = True) -> list[tuple[str, Path]]:
-    local = [("local", project.folder / "settings.local.json")] if project.root else []
+def files_in(
+    folder: Path, kinds: Iterable[SourceKind], plugin: Plugin | None = None
+) -> Iterator[SourceFile]:
+    for kind in kinds:
+        for pattern in kind.files:
+            for path, name in files_matching(folder, pattern):
+                yield SourceFile(kind, path, name, plugin)
+
+
+def kinds_at(home: str) -> list[SourceKind]:
+    return [kind for kind in SOURCE_KINDS if home in kind.homes]
+
+
+def own_kinds(project: Project) -> list[SourceKind]:
+    if not project.root:
+        return kinds_at(USER)
     if project.shares_user_folder:
-        return local
-    settings = [(project.scope, project.folder / "settings.json"), *local]
-    return [*settings, *frontmatter_files(project.folder)] if frontmatter else settings
+        return [kind for kind in PROJECT_KINDS if not kind.names_a_users_file()]
+    return PROJECT_KINDS
 
 
-def plugin_folder(name: str, project: Project) -> Path | None:
-    plugins, (plugin, _, market) = EVERYWHERE.folder / "plugins", name.partition("@")
+def own_files(project: Project) -> list[SourceFile]:
+    return list(files_in(project.folder, own_kinds(project)))
+
+
+def own_settings(project: Project) -> list[SourceFile]:
+    return list(files_in(project.folder, [kind for kind in own_kinds(project) if kind.strength]))
+
+
+def local_plugin(plugins: Path, name: str, market: str) -> Path | None:
+    """A local marketplace's plugin runs from its source, not from the cache."""
     origin = dig(read_json(plugins / "known_marketplaces.json"), market, "source")
-    if dig(origin, "source") == "directory":  # a local marketplace runs from its source, not from the cache
-        for entry in listed(read_json(f"{origin.get('path')}/.claude-plugin/marketplace.json").get("plugins")):
-            if dig(entry, "name") == plugin and isinstance(entry.get("source"), str):
-                return Path(str(origin.get("path")), entry["source"])
-    installs = dig(read_json(plugins / "installed_plugins.json"), "plugins", name)
-    found = [item for item in listed(installs) or [installs] if isinstance(dig(item, "installPath"), str)]
-    found.sort(key=lambda item: (item.get("projectPath") != str(project.root), item.get("scope") != "user"))
-    return Path(found[0]["installPath"]) if found else None
+    if dig(origin, "source") != "directory":
+        return None
+    folder = str(origin.get("path"))
+    for entry in listed(read_json(f"{folder}/.claude-plugin/marketplace.json").get("plugins")):
+        if dig(entry, "name") == name and isinstance(entry.get("source"), str):
+            return Path(folder, entry["source"])
+    return None
 
 
-def plugin_files(name: str, folder: Path) -> list[tuple[str, Path]]:
-    manifest, plugin = folder / ".claude-plugin/plugin.json", name.partition("@")[0]
+def find_plugin(full_name: str, project: Project) -> Plugin | None:
+    def remoteness(install: Json) -> tuple[bool, bool]:
+        return install.get("projectPath") != str(project.root), install.get("scope") != "user"
+
+    plugins = USER_SCOPE.folder / "plugins"
+    name, _, market = full_name.partition("@")
+    if folder := local_plugin(plugins, name, market):
+        return Plugin(name, folder)
+    installs = dig(read_json(plugins / "installed_plugins.json"), "plugins", full_name)
+    installs = listed(installs) or [installs]
+    usable = [install for install in installs if isinstance(dig(install, "installPath"), str)]
+    if not usable:
+        return None
+    return Plugin(name, Path(min(usable, key=remoteness)["installPath"]))
+
+
+def plugin_files(plugin: Plugin) -> list[SourceFile]:
+    """The files in the usual places, and those that its manifest names."""
+    files = list(files_in(plugin.folder, kinds_at(PLUGIN), plugin))
+    manifest = plugin.folder / ".claude-plugin/plugin.json"
     declared = read_json(manifest).get("hooks")
-    paths = [folder / path for path in ["hooks/hooks.json", *(listed(declared) or [declared])] if isinstance(path, str)]
-    paths += [manifest] if isinstance(declared, dict) else []
-    return [*((f"plugin:{plugin}", path) for path in dict.fromkeys(paths)), *frontmatter_files(folder, f"{plugin}:")]
+    paths = [
+        plugin.folder / each for each in listed(declared) or [declared] if isinstance(each, str)
+    ]
+    if isinstance(declared, dict):
+        paths.append(manifest)
+    hooks_file = next(file for file in files if file.kind.name == "plugin")
+    return unique([hooks_file, *(hooks_file._replace(path=path) for path in paths), *files])
+
+
+class RulesFile:
+    """A hooktool.json: its `config` and `rules`, or else the `problem` with it."""
+
+    def __init__(self, project: Project) -> None:
+        self.config: Config | None = None
+        self.problem: ConfigProblem | None = None
+        self.rules: list[Rule] = []
+        if not (project.can_have_rules and os.path.lexists(project.config_path)):
+            return
+        try:
+            config = Config(str(project.config_path))
+            rules = rules_in(config)
+        except ConfigProblem as problem:
+            self.problem = problem
+            return
+        self.config = config
+        document = Document(project.config_path, config.raw)
+        self.rules = [Rule(project, document, index, rule) for index, rule in enumerate(rules)]
+
+
+# --- Inventory ---
+
+MANAGED_OFF = "disableAllHooks is set in the managed settings"  # this stops managed hooks too
 
 
 class Inventory:
-    """Every source of hooks for the user and some projects, and what the client makes of them together."""
+    """The hooks and rules of the user and some projects. Each file is read once, when needed."""
 
-    def __init__(self, projects: Iterable[Project], read: Callable[[Path], Document] = read_document) -> None:
+    def __init__(self, projects: Iterable[Project], read: Reader = read_document) -> None:
         self.read = read
-        self.sources: dict[Project, list[Source]] = {}
-        self.configs: dict[Project, Config | ConfigProblem] = {}
-        self.mergeable: dict[tuple[str, Project | None], list[Hook]] = defaultdict(list)  # per repository, and all
-        self.inner: dict[Project, list[Project]] = defaultdict(list)  # the projects in each repository
-        for project in (EVERYWHERE, *projects):
-            self.include(project)
-        for project in self.sources:
-            cause = self.switched_off(project)
-            if cause and (project.root or all(map(self.switched_off, self.sources))):
-                for hook in self.hooks([project]):
-                    if not hook.off and (hook.scope != "managed" or cause == MANAGED_OFF):
-                        hook.off = Flaw("hooks-disabled", hook.keys, cause)
+        projects = list(projects)
+        self.projects = unique([USER_SCOPE, *projects, *(each.repository for each in projects)])
 
-    def include(self, project: Project) -> None:
-        if project in self.sources:
-            return
-        managed = [] if project.root else [MANAGED / "managed-settings.json", *sorted(MANAGED.glob("*.d/*.json"))]
-        files = [*(("managed", path) for path in managed), *own_files(project)]
-        sources = self.sources[project] = [load_source(project, scope, path, self.read) for scope, path in files]
-        for hook in self.hooks([project]):
-            if hook.type == "command" and not hook.off and hook.source.kind != "skill":
-                self.mergeable[hook.merge_key, project.outer].append(hook)
-                self.mergeable[hook.merge_key, None].append(hook)
+    @cache
+    def own_sources(self, project: Project) -> list[Source]:
+        files = own_files(project)
+        if not project.root:
+            files = [*files_in(MANAGED, kinds_at(MACHINE)), *files]
+        return [Source(project, file, self.read) for file in files]
+
+    @cache
+    def sources(self, project: Project) -> list[Source]:
+        """A project's own, and those of the plugins that it alone enables."""
+        sources = list(self.own_sources(project))
         for name in self.plugins(project):
-            if (not project.root or name not in self.plugins(EVERYWHERE)) and (folder := plugin_folder(name, project)):
-                sources += [load_source(project, *file, self.read, folder) for file in plugin_files(name, folder)]
-        if os.path.lexists(project.config_path) and not (project.is_home or project.shares_user_folder):
-            sources.append(self.load_rules(project))
-        self.inner[project.outer].append(project)
-        self.include(project.outer)
+            is_the_users = project.root and name in self.plugins(USER_SCOPE)
+            if not is_the_users and (plugin := find_plugin(name, project)):
+                sources += [Source(project, file, self.read) for file in plugin_files(plugin)]
+        return sources
 
-    def load_rules(self, project: Project) -> Source:
-        document = attempt(self.read, project.config_path) or Document(project.config_path, None)
-        source = Source(project, project.scope, document)
-        try:
-            config = self.configs[project] = Config(str(project.config_path))
-            for index, rule in enumerate(rules_in(config)):
-                source.hooks.append(Hook(source, ("rules", index), "PreToolUse", rule_tools(rule), rule))
-        except ConfigProblem as problem:
-            self.configs[project] = problem
-        return source
+    @cache
+    def rules_file(self, project: Project) -> RulesFile:
+        return RulesFile(project)
 
-    def hooks(self, projects: Iterable[Project]) -> list[Hook]:
-        return [hook for project in projects for source in self.sources[project] for hook in source.hooks]
+    def hooks(self, *projects: Project) -> list[Hook]:
+        found = []
+        for source in chain.from_iterable(map(self.sources, projects)):
+            found += source.hooks
+        return found
 
-    def values(self, project: Project, key: str) -> dict[str, Any]:
-        """A setting's value in each scope that has it, from the weakest scope to the strongest."""
-        sources = self.sources[EVERYWHERE] + self.sources[project]
-        found = {source.scope: source.settings[key] for source in sources if key in source.settings}
-        return {scope: found[scope] for scope in SETTINGS_SCOPES if scope in found}
+    def rules(self, project: Project) -> list[Rule]:
+        return self.rules_file(project).rules
+
+    def entries(self, project: Project) -> list[Entry]:
+        found: list[Entry] = []
+        for source in self.sources(project):
+            found += source.entries
+        return [*found, *self.rules(project)]
+
+    def agents(self, project: Project) -> list[Source]:
+        return [source for source in self.sources(project) if source.kind.active == IN_ITS_AGENT]
+
+    @cache
+    def setting(self, project: Project, key: str) -> dict[str, Any]:
+        """A setting's value in each scope that has it, from the weakest to the strongest."""
+        sources = self.own_sources(USER_SCOPE) + self.own_sources(project)
+        values = {}
+        for source in sorted(sources, key=attrgetter("kind.strength")):
+            if source.kind.strength and key in source.settings:
+                values[source.scope] = source.settings[key]
+        return values
 
     def merged(self, project: Project, key: str) -> Json:
-        return {name: item for value in self.values(project, key).values() for name, item in mapping(value).items()}
+        merged: Json = {}
+        for value in self.setting(project, key).values():
+            merged.update(mapping(value))
+        return merged
 
+    @cache
     def plugins(self, project: Project) -> list[str]:
         return [name for name, enabled in self.merged(project, "enabledPlugins").items() if enabled]
 
+    @cache
     def switched_off(self, project: Project) -> str | None:
-        """Why no hook of the user's or the project's runs there. Only a local `false` undoes a `true`."""
-        values = self.values(project, "disableAllHooks")
-        if values.get("managed"):
+        """Why no hook of the user's or the project's runs there."""
+        disabled = self.setting(project, "disableAllHooks")
+        if disabled.get("managed"):
             return MANAGED_OFF
-        if self.values(project, "allowManagedHooksOnly").get("managed") is True:
+        if self.setting(project, "allowManagedHooksOnly").get("managed") is True:
             return "allowManagedHooksOnly is set in the managed settings"
-        for scope, value in values.items():
-            if value and values.get("local") is not False:
+        if disabled.get("local") is False:  # no other `false` undoes a `true`
+            return None
+        for scope, value in disabled.items():
+            if value:
                 return f"disableAllHooks is set in the {scope} settings"
         return None
 
+    def switch_against(self, entry: Entry, project: Project) -> str | None:
+        cause = self.switched_off(project)
+        return cause if entry.scope != "managed" or cause == MANAGED_OFF else None
+
+    def why_off(self, entry: Entry) -> Flaw | None:
+        """Why the client never runs it: for one of the user's, in none of these projects."""
+        if entry.flaw:
+            return entry.flaw
+        cause = self.switch_against(entry, entry.project)
+        if cause and (entry.project.root or all(map(self.switched_off, self.projects))):
+            return Flaw("hooks-disabled", entry.keys, cause)
+        return None
+
     @cache
-    def running_in(self, project: Project) -> list[Hook]:
-        """The hooks that a client started in the project loads."""
-        self.include(project)
-        plugins = [name.partition("@")[0] for name in self.plugins(project)]
-        own_agents = [source.name for source in self.sources[project] if source.kind == "agent"]
-        off = self.switched_off(project)
+    def rules_hook(self, project: Project) -> Hook | None:
+        """The registered hook that applies a project's rules."""
+        for hook in self.hooks(project):
+            if hook.role == "check" and not self.why_off(hook):
+                return hook
+        return None
 
-        def loads(hook: Hook) -> bool:
-            hidden = hook.project != project and hook.agent in own_agents
-            disabled = hook.source.name not in plugins if hook.source.kind == "plugin" else False
-            return hook.loads_in(project) and not (hook.off or hidden or disabled or (off and hook.scope != "managed"))
+    @cached_property
+    def by_repository(self) -> dict[Project, list[Project]]:
+        found = defaultdict(list)
+        for project in self.projects:
+            found[project.repository].append(project)
+        return found
 
-        return list(filter(loads, self.hooks(unique([EVERYWHERE, project.outer, project]))))
+    def tags_of(self, hook: Runnable) -> set[str | None]:
+        """The tags that its firings are recorded under. None stands for any."""
+        inside = self.by_repository.get(hook.project, ())
+        return {hook.project.tag, *(project.tag for project in inside if hook.loads_in(project))}
+
+    @cached_property
+    def mergeable(self) -> dict[tuple[HookId, Project | None], list[Hook]]:
+        """The hooks with one identity: in each repository and, under None, in all."""
+        found = defaultdict(list)
+        for hook in self.hooks(*self.projects):
+            if can_merge(hook):
+                for place in (hook.project.repository, None):
+                    found[hook.identity, place].append(hook)
+        return found
 
     def copies(self, hook: Hook) -> list[Hook]:
-        """The registrations of this command, this one included, that the client may load together."""
-        places = (hook.project.outer, EVERYWHERE) if hook.project.root else (None,)
-        found = [other for place in places for other in self.mergeable.get((hook.merge_key, place), ())]
-        return found if hook in found else []
+        """The registrations of a hook, this one included, that the client may load together."""
+        if not can_merge(hook):
+            return []
+        if not hook.project.root:
+            return self.mergeable[hook.identity, None]
+        own = self.mergeable[hook.identity, hook.project.repository]
+        return own + self.mergeable[hook.identity, USER_SCOPE]
 
     def families(self, hooks: Iterable[Hook]) -> Iterator[list[Hook]]:
-        """Each hook with the copies that the client runs as one with it, and theirs. They must change together."""
+        """Each hook with the copies that run as one with it, and theirs. They change together."""
         seen: set[Hook] = set()
         for first in hooks:
-            if first not in seen:
-                family = [first]
-                seen.add(first)
-                for hook in family:
-                    family += (new := [twin for twin in self.copies(hook) if twin not in seen and hook.overlaps(twin)])
-                    seen.update(new)
-                yield family
+            if first in seen:
+                continue
+            family = [first]
+            seen.add(first)
+            for hook in family:
+                for twin in self.copies(hook):
+                    if twin not in seen and hook.overlaps(twin):
+                        family.append(twin)
+                        seen.add(twin)
+            yield family
 
-    def dispatcher(self, project: Project) -> Hook | None:
-        """The registered hook that applies a project's rules."""
-        return next((hook for hook in self.hooks([project]) if hook.role == "check" and not hook.off), None)
+
+def can_merge(hook: Hook) -> bool:
+    source = hook.source
+    return hook.type == "command" and source.kind.merges and not (source.plugin or hook.flaw)
 
 
-# === Scripts ===
+# --- Dispatch ---
+
+
+class Excuse(enum.Enum):
+    """Why a hook or a rule does not run on an occasion."""
+
+    IGNORED = "the client ignores it"
+    ELSEWHERE = "it belongs to another project"
+    SWITCHED_OFF = "hooks are switched off"
+    PLUGIN_OFF = "its plugin is not enabled"
+    SHADOWED = "the project has an agent of the same name"
+    MATCHER = "its matcher does not fit"
+    AGENT = "it is for another agent"
+    NOT_INVOKED = "its skill has not been invoked"
+    CONDITION = "its `if` does not fit"
+    MERGED = "it runs as one with a later copy"
+    UNREGISTERED = "no rules hook is registered for this tool"
+
+
+class Occasion(NamedTuple):
+    project: Project  # where the session started
+    event: str
+    subject: str | None = None
+    agent: str = "main"
+    payload: Json | None = None  # without one, every `if` is taken to fit
+
+
+class Dispatch(NamedTuple):
+    hooks: list[Hook]
+    rules: list[Rule]  # whether their paths fit is for the rules hook to say
+    excused: dict[Runnable, Excuse]
+
+
+def why_not_loaded(inventory: Inventory, hook: Hook, project: Project) -> Excuse | None:
+    if hook.flaw:
+        return Excuse.IGNORED
+    if not hook.loads_in(project):
+        return Excuse.ELSEWHERE
+    if inventory.switch_against(hook, project):
+        return Excuse.SWITCHED_OFF
+    if hook.source.plugin and not is_enabled(inventory, hook.source.plugin, project):
+        return Excuse.PLUGIN_OFF
+    if hook.agent and hook.project != project and is_defined(inventory, hook.agent, project):
+        return Excuse.SHADOWED
+    return None
+
+
+def is_enabled(inventory: Inventory, plugin: Plugin, project: Project) -> bool:
+    return any(name.partition("@")[0] == plugin.name for name in inventory.plugins(project))
+
+
+def is_defined(inventory: Inventory, agent: str, project: Project) -> bool:
+    return any(source.name == agent for source in inventory.agents(project))
+
+
+@cache
+def within_reach(inventory: Inventory, project: Project) -> dict[Hook, Excuse | None]:
+    """The hooks that a client started in a project could load, with why it does not."""
+    hooks = inventory.hooks(*unique([USER_SCOPE, project.repository, project]))
+    return {hook: why_not_loaded(inventory, hook, project) for hook in hooks}
+
+
+@cache
+def loaded_in(inventory: Inventory, project: Project) -> list[Hook]:
+    return [hook for hook, excuse in within_reach(inventory, project).items() if not excuse]
+
+
+def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
+    if inventory.switched_off(project):
+        return []
+    return list(chain.from_iterable(map(inventory.rules, unique([USER_SCOPE, project]))))
+
+
+def why_passed_over(hook: Hook, occasion: Occasion) -> Excuse | None:
+    if not hook.accepts(occasion.subject):
+        return Excuse.MATCHER
+    if hook.agent not in (None, occasion.agent):
+        return Excuse.AGENT
+    if hook.source.kind.active == ONCE_INVOKED:
+        return Excuse.NOT_INVOKED
+    condition = hook.handler.get("if")
+    if condition and occasion.payload and not admits(condition, occasion.payload, occasion.project):
+        return Excuse.CONDITION
+    return None
+
+
+def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Excuse | None:
+    if occasion.event != rule.event or not rule.accepts(occasion.subject):
+        return Excuse.MATCHER
+    if not rule_covers(rule.handler, occasion.agent):
+        return Excuse.AGENT
+    hook = inventory.rules_hook(rule.project)
+    if not (hook and hook.accepts(occasion.subject)):
+        return Excuse.UNREGISTERED
+    return None
+
+
+def admits(condition: str, payload: Json, project: Project) -> bool:
+    """Whether a handler's `if`, such as `Bash(git push *)` or `Edit(docs/**)`, fits a call."""
+    tool, _, pattern = condition.removesuffix(")").partition("(")
+    if not matches(tool.replace("*", ".*"), payload["tool_name"]):
+        return False
+    if pattern in ("", "*"):
+        return True
+    if payload["tool_name"] == "Bash":
+        return admits_command(pattern, str(payload["tool_input"].get("command")))
+    root = str(project.root)
+    pattern = re.sub(rf"^(\./|/{re.escape(root)}/)", "/", pattern)
+    return not glob_fault(pattern) and bool(Target(payload, root).fitting([pattern]))
+
+
+def admits_command(pattern: str, command: str) -> bool:
+    with_arguments = re.sub(r":\*$", " *", pattern)
+    alone = re.sub(r"[: ]\*$", "", pattern)
+    for call in every_call(command):
+        if wildcard(with_arguments, call.text) or wildcard(alone, call.text):
+            return True
+    return False
+
+
+def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
+    """What runs on an occasion, and why the rest does not."""
+    excused: dict[Runnable, Excuse] = {}
+    running: dict[object, Hook] = {}
+    for hook, excuse in within_reach(inventory, occasion.project).items():
+        if hook.event != occasion.event:
+            continue
+        if excuse := excuse or why_passed_over(hook, occasion):
+            excused[hook] = excuse
+            continue
+        spelling = (hook.identity, hook.form.text, hook.plugin_root)
+        if spelling in running:
+            excused[running[spelling]] = Excuse.MERGED
+        running[spelling] = hook
+    rules = []
+    for rule in rules_for(inventory, occasion.project):
+        if excuse := why_not_applied(inventory, rule, occasion):
+            excused[rule] = excuse
+        else:
+            rules.append(rule)
+    return Dispatch(list(running.values()), rules, excused)
+
+
+# --- Scripts ---
 
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
+POSIX_SHELLS = ("sh", "bash", "dash")
 
 
 @dataclass
 class Script:
-    """A file that a hook runs. A relative one is found only while the session stays in the project's root."""
+    """A file that a hook runs."""
 
     call: Call
     word: Word
-    path: str | None
-    relative: bool
+    path: str | None  # None if it cannot be known
+    is_relative: bool  # then it is found only while the session stays in the project's root
     project: Project
 
     def __str__(self) -> str:
         return short((self.path or self.word.value).removeprefix(f"{self.project.root}/"))
 
     @property
-    def direct(self) -> bool:
+    def is_direct(self) -> bool:
         return self.word is self.call.program
 
     @cached_property
     def text(self) -> str:
         """Its source, BOM and all; empty for a compiled program, or one that cannot be read."""
-        content = attempt(read_file, self.path, 1 << 20) or b""
-        return "" if b"\0" in content[:512] else content.decode(errors="surrogateescape")
+        content = read_or_empty(self.path or "", 1 << 20)
+        if b"\0" in content[:512]:
+            return ""
+        return content.decode(errors="surrogateescape")
 
     @cached_property
     def reader(self) -> str:
         """The program that reads it."""
-        if not self.direct:
-            return "sh" if self.call.name in (".", "source") else self.call.program.value
-        first = self.text[:256].lstrip("\ufeff").partition("\n")[0]
-        words = first[2:].split() if first.startswith("#!") else ["sh"]
-        return next((word for word in words if basename(word) != "env" and word[0] != "-" and "=" not in word), "")
+        if self.call.is_sourcing:
+            return "sh"
+        if not self.is_direct:
+            return self.call.program.value
+        first_line = self.text[:256].lstrip("\ufeff").partition("\n")[0]
+        if not first_line.startswith("#!"):
+            return "sh"
+        for word in first_line[2:].split():
+            if basename(word) != "env" and word[0] != "-" and "=" not in word:
+                return word
+        return ""
+
+    @property
+    def is_shell(self) -> bool:
+        return bool(self.text) and basename(self.reader) in POSIX_SHELLS
 
 
-class Anatomy:
-    """A hook's words, calls and scripts, with the variables that are known in the project where it runs."""
+def known_variables(hook: Runnable, project: Project) -> dict[str, str]:
+    known = {"HOME": getenv("HOME")}
+    if project.root:
+        known.update(CLAUDE_PROJECT_DIR=str(project.root), PWD=".")
+        if "rev-parse" in hook.form.command and exists(f"{project.root}/.git"):
+            known.update(dict.fromkeys(GIT_ROOT, str(project.root)))
+    if hook.plugin_root:
+        known["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
+    return known
 
-    def __init__(self, hook: Hook, project: Project) -> None:
-        known = {"HOME": getenv("HOME")}
-        if project.root:
-            known.update(CLAUDE_PROJECT_DIR=str(project.root), PWD=".")
-            if "rev-parse" in hook.command and exists(f"{project.root}/.git"):
-                known.update(dict.fromkeys(GIT_ROOT, str(project.root)))
-        if hook.source.plugin or hook.path.name == "SKILL.md":
-            known["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin or hook.path.parent)
-        is_shell = hook.type in ("command", "rule") and not hook.role and hook.handler.get("shell") != "powershell"
-        self.words = shell_words(hook.shell_text, known) if is_shell else []
+
+class CommandLine:
+    """A hook's words, calls and scripts, as they are in one project."""
+
+    def __init__(self, hook: Runnable, project: Project) -> None:
+        self.project = project
+        self.text = hook.form.command
+        self.words: list[Word] = []
+        if hook.is_read_by_sh:
+            self.words = shell_words(hook.form.shell_text, known_variables(hook, project))
         self.calls = calls_in(self.words)
-        self.scripts: list[Script] = []
-        cwd, anchored = str(project.root or UNKNOWN), hook.type == "rule"
+        self.is_shell_form = bool(self.words) and isinstance(hook.form, ShellForm)
+        self.scripts = list(self.find_scripts(starts_in_root=isinstance(hook, Rule)))
+        self.shell_scripts = [script for script in self.scripts if script.is_shell]
+
+    def find_scripts(self, starts_in_root: bool) -> Iterator[Script]:
+        folder = "." if starts_in_root else ""  # empty while it is wherever the session is
         for call in self.calls:
-            if call.name == "cd" and call.args and not self.in_subshell(call):
-                cwd, anchored = join_path(cwd, call.args[-1].value), True
-            elif call.name in ("cd", "pushd") or any(w.value.startswith(("--directory", "--cwd")) for w in call.args):
-                cwd, anchored = UNKNOWN, True
-            if (word := call.script) and (word is not call.program or "/" in word.value):
-                moves = any(each.value.startswith(("-C", "--chdir")) for each in call.lead_in)
-                path = join_path(UNKNOWN if moves else cwd, word.value)
-                relative = not anchored and not moves and not word.value.startswith(("/", UNKNOWN))
-                known_path = None if UNKNOWN in path else os.path.normpath(path)
-                self.scripts.append(Script(call, word, known_path, relative, project))
+            folder = self.folder_after(call, folder)
+            word = call.script_file
+            if not word:
+                continue
+            here = UNKNOWN if call.starts_elsewhere else folder
+            root = str(self.project.root or UNKNOWN)
+            path = join_path(join_path(root, here), word.value)
+            is_relative = not here and not word.value.startswith(("/", UNKNOWN))
+            known_path = None if UNKNOWN in path else os.path.normpath(path)
+            yield Script(call, word, known_path, is_relative, self.project)
+
+    def folder_after(self, call: Call, folder: str) -> str:
+        if call.name == "cd" and call.args and not self.in_subshell(call):
+            return join_path(folder or ".", call.args[-1].value)
+        options = ("--directory", "--cwd")
+        if call.name in ("cd", "pushd") or any(arg.value.startswith(options) for arg in call.args):
+            return UNKNOWN
+        return folder
 
     def in_subshell(self, call: Call) -> bool:
-        before = [word.value for word in self.words if word.operator and word.start < call.program.start]
-        return before.count("(") > before.count(")")
+        depth = 0
+        for word in self.words:
+            if word.is_operator and word.start < call.program.start:
+                depth += (word.value == "(") - (word.value == ")")
+        return depth > 0
+
+    def calls_before(self, script: Script) -> list[Call]:
+        return self.calls[: self.calls.index(script.call)]
 
     def meaning(self) -> list[str]:
-        """The words, with each script named by its path alone: the same for two spellings of one hook."""
-        paths = {script.word: script.path for script in self.scripts if script.path}
-        readers = [script.call.program for script in self.scripts if script.path and not script.direct]
-        return [paths.get(word) or word.value for word in self.words if word not in readers]
+        """The words, with each script named by its path alone: the same for two spellings."""
+        meanings = {word: word.value for word in self.words}
+        for script in self.scripts:
+            if script.path:
+                meanings.pop(script.call.program, None)
+                meanings[script.word] = script.path
+        return [meanings[word] for word in self.words if word in meanings]
+
+    @cached_property
+    def code(self) -> str:
+        """The command and its scripts, less lines of comment."""
+        texts = ["", self.text, *(script.text for script in self.scripts)]
+        return re.sub(r"\n[ \t]*(?:#|//).*", "\n", "\n".join(texts))
+
+    def mentions(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, self.code)
+
+    def shell_texts(self, shells: Sequence[str] = POSIX_SHELLS) -> dict[str, str]:
+        """The scripts that these shells read, and the command, by name."""
+        texts = {}
+        for script in self.shell_scripts:
+            if basename(script.reader) in shells:
+                texts[str(script)] = script.text
+        if self.is_shell_form:
+            texts["the command"] = self.text
+        return texts
 
 
-anatomy = cache(Anatomy)
+command_line_in = cache(CommandLine)
 
 
-def files_of(hook: Hook, project: Project, planned: Mapping[str, str] | None = None) -> HookFiles:
-    """The text behind a hook, as the wrapper would find it from a project's root."""
-    cwd = str(project.root or "/nonexistent")
-    variables = hook_variables(posix.environ, cwd)
-    variables.update(CLAUDE_PROJECT_DIR=cwd, CLAUDE_PLUGIN_ROOT=str(hook.source.plugin or hook.path.parent))
-    return HookFiles(hook.shell_text, variables, planned)
+def command_line(hook: Runnable) -> CommandLine:
+    return command_line_in(hook, hook.project)
 
 
-def duplicates_in(inventory: Inventory, projects: Iterable[Project]) -> list[tuple[Hook, Hook, bool]]:
-    """Pairs that register the same thing for one occasion, and whether the client merges them or runs both."""
-    pairs: dict[tuple[Hook, Hook], bool] = {}
-    for project in projects:
-        alike: dict[str, list[Hook]] = defaultdict(list)
-        for hook in inventory.running_in(project):
-            if hook.type == "command" and not hook.role:
-                meaning = anatomy(hook, project).meaning()
-                sure = meaning and UNKNOWN not in "".join(meaning)
-                earlier = alike[repr((hook.event, hook.handler.get("if"), meaning if sure else hook.shell_text))]
-                if first := next(filter(hook.overlaps, earlier), None):
-                    pairs[first, hook] = first.text == hook.text and first in inventory.copies(hook)
-                earlier.append(hook)
-    return [(*pair, merged) for pair, merged in pairs.items()]
+def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = None) -> HookFiles:
+    """All the text behind a hook, as the wrapper would find it from a project's root."""
+    root = str(project.root or "/nonexistent")
+    variables = hook_variables(posix.environ, root)
+    variables["CLAUDE_PROJECT_DIR"] = root
+    variables["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root or root)
+    return HookFiles(hook.form.shell_text, variables, planned)
 
 
-# === Installation ===
+class Duplicate(NamedTuple):
+    """Two registrations of the same thing for one occasion."""
+
+    first: Hook
+    second: Hook
+    is_merged: bool  # else the client runs both
+
+
+def likeness(hook: Hook, project: Project) -> tuple[str, ...]:
+    """What two spellings of one hook have in common."""
+    meaning = command_line_in(hook, project).meaning()
+    if not meaning or UNKNOWN in "".join(meaning):
+        meaning = [UNKNOWN, hook.form.shell_text]
+    return (hook.event, hook.identity.condition, *meaning)
+
+
+def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]:
+    alike: dict[tuple[str, ...], list[Hook]] = defaultdict(list)
+    for hook in loaded_in(inventory, project):
+        if hook.type != "command" or hook.role:
+            continue
+        earlier = alike[likeness(hook, project)]
+        if first := next(filter(hook.overlaps, earlier), None):
+            is_merged = first.form.text == hook.form.text and first in inventory.copies(hook)
+            yield Duplicate(first, hook, is_merged)
+        earlier.append(hook)
+
+
+# --- Install state ---
+
+
+class WrapNote(NamedTuple):
+    since: float
+    event: str
+    name: str
+
+
+class LostHook(NamedTuple):
+    """A hook that was wrapped, and is no longer."""
+
+    project: str
+    file: str
+    event: str
+    hook: str
+    change: str
+
+
+class InstallState:
+    """state.json: the installed projects, the interpreter, and notes on each project's files.
+
+    The notes are under five topics: wrapped, skipped, empty, deployed and scripts.
+    """
+
+    def __init__(self, data: Json) -> None:
+        self.data = data
+        roots = listed(data.get("projects"))
+        self.projects = [Project(Path(root)) for root in roots if isinstance(root, str)]
+
+    @staticmethod
+    def path() -> Path:
+        return Path(our_path("state.json"))
+
+    @classmethod
+    def load(cls) -> InstallState:
+        path = cls.path()
+        data = read_json(path)
+        if data.get("v", 1) != 1:
+            raise Problem(f"{short(path)} was written by a later hooktool; use that one")
+        if not data and path.exists():
+            loss = "so the installed projects are forgotten"
+            warn(f"{short(path)} is damaged, {loss}; install them again")
+        return cls(data)
+
+    def as_json(self) -> Json:
+        roots = sorted({str(project.root) for project in self.projects if project.root})
+        return {**self.data, "v": 1, "projects": roots}
+
+    def copy(self) -> InstallState:
+        return InstallState(deep_copy(self.as_json()))
+
+    def save(self) -> None:
+        keep(self.path(), json.dumps(without_empties(self.as_json()), sort_keys=True).encode())
+
+    def way_to(self, project: Project, *keys: object) -> list[str]:
+        return ["notes", str(project.root or f"user:{project.folder}"), *map(str, keys)]
+
+    def notes(self, project: Project, *keys: object) -> Json:
+        return mapping(dig(self.data, *self.way_to(project, *keys)))
+
+    def notes_to_change(self, project: Project, *keys: object) -> Json:
+        holder = self.data
+        for key in self.way_to(project, *keys):
+            holder[key] = mapping(holder.get(key))
+            holder = holder[key]
+        return holder
+
+    def wrap_note(self, hook: Hook) -> WrapNote | None:
+        note = self.notes(hook.project, "wrapped", hook.path).get(hook.stored_key)
+        return WrapNote(*note) if note else None
+
+    def is_skipped(self, hook: Hook) -> bool:
+        skipped = self.notes(hook.project, "skipped")
+        return bool(skipped) and (hook.name in skipped or hook.id in skipped)
+
+
+def without_empties(notes: Json) -> Json:
+    kept = {}
+    for key, value in notes.items():
+        if isinstance(value, dict):
+            value = without_empties(value)
+        if value != {}:
+            kept[key] = value
+    return kept
+
+
+def with_neighbours(projects: list[Project], state: InstallState) -> list[Project]:
+    """These projects, and each known one that may hold a copy of their hooks."""
+    known = state.projects + [Project(Path(real_path(root))) for root in client_projects()]
+    with contextlib.suppress(Problem):
+        known.append(project_at("."))
+    if USER_SCOPE in projects:
+        return projects + known
+    return projects + [other for other in known if other.repository in projects]
+
+
+def why_bare(hook: Hook, state: InstallState) -> str | None:
+    """Why `install` would leave a hook unwrapped."""
+    if reason := hook.unwrappable():
+        return reason
+    if state.is_skipped(hook):
+        return SKIPPED
+    return None if hook.role else sees_the_wrapper(files_of(hook, hook.project))
+
+
+def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> Iterator[LostHook]:
+    sources = {str(source.document.path): source for source in inventory.sources(project)}
+    for file, notes in state.notes(project, "wrapped").items():
+        source = sources.get(file)
+        if source and source.document.error:
+            continue
+        hooks = {hook.stored_key: hook for hook in source.hooks} if source else {}
+        for key, values in notes.items():
+            note = WrapNote(*values)
+            if change := change_to(hooks.get(key), note, hooks, notes):
+                yield LostHook(basename(str(project)), file, note.event, note.name, change)
+
+
+def change_to(hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: Json) -> str | None:
+    """What became of a wrapped hook. One whose command was edited is not lost."""
+    if hook:
+        return None if hook.form.is_wrapped else "lost its prefix"
+    for key, other in hooks.items():
+        is_new = key not in notes and other.form.is_wrapped
+        if is_new and (other.event, other.name) == (note.event, note.name):
+            return None
+    return "vanished"
+
+
+def self_test() -> str | None:
+    """Fire a hook through the real launcher, and say why firings would not be recorded."""
+    if not exists(our_path("run")):
+        return f"the launcher {short(our_path('run'))} is missing"
+    argv = ShellForm("echo $$; exit 3").like(WRAPPED).argv()
+    payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
+    hook = run_as_client(argv, payload, "/", trusted_environment(Path(current_folder())), 10)
+    result = hook.result()
+    has_its_own_shell = result.stdout.strip() not in ("", str(hook.pid))
+    if result.status != 3 or result.stderr or not has_its_own_shell:
+        return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
+    folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
+    if not (can_append(folder + current_log_name()) and os.statvfs(folder).f_bavail):
+        return f"the log, {short(folder)}, cannot be written"
+    return None
+
+
+def can_append(path: str) -> bool:
+    if not os.path.lexists(path):
+        return os.access(parent(path), os.W_OK)
+    try:
+        append(path, b"", create=False)
+    except OSError:
+        return False
+    return True
+
+
+# ======== History ========
+
+# --- Log reader ---
+
+MAX_LINE = 64 << 20
+TEXT_KEYS = (*SERIES_KEYS[: SERIES_KEYS.index("rule")], *CALLER_KEYS, "fault", "detail")
+compact_json = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def seconds_at(stamp: str) -> float:
+    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
+
+
+def parse_record(line: str) -> Json | None:
+    """A log line's record, or None when it is damaged."""
+    try:
+        record: Json = parse_json(line)
+        seconds_at(record["ts"])
+        has_texts = set(map(type, map(record.get, TEXT_KEYS))) <= {str, type(None)}
+        has_outcome = record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
+        if has_texts and has_outcome and record["v"] == RECORD_VERSION:
+            return record
+    except (ValueError, TypeError, KeyError, AttributeError):
+        pass
+    return None
+
+
+def records_in(line: str) -> list[Json | None]:
+    """The record on a line, or None for damage.
+
+    A write that a full disk cut short has the next record behind it.
+    """
+    if record := parse_record(line):
+        return [record]
+    if behind := parse_record(line[max(0, line.rfind('{"v":')) :]):
+        return [None, behind]
+    return [None] if line.strip() else []
+
+
+def blocks_of(path: str, offset: int) -> Iterator[bytes]:
+    """A file from `offset`, in whole lines. Only the last, or an endless one, lacks its newline."""
+    with open(open_regular(path, os.O_RDONLY), "rb") as file:
+        file.seek(offset)
+        while block := file.read(1 << 17):
+            if not block.endswith(b"\n"):
+                block += file.readline(MAX_LINE)
+            cut = block.rfind(b"\n") + 1
+            yield from filter(None, (block[:cut], block[cut:]))
+
+
+def is_unfinished(block: bytes) -> bool:
+    """Whether its writer may have more to add."""
+    return not block.endswith(b"\n") and len(block) < MAX_LINE
+
+
+def checksum(path: str, start: int, end: int) -> int:
+    total = 0
+    with open(open_regular(path, os.O_RDONLY), "rb") as file:
+        file.seek(start)
+        for at in range(start, end, 1 << 20):
+            total = zlib.crc32(file.read(min(1 << 20, end - at)), total)
+    return total
+
+
+class Bookmark(NamedTuple):
+    """How far a file was read, and enough to tell later whether it has only grown."""
+
+    offset: int = 0
+    inode: int = 0
+    size: int = 0
+    changed: int = 0
+    summed_from: int = 0
+    checksum: int = 0
+
+    @classmethod
+    def at(cls, path: str, offset: int, window: int = 4096) -> Bookmark:
+        status = os.stat(path)
+        start = max(0, offset - window)
+        total = checksum(path, start, offset)
+        return cls(offset, status.st_ino, status.st_size, status.st_ctime_ns, start, total)
+
+    def has_same_content(self, path: str) -> bool:
+        return checksum(path, self.summed_from, self.offset) == self.checksum
+
+    def holds_for(self, path: str) -> bool:
+        status = status_of(path)
+        if not status or status.st_ino != self.inode:
+            return False
+        if (status.st_size, status.st_ctime_ns) == (self.size, self.changed):
+            return True
+        return status.st_size > self.size and self.has_same_content(path)
+
+
+def log_paths(since: float) -> list[str]:
+    if exists(our_path("log")):
+        os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
+    return [our_path(f"log/{name}") for name in log_files() if name >= timestamp(since)[:10]]
+
+
+def complete_since() -> float:
+    """The time from which no log file has been pruned or deleted."""
+    present = set(log_files())
+    since = time.time()
+    for line in reversed(read_or_empty(our_path("days")).decode(errors="replace").splitlines()):
+        name, _, begun = line.partition(" ")
+        status = status_of(our_path(f"log/{name}"))
+        if name not in present or not (status and status.st_size):
+            return since
+        present.remove(name)
+        with contextlib.suppress(ValueError):
+            since = float(begun)
+    return 0
+
+
+class Batch(NamedTuple):
+    path: str
+    records: list[Json]
+    damaged: int
+
+
+def batch_of(path: str, block: bytes, since: float) -> Batch:
+    found = list(chain.from_iterable(map(records_in, block.decode(errors="replace").split("\n"))))
+    records = list(filter(None, found))
+    damaged = len(found) - len(records)
+    if since:
+        records = [record for record in records if seconds_at(record["ts"]) >= since]
+    return Batch(path, records, damaged)
+
+
+def read_log(since: float, follow: bool) -> Iterator[Batch]:
+    """A followed file is known by inode and content: it may be renamed, and its inode reused."""
+    marks: dict[int, Bookmark] = {}
+
+    def new_batches(path: str) -> Iterator[Batch]:
+        mark = marks.get(os.stat(path).st_ino, Bookmark())
+        offset = mark.offset if mark.has_same_content(path) else 0
+        for block in blocks_of(path, offset):
+            if follow and not block.endswith(b"\n"):
+                break
+            offset += len(block)
+            yield batch_of(path, block, since)
+        mark = Bookmark.at(path, offset)
+        marks[mark.inode] = mark
+
+    while True:
+        for path in log_paths(since):
+            with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
+                yield from new_batches(path)
+        if not follow:
+            return
+        time.sleep(0.2)
+
+
+# --- Tally ---
+# The log is read once, into a series for each hook and kind of occasion. Nearly every line is as
+# `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is
+# parsed only once.
+
+USUAL_LINE = re.compile(
+    r"""(?ax) \{"v":1,"ts":"([^Z]*)Z",
+        ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),
+        ("agent_type":[^,]*),
+        "agent_id":((?:null|"[-\w]*"),"session":(?:null|"[-\w]*")),
+        "exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
+        | (.+)"""
+)
+EPOCH = datetime(1970, 1, 1)
+
+
+class Row(NamedTuple):
+    """The groups of USUAL_LINE. The regex gives plain tuples in this order, for speed."""
+
+    stamp: str
+    series: str
+    agent: str
+    caller: str
+    ms: Any
+    outcome: str
+    unusual_line: str = ""
+
+
+class Outcome(NamedTuple):
+    agent: str
+    effect: str
+    fault: str | None
+    detail: str | None
+
+
+@dataclass
+class Series:
+    """The firings of one hook on one kind of occasion, in the order of the log."""
+
+    tag: str | None
+    scope: str | None
+    event: str | None
+    hook: str | None
+    id: str | None
+    tool: str | None
+    match: str | None
+    rule: bool
+    probe: bool
+    away: bool
+    times: array[float] = field(default_factory=lambda: array("d"))
+    places: array[int] = field(default_factory=lambda: array("I"))  # no clock can reorder these
+    outcomes: array[int] = field(default_factory=lambda: array("I"))  # indexes to Tally.outcomes
+    ms: array[float] = field(default_factory=lambda: array("f"))  # sorted
+    counts: dict[int, int] = field(default_factory=dict)  # per outcome
+    first: float = 0
+    last: float = 0
+    open_runs: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row, per caller
+    runs: list[int] = field(default_factory=list)
+
+    @property
+    def subject(self) -> str | None:
+        return self.tool or self.match
+
+    @classmethod
+    def restored(cls, values: tuple[Any, ...]) -> Series:
+        """Marshal keeps an array as bytes."""
+        series = cls(*values)
+        series.times, series.ms = array("d", series.times), array("f", series.ms)
+        series.places, series.outcomes = array("I", series.places), array("I", series.outcomes)
+        return series
+
+    def note_stop(self, caller: str, blocked: bool) -> None:
+        if blocked:
+            self.open_runs[caller] = self.open_runs.get(caller, 0) + 1
+        elif caller in self.open_runs:
+            self.runs.append(self.open_runs.pop(caller))
+
+    def sum_up(self) -> None:
+        done = sum(self.counts.values())
+        if new_times := self.times[done:]:
+            self.counts = dict(Counter(self.outcomes[done:]) + Counter(self.counts))
+            self.first = min(self.first or new_times[0], min(new_times))
+            self.last = max(self.last, max(new_times))
+            self.ms = array("f", sorted(self.ms))
+
+    def only(self, outcomes: set[int]) -> Series:
+        """The part with these outcomes. Its timings stay those of the whole."""
+        if outcomes >= self.counts.keys():
+            return self
+        kept = list(map(outcomes.__contains__, self.outcomes))
+        part = copy.copy(self)
+        part.counts = {index: self.counts[index] for index in self.counts.keys() & outcomes}
+        part.times = array("d", compress(self.times, kept))
+        part.places = array("I", compress(self.places, kept))
+        part.outcomes = array("I", compress(self.outcomes, kept))
+        part.first, part.last = min(part.times, default=0), max(part.times, default=0)
+        return part
+
+
+class Memo(dict):  # type: ignore[type-arg]
+    """Looks up at the speed of a dict, and works out each missing value once."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        self.function = function
+
+    def __missing__(self, key: Any) -> Any:
+        self[key] = self.function(key)
+        return self[key]
+
+
+def parse_part(text: str) -> Json:
+    record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,{text}}}')
+    if not record:
+        raise ValueError("not a usual line")
+    return record
+
+
+def new_series(text: str) -> Series:
+    values: list[Any] = list(map(parse_part(f'"effect":"pass",{text}').get, SERIES_KEYS))
+    return Series(*values)
+
+
+def row_of(record: Json) -> Row:
+    """The slow way to a row: from a parsed record."""
+
+    def part(*keys: str) -> str:
+        return compact_json({key: record.get(key) for key in keys})[1:-1]
+
+    return Row(
+        stamp=timestamp(seconds_at(record["ts"]) + 1e-4)[:-1],
+        series=part(*SERIES_KEYS),
+        agent=part("agent_type"),
+        caller=part("agent_id", "session").removeprefix('"agent_id":'),
+        ms=record["ms"],
+        outcome=part("effect", "fault", "detail"),
+    )
+
+
+class Tally:
+    """The whole log, summed up. Without `since`, only what is new since the last time is read."""
+
+    def __init__(self, since: float = 0) -> None:
+        self.since = since
+        self.size = self.damaged = 0
+        self.outcomes: list[Outcome] = []
+        self.outcome_at = Memo(self.new_outcome)
+        self.series = Memo(new_series)
+        self.marks: dict[str, Bookmark] = {}
+        paths = log_paths(since)
+        if not since:
+            self.restore(paths)
+        before = dict(self.marks)
+        unfinished = b""
+        for path in paths[max(0, len(self.marks) - 1) :]:
+            self.add(unfinished)
+            with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
+                unfinished = self.read(path, may_grow=path == paths[-1])
+        progress()
+        self.sum_up()
+        if self.marks != before and not since:
+            self.save()
+        self.add(unfinished)  # counted, but not cached
+        self.sum_up()
+
+    def read(self, path: str, may_grow: bool) -> bytes:
+        progress(f"reading {short(path)}")
+        offset = self.marks.get(path, Bookmark()).offset
+        rest = b""
+        for block in blocks_of(path, offset):
+            if is_unfinished(block):
+                rest = block
+                break
+            self.add(block)
+            offset += len(block)
+        self.marks[path] = Bookmark.at(path, offset, window=offset if may_grow else 0)
+        return rest
+
+    def new_outcome(self, parts: tuple[str, str]) -> int:
+        record = parse_part(",".join(parts))
+        if record.keys() & SERIES_KEYS:
+            raise ValueError("not a usual line")
+        agent = record["agent_type"] or "main"
+        self.outcomes.append(
+            Outcome(agent, record["effect"], *map(record.get, ("fault", "detail")))
+        )
+        return len(self.outcomes) - 1
+
+    def add(self, block: bytes) -> None:
+        text = block.decode(errors="replace")
+        damaged = self.damaged
+        rows = USUAL_LINE.findall(text)
+        try:
+            if not all(map(itemgetter(0), rows)):
+                rows = list(chain.from_iterable(map(self.usual_rows, map(Row._make, rows))))
+            self.add_rows(rows)
+        except (ValueError, TypeError):  # damage that looked usual; nothing was added
+            self.damaged = damaged
+            self.add_rows(list(chain.from_iterable(map(self.parsed_rows, text.split("\n")))))
+
+    def usual_rows(self, row: Row) -> list[Row]:
+        return [row] if row.stamp else self.parsed_rows(row.unusual_line or "?")
+
+    def parsed_rows(self, line: str) -> list[Row]:
+        records = records_in(line)
+        self.damaged += records.count(None)
+        return list(map(row_of, filter(None, records)))
+
+    def add_rows(self, rows: list[Any]) -> None:
+        if not rows:
+            return
+        stamps, texts, agents, callers, ms, results, _ = zip(*rows)
+        ages = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
+        times = list(map(timedelta.total_seconds, ages))
+        if min(times) < self.since:
+            self.add_rows(list(compress(rows, map(float(self.since).__le__, times))))
+            return
+        owners = list(map(self.series.__getitem__, texts))
+        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
+        places = range(self.size, self.size + len(rows))
+        self.size += len(rows)
+        firings = zip(owners, times, places, outcomes, map(float, ms), callers)
+        for series, when, place, outcome, spent, caller in firings:
+            series.times.append(when)
+            series.places.append(place)
+            series.outcomes.append(outcome)
+            series.ms.append(spent)
+            if series.event in STOP_EVENTS:
+                series.note_stop(caller, blocked=self.outcomes[outcome].effect == "block")
+
+    def sum_up(self) -> None:
+        for series in self.series.values():
+            series.sum_up()
+
+    def save(self) -> None:
+        cached = {
+            "marks": {path: tuple(mark) for path, mark in self.marks.items()},
+            "counts": (self.size, self.damaged),
+            "outcomes": list(map(tuple, self.outcomes)),
+            "outcome_at": dict(self.outcome_at),
+            "series": {text: tuple(vars(each).values()) for text, each in self.series.items()},
+        }
+        save_cache("tally", cached)
+
+    def restore(self, paths: list[str]) -> None:
+        """Take up the cached tally, if the log has since grown at its end and nowhere else."""
+        if not (cached := load_cache("tally")):
+            return
+        marks = {path: Bookmark(*mark) for path, mark in cached["marks"].items()}
+        if not has_only_grown(marks, paths):
+            return
+        self.marks = marks
+        self.size, self.damaged = cached["counts"]
+        self.outcomes = list(map(Outcome._make, cached["outcomes"]))
+        self.outcome_at.update(cached["outcome_at"])
+        for text, values in cached["series"].items():
+            self.series[text] = Series.restored(values)
+
+
+def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
+    if list(marks) != paths[: len(marks)]:
+        return False
+    if not all(mark.holds_for(path) for path, mark in marks.items()):
+        return False
+    return all(os.stat(path).st_size == marks[path].size for path in list(marks)[:-1])
+
+
+# --- Firings ---
+
+
+class Firings(NamedTuple):
+    """Where the log credits firings."""
+
+    id: str | None
+    event: str | None
+    tag: str | None  # None for any
+
+
+@dataclass
+class Figures:
+    fired: int = 0
+    blocked: int = 0
+    asked: int = 0
+    faults: int = 0
+
+    def add(self, outcome: Outcome, number: int) -> None:
+        self.fired += number
+        self.blocked += number * (outcome.effect == "block")
+        self.asked += number * (outcome.effect == "ask")
+        self.faults += number * bool(outcome.fault)
+
+
+class Activity:
+    """Some series of firings together."""
+
+    def __init__(self, series: list[Series], outcomes: list[Outcome]) -> None:
+        self.series = series
+        self.outcomes = outcomes
+        counts: dict[int, int] = defaultdict(int)
+        for each in series:
+            for index, number in each.counts.items():
+                counts[index] += number
+        self.counts = [(outcomes[index], number) for index, number in counts.items()]
+        self.total = Figures()
+        self.agents: dict[str, Figures] = defaultdict(Figures)
+        for outcome, number in self.counts:
+            self.total.add(outcome, number)
+            self.agents[outcome.agent].add(outcome, number)
+
+    @property
+    def last(self) -> float:
+        """The time of the firing that was written last."""
+        if not self.series:
+            return 0
+        return max(self.series, key=lambda series: series.places[-1]).times[-1]
+
+    def latest(self, number: int) -> list[Outcome]:
+        firings: list[tuple[int, int]] = []
+        for series in self.series:
+            firings += zip(series.places[-number:], series.outcomes[-number:])
+        return [self.outcomes[index] for _, index in sorted(firings)[-number:]]
+
+    def causes(self) -> dict[tuple[str, str | None], int]:
+        """How often each fault came, with each detail."""
+        causes: dict[tuple[str, str | None], int] = defaultdict(int)
+        for outcome, number in self.counts:
+            if outcome.fault:
+                causes[outcome.fault, outcome.detail] += number
+        return causes
+
+    @cached_property
+    def ms(self) -> Sequence[float]:
+        if len(self.series) == 1:
+            return self.series[0].ms
+        return sorted(chain.from_iterable(series.ms for series in self.series))
+
+    def percentile(self, share: int) -> float | None:
+        rank = -(-len(self.ms) * share // 100)  # rounded up
+        return round(self.ms[rank - 1], 1) if self.ms else None
+
+    def total_ms(self) -> int:
+        return round(sum(self.ms) * self.total.fired / max(1, len(self.ms)))
+
+    def stop_runs(self) -> list[int]:
+        """The length of each run of two or more Stop blocks."""
+        runs: list[int] = []
+        for series in self.series:
+            runs += [*series.runs, *series.open_runs.values()]
+        return [run for run in runs if run > 1]
+
+
+class Absence(NamedTuple):
+    """The wrapper's word that it stood aside."""
+
+    when: float = 0
+    reason: str = ""
+
+
+class Log:
+    """The log's firings, credited to the hooks of an inventory."""
+
+    def __init__(self, inventory: Inventory, since: float, tags: set[str | None] | None) -> None:
+        self.inventory = inventory
+        tally = Tally(since)
+        self.outcomes = tally.outcomes
+        self.damaged = tally.damaged
+        self.real: list[Series] = []
+        self.index: dict[Firings, list[Series]] = defaultdict(list)
+        for series in tally.series.values():
+            if not series.times or (tags and series.tag not in tags):
+                continue
+            if not series.probe:
+                self.real.append(series)
+            for tag in {series.tag, None}:
+                self.index[Firings(series.id, series.event, tag)].append(series)
+
+    def everything(self) -> Activity:
+        return Activity(self.real, self.outcomes)
+
+    def under(self, hook: Runnable, probes: bool) -> Iterator[Series]:
+        """The series with a hook's id, event and tags."""
+        events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
+        for event, tag in product(events, self.inventory.tags_of(hook)):
+            for series in self.index.get(Firings(hook.id, event, tag), ()):
+                if probes or not series.probe:
+                    yield series
+
+    def activity(self, entry: Entry, probes: bool = False) -> Activity:
+        """Its own firings: never those of a namesake in another project, scope or matcher."""
+        found = []
+        if isinstance(entry, Rule):
+            found = [each for each in self.under(entry, probes) if is_rules(each, entry.name)]
+        elif isinstance(entry, Hook):
+            found = [each for each in self.under(entry, probes) if self.is_hooks(each, entry)]
+            if entry.agent:
+                found = self.in_agent(found, entry.agent)
+        return Activity(found, self.outcomes)
+
+    def is_hooks(self, series: Series, hook: Hook) -> bool:
+        if series.rule or (series.subject and not hook.accepts(series.subject)):
+            return False
+        if series.scope in (hook.scope, None):
+            return True
+        for twin in self.inventory.copies(hook):  # merged copies are recorded under the last
+            is_there = twin.scope == series.scope and twin.project.tag in (series.tag, None)
+            if is_there and twin.form.text == hook.form.text:
+                return True
+        return False
+
+    def in_agent(self, found: list[Series], agent: str) -> list[Series]:
+        theirs = {index for index, each in enumerate(self.outcomes) if each.agent == agent}
+        return [series.only(theirs) for series in found if theirs & series.counts.keys()]
+
+    @cached_property
+    def absence_notes(self) -> dict[str, list[str]]:
+        """For each hook id, the tags under which the wrapper has stood aside."""
+        notes = defaultdict(list)
+        for name in names_in(our_path("aside")):
+            hook, _, tag = name.partition(".")
+            notes[hook].append(tag)
+        return notes
+
+    def absence(self, hook: Hook) -> Absence:
+        """The latest."""
+        latest = Absence()
+        for tag in self.absence_notes.get(hook.id, ()):
+            if self.inventory.tags_of(hook) & {tag, None}:
+                path = our_path(f"aside/{hook.id}.{tag}")
+                reason = read_or_empty(path).decode(errors="replace")
+                latest = max(latest, Absence(changed_at(path), reason))
+        return latest
+
+
+def is_rules(series: Series, name: str) -> bool:
+    return bool(series.rule) and series.hook == name
+
+
+# --- Transcripts ---
+
+NEVER_STARTED = (
+    "<tool_use_error>",
+    "[Request interrupted",
+    "The user doesn't want to take this action",
+)
+SKILL_INVOKED = "skill"  # noted like an event
+# What a line can be passed over for lacking, without being parsed.
+TELLING_LINE = re.compile(rb'"(?:tool_use|promptSource"|stop_hook_summary")')
+
+
+@dataclass
+class Transcript:
+    """When each kind of occasion arose in one conversation. No content is kept.
+
+    Its fields are cached, so they hold only what marshal can.
+    """
+
+    session: str = ""  # the path of the main conversation's transcript
+    mark: tuple[int, ...] = ()
+    start: str | None = None  # the folder that the client was started in
+    began: float = 0
+    last: float = 0
+    loads_settings: bool = True
+    agent: str = "main"
+    meta: Json = field(default_factory=dict)  # a subagent's
+    awaited: dict[str, tuple[str, float, str]] = field(default_factory=dict)  # tool, time, skill
+    occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
+
+    def catch_up(self, path: str, slug: str, since: float) -> None:
+        offset = Bookmark(*self.mark).offset
+        status = status_of(path)
+        if not status or status.st_size <= offset or status.st_mtime < since:
+            return
+        for block in takewhile(lambda block: not is_unfinished(block), blocks_of(path, offset)):
+            offset += len(block)
+            for line in block.split(b"\n"):
+                if TELLING_LINE.search(line) or (not self.start and b'"cwd"' in line):
+                    self.take_line(line, slug)
+        self.mark = tuple(Bookmark.at(path, offset))
+
+    def take_line(self, line: bytes, slug: str) -> None:
+        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):  # another shape
+            self.take(parse_json(line.decode(errors="replace")), slug)
+
+    def note(self, event: str, subject: str | None, when: float) -> None:
+        self.occasions.setdefault((event, subject), []).append(when)
+        self.last = max(self.last, when)
+
+    def take(self, record: Json, slug: str) -> None:
+        when = seconds_at(record["timestamp"])
+        self.began = self.began or when
+        if not self.start and slug_of(record.get("cwd", "")) == slug[:200]:
+            self.start = record["cwd"]
+        if record.get("entrypoint") in ("sdk-ts", "sdk-py"):  # such programs choose their settings
+            self.loads_settings = False
+        if not record.get("isSidechain"):
+            self.take_turn(record, when)
+        for block in listed(dig(record, "message", "content")):
+            self.take_block(block, record, when)
+
+    def take_turn(self, record: Json, when: float) -> None:
+        if record.get("subtype") == "stop_hook_summary":
+            self.note("Stop", None, when)
+        if record.get("promptSource") and not record.get("isMeta"):
+            self.note("UserPromptSubmit", None, when)
+
+    def take_block(self, block: Json, record: Json, when: float) -> None:
+        if block.get("type") == "tool_use":
+            skill = block["name"] == "Skill" and dig(block, "input", "skill")
+            self.awaited[str(block["id"])] = str(block["name"]), when, str(skill or "")
+        elif block.get("type") == "tool_result" and block.get("tool_use_id") in self.awaited:
+            self.finish_call(block, record, when)
+
+    def finish_call(self, result: Json, record: Json, when: float) -> None:
+        """A call counts once it has a result: by then its hooks have run, or never will."""
+        tool, called, skill = self.awaited.pop(result["tool_use_id"])
+        text = first_text(result.get("content"))
+        if text.startswith(NEVER_STARTED):
+            return
+        self.note("PreToolUse", tool, called)
+        was_accepted = dig(record, "permissionDecision", "decision") == "accept"
+        if not result.get("is_error"):
+            self.note("PostToolUse", tool, called)
+            if skill:
+                self.note(SKILL_INVOKED, skill, when)
+        elif was_accepted or text.startswith("Exit code"):
+            self.note("PostToolUseFailure", tool, called)
+
+    def read_meta(self, path: str) -> None:
+        if not self.meta.get("finished"):
+            meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
+            self.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
+
+    def join(self, session: Transcript) -> None:
+        """A subagent has the settings of the session that started it, wherever it works."""
+        self.agent = str(self.meta["agentType"] or "?")
+        if call := str(self.meta["toolUseId"] or ""):
+            self.note("SubagentStart", self.agent, self.began)
+            if self.meta["finished"] and call not in session.awaited and not self.awaited:
+                self.note("SubagentStop", self.agent, self.began)
+        self.start, self.began = session.start, session.began
+
+
+def slug_of(folder: str) -> str:
+    return re.sub(r"[^A-Za-z0-9]", "-", folder)[:200]
+
+
+def first_text(content: Any) -> str:
+    if isinstance(content, list) and content:
+        return str(dig(content[0], "text"))
+    return str(content)
+
+
+class TranscriptFile(NamedTuple):
+    path: str
+    session: str
+    slug: str
+
+
+def transcript_files() -> Iterator[TranscriptFile]:
+    """A session comes before its subagents."""
+    top = f"{USER_SCOPE.folder}/projects"
+    for slug in names_in(top):
+        for folder, _, names in os.walk(f"{top}/{slug}"):
+            owner = folder[len(f"{top}/{slug}/") :].partition("/")[0]
+            for name in sorted(names):
+                path = f"{folder}/{name}"
+                if name.endswith(".jsonl"):
+                    yield TranscriptFile(
+                        path, f"{top}/{slug}/{owner}.jsonl" if owner else path, slug
+                    )
+
+
+def read_transcript(file: TranscriptFile, cached: Json | None, since: float) -> Transcript:
+    transcript = Transcript(file.session)
+    with contextlib.suppress(OSError):
+        if cached and cached["mark"] and Bookmark(*cached["mark"]).holds_for(file.path):
+            transcript = Transcript(**cached)
+        transcript.catch_up(file.path, file.slug, since)
+    if file.path != file.session:
+        transcript.read_meta(file.path)
+    return transcript
+
+
+def read_transcripts(since: float) -> list[Transcript]:
+    """Each byte is read once: the cache remembers how far each file has been read."""
+    cached = load_cache("transcripts") or {}
+    found: dict[str, Transcript] = {}
+    has_news = False
+    for file in transcript_files():
+        transcript = found[file.path] = read_transcript(file, cached.get(file.path), since)
+        if transcript.mark != dig(cached, file.path, "mark"):
+            progress(f"reading transcripts: {len(found):,} done")
+            has_news = True
+    progress()
+    if has_news or len(found) != len(cached):
+        save_cache("transcripts", dict(zip(found, map(vars, found.values()))))
+    for path, transcript in found.items():
+        if path != transcript.session:
+            transcript.join(found.get(transcript.session) or Transcript())
+    return list(found.values())
+
+
+# --- Occasions ---
+
+RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
+CLOCK_SLACK = 600  # seconds by which a time may lie ahead before it is put down to a wrong clock
+MISSES_TO_BE_SURE = 3
+FOREVER = float("inf")
+
+
+class Missed(NamedTuple):
+    """Occasions that passed without a firing."""
+
+    calls: int
+    since: float
+
+
+def believed(when: float) -> float:
+    """A time, or 0 if it is yet to come: nothing after it would ever count."""
+    return when if when <= time.time() + CLOCK_SLACK else 0
+
+
+def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[float, float]:
+    """When, past `after`, a conversation surely had a hook as it is now."""
+    never = (0.0, 0.0)
+    if transcript.began <= after:  # a running client reloads settings, but not frontmatter
+        return never if hook.source.kind.is_frontmatter else (after + RELOAD_SECONDS, FOREVER)
+    if hook.source.kind.active != ONCE_INVOKED:
+        return after, FOREVER
+    invoked = transcript.occasions.get((SKILL_INVOKED, hook.source.name))
+    if not invoked or transcript.agent != "main" or "context" in hook.document.data:
+        return never
+    # A resumed session has lost its skills' hooks, so only this turn counts.
+    prompts = transcript.occasions.get(("UserPromptSubmit", None), [])
+    return invoked[0], min(filter(invoked[0].__lt__, prompts), default=FOREVER)
+
+
+def firings_after(series: Series, after: float) -> int:
+    if series.first > after and believed(series.last):
+        return len(series.times)
+    latest = time.time() + CLOCK_SLACK
+    return sum(after < when <= latest for when in series.times)
+
+
+@cache
+def switched_at(project: Project) -> float:
+    """When a file that can turn all hooks off in a project last changed, or was deleted."""
+    times = [changed_at(USER_SCOPE.settings_path)]
+    for file in own_settings(project):
+        times.append(changed_at(file.path) or changed_at(file.path.parent))
+    return max(times)
+
+
+class Occasions:
+    """The occasions that hooks had. Whatever is doubtful is left out, so `dead` can be believed."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.inventory = workspace.inventory
+        self.state = workspace.state
+        self.log = workspace.log
+        self.since = workspace.since
+        repaired = believed(self.state.data.get("repaired", 0))
+        self.floor = max(self.since, complete_since(), repaired)
+        self.changed_at = cache(changed_at)
+        self.witnesses: dict[tuple[str | None, str | None], list[Series]] = defaultdict(list)
+        for series in self.log.real:  # per event and tag, and under None for all tags
+            self.witnesses[series.event, None].append(series)
+            if not series.away:  # a session started elsewhere did not load the project's settings
+                self.witnesses[series.event, series.tag].append(series)
+        self.transcripts = transcripts_by_start(self.since, workspace.tags)
+
+    def wrapped_at(self, hook: Hook) -> float:
+        note = self.state.wrap_note(hook)
+        return (note and believed(note.since)) or self.changed_at(hook.path)
+
+    def missed(self, hook: Hook, last_fired: float) -> Missed:
+        """Before its file last changed, another branch or a setting may have had the hook off."""
+        wrapped = self.wrapped_at(hook)
+        since = max(self.floor, wrapped, self.changed_at(hook.path), last_fired)
+        sessions = self.in_transcripts(hook, max(since, last_fired + RELOAD_SECONDS))
+        witnessed = self.in_records(hook, since + RELOAD_SECONDS)
+        missed = Missed(max(witnessed, sum(sessions.values())), since)
+        if not last_fired:
+            return max(missed, self.missed_beside_peers(hook, wrapped))
+        if (
+            witnessed < MISSES_TO_BE_SURE and len(sessions) < 2
+        ):  # one may have started without hooks
+            return Missed(0, since)
+        return missed
+
+    def missed_beside_peers(self, hook: Hook, wrapped: float) -> Missed:
+        """A firing of a hook wrapped with it, in the same file, shows that both had been loaded."""
+        since = max(self.floor, wrapped)
+        peers = self.wrapped_together(hook.source)[hook.event, wrapped]
+        return Missed(self.in_records(hook, since, peers), since)
+
+    @cache
+    def wrapped_together(self, source: Source) -> dict[tuple[str, float], set[str]]:
+        ids = defaultdict(set)
+        for hook in source.hooks:
+            ids[hook.event, self.wrapped_at(hook)].add(hook.id)
+        return ids
+
+    def in_records(self, hook: Hook, after: float, peers: set[str] | None = None) -> int:
+        """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
+        if hook.source.kind.is_frontmatter:  # no record says whether it had been loaded
+            return 0
+        if hook.project.is_worktree:  # its records and the main checkout's have one tag
+            return 0
+        busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
+        for series in self.witnesses[hook.event, hook.project.tag]:
+            if series.last > after and is_witness(series, hook, peers):
+                kind = series.tag, series.subject
+                busiest[kind] = max(busiest[kind], firings_after(series, after))
+        return sum(busiest.values())
+
+    def in_transcripts(self, hook: Hook, after: float) -> Counter[str]:
+        """Occasions per session."""
+        sessions: Counter[str] = Counter()
+        for start in [hook.project] if hook.project.root else self.transcripts:
+            for transcript in self.transcripts.get(start, ()):
+                if transcript.last > after and hook.agent in (None, transcript.agent):
+                    sessions[transcript.session] += self.in_one(hook, start, transcript, after)
+        return +sessions
+
+    def in_one(self, hook: Hook, start: Project, transcript: Transcript, after: float) -> int:
+        if why_not_loaded(self.inventory, hook, start):
+            return 0
+        begin, end = active_between(hook, transcript, max(after, switched_at(start)))
+        total = 0
+        for (event, subject), times in transcript.occasions.items():
+            if event == hook.event and hook.accepts(subject):
+                total += sum(begin < when < end for when in times)
+        return total
+
+    def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
+        """The tool calls, per agent and tool, of the sessions started in these folders."""
+        found: Counter[tuple[str, str]] = Counter()
+        for transcript in chain.from_iterable(self.transcripts.get(each, ()) for each in starts):
+            for (event, tool), times in transcript.occasions.items():
+                if event == "PreToolUse" and tool:
+                    recent = sum(map(self.since.__le__, times)) if self.since else len(times)
+                    found[transcript.agent, tool] += recent
+        return +found
+
+    @cached_property
+    def subdirectories(self) -> dict[str | None, list[Project]]:
+        """For each root, the folders below it where a client was started without its settings."""
+        below = defaultdict(list)
+        for start in self.transcripts:
+            root = nearest(str(start.root), (".claude/settings.json", ".git"))
+            if root != str(start.root) and "/.claude/worktrees/" not in str(start.root):
+                below[root].append(start)
+        return below
+
+    def subdirectory_calls(self, project: Project) -> int:
+        if not any(hook.scope == "project" for hook in self.inventory.hooks(project)):
+            return 0
+        return sum(self.calls(self.subdirectories[str(project.root)]).values())
+
+    def blind_spots(self, project: Project) -> dict[str, int]:
+        """The tools that were called in a project, and that no PreToolUse hook or rule sees."""
+        called = self.calls([project])
+        for event in ("PostToolUse", "PreToolUse"):
+            for series in self.witnesses[event, project.tag]:
+                for index, number in series.counts.items() if series.tool else ():
+                    call = self.log.outcomes[index].agent, str(series.tool)
+                    called[call] = max(called[call], number)
+        unseen: Counter[str] = Counter()
+        for (agent, tool), number in sorted(called.items()):
+            if not self.is_seen(Occasion(project, "PreToolUse", tool, agent)):
+                unseen[tool] += number
+        return dict(unseen.most_common())
+
+    def is_seen(self, occasion: Occasion) -> bool:
+        if occasion.subject == "Monitor" and self.is_seen(occasion._replace(subject="Bash")):
+            return True
+        running = dispatch(self.inventory, occasion)
+        return bool(running.rules) or any(not hook.role for hook in running.hooks)
+
+
+def is_witness(series: Series, hook: Hook, peers: set[str] | None) -> bool:
+    """Whether another hook's firings show occasions for this one."""
+    if series.id == hook.id or (peers is not None and series.id not in peers):
+        return False
+    needs_same_scope = peers is not None or not hook.project.root  # another account, other hooks
+    if needs_same_scope and series.scope != hook.scope:
+        return False
+    return hook.accepts(series.subject)
+
+
+def transcripts_by_start(
+    since: float, tags: set[str | None] | None
+) -> dict[Project, list[Transcript]]:
+    by_folder = defaultdict(list)
+    for transcript in read_transcripts(since):
+        if transcript.start and transcript.loads_settings:
+            by_folder[transcript.start].append(transcript)
+    by_start = {Project(Path(folder)): found for folder, found in by_folder.items()}
+    return {start: found for start, found in by_start.items() if not tags or start.tag in tags}
+
+
+# --- Workspace ---
+
+
+class Workspace:
+    """What there is: some projects' hooks, what `install` remembers, and what has happened.
+
+    Each part is read when it is first asked for. No query changes it.
+    """
+
+    def __init__(
+        self,
+        projects: list[Project],
+        state: InstallState | None = None,
+        inventory: Inventory | None = None,
+        since: float = 0,
+        only_their_firings: bool = False,
+    ) -> None:
+        self.projects = projects
+        self.state = state or InstallState.load()
+        self.inventory = inventory or Inventory(projects)
+        self.since = float(since)
+        self.tags = {project.tag for project in projects} if only_their_firings else None
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        """Those of its projects, and the local settings that their repositories add."""
+        entries = list(chain.from_iterable(map(self.inventory.entries, self.projects)))
+        for repository in unique(project.repository for project in self.projects):
+            for source in self.inventory.own_sources(repository):
+                if source.kind.repository_wide:
+                    entries += source.entries
+        return unique(entries)
+
+    @cached_property
+    def hooks(self) -> list[Hook]:
+        return [entry for entry in self.entries if isinstance(entry, Hook)]
+
+    @cached_property
+    def duplicates(self) -> list[Duplicate]:
+        found = (duplicates_in(self.inventory, project) for project in self.projects)
+        return unique(chain.from_iterable(found))
+
+    @cached_property
+    def launcher_fault(self) -> str | None:
+        """Why wrapped hooks are not being recorded."""
+        return self_test() if any(hook.form.is_wrapped for hook in self.hooks) else None
+
+    @cached_property
+    def log(self) -> Log:
+        return Log(self.inventory, self.since, self.tags)
+
+    @cached_property
+    def occasions(self) -> Occasions:
+        return Occasions(self)
+
+    def lost_hooks(self, project: Project) -> Iterator[LostHook]:
+        return lost_hooks(self.state, self.inventory, project)
+
+    @cache
+    def declared(self, project: Project, read: Callable[[Config], list[Item]]) -> list[Item]:
+        """The sound probes or silences that hold in a project: the user's and its own."""
+        found = []
+        for owner in unique([USER_SCOPE, project]):
+            if config := self.inventory.rules_file(owner).config:
+                with contextlib.suppress(ConfigProblem):  # doctor reports it
+                    found += read(config)
+        return found
+
+
+# ======== Diagnosis ========
+
+# --- Machine ---
+# What the checks ask of this machine. Nothing of a project's is run for it.
+
+PARSER_NAME = re.compile(r"sh|bash|dash|python[\d.]*")
+# Each comment is an error if a quote was left open before it.
+BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"
+COMPILE_STDIN = "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"
+ERROR_LINE = re.compile(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)')
+PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
+
+
+@cache
+def which(workspace: Workspace, project: Project, program: str) -> str | None:
+    """Where a hook would find a program."""
+    path = workspace.inventory.merged(project, "env").get("PATH")
+    for folder in str(path or os.environ.get("PATH", os.defpath)).split(":"):
+        candidate = join_path(folder or ".", program)
+        if UNKNOWN not in candidate and os.access(candidate, os.X_OK):
+            return candidate
+    return None
+
+
+@cache
+def tracked_scripts(workspace: Workspace, project: Project) -> dict[Path, GitEntry]:
+    """What git's index has of the scripts that a project's hooks and rules run."""
+    inside = []
+    for hook in (*workspace.inventory.hooks(project), *workspace.inventory.rules(project)):
+        for script in command_line(hook).scripts:
+            if script.path and script.path.startswith(f"{project.root}/"):
+                inside.append(f":(literal){script.path}")
+    if project.root and inside:
+        with contextlib.suppress(Problem, OSError):
+            return git_entries(project.root, "ls-files", "--stage", "--", *inside)
+    return {}
+
+
+@cache
+def sh_accepts(text: str) -> bool:
+    return not subprocess.run(
+        ["/bin/sh", "-c", text], capture_output=True, cwd="/", env={}
+    ).returncode
+
+
+@cache
+def running_commands() -> str:
+    """The command line of every process. Linux may have no `ps`, and macOS has no /proc."""
+    if pids := list(filter(str.isdigit, names_in("/proc"))):
+        return "\n".join(decode_path(read_or_empty(f"/proc/{pid}/cmdline")) for pid in pids)
+    env = trusted_environment(Path(current_folder()))
+    try:
+        return decode_path(subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], env=env))
+    except (OSError, subprocess.CalledProcessError):
+        return ""
+
+
+def compiles_here(source: bytes) -> bool:
+    import warnings
+
+    warnings.simplefilter("ignore")
+    try:
+        compile(source, "hook", "exec", dont_inherit=True)
+    except (SyntaxError, ValueError, RecursionError, MemoryError):
+        return False
+    return True
+
+
+class ShellText(NamedTuple):
+    script: Script | None  # None for the command itself
+    shell: str
+    text: str
+
+
+def shell_texts_to_parse(hook: Runnable) -> list[ShellText]:
+    """A plain command is sound, and saves the trouble."""
+    line = command_line(hook)
+    texts = []
+    is_plain = PLAIN_COMMAND.fullmatch(line.text)
+    if line.is_shell_form and not (is_plain and line.words[0].value not in LEAD_INS):
+        texts.append(ShellText(None, "sh", hook.form.shell_text))
+    for script in line.shell_scripts:
+        if "\r\n" not in script.text:
+            texts.append(ShellText(script, basename(script.reader), script.text))
+    return texts
+
+
+class Parsers:
+    """Finds syntax errors with the user's own shells and Pythons, and remembers the answers."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.known: dict[str, int] = load_cache("syntax") or {}
+        self.saved = len(self.known)
+        self.folders = trusted_folders(Path(current_folder()))
+        for project in workspace.projects:
+            self.folders = list(filter(trusted_folders(project.root).__contains__, self.folders))
+
+    @cache
+    def program(self, reader: str, project: Project) -> str | None:
+        """The program behind a name, unless it is one that a project could have chosen."""
+        name = basename(reader)
+        if reader == "sh":
+            return "/bin/sh"
+        if not PARSER_NAME.fullmatch(name):
+            return None
+        trusted = [f"{folder}/{name}" for folder in self.folders]
+        if name.startswith("python"):  # another version would give another answer
+            wanted = which(self.workspace, project, reader)
+            return wanted if wanted in trusted else None
+        return next((path for path in trusted if os.access(path, os.X_OK)), None)
+
+    @cache
+    def version(self, program: str) -> str:
+        return f"{program} {changed_at(program)} "
+
+    def error_line(self, reader: str, text: str, project: Project = USER_SCOPE) -> int:
+        """The line at which a shell or a Python rejects a text, or 0."""
+        if not (program := self.program(reader, project)):
+            return 0
+        key = digest(self.version(program) + text)
+        if key not in self.known:
+            self.known[key] = self.parse(program, text.lstrip("\ufeff"))
+        return self.known[key]
+
+    def prepare(self, hooks: Iterable[Runnable]) -> None:
+        """Clear many sound texts with one process, since one each would take seconds."""
+        jobs = list(chain.from_iterable(map(shell_texts_to_parse, hooks)))
+        for shell in ("sh", "bash"):
+            if program := self.program(shell, USER_SCOPE):
+                texts = unique(job.text for job in jobs if job.shell == shell)
+                self.parse_together(
+                    program, [text for text in texts if self.can_batch(program, text)]
+                )
+
+    def can_batch(self, program: str, text: str) -> bool:
+        has_here_document = "<<" in text.replace("<<<", "")  # it could run into the next text
+        return not has_here_document and digest(self.version(program) + text) not in self.known
+
+    def parse_together(self, program: str, texts: list[str]) -> None:
+        if len(texts) < 2:
+            return
+        if self.parse(program, "".join(BATCHED % text for text in texts)):
+            self.parse_together(program, texts[::2])
+            self.parse_together(program, texts[1::2])
+            return
+        for text in texts:
+            self.known[digest(self.version(program) + text)] = 0
+
+    def parse(self, program: str, text: str) -> int:
+        import tempfile
+
+        source = text.encode(errors="surrogateescape")
+        is_python = basename(program).startswith("python")
+        options = ["-O", "extglob", "-n"] if basename(program) == "bash" else ["-n"]
+        if is_python:
+            if compiles_here(source):
+                return 0  # else the hook's own Python, which may be newer, has the last word
+            options = ["-I", "-S", "-c", COMPILE_STDIN]
+        env = {"PATH": ":".join(self.folders) or "/bin", "HOME": getenv("HOME")}  # no BASH_ENV
+        with tempfile.TemporaryFile() as file:  # from a pipe, bash reads a byte at a time
+            file.write(source)
+            file.seek(0)
+            argv = [program, *options]
+            done = subprocess.run(argv, stdin=file, capture_output=True, cwd="/", env=env)
+        # bash exits 0 after an error inside [[ ]], so a shell's words count, not its status.
+        found = ERROR_LINE.search(done.stderr)
+        return int(found[1]) if found and (done.returncode or not is_python) else 0
+
+    def save(self) -> None:
+        if len(self.known) > self.saved:
+            save_cache("syntax", dict(list(self.known.items())[-50_000:]))
+            self.saved = len(self.known)
+
+
+parsers_of = cache(Parsers)
+
+
+# --- Findings ---
+
+SEVERITIES = ("error", "warning", "note")
+NO_FILE = "No such file"
+
+
+@dataclass
+class Finding:
+    severity: str
+    status: str | None  # what the report makes of it: dead (cannot fire) or broken (cannot start)
+    message: str
+    fix: str
+    edits: Sequence[Edit] = ()  # to the command's text, for --fix
+    script: str | None = None  # to make executable, for --fix
+    keys: Keys | None = None  # its place in the file, if not the hook's command
+    file: str = ""
+    line: int = 1
+    # The doctor fills in the rest.
+    code: str = ""
+    hook: Runnable | None = None
+
+    def is_silenced_by(self, silence: Json) -> bool:
+        names = (self.hook.name, self.hook.id) if self.hook else ()
+        return silence["code"] == self.code and silence.get("hook") in (None, *names)
+
+
+dead = partial(Finding, "error", "dead")
+broken = partial(Finding, "error", "broken")
+error = partial(Finding, "error", None)
+warning = partial(Finding, "warning", None)
+note = partial(Finding, "note", None)
+
+
+class Check(NamedTuple):
+    code: str
+    subject: type
+    run: Callable[[Any, Workspace], Iterable[Finding]]
+    is_decisive: bool
+    reads_the_log: bool
+
+
+CHECKS: dict[str, Check] = {}
+
+
+def check(
+    subject: type, decisive: bool = False, reads_the_log: bool = False
+) -> Callable[[Item], Item]:
+    """Register a check on each Hook, Rule, Runnable (both), Source or Project, or the Workspace.
+
+    The function takes that and the workspace, and yields findings; its name is their code. It is
+    `decisive` if it can find a hook dead or broken: the report runs only those.
+    """
+
+    def register(function: Any) -> Any:
+        code = function.__name__.replace("_", "-")
+        CHECKS[code] = Check(code, subject, function, decisive, reads_the_log)
+        return function
+
+    return register
+
+
+def silences_in(config: Config) -> list[Json]:
+    silences = config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
+    for index, silence in enumerate(silences):
+        if (code := silence["code"]) not in CHECKS:
+            cause = f'no finding has the code "{code}"; {hint(code, CHECKS)}'
+            config.refuse(("silence", index, "code"), cause)
+    return silences
+
+
+class Probe(NamedTuple):
+    """A tool call, with the answer that is expected."""
+
+    tool: str
+    expect: str
+    input: Json
+    agent: str | None
+    title: str | None
+
+    @property
+    def name(self) -> str:
+        call = f"{self.tool} {str(next(iter(self.input.values()), ''))[:60]}"
+        return self.title or (f"{call} as {self.agent}" if self.agent else call)
+
+    def occasion(self, project: Project, payload: Json | None = None) -> Occasion:
+        tool = "Agent" if self.tool == "Task" else self.tool
+        return Occasion(project, "PreToolUse", tool, self.agent or "main", payload)
+
+
+def probes_in(config: Config) -> list[Probe]:
+    kinds = {
+        **dict.fromkeys(("name", "description", "tool", "agent", "expect"), str),
+        "input": dict,
+    }
+    probes = []
+    for index, case in enumerate(config.entries("probes", kinds, ("tool", "expect"))):
+        if case["expect"] not in EFFECTS:
+            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
+        given = case.get("input", {})
+        probes.append(
+            Probe(case["tool"], case["expect"], given, case.get("agent"), case.get("name"))
+        )
+    return probes
+
+
+def consequence(hook: Runnable, status: int, complaint: str = "") -> str:
+    """What follows when a step of this hook keeps ending so, as the client would judge it."""
+    ending = re.search(r"(\|\||;) *(true|exit (\d+)) *$", hook.form.command)
+    if ending and (status or ending[1] == ";"):
+        status = int(ending[3] or 0)
+    stderr = f"sh: 1: program: {complaint}" if complaint else ""
+    if hook.judge(Result(status, stderr=stderr)).effect != "block":
+        return "so the guard is off" if hook.event in GUARD_EVENTS else "so the hook does nothing"
+    if hook.event in STOP_EVENTS:
+        return "so the hook fails each time"
+    return "so everything it matches is blocked"
+
+
+def consequence_without(hook: Runnable, script: Script) -> str:
+    if any(call.name in ("test", "[") for call in command_line(hook).calls_before(script)):
+        return consequence(hook, 0)
+    exits_2 = script.call.kind in ("python", "uv", "sh", "dash") and not script.is_direct
+    return consequence(hook, 2 if exits_2 else 127, NO_FILE)
+
+
+def can_refuse(hook: Runnable) -> bool:
+    refusal = r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']"""
+    return bool(command_line(hook).mentions(refusal))
+
+
+def is_known_guard(hook: Hook, workspace: Workspace) -> bool:
+    """Whether it has blocked on purpose, or is what a probe counts on."""
+    for outcome, _ in workspace.log.activity(hook, probes=True).counts:
+        if outcome.effect == "block" and not outcome.fault:
+            return True
+    for probe in workspace.declared(hook.project, probes_in):
+        if probe.expect == "block" and is_counted_on(hook, probe, workspace):
+            return True
+    return False
+
+
+def is_counted_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
+    running = dispatch(workspace.inventory, probe.occasion(hook.project))
+    if hook not in running.hooks and running.excused.get(hook) != Excuse.MERGED:
+        return False
+    return can_refuse(hook) or len(running.hooks) == 1
+
+
+# --- Checks on files ---
+
+
+def flaw_findings(source: Source, code: str, outcome: str, fix: str = "") -> Iterator[Finding]:
+    kind = error if code.startswith("ignored") else warning
+    for flaw in source.flaws:
+        if flaw.code == code:
+            yield kind(
+                f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[1], EVENTS), keys=flaw.keys
+            )
+
+
+@check(Source)
+def ignored_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
+    outcome = "the client ignores the whole file, so every hook in it is off"
+    return flaw_findings(source, "ignored-file", outcome, "correct it")
+
+
+@check(Source)
+def ignored_hook(source: Source, workspace: Workspace) -> Iterator[Finding]:
+    outcome = "the client ignores that entry, so it never runs"
+    return flaw_findings(source, "ignored-hook", outcome, "correct it")
+
+
+@check(Source)
+def unknown_event(source: Source, workspace: Workspace) -> Iterator[Finding]:
+    outcome = "the client will not run its hooks, unless the event is new"
+    return flaw_findings(source, "unknown-event", outcome)
+
+
+@check(Source)
+def unreadable_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
+    fix = "make it readable, or simplify that line"
+    return flaw_findings(source, "unreadable-file", "its hooks cannot be checked", fix)
+
+
+@check(Source)
+def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
+    """The setting that turns this file's hooks off, or with which it turns the user's off."""
+    inventory = workspace.inventory
+    switches = [inventory.why_off(hook) for hook in source.hooks if not hook.flaw]
+    cause = source.settings.get("disableAllHooks") and inventory.switched_off(source.project)
+    if cause and inventory.hooks(USER_SCOPE) and not inventory.hooks(source.project):
+        switches.append(Flaw("hooks-disabled", ("disableAllHooks",), cause))
+    if switch := next(filter(None, switches), None):
+        message = f"{switch.cause}: every hook there is off"
+        yield error(message, "remove that setting", keys=switch.keys)
+
+
+@check(Project)
+def stray_file(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    for path in (project.folder / "hooks.json", project.folder / "hooks/hooks.json"):
+        data = read_json(path)
+        has_hooks = EVENTS & mapping(data.get("hooks", data)).keys()
+        if has_hooks and not exists(f"{project.root}/.claude-plugin"):
+            message = "the client never reads this file, so its hooks never run"
+            yield warning(message, 'move them under "hooks" in settings.json', file=str(path))
+
+
+@check(Project)
+def lost_hook(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    for lost in workspace.lost_hooks(project):
+        message = f"{lost.hook} ({lost.event}) was wrapped, and has {lost.change}"
+        fix = "restore it if that was an accident; then run `install` again"
+        yield warning(message, fix, file=lost.file)
+
+
+@check(Project)
+def bad_config(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    file = workspace.inventory.rules_file(project)
+    problem = file.problem or (file.config and problem_beside_rules(file.config, project))
+    if problem:
+        message = problem.cause
+        if file.problem and workspace.inventory.rules_hook(project):
+            message += ", so every call that the rules hook matches is blocked"
+        yield error(message, "correct it", file=str(project.config_path), line=problem.line)
+
+
+def problem_beside_rules(config: Config, project: Project) -> ConfigProblem | None:
+    try:
+        probes_in(config)
+        silences_in(config)
+        config.log_bounds()
+        if project.root and "log" in config.data:
+            config.refuse(("log",), '"log" belongs in ~/.claude/hooktool.json')
+    except ConfigProblem as problem:
+        return problem
+    return None
+
+
+@check(Workspace)
+def installation(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
+    if workspace.launcher_fault:
+        kind = error if InstallState.path().exists() else note  # a teammate needs no hooktool
+        message = f"{workspace.launcher_fault}, so hooks run but are not recorded"
+        yield kind(message, "run `install`", file=our_path("run"))
+
+
+# --- Checks on registrations ---
+
+PLUGIN_VARIABLE = re.compile(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}")
+ANCHOR = '"$CLAUDE_PROJECT_DIR"'
+NO_TOOL_NAME = re.compile(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]")  # in a regex that wants one
+
+
+def known_subjects(event: str) -> list[str]:
+    return KNOWN_SUBJECTS.get(event) or KNOWN_SUBJECTS.get(subject_field(event), [])
+
+
+def respelt(name: str, known: list[str]) -> str | None:
+    """What to write for a name that can match nothing. None if it may be one new to us."""
+    if name in known or not known:
+        return None
+    if re.fullmatch(r"mcp__(?!.*__.).*", name):
+        return f"{name.rstrip('_')}__.*"
+    return "|".join(each for each in known if each.lower() in name.lower().split()) or None
+
+
+def is_hopeless(matcher: str, known: list[str], meant: str) -> bool:
+    """Whether a regex is invalid, miscased, or asks in each branch for what no tool's name has."""
+    branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")
+    if known is TOOLS and all(map(NO_TOOL_NAME.search, branches)):
+        return True
+    is_anchored = matcher.startswith("^") and matcher.endswith("$")
+    if meant and is_anchored and "mcp" not in matcher:
+        return True
+    return not js_regex(matcher)
+
+
+def regex_repair(hook: Runnable, known: list[str]) -> str | None:
+    matcher = hook.matcher
+    if any(map(hook.accepts, known)):
+        return None
+    if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
+        return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
+    meant = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
+    if not is_hopeless(matcher, known, meant):
+        return None
+    if meant:
+        return f'write "{meant}"'
+    return 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
+
+
+def matcher_keys(hook: Runnable) -> Keys | None:
+    return (*hook.keys[:3], "matcher") if isinstance(hook, Hook) else None
+
+
+@check(Runnable, decisive=True)
+def dead_matcher(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if hook.accepts(None) or hook.event == "FileChanged":
+        return
+    known = known_subjects(hook.event)
+    never = f'the matcher "{hook.matcher}" never matches, so the hook never runs'
+    if (names := exact_names(hook.matcher)) is not None:
+        for finding in name_findings(hook.matcher, names, known, never):
+            finding.keys = matcher_keys(hook)
+            yield finding
+    elif fix := regex_repair(hook, known):
+        if isinstance(hook, Rule):
+            fix = 'name tools only; "paths" and "run" judge the input'
+        yield dead(never, fix, keys=matcher_keys(hook))
+
+
+def name_findings(
+    matcher: str, names: list[str], known: list[str], never: str
+) -> Iterator[Finding]:
+    better = [respelt(name, known) for name in names]
+    repaired = "|".join(new or name for new, name in zip(better, names))
+    fix = f'write "{repaired or "*"}"'
+    if all(better):
+        yield dead(never, fix)
+    elif any(better):
+        yield warning(f'part of the matcher "{matcher}" can never match', fix)
+    elif known and not set(names) & set(known) and "mcp__" not in matcher:
+        message = f'the matcher "{matcher}" names nothing that we know, so it may not match'
+        yield warning(message, hint(names[0], known))
+
+
+@check(Hook)
+def ignored_matcher(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    if hook.matcher not in CATCH_ALLS and not subject_field(hook.event):
+        message = f"{hook.event} ignores matchers, so the hook runs every time"
+        yield note(message, "remove the matcher", keys=matcher_keys(hook))
+
+
+@check(Runnable, decisive=True)
+def never_fires(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
+        yield dead(f'a handler with "if" never runs on {hook.event}', 'remove "if"')
+    if hook.agent and hook.event == "SubagentStart":
+        fix = "move it to settings.json, with a matcher"
+        yield dead("an agent's own SubagentStart hook never fires", fix)
+    if isinstance(hook, Rule):
+        yield from path_findings(hook)
+
+
+def path_findings(rule: Rule) -> Iterator[Finding]:
+    paths = rule.handler.get("paths", ())
+    if paths and exact_names(rule.matcher) == ["Bash"]:
+        fix = 'use "run", or drop "paths"'
+        yield dead("a Bash call names no path, so the rule never applies", fix)
+    for pattern in paths:
+        if pattern.startswith((f"{rule.project.root}/", f"{getenv('HOME')}/")):
+            message = f"{pattern} is read from the project root, so it matches nothing"
+            yield error(message, "write it from there")
+
+
+@check(Hook)
+def untrusted_folder(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    if hook.agent and hook.project.root:
+        folders = ancestors(str(hook.project.root))
+        trust = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
+        if trust[0] is False and not any(trust):
+            message = "a project agent's hooks are skipped until the folder is trusted"
+            yield warning(message, "trust it in Claude Code")
+
+
+@check(Hook, decisive=True)
+def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    found = hook.type == "command" and PLUGIN_VARIABLE.search(hook.form.shell_text)
+    if found and hook.source.kind.strength:
+        message = f"{found[0]} stops a settings hook from starting, {consequence(hook, 1)}"
+        yield dead(message, f"use {ANCHOR} or ~")
+
+
+@check(Hook)
+def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    if hook.event == "PreToolUse" and hook.handler.get("async") and can_refuse(hook):
+        yield warning("an async hook cannot block, so the guard is off", 'remove "async"')
+
+
+@check(Runnable)
+def timeout_units(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if (seconds := hook.handler.get("timeout", 0)) >= 1000:
+        wait = f"{seconds // 60:.0f} minutes"
+        fix = f'if you meant milliseconds, write "timeout": {seconds / 1000:g}'
+        yield warning(f"timeouts are in seconds, so a hang holds the session for {wait}", fix)
+
+
+@check(Hook, reads_the_log=True)
+def fails_open(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    if (hook.event, hook.type) != ("PreToolUse", "command"):
+        return
+    is_open = "onFailure" not in hook.handler and not hook.handler.get("async")
+    if is_open and is_known_guard(hook, workspace):
+        fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
+        yield note("if this guard crashes or times out, the call goes ahead", fix)
+
+
+@cache
+def first_of_two(workspace: Workspace) -> dict[Hook, Hook]:
+    return {pair.second: pair.first for pair in workspace.duplicates if not pair.is_merged}
+
+
+@check(Hook)
+def runs_twice(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    if first := first_of_two(workspace).get(hook):
+        fix = "remove one" if first.form.is_like(hook.form) else "install both files"
+        yield warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
+
+
+@check(Runnable, decisive=True)
+def rule_unenforced(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if isinstance(hook, Rule):
+        yield from unapplied(hook, workspace.inventory.rules_hook(hook.project))
+    elif isinstance(hook, Hook) and hook.role == "check":
+        yield from missing_rule_files(hook.project)
+
+
+def unapplied(rule: Rule, applier: Hook | None) -> Iterator[Finding]:
+    if not applier:
+        message = "no hook applies this rule until `install` registers one, so it is off"
+        yield dead(message, "run `install`")
+        return
+    reached = list(map(applier.accepts, exact_names(rule.matcher) or ()))
+    if not applier.accepts(None) and not (reached and all(reached)):
+        kind = dead if reached and not any(reached) else error
+        message = f'the rule needs a wider matcher than "{applier.matcher}", so it misses calls'
+        yield kind(message, "run `install` again")
+
+
+def missing_rule_files(project: Project) -> Iterator[Finding]:
+    if not os.path.lexists(project.config_path):
+        outcome = "so each call that the rules hook matches is asked about"
+        message = f"{short(project.config_path)} is missing, {outcome}"
+        yield broken(message, "restore it, or run `install` again")
+    if not read_or_empty(project.pinned_copy).rstrip().endswith(b"sys.exit(main())"):
+        message = f"{short(project.pinned_copy)} is missing or cut short, so no rule is applied"
+        yield broken(message, "run `install` again")
+
+
+@cache
+def agents_met(workspace: Workspace, project: Project) -> list[str]:
+    """The agents that a project's rules can meet; the user's meet those of every project."""
+    owners = [USER_SCOPE, project]
+    if not project.root:
+        owners = [*workspace.inventory.projects, *workspace.state.projects]
+    sources = chain.from_iterable(map(workspace.inventory.agents, owners))
+    return [*BUILT_IN_AGENTS, *(source.name for source in sources)]
+
+
+@check(Rule)
+def unknown_agent(rule: Rule, workspace: Workspace) -> Iterator[Finding]:
+    for pattern in rule.handler.get("agents", ()):
+        known = agents_met(workspace, rule.project)
+        if not any(name_fits(pattern.removeprefix("!"), name) for name in known):
+            message = f'no known agent is named "{pattern}", so the rule may never apply'
+            yield warning(message, hint(pattern, known))
+
+
+# --- Checks on paths ---
+
+# Other programs run these hooks without the variable, or under PowerShell, where the second
+# spelling is empty. A repair must then mean what the old text meant.
+REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"/'
+ARGUMENT_ANCHOR = "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}"
+BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")
+TESTS = ("test", "[", "[[")
+SYSTEM_PROGRAM = re.compile(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+")
+
+
+def file_words(line: CommandLine) -> list[Word]:
+    """The words that surely name a file: scripts, and what is tested or given a mode."""
+    words = [script.word for script in line.scripts]
+    for call in line.calls:
+        for flag, word in zip(call.args, call.args[1:]):
+            if call.name == "chmod" or (
+                call.name in TESTS and re.fullmatch("-[efrsx]", flag.value)
+            ):
+                words.append(word)
+    return words
+
+
+def anchoring(line: CommandLine, script: Script) -> Iterator[Edit]:
+    """The edits that anchor a script wherever its path is spelt out: in a test or variable too."""
+    files = file_words(line)
+    variables = [use.name for use in chain.from_iterable(word.uses for word in files)]
+    for word in line.words:
+        if word not in files and word.assigns not in variables:
+            continue
+        start = word.start + len(word.assigns) + bool(word.assigns)
+        path = line.text[start : word.end].strip("\"'")
+        if not path.startswith("/") and from_root(line.project, path) == script.path:
+            yield anchored(line, word, start, path)
+            yield from quoting(line, word.assigns)
+
+
+def from_root(project: Project, path: str) -> str:
+    return os.path.normpath(join_path(str(project.root), path))
+
+
+def anchored(line: CommandLine, word: Word, start: int, path: str) -> Edit:
+    is_argument = any(word is each.word and not each.is_direct for each in line.scripts)
+    if is_argument and not re.search(r'[$`"\\]', path):
+        return Edit(start, word.end, f'"{ARGUMENT_ANCHOR}{path if "/" in path else f"./{path}"}"')
+    return Edit(start, start + 2 * line.text.startswith("./", start), REPAIR_ANCHOR)
+
+
+def quoting(line: CommandLine, variable: str) -> Iterator[Edit]:
+    """The edits that quote a variable wherever the shell would split it."""
+    before = ""
+    for word in line.words if line.is_shell_form else ():
+        is_split = before != "case" and not word.assigns
+        before = word.value
+        for use in word.uses:
+            if is_split and use.name == variable and not use.is_quoted:
+                yield quoted(word, use)
+
+
+def quoted(word: Word, use: Use) -> Edit:
+    if use.name == "CLAUDE_PROJECT_DIR" and (use.start, use.end) == (word.start, word.end):
+        # Where it is unset there was no word, and there must not be an empty one.
+        return Edit(use.start, use.end, f'${{{use.name}:+"${use.name}"}}')
+    return Edit(use.start, use.end, f'"{word.source[use.start : use.end]}"')
+
+
+@check(Hook)
+def relative_path(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    relative = {script.path for script in line.scripts if script.is_relative}
+    for script in {each.path or each.word.value: each for each in line.scripts}.values():
+        edits = list(anchoring(line, script)) if can_anchor(line, script) else []
+        if edits or script.path in relative:
+            yield lost_after_cd(hook, script, edits)
+
+
+def can_anchor(line: CommandLine, script: Script) -> bool:
+    moves = any(call.name in ("cd", "pushd") for call in line.calls)
+    return line.is_shell_form and not moves and os.path.isfile(script.path or "")
+
+
+def lost_after_cd(hook: Hook, script: Script, edits: list[Edit]) -> Finding:
+    path = script.word.value
+    if script.path and hook.project.root:
+        path = os.path.relpath(script.path, hook.project.root)
+    anchor = ANCHOR if command_line(hook).is_shell_form else "${CLAUDE_PROJECT_DIR}"
+    message = f"{path} is relative: after a `cd` it is not found"
+    return warning(
+        f"{message}, {consequence_without(hook, script)}", f"write {anchor}/{path}", edits
+    )
+
+
+@check(Runnable)
+def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    asks_git = "rev-parse --show-toplevel" in line.text and "CLAUDE_PROJECT_DIR" not in line.text
+    if asks_git and line.scripts:
+        yield note("`git rev-parse` finds another root in a nested repository", f"use {ANCHOR}")
+
+
+@check(Runnable, decisive=True)
+def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    if not (edits := list(quoting(line, "CLAUDE_PROJECT_DIR"))):
+        return
+    fix = f"write {ANCHOR}"
+    if re.search(r"\s", str(hook.project.root)) and any(call.name != "echo" for call in line.calls):
+        outcome = consequence(hook, 1)
+        if line.scripts:
+            outcome = consequence_without(hook, line.scripts[0])
+        message = f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, {outcome}"
+        yield broken(message, fix, edits)
+    else:
+        yield note(
+            "$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space", fix, edits
+        )
+
+
+@check(Hook, decisive=True)
+def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    for script in command_line(hook).scripts if isinstance(hook.form, ExecForm) else ():
+        if script.word.value.startswith(("~", "$")):
+            cause = f'with "args" no shell expands {script.word.value}'
+            fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
+            yield broken(f"{cause}, {consequence_without(hook, script)}", fix)
+        elif script.is_direct and script.text and not script.text.startswith("#!"):
+            yield broken(f'with "args" a script needs a #! line, {consequence(hook, 1)}', "add one")
+
+
+@check(Runnable, decisive=True)
+def missing_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    absent = [script for script in line.scripts if script.path and not exists(script.path)]
+    has_branches = any(word.value in ("||", "else", "elif") for word in line.words)
+    if has_branches and len(absent) < len(line.scripts):
+        return
+    for script in absent:
+        if not may_be_absent(line, script):
+            message = f"{script} does not exist, {consequence_without(hook, script)}"
+            yield broken(message, "restore it, or correct the path")
+
+
+def may_be_absent(line: CommandLine, script: Script) -> bool:
+    if script.word.value.startswith(("$", "~")):  # `exec-form` says more
+        return True
+    if script.call.kind == "node" and exists(f"{script.path}.js"):
+        return True
+    tested = []
+    for call in line.calls_before(script):
+        if call.name in BUILDERS:
+            return True
+        if call.name in TESTS:
+            tested += [word.value for word in call.args]
+    if script.call.is_sourcing:
+        return script.word.value in tested
+    return bool(tested and SYSTEM_PROGRAM.fullmatch(str(script.path)))
+
+
+@check(Runnable, decisive=True)
+def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for script in command_line(hook).scripts:
+        if not (path := script.path) or not exists(path):
+            continue
+        if script.is_direct and not (os.access(path, os.X_OK) and os.path.isfile(path)):
+            message = f"{short(path)} is not executable, {consequence(hook, 126)}"
+            yield broken(message, f"chmod +x {shlex.quote(path)}", script=path)
+        elif not script.is_direct and not os.access(path, os.R_OK):
+            message = f"{script} is not readable, {consequence_without(hook, script)}"
+            yield broken(message, f"chmod +r {shlex.quote(path)}")
+
+
+def lacks_exec_bit_in_git(workspace: Workspace, project: Project, path: str) -> GitEntry | None:
+    entry = tracked_scripts(workspace, project).get(Path(path))
+    return entry if entry and entry.mode == 0o100644 else None
+
+
+@check(Runnable)
+def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for script in command_line(hook).scripts:
+        if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
+            continue
+        if lacks_exec_bit_in_git(workspace, hook.project, script.path):
+            cause = f"git has {short(script.path)} without its exec bit"
+            fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
+            message = f"{cause}, {consequence(hook, 126)} in every other clone"
+            yield error(message, fix, script=script.path)
+
+
+# --- Checks on scripts ---
+
+USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
+INSTALL_IT = "install it, or give its full path"
+IMAGINED_VARIABLE = (  # read with no fallback, in a shell, Python or JavaScript
+    r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)"""
+    r"(CLAUDE_FILE_PATHS?|CLAUDE_TOOL_(?:INPUT|OUTPUT|NAME|RES)\w*|TOOL_INPUT\w*)\b(?!:?[-=][^}])"
+)
+BASHISMS = {  # each with a command that tests for it
+    "[[": "[[ a ]]",
+    "source": "source /dev/null",
+    "set -o pipefail": "set -o pipefail",
+}
+STDIO_PATHS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
+
+
+@check(Runnable)
+def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    if not line.mentions("TOOL_|CLAUDE_FILE") or line.mentions(r"stdin|\$\(cat\b|readFileSync\(0"):
+        return
+    for name in unique(re.findall(IMAGINED_VARIABLE, line.code)):
+        is_set = line.mentions(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b")
+        if not is_set and name not in workspace.inventory.merged(hook.project, "env"):
+            fix = "read the JSON on stdin, as in: jq -r .tool_input.file_path"
+            yield warning(f"the client sets no ${name}, so the hook works on nothing", fix)
+
+
+@check(Runnable, decisive=True)
+def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for script in command_line(hook).scripts:
+        first_line = script.text[:256].partition("\n")[0]
+        if first_line.endswith("\r") and (script.is_direct or script.is_shell):
+            message = f"{script} has CR (Windows) line ends, {consequence(hook, 127)}"
+            yield broken(message, "save it with LF line ends")
+        elif first_line.startswith("\ufeff#!") and script.is_direct and not script.is_shell:
+            message = f"{script} has a BOM before its #! line, {consequence(hook, 2)}"
+            yield broken(message, "save it without a BOM")
+
+
+@check(Runnable, decisive=True)
+def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    for script in line.shell_scripts if line.is_shell_form else ():
+        is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
+        if script.is_direct and is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
+            message = f"{script} has no #! line and sh cannot read it, {consequence(hook, 2)}"
+            yield broken(message, "add one")
+
+
+@check(Runnable, decisive=True)
+def empty_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for script in command_line(hook).scripts:
+        if not script.call.is_sourcing and is_empty(script):
+            yield broken(f"{script} is empty, {consequence(hook, 0)}", "restore the script")
+
+
+def is_empty(script: Script) -> bool:
+    if script.text:
+        return not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
+    return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
+
+
+def relies_on(text: str, program: str) -> bool:
+    """Whether shell text takes a program for granted: it neither looks for it nor changes PATH."""
+    name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
+    looked_for = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?({name}|\$)"""
+    defined_or_tried = rf"{name} *(\(\)|--version|-V\b)"
+    changes_path = r"\bPATH=|(^|[;&])\s*(source|\.|eval) "
+    return not re.search(f"(?m){looked_for}|{defined_or_tried}|{changes_path}", text)
+
+
+def calls_plainly(text: str, program: str) -> bool:
+    """Whether shell text calls a program, with nothing to fall back on."""
+    calls = list(every_call(text))
+    for call, following in zip_longest(calls, calls[1:]):
+        has_fallback = call.then == "||" and following and following.name not in BUILTINS
+        if call.name == program and call.args and not has_fallback:
+            return True
+    return False
+
+
+@check(Runnable, decisive=True)
+def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    def lacks(program: str) -> bool:
+        return not which(workspace, hook.project, program)
+
+    line = command_line(hook)
+    yield from missing_in_command(hook, lacks)
+    for script in line.scripts:
+        if script.is_direct and script.text and script.reader and lacks(script.reader):
+            message = f"{script} needs {script.reader}, which is missing, {consequence(hook, 127)}"
+            yield broken(message, "install it")
+    for program in filter(lacks, USUAL_PROGRAMS):
+        yield from missing_inside(hook, program)
+
+
+def missing_in_command(hook: Runnable, lacks: Callable[[str], bool]) -> Iterator[Finding]:
+    line = command_line(hook)
+    calls = [call for call in line.calls if call.name not in BUILTINS]
+    if "||" in map(attrgetter("then"), calls[:-1]):
+        return
+    is_conditional = any(call.name in (*TESTS, "case") for call in line.calls)
+    for program, call in {call.program.value: call for call in calls}.items():
+        if re.fullmatch(r"\w[\w.+ -]*", program) and lacks(program):
+            is_sure = program == calls[0].name and not is_conditional
+            yield from not_on_path(hook, call, is_sure)
+
+
+def not_on_path(hook: Runnable, call: Call, is_sure: bool) -> Iterator[Finding]:
+    if not relies_on(hook.form.command, call.name):
+        return
+    is_public = call.program in words_before_slip(command_line(hook).words)
+    name = (is_public and call.public_name(call.program)) or "a program that it calls"
+    if is_sure:
+        yield broken(f"{name} is not on PATH, {consequence(hook, 127)}", INSTALL_IT)
+    else:
+        yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", INSTALL_IT)
+
+
+def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
+    """A usual program that a script, or a substitution in the command, calls."""
+    line = command_line(hook)
+    for caller, text in line.shell_texts().items():
+        is_told = text is line.text and program in map(attrgetter("name"), line.calls)
+        if is_told or program not in text:
+            continue
+        gives_up = re.search(rf"(command -v|which) {program}\b.*(\|\| *exit 0|then\s+exit 0)", text)
+        if (gives_up or relies_on(text, program)) and calls_plainly(text, program):
+            yield called_but_missing(hook, caller, program, bool(gives_up))
+
+
+def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool) -> Finding:
+    kind = broken if program == "jq" and not gives_up else warning  # a guard reads its input by jq
+    outcome = consequence(hook, 0, "" if gives_up else "not found")
+    return kind(f"{caller} calls {program}, which is not on PATH, {outcome}", INSTALL_IT)
+
+
+@check(Runnable, decisive=True)
+def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    parsers = parsers_of(workspace)
+    for job in shell_texts_to_parse(hook):
+        if line := fatal_line(parsers, job.shell, job.text):
+            where = f"{job.script}:{line}" if job.script else "the command"
+            fix = f"correct it; `{job.shell} -n` shows the place"
+            if job.shell != "bash" and not parsers.error_line("bash", job.text):
+                fix = "it needs bash: run it with `bash`"
+            message = f"{where} has a syntax error under {job.shell}, {consequence(hook, 2)}"
+            yield broken(message, fix)
+    for script in command_line(hook).scripts:
+        is_python = basename(script.reader).startswith("python")
+        if is_python and (line := parsers.error_line(script.reader, script.text, hook.project)):
+            yield broken(
+                f"{script}:{line} has a syntax error, {consequence(hook, 1)}", "correct it"
+            )
+
+
+def fatal_line(parsers: Parsers, shell: str, text: str) -> int:
+    """The line of a syntax error, unless an `exit` comes first: a shell reads no further."""
+    line = parsers.error_line(shell, text)
+    up_to_exit = line and re.match(r"(?s).*?\nexit\b[^\n]*\n", text)
+    if up_to_exit and not parsers.error_line(shell, up_to_exit[0]):
+        return 0
+    return line
+
+
+def bashisms_in(words: list[Word]) -> Iterator[str]:
+    for call in calls_in(words):
+        if call.name == "set" and "pipefail" in map(attrgetter("value"), call.args):
+            yield "set -o pipefail"
+        elif call.name in BASHISMS:
+            yield call.name
+
+
+@check(Runnable, decisive=True)
+def bashism(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for where, text in command_line(hook).shell_texts(("sh", "dash")).items():
+        is_careful = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
+        if re.search(r"\[\[ |source |pipefail|&>", text) and not is_careful:
+            yield from bashism_findings(hook, where, shell_words(text, {}))
+
+
+def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[Finding]:
+    for used in bashisms_in(words):
+        if not sh_accepts(BASHISMS[used]):
+            outcome = consequence(hook, 2 if used.startswith("set") else 127)
+            message = f"{where} uses `{used}`, which /bin/sh lacks here, {outcome}"
+            yield broken(message, "run it with `bash`")
+            return
+    if any(word.is_operator and word.value == "&>" for word in words) and not sh_accepts("[[ a ]]"):
+        message = f"/bin/sh reads the `&>` in {where} as `&`, so a status is lost"
+        yield warning(message, "write `>FILE 2>&1`")
+
+
+def opened_in(text: str, depth: int = 1) -> Iterator[str]:
+    words = shell_words(text, {})
+    for word, following in zip(words, words[1:]):
+        if word.value in ("<", ">", ">>", "cat", "tee"):
+            yield following.value
+    for word in words if depth else ():
+        for inner in word.nested:
+            yield from opened_in(inner, depth - 1)
+
+
+@check(Runnable)
+def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    if sys.platform != "linux" or not line.mentions("/dev/std"):
+        return
+    opened = re.findall(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""", line.code)
+    for text in line.shell_texts().values():
+        opened += opened_in(text)
+    for path in filter(STDIO_PATHS.__contains__, unique(opened)):
+        message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
+        yield warning(message, "write >&2 for stderr, and read stdin directly")
+
+
+@check(Hook)
+def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    if hook.event not in ("PreToolUse", "UserPromptSubmit") or not line.mentions(r"exit[ (]+1\b"):
+        return
+    if hook.judge(Result(1)).effect == "block" or can_refuse(hook):
+        return
+    says_no = (
+        r"(?i)\b(echo|printf?|error|write)\b.*\b(block|refus|den[yi]|forbid|not allowed|reject)"
+    )
+    in_command = re.search(r"\b(echo|printf)\b.*\bexit 1\b", line.text)
+    in_script = line.mentions(says_no + r".*(\n.*){0,2}\bexit[ (]+1\b")
+    is_unclear = line.mentions(r"""\bexit(?: +"?\$|\((?![01]\)))|\n\s*(source|\.) """)
+    if (in_command or in_script) and not is_unclear:
+        message = "it refuses with exit 1, which blocks nothing: the call goes ahead"
+        yield warning(message, "exit 2")
+
+
+@check(Runnable)
+def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    line = command_line(hook)
+    denies = r"""permissionDecision\\?["']? *: *\\?["']deny"""
+    may_get_through = (
+        r"hookEventName|exit[ (]+2|\n\s*(source|\.) |(require\(|from )[\"']\."
+        r"|\nfrom (?!json|sys|os|re|pathlib|typing|__)\S+ import"
+    )
+    if hook.event == "PreToolUse" and line.mentions(denies) and not line.mentions(may_get_through):
+        message = "its deny has no hookEventName, so the client discards it and the guard is off"
+        specific = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
+        yield warning(message, f"answer {to_json({'hookSpecificOutput': specific})}")
+
+
+# --- Doctor ---
+
+
+def subjects_of(workspace: Workspace) -> Iterator[tuple[Project, Any]]:
+    """Everything that can be checked, with the project whose silences apply to it."""
+    for project in workspace.projects:
+        for source in workspace.inventory.sources(project):
+            yield project, source
+        yield project, project
+    for hook in runnables(workspace):
+        yield hook.project, hook
+    yield USER_SCOPE, workspace
+
+
+@cache
+def runnables(workspace: Workspace) -> list[Runnable]:
+    """The hooks and rules that the client does not pass over."""
+    found = [entry for entry in workspace.entries if isinstance(entry, Runnable)]
+    return [entry for entry in found if not workspace.inventory.why_off(entry)]
+
+
+def findings_on(subject: Any, checks: Iterable[Check], workspace: Workspace) -> Iterator[Finding]:
+    for each in checks:
+        if isinstance(subject, each.subject):
+            for finding in each.run(subject, workspace):
+                finding.code = each.code
+                locate(finding, subject)
+                yield finding
+
+
+def locate(finding: Finding, subject: Any) -> None:
+    keys = finding.keys
+    if isinstance(subject, Runnable):
+        finding.hook = subject
+        keys = keys or (subject.command_keys if subject.form.text else subject.keys)
+    if isinstance(subject, (Runnable, Source)):
+        finding.file = str(subject.document.path)
+        finding.line = subject.document.line(keys or ())
+
+
+def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
+    """Every finding that is not silenced: the gravest first, and each project's together."""
+    checks = list(filter(wanted, CHECKS.values()))
+    parsers_of(workspace).prepare(runnables(workspace))
+    found: dict[Project, list[Finding]] = {project: [] for project in workspace.projects}
+    for project, subject in subjects_of(workspace):
+        for finding in findings_on(subject, checks, workspace):
+            if not any(map(finding.is_silenced_by, workspace.declared(project, silences_in))):
+                found.setdefault(project, []).append(finding)
+    parsers_of(workspace).save()
+    findings = chain.from_iterable(found.values())
+    return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+# --- Health ---
+
+STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
+RECENT = 20
+
+
+class Status(NamedTuple):
+    name: str
+    reason: str
+    code: str | None = None  # of the finding that decides it
+    is_from_faults: bool = False
+
+
+class Health(NamedTuple):
+    entry: Entry
+    status: Status
+    activity: Activity
+    is_observed: bool  # whether its firings would be recorded
+
+
+@cache
+def deciding_findings(workspace: Workspace) -> dict[Entry | None, Finding]:
+    findings = examine(workspace, attrgetter("is_decisive"))
+    return {finding.hook: finding for finding in reversed(findings) if finding.status}
+
+
+def assess(entry: Entry, workspace: Workspace) -> Health:
+    """Whether a hook, a rule or a file is doing its job."""
+    activity = workspace.log.activity(entry)
+    recorder = recorder_of(entry, workspace)
+    status = status_from_files(entry, recorder, workspace, has_fired=bool(activity.series))
+    status = status or unrecorded(entry, workspace) or status_from_faults(activity)
+    is_observed = bool(recorder and not workspace.launcher_fault)
+    if isinstance(entry, Hook):
+        absence = workspace.log.absence(entry)
+        if entry.form.is_wrapped and absence.when > believed(activity.last):
+            status = status or Status("unmeasured", absence.reason)
+            is_observed = False
+        status = status or status_from_occasions(entry, activity, workspace)
+    return Health(entry, status or status_of_rule(activity), activity, is_observed)
+
+
+def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
+    """The hook whose firings write this entry's records."""
+    if isinstance(entry, Rule):
+        return workspace.inventory.rules_hook(entry.project)
+    return entry if isinstance(entry, Hook) and entry.form.is_wrapped else None
+
+
+def status_from_files(
+    entry: Entry, recorder: Hook | None, workspace: Workspace, has_fired: bool
+) -> Status | None:
+    flaw = workspace.inventory.why_off(entry)
+    if flaw and not (flaw.code == "unknown-event" and has_fired):
+        is_unsure = flaw.code in ("unknown-event", "unreadable-file")
+        reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
+        return Status("unmeasured" if is_unsure else "dead", reason)
+    findings = deciding_findings(workspace)
+    if finding := findings.get(entry) or findings.get(recorder):  # a rule falls with its hook
+        return Status(str(finding.status), finding.message, finding.code)
+    problem = workspace.inventory.rules_file(entry.project).problem
+    if problem and entry is workspace.inventory.rules_hook(entry.project):
+        return Status("broken", f"hooktool.json cannot be read at line {problem.line}")
+    return None
+
+
+def unrecorded(entry: Entry, workspace: Workspace) -> Status | None:
+    if isinstance(entry, Hook) and not entry.form.is_wrapped:
+        return Status("unmeasured", why_bare(entry, workspace.state) or "not wrapped")
+    if workspace.launcher_fault:
+        return Status("unmeasured", f"not recording: {workspace.launcher_fault}")
+    return None
+
+
+def status_from_faults(activity: Activity) -> Status | None:
+    """Broken if its latest firing has a fault, or they keep coming back."""
+    if not activity.total.faults:
+        return None
+    recent = activity.latest(RECENT)
+    outbreaks = sum(is_faulty for is_faulty, _ in groupby(bool(each.fault) for each in recent))
+    if not recent[-1].fault and outbreaks < 2:
+        return None
+    faults = list(filter(attrgetter("fault"), recent))
+    share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
+    reason = f"{faults[-1].fault} ({faults[-1].detail}) in {share}"
+    return Status("broken", reason, is_from_faults=True)
+
+
+def status_of_rule(activity: Activity) -> Status:
+    if activity.series:
+        return Status("alive", "it applied")
+    return Status("idle", "no call that it applies to")
+
+
+def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) -> Status:
+    if is_ambiguous(hook, activity, workspace.inventory):
+        reason = "another hook has the same command, and nothing tells their firings apart"
+        return Status("unmeasured", f"ambiguous: {reason}")
+    log = workspace.log
+    if hook.role == "check":  # when a rule applies, the record is the rule's
+        activity = Activity(list(log.under(hook, probes=False)), log.outcomes)
+    missed = workspace.occasions.missed(hook, believed(activity.last))
+    doubt = doubt_about_silence(hook, missed, log) if missed.calls else None
+    if missed.calls and not doubt:
+        calls = count(missed.calls, "matching call")
+        return Status("dead", f"{calls} since {date_and_time(missed.since)}, no firing")
+    if activity.series:
+        return Status("alive", "it fired, and works")
+    return Status("idle", doubt or "no matching call")
+
+
+def is_ambiguous(hook: Hook, activity: Activity, inventory: Inventory) -> bool:
+    """Whether its firings look just like another's: in another command's file, or `if`."""
+    is_a_commands = hook.source.kind.name == "command"
+    if not (is_a_commands or (activity.series and hook.handler.get("if"))):
+        return False
+    others = loaded_in(inventory, hook.project)
+    return any(leaves_same_records(hook, other, is_a_commands) for other in others)
+
+
+def leaves_same_records(hook: Hook, other: Hook, is_a_commands: bool) -> bool:
+    if (other.id, other.event) != (hook.id, hook.event) or other.agent:
+        return False
+    if is_a_commands:
+        return other.source is not hook.source and other.source.kind.name != "skill"
+    return other.identity != hook.identity and hook.overlaps(other)
+
+
+def doubt_about_silence(hook: Hook, missed: Missed, log: Log) -> str | None:
+    """Why silence on a matching call proves nothing about this hook."""
+    if hook.handler.get("if"):
+        return "its `if` filter may have excluded every call"
+    if any(map(hook.handler.get, ("once", "async", "asyncRewake"))):
+        return "a background or `once` hook can leave no record"
+    if missed.calls <= log.damaged:
+        return "its record may be among the damaged lines"
+    # Each `ps` spells line breaks and other languages in its own way.
+    pieces = map(re.escape, re.split(r"[^ -~]+", hook.form.text[:500]))
+    if re.search("(?s)" + ".{1,40}".join(pieces), running_commands()):
+        return "it is running now"
+    return None
+
+
+def last_edit(hook: Runnable) -> float:
+    """When any file behind it last changed. Firings before that say little about it now."""
+    return max(changed_at(text.path) for text in files_of(hook, hook.project).texts())
+
+
+def doubt_about_passing(hook: Hook, workspace: Workspace, excused: str = "") -> str | None:
+    """Why a guard may not end an ordinary call with status 0. Only its firings can settle that."""
+    activity = workspace.log.activity(hook, probes=True)
+    edited_at = last_edit(hook)
+    passed, refused = set(), set()
+    for series in activity.series:
+        for when, index in zip(series.times, series.outcomes):
+            outcome = activity.outcomes[index]
+            if outcome.fault not in (None, excused) and when >= edited_at:
+                return "fails on ordinary calls"
+            if outcome.fault:
+                continue
+            if outcome.effect != "pass":
+                refused.add(series.tool)
+            elif believed(when) >= edited_at:
+                passed.add(series.tool)
+    if passed and passed >= refused:
+        return None
+    return "has not been seen to pass an ordinary call with status 0"
+
+
+# --- Trials ---
+
+INPUT_DEFAULTS: Json = {
+    "Edit": {"old_string": "a", "new_string": "b", "replace_all": False},
+    "Write": {"content": ""},
+    "NotebookEdit": {"new_source": ""},
+}
+WATCH_SECONDS = 10
+NO_OUTCOMES = Fault("crash", "hooktool's copy is damaged, or too old to say; run `install`")
+
+
+@dataclass
+class Response:
+    """What one hook made of one probe."""
+
+    hook: Hook
+    verdict: Verdict
+    status: int | None
+    rules: list[str] = field(default_factory=list)  # those that refused
+    same_bare: bool | None = None  # None if it was not compared
+
+    @property
+    def refuses_on_purpose(self) -> bool:
+        return self.verdict.effect != "pass" and not self.verdict.fault
+
+
+class Trial(NamedTuple):
+    """One probe, from one folder."""
+
+    place: str
+    problem: str | None
+    responses: list[Response]
+
+
+class ProbeResult(NamedTuple):
+    project: Project
+    probe: Probe
+    trials: list[Trial]
+
+    @property
+    def ok(self) -> bool:
+        return not any(trial.problem for trial in self.trials)
+
+
+def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
+    """What the client would send for this call, in its order."""
+    given = dict(probe.input)
+    for key, value in INPUT_DEFAULTS.get(probe.tool, {}).items():
+        given.setdefault(key, value)
+    for key in PATH_FIELDS:
+        if isinstance(given.get(key), str):
+            given[key] = from_root(project, os.path.expanduser(given[key]))
+    occasion = probe.occasion(project)
+    payload: Json = {"session_id": PROBE_SESSION, "transcript_path": os.devnull, "cwd": cwd}
+    payload["permission_mode"] = "default"
+    if occasion.agent != "main":
+        payload.update(agent_id=PROBE_SESSION, agent_type=occasion.agent)
+    payload.update(hook_event_name=occasion.event, tool_name=occasion.subject, tool_input=given)
+    return {**payload, "tool_use_id": "toolu_probe"}
+
+
+def faults_in(responses: list[Response]) -> str:
+    faults = []
+    for response in responses:
+        if fault := response.verdict.fault:
+            faults.append(f"{response.hook.name}: {fault.kind} ({fault.detail})")
+    return "; ".join(faults)
+
+
+def refusers(responses: list[Response], effect: str) -> list[str]:
+    names = []
+    for response in responses:
+        if response.refuses_on_purpose and response.verdict.effect == effect:
+            names += response.rules or [response.hook.name]
+    return names
+
+
+def trouble(expected: str, responses: list[Response]) -> str | None:
+    """Why these answers, taken together, are not the one expected."""
+    effect = max((each.verdict.effect for each in responses), key=EFFECTS.index, default="pass")
+    if effect != expected:
+        return f"expected {expected}, got {effect}: {cause_of(effect, responses)}"
+    if effect != "pass" and not refusers(responses, effect):
+        return f"the {effect} came from a fault: {faults_in(responses)}"
+    if changed := [each.hook.name for each in responses if each.same_bare is False]:
+        return f"{', '.join(changed)} answered differently wrapped and bare"
+    return None
+
+
+def cause_of(effect: str, responses: list[Response]) -> str:
+    if faults := faults_in(responses):
+        return faults
+    if names := refusers(responses, effect):
+        return f"from {', '.join(names)}"
+    return "no hook objected" if responses else "no hook matches"
+
+
+def with_rule_outcomes(response: Response) -> Response:
+    """The rules hook exits 0 whatever happens, and tells a probe the rest in its answer."""
+    verdict = response.verdict
+    outcomes = verdict.answer.fields.get(RULE_OUTCOMES)
+    if outcomes is None and verdict.effect != "pass":
+        verdict.fault = verdict.fault or NO_OUTCOMES
+    for outcome in outcomes or ():
+        if outcome["fault"]:
+            verdict.fault = Fault(outcome["fault"], outcome["detail"])
+        elif outcome["effect"] != "pass":
+            response.rules.append(outcome["rule"])
+    return response
+
+
+def can_be_tried(hook: Hook) -> bool:
+    return hook.type == "command" and not (hook.is_powershell or hook.handler.get("async"))
+
+
+class Prober:
+    """Puts a project's probes through its hooks. The tool call itself is never made."""
+
+    def __init__(self, workspace: Workspace, project: Project, deadline: float = FOREVER) -> None:
+        self.workspace = workspace
+        self.inventory = workspace.inventory
+        self.project = project
+        self.root = str(project.root)
+        self.deadline = deadline
+        self.probes: list[Probe] = []
+        for file in map(self.inventory.rules_file, (USER_SCOPE, project)):
+            if file.problem:
+                raise file.problem
+            if file.config:
+                self.probes += probes_in(file.config)
+
+    def environment(self, hook: Hook, cwd: str) -> dict[str, str]:
+        env = dict(os.environ)
+        for name, value in self.inventory.merged(self.project, "env").items():
+            env[name] = str(value)
+        env.update(CLAUDE_PROJECT_DIR=self.root, CLAUDECODE="1", PWD=cwd)
+        env["CLAUDE_CODE_SESSION_ID"] = PROBE_SESSION
+        if hook.plugin_root:
+            env["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
+        return env
+
+    def fire(self, hook: Hook, form: Form, payload: Json) -> Response:
+        if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
+            return Response(hook, hook.judge(Result(1)), 1)  # the client refuses to start it
+        line = json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n"
+        seconds = min(hook.handler.get("timeout", 600), self.deadline - time.monotonic())
+        cwd = payload["cwd"]
+        env = self.environment(hook, cwd)
+        process = run_as_client(form.argv(), line.encode(errors="replace"), cwd, env, seconds)
+        if time.monotonic() >= self.deadline:
+            raise TimeoutError
+        response = Response(hook, hook.judge(process.result()), process.status)
+        name_the_program(response.verdict, partial(files_of, hook, self.project))
+        return with_rule_outcomes(response) if hook.role == "check" else response
+
+    def respond(self, hook: Hook, payload: Json, compare: bool) -> Response:
+        response = self.fire(hook, hook.form, payload)
+        if compare and hook.form.is_wrapped and exists(our_path("run")):
+            bare = self.fire(hook, hook.form.like(BARE), payload)
+            same_effect = bare.verdict.effect == response.verdict.effect
+            response.same_bare = same_effect and bare.status == response.status
+        return response
+
+    def trial(self, probe: Probe, place: str, cwd: str, compare: bool) -> Trial:
+        """With `compare`, each wrapped hook is also run bare."""
+        payload = probe_payload(probe, self.project, cwd)
+        running = dispatch(self.inventory, probe.occasion(self.project, payload))
+        hooks = filter(can_be_tried, running.hooks)
+        responses = [self.respond(hook, payload, compare) for hook in hooks]
+        problem = trouble(probe.expect, responses)
+        if problem and Excuse.UNREGISTERED in running.excused.values():
+            problem += "; the rules are not registered for this tool, so run `install`"
+        return Trial(place, problem, responses)
+
+    def places(self, outside: str) -> dict[str, str]:
+        entries = [entry for entry in subfolders(self.root) if not entry.is_symlink()]
+        entries.sort(key=lambda entry: (entry.name.startswith("."), entry.name))
+        usable = (entry.path for entry in entries if os.access(entry, os.X_OK))
+        return {"root": self.root, "subdirectory": next(usable, outside), "outside": outside}
+
+    def run(self) -> list[ProbeResult]:
+        """Each probe from the root, from a subdirectory and from outside."""
+        import tempfile
+
+        results = []
+        with tempfile.TemporaryDirectory() as outside:
+            places = self.places(outside).items()
+            for probe in self.probes:
+                trials = [self.trial(probe, place, cwd, compare=True) for place, cwd in places]
+                results.append(ProbeResult(self.project, probe, trials))
+        self.note_for_watch([result.trials[0].problem for result in results])
+        return results
+
+    @cached_property
+    def hooks(self) -> list[Hook]:
+        loaded = loaded_in(self.inventory, self.project)
+        return [hook for hook in loaded if hook.event == "PreToolUse"]
+
+    def may_guard(self, hook: Hook) -> bool:
+        if hook.role:
+            return False
+        return hook.type != "command" or can_refuse(hook) or is_known_guard(hook, self.workspace)
+
+    def unproven(self, results: list[ProbeResult]) -> list[str]:
+        """The names of the guards and rules that no probe made refuse."""
+        hooks: set[HookId] = set()
+        rules: set[tuple[Project, str]] = set()
+        for response in responses_in(results):
+            if response.refuses_on_purpose:
+                hooks.add(response.hook.identity)
+            rules.update(product([response.hook.project], response.rules))
+        guards = [hook for hook in self.hooks if hook.identity not in hooks]
+        names = [hook.name for hook in filter(self.may_guard, guards)]
+        for rule in rules_for(self.inventory, self.project):
+            if (rule.project, rule.name) not in rules:
+                names.append(rule.name)
+        return unique(names)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
+        for hook in (*self.hooks, *rules_for(self.inventory, self.project)):
+            parts += [hook.matcher, hook.handler]
+            parts += [script.text for script in command_line_in(hook, self.project).scripts]
+        return digest(repr(parts))
+
+    def note_for_watch(self, problems: list[str | None]) -> None:
+        """Keep what each probe gave from the root. Its name may quote its input, so is not kept."""
+        save_cache(f"watch-{digest(self.root)}", (self.fingerprint, time.time(), problems))
+
+    def watched_problems(self, at_startup: bool) -> list[str | None]:
+        """Probes run real hooks: so only if installed, at startup, and after a change or a day."""
+        fingerprint, when, problems = load_cache(f"watch-{digest(self.root)}") or ("", 0, [])
+        is_fresh = 0 <= time.time() - when < DAY or not at_startup
+        if fingerprint == self.fingerprint and is_fresh:
+            return list(problems)
+        is_installed = self.project.tag in map(attrgetter("tag"), self.workspace.state.projects)
+        if not (at_startup and self.probes and is_installed):
+            return []
+        return self.run_from_root()
+
+    def run_from_root(self) -> list[str | None]:
+        problems = []
+        try:
+            for probe in self.probes:
+                problems.append(self.trial(probe, "root", self.root, compare=False).problem)
+        except TimeoutError:
+            problems.append(f"not finished within {WATCH_SECONDS} seconds")
+        self.note_for_watch(problems)
+        return problems
+
+
+def responses_in(results: Iterable[ProbeResult]) -> Iterator[Response]:
+    for result in results:
+        for trial in result.trials:
+            yield from trial.responses
+
+
+# ======== Changes ========
+
+# --- Plans ---
+
+RETRIES = 20
+
+
+class Changed(Problem):
+    """Another program wrote to a file between our reading it and our replacing it."""
+
+
+class Write(NamedTuple):
+    """New content for a file, or its removal.
+
+    With a mode, the file is ours to replace, whatever it is. Without, its links and mode are kept.
+    """
+
+    project: Project
+    data: bytes | None
+    mode: int | None = None
+
+
+class MakeExecutable(NamedTuple):
+    project: Project
+    in_git: GitEntry | None  # the index's entry, if that lacks the bit too
+
+
+def read_bytes(path: Path) -> bytes | None:
+    return read_file(str(path))
+
+
+class Plan:
+    """Changes that are decided but not made. Reads see them, so each step can build on the last."""
+
+    def __init__(
+        self,
+        state: InstallState,
+        failures: Mapping[Project, str] | None = None,
+        read: Callable[[Path], bytes | None] = read_bytes,
+    ) -> None:
+        self.state = state.copy()
+        self.failures = dict(failures or {})  # the projects that have dropped out, and why
+        self.original = cache(read)
+        self.documents: dict[Path, Document] = {}
+        self.writes: dict[Path, Write] = {}  # in the order of writing
+        self.executables: dict[Path, MakeExecutable] = {}
+        self.news: dict[Project, list[str]] = defaultdict(list)
+        self.refusals: list[str] = []
+
+    def document(self, path: Path) -> Document:
+        if path not in self.documents:
+            self.documents[path] = Document(path, self.original(path))
+        return self.documents[path]
+
+    def edit(self, project: Project, document: Document) -> None:
+        self.put(document.path, Write(project, document.raw))
+        self.documents[document.path] = document
+
+    def put(self, path: Path, write: Write) -> None:
+        self.writes.pop(path, None)
+        if write.mode is not None:
+            write.project.destination(path.with_name(".new"))
+        elif write.data != self.original(path):
+            write.project.destination(path)
+        else:
+            return
+        self.writes[path] = write
+
+    def present(self, path: Path) -> bytes | None:
+        """A file as it is now; None if it is missing or cannot be read."""
+        try:
+            return self.original(path)
+        except OSError:
+            return None
+
+    @contextlib.contextmanager
+    def isolating(self, project: Project) -> Iterator[None]:
+        """One project's failure does not stop the others."""
+        try:
+            yield
+        except (Problem, OSError) as failure:
+            self.failures[project] = explain(failure)
+
+    def still_in(self, projects: Iterable[Project]) -> list[Project]:
+        return [project for project in projects if project not in self.failures]
+
+    def settings_hooks(self, project: Project) -> list[Hook]:
+        hooks = []
+        for file in own_settings(project):
+            source = Source(project, file, self.document)
+            if failure := source.document.error:
+                raise Problem(f"{short(file.path)}: {failure.cause}. It was left as it is.")
+            hooks += source.hooks
+        return hooks
+
+    def register(self, project: Project, have: list[Hook], want: list[Registration]) -> bool:
+        """Replace the handlers `have` with `want`. True if they differed, however wrapped."""
+        missing = {essence(registration): registration for registration in want}
+        surplus = [hook for hook in have if not missing.pop(essence(hook.registration), None)]
+        for hook in sorted(surplus, key=attrgetter("keys"), reverse=True):
+            found_empty = self.state.notes_to_change(project, "empty", hook.path)
+            self.edit(project, remove_handler(self.document(hook.path), hook.keys, found_empty))
+        for registration in missing.values():
+            found_empty = self.state.notes_to_change(project, "empty", project.settings_path)
+            document = self.document(project.settings_path)
+            self.edit(project, add_registration(document, registration, found_empty))
+        return bool(surplus or missing)
+
+
+def essence(registration: Registration) -> str:
+    handler = {**registration.handler, "command": form_of(registration.handler).command}
+    return json.dumps([registration.event, registration.matcher, handler], sort_keys=True)
+
+
+def write_file(plan: Plan, path: Path) -> None:
+    write = plan.writes[path]
+
+    def require_unchanged() -> None:
+        if write.mode is None and read_bytes(path) != plan.original(path):
+            cause = f"another program keeps changing {short(path)}"
+            raise Changed(f"{cause}; try again when it has finished")
+
+    if write.data is None:
+        require_unchanged()
+        path.unlink()
+        if path.parent.name == "hooks" and not names_in(path.parent):
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+        return
+    target, mode = path, write.mode
+    if mode is None:
+        target = write.project.destination(path)
+        mode = mode_of(target, default=0o644)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    replace(target, write.data, mode, require_unchanged)
+
+
+def mode_of(path: Path, default: int) -> int:
+    return stat.S_IMODE(path.stat().st_mode) if path.exists() else default
+
+
+def make_executable(plan: Plan, path: Path) -> None:
+    project, in_git = plan.executables[path]
+    real = project.destination(path)
+    mode = real.stat().st_mode
+    real.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
+    if in_git and project.root:  # the mode alone: --chmod would stage the file's edits too
+        entry = f"100755,{in_git.blob},{git_name(project.root, path)}"
+        run_git(project.root, "update-index", "--cacheinfo", entry)
+
+
+class Progress(NamedTuple):
+    """How far a plan got."""
+
+    done: list[Path]
+    failure: Exception | None = None
+    project: Project = USER_SCOPE  # whose change failed
+
+
+def apply(plan: Plan) -> Progress:
+    """Make a plan's changes, up to the first that fails. Removals come when nothing runs them."""
+    plan.state.save()  # first, so that a kill leaves nothing that uninstall cannot undo
+    paths = sorted(plan.writes, key=lambda path: plan.writes[path].data is None)
+    steps = [(write_file, path, plan.writes[path].project) for path in paths]
+    steps += [(make_executable, path, each.project) for path, each in plan.executables.items()]
+    done: list[Path] = []
+    for step, path, project in steps:
+        try:
+            step(plan, path)
+        except (Problem, OSError) as failure:
+            return Progress(done, failure, project)
+        done.append(path)
+    return Progress(done)
+
+
+def carry_out(
+    make_plan: Callable[[InstallState, dict[Project, str]], SomePlan],
+    state: InstallState,
+    dry_run: bool,
+) -> list[tuple[SomePlan, list[Path]]]:
+    """Plan, then apply. Returns each plan that was begun, with the files that it changed.
+
+    It plans again when another program gets in between, and when a project drops out, since that
+    project's hooks may have twins elsewhere.
+    """
+    failures: dict[Project, str] = {}
+    rounds: list[tuple[SomePlan, list[Path]]] = []
+    while True:
+        plan = make_plan(state, failures)
+        if len(plan.failures) > len(failures):
+            failures = plan.failures
+            continue
+        made = Progress([*plan.writes, *plan.executables]) if dry_run else apply(plan)
+        rounds.append((plan, made.done))
+        if not made.failure:
+            return rounds
+        state = plan.state
+        if len(rounds) > RETRIES or not isinstance(made.failure, Changed):
+            failures = {**failures, made.project: explain(made.failure)}
+
+
+def locked_unless(dry_run: bool) -> contextlib.AbstractContextManager[None]:
+    return contextlib.nullcontext() if dry_run else locked()
+
+
+# --- Our own files ---
 
 ARCHIVE_MEMBER = "site-packages/hooktool.py"
 
 
 def own_file() -> Path:
     """The file that the user started: the zipapp, or hooktool.py."""
-    archive = getattr(getattr(sys.modules["__main__"], "__loader__", None), "archive", None)
-    return Path(archive or __file__).absolute()
+    loader = getattr(sys.modules["__main__"], "__loader__", None)
+    return Path(getattr(loader, "archive", None) or __file__).absolute()
 
 
 def is_archive(data: bytes) -> bool:
@@ -3883,12 +8775,13 @@ def unzip(data: bytes) -> dict[str, bytes]:
         archive = zipfile.ZipFile(io.BytesIO(data))
         archive.getinfo(ARCHIVE_MEMBER)
         return {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
-    except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, zlib.error) as error:
-        raise Problem(f"the zipapp is damaged, or is not hooktool's ({error}); fetch it again") from None
+    except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, zlib.error) as failure:
+        cause = f"the zipapp is damaged, or is not hooktool's ({failure})"
+        raise Problem(f"{cause}; fetch it again") from None
 
 
 def source_in(data: bytes) -> bytes:
-    """hooktool.py, from itself or from a zipapp's own bytes: shiv's unpacked cache is not covered by the pin."""
+    """hooktool.py, from itself or a zipapp's own bytes: the pin does not cover shiv's cache."""
     return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
 
 
@@ -3898,267 +8791,155 @@ def own_source() -> bytes:
 
 
 def interpreter() -> str:
-    """The real Python behind any venv or shim, so that wrapped hooks outlive the environment that installed them."""
+    """The real Python behind any venv or shim, so that hooks outlive that environment."""
     real = real_path(getattr(sys, "_base_executable", sys.executable))
-    base = f"{sys.base_prefix}/bin/python{sys.version_info[0]}.{sys.version_info[1]}"
-    return real_path(base) if sys.prefix != sys.base_prefix and real.startswith(f"{real_path(sys.prefix)}/") else real
+    if sys.prefix != sys.base_prefix and is_inside(real, real_path(sys.prefix)):
+        major, minor = sys.version_info[:2]
+        return real_path(f"{sys.base_prefix}/bin/python{major}.{minor}")
+    return real
 
 
 def spelt_out(code: Any) -> Any:
     """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
+    if isinstance(code, frozenset):
+        return code
     if not hasattr(code, "co_consts"):
-        return code if isinstance(code, frozenset) else repr(code)
-    apart = ("co_consts", "co_lnotab") if hasattr(code, "co_linetable") else ("co_consts",)  # deprecated there
-    names = [name for name in dir(code) if name.startswith("co_") and name not in apart]
-    values = [getattr(code, name) for name in names]
+        return repr(code)
+    names = {name for name in dir(code) if name.startswith("co_")} - {"co_consts"}
+    if "co_linetable" in names:
+        names.discard("co_lnotab")  # deprecated there
+    values = [getattr(code, name) for name in sorted(names)]
     return [value for value in values if not callable(value)], list(map(spelt_out, code.co_consts))
 
 
-def holds_code(data: bytes, code: Any) -> bool:
-    return bool(attempt(lambda: spelt_out(marshal.loads(data[16:]))) == spelt_out(code))
+def holds_code(pyc: bytes, code: Any) -> bool:
+    try:
+        return bool(spelt_out(marshal.loads(pyc[16:])) == spelt_out(code))
+    except (ValueError, EOFError, TypeError, SystemError):
+        return False
 
 
 def bytecode(source: bytes) -> bytes:
-    """The runtime alone. The installed file's own bytes, if they are sound and hold just that."""
+    """The runtime alone: the installed file's own bytes, if they are sound and hold just that."""
     code = compile_runtime(source)
-    present = attempt(read_file, our_path("runtime.pyc")) or b""
-    return present if present == as_pyc(present[16:]) and holds_code(present, code) else as_pyc(marshal.dumps(code))
+    present = read_or_empty(our_path("runtime.pyc"))
+    if present == as_pyc(present[16:]) and holds_code(present, code):
+        return present
+    return as_pyc(marshal.dumps(code))
 
 
 def installed_files(source: bytes) -> dict[str, bytes]:
     """What ~/.claude/hooktool must hold, in the order of writing: the launcher comes last."""
     import hashlib
 
-    launcher = LAUNCHER % {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
-    return {"hooktool.py": source, "runtime.pyc": bytecode(source), "run": os.fsencode(launcher)}
+    facts = {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
+    return {
+        "hooktool.py": source,
+        "runtime.pyc": bytecode(source),
+        "run": os.fsencode(LAUNCHER % facts),
+    }
 
 
 def release_number(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"[0-9]+", version)[:3]]
+    return list(map(int, re.findall(r"[0-9]+", version)[:3]))
 
 
 def refuse_downgrade(path: Path, present: bytes | None) -> None:
     """An older hooktool may not know a newer one's rules or records."""
-    found = re.search(r"(?m)^__version__ = .([0-9.]{1,40})", (present or b"").decode(errors="replace"))
+    text = (present or b"").decode(errors="replace")
+    found = re.search(r"(?m)^__version__ = .([0-9.]{1,40})", text)
     if found and release_number(found[1]) > release_number(__version__):
         newer = f"{short(path)} is hooktool {found[1]}, newer than this {__version__}"
         raise Problem(f"{newer}. Run that one, or pass --force to replace it.")
 
 
-def self_test() -> str | None:
-    """Fire a hook through the real launcher, and say why firings would not be recorded."""
-    if not exists(our_path("run")):
-        return f"the launcher {short(our_path('run'))} is missing"
-    payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
-    env = trusted_environment(Path(attempt(os.getcwd) or "/"))
-    hook = run_as_client(["/bin/sh", "-c", f"{PREFIX}echo $$; exit 3"], payload, "/", env, 10)
-    unobserved = hook.stdout.text().strip() in ("", str(hook.pid))  # an observed hook has a shell of its own
-    if hook.status != 3 or hook.stderr.text() or unobserved:
-        return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
-    folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
-    today = folder + current_log_name()
-    writable = attempt(append, today, b"", 0) is not None if os.path.lexists(today) else os.access(folder, os.W_OK)
-    return None if writable and os.statvfs(folder).f_bavail else f"the log, {short(folder)}, cannot be written"
-
-
-def install_runtime(memory: Memory, force: bool) -> None:
+def install_runtime(state: InstallState, force: bool) -> None:
     if not force:
-        refuse_downgrade(EVERYWHERE.pinned_copy, attempt(read_file, str(EVERYWHERE.pinned_copy)))
-    if "python" in memory.data and self_test():  # firings may have been lost, so silence until now is no evidence
-        memory.data["repaired"] = time.time()
+        refuse_downgrade(USER_SCOPE.pinned_copy, read_or_empty(USER_SCOPE.pinned_copy))
+    if "python" in state.data and self_test():  # firings may have been lost until now
+        state.data["repaired"] = time.time()
     private_folder("log")
     os.chmod(our_path(), 0o700)
     for name, data in installed_files(own_source()).items():
         keep(Path(our_path(name)), data)
-    memory.data["python"] = interpreter()
+    state.data["python"] = interpreter()
 
 
-def index_frontmatter(memory: Memory, inventory: Inventory, projects: list[Project]) -> None:
-    """Tell the runtime, which reads no frontmatter, the scope and the fields of each hook that is wrapped there."""
+def brief_the_runtime(state: InstallState, inventory: Inventory, projects: list[Project]) -> None:
+    """Tell the wrapper what it has no time to read: frontmatter, and which hooks are skipped."""
     tags = {project.tag or "" for project in projects}
-    index = {tag: entry for tag, entry in read_json(our_path("frontmatter.json")).items() if tag not in tags}
-    sharers = unique([*projects, *(project for project in memory.projects if project.tag in tags)])
-    for project in sharers:
-        inventory.include(project)
-    for hook in inventory.hooks(sharers):
-        if hook.wrapped and not hook.source.document.is_json:
-            scopes = index.setdefault(hook.project.tag or "", {}).setdefault(hook.id, {})
-            entry = scopes.setdefault(hook.scope, {"is_command": hook.source.is_command})
-            fields = {key: value for key, value in hook.handler.items() if key.startswith(("async", "onFailure"))}
-            entry["Stop" if hook.event in STOP_EVENTS else hook.event] = fields
-    keep(Path(our_path("frontmatter.json")), json.dumps(index, sort_keys=True).encode())
+    sharers = unique([*projects, *(each for each in state.projects if each.tag in tags)])
+    frontmatter = others_in("frontmatter.json", tags)
+    skipped = others_in("skipped.json", tags)
+    for hook in inventory.hooks(*sharers):
+        tag = hook.project.tag or ""
+        if state.is_skipped(hook):
+            skipped.setdefault(tag, {})[hook.id] = True
+        if hook.form.is_wrapped and hook.source.kind.is_frontmatter:
+            index_hook(hook, frontmatter.setdefault(tag, {}).setdefault(hook.id, {}))
+    for name, index in (("frontmatter.json", frontmatter), ("skipped.json", skipped)):
+        keep(Path(our_path(name)), json.dumps(index, sort_keys=True).encode())
 
 
-def remember(memory: Memory, inventory: Inventory, projects: Iterable[Project]) -> None:
-    """Note since when each hook has been wrapped, and drop the notes on what has gone."""
-    for project in projects:
-        hooks, now = inventory.hooks([project]), time.time()
-        earlier = memory.notes(project).pop("wrapped", {})
-        for hook in (hook for hook in hooks if hook.wrapped and hook.source.is_ours_to_edit and not hook.off):
-            known = dig(earlier, str(hook.path), hook.key)
-            memory.notes(project, "wrapped", hook.path)[hook.key] = known or [now, hook.event, hook.name]
-        deployed = memory.notes(project, "deployed")
-        for key in deployed.keys() - {hook.key for hook in hooks}:
-            del deployed[key]
-        if not any(hook.role or hook.key in deployed for hook in hooks):
-            memory.notes(project, "empty").clear()
-    memory.save()
+def others_in(name: str, tags: set[str]) -> Json:
+    return {tag: entry for tag, entry in read_json(our_path(name)).items() if tag not in tags}
 
 
-def is_skipped(memory: Memory, hook: Hook) -> bool:
-    skipped = memory.notes(hook.project, "skipped")
-    return bool(skipped) and (hook.name in skipped or hook.id in skipped)
+def index_hook(hook: Hook, scopes: Json) -> None:
+    entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.name == "command"})
+    fields = hook.handler.keys() & ("async", "asyncRewake", "onFailure")
+    entry[index_key(hook.event)] = {key: hook.handler[key] for key in fields}
 
 
-def why_bare(hook: Hook, memory: Memory) -> str | None:
-    """Why `install` would leave a hook unwrapped."""
-    if reason := hook.unwrappable():
-        return reason
-    if is_skipped(memory, hook):
-        return "left unwrapped by --skip"
-    return None if hook.role else sees_the_wrapper(files_of(hook, hook.project))
+def note_wrapped(state: InstallState, inventory: Inventory, project: Project) -> None:
+    """Note since when each hook has been wrapped."""
+    now = time.time()
+    files: dict[str, Json] = defaultdict(dict)
+    for hook in inventory.hooks(project):
+        if hook.form.is_wrapped and hook.is_editable and not inventory.why_off(hook):
+            wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.name)
+            files[str(hook.path)][hook.stored_key] = list(wrap_note)
+    state.notes_to_change(project)["wrapped"] = dict(files)
 
 
-def lost_hooks(memory: Memory, inventory: Inventory, project: Project) -> Iterator[Json]:
-    """The hooks that were wrapped, and have since vanished or lost their prefix. An edited hook is not lost."""
-    by_file = {str(source.document.path): source.hooks for source in inventory.sources[project]}
-    for file, notes in memory.notes(project, "wrapped").items():
-        hooks = by_file.get(file, [])
-        wrapped = {hook.key: hook.wrapped for hook in hooks}
-        for key, (_, event, name) in notes.items():
-            if wrapped.get(key) or any(hook.type == "file" for hook in hooks):
-                continue
-            if key in wrapped or not any(
-                h.wrapped and h.key not in notes and (h.event, h.name) == (event, name) for h in hooks
-            ):
-                change = "lost its prefix" if key in wrapped else "vanished"
-                yield {"project": basename(str(project)), "file": file, "event": event, "hook": name, "change": change}
+def drop_stale_notes(state: InstallState, hooks: list[Hook], project: Project) -> None:
+    deployed = state.notes_to_change(project, "deployed")
+    for key in deployed.keys() - {hook.stored_key for hook in hooks}:
+        del deployed[key]
+    if not deployed and not any(hook.role for hook in hooks):
+        state.notes_to_change(project, "empty").clear()
 
 
-# === Drafts ===
-
-RETRIES = 20
+# --- Templates ---
 
 
-class Draft:
-    """Changes that are decided but not made. Reads see them, so that each step can build on the last."""
-
-    def __init__(self, read: Callable[[Path], bytes | None] = lambda path: read_file(str(path))) -> None:
-        self.original = cache(read)
-        self.documents: dict[Path, Document] = {}
-        self.changes: dict[Path, tuple[Project, bytes | None, int | None]] = {}  # in the order of writing
-
-    def document(self, path: Path) -> Document:
-        if path not in self.documents:
-            self.documents[path] = Document(path, self.original(path))
-        return self.documents[path]
-
-    def edit(self, project: Project, document: Document) -> None:
-        self.put(project, document.path, document.raw)
-        self.documents[document.path] = document
-
-    def put(self, project: Project, path: Path, data: bytes | None, mode: int | None = None) -> None:
-        """With a mode, the file is ours to replace, whatever it is. Without, links to it and its mode are kept."""
-        self.changes.pop(path, None)
-        if mode is not None or data != self.original(path):
-            project.destination(path if mode is None else path.with_name(".new"))
-            self.changes[path] = project, data, mode
-
-    def write(self, path: Path) -> None:
-        project, data, mode = self.changes[path]
-
-        def unchanged() -> None:
-            if mode is None and read_file(str(path)) != self.original(path):
-                raise Changed(f"another program keeps changing {short(path)}; try again when it has finished")
-
-        if data is None:
-            unchanged()
-            path.unlink()
-            if path.parent.name == "hooks":
-                attempt(os.rmdir, path.parent)
-            return
-        target = project.destination(path) if mode is None else path
-        target.parent.mkdir(parents=True, exist_ok=True)
-        kept = stat.S_IMODE(target.stat().st_mode) if mode is None and target.exists() else 0o644
-        replace(target, data, mode or kept, unchanged)
-
-    def show(self) -> None:
-        from difflib import unified_diff
-
-        for path, (_, data, mode) in self.changes.items():
-            old = attempt(self.original, path)
-            if data is None:
-                say(f"remove {path}")
-            elif mode and (old in (None, data) or path.name == "hooktool.py"):
-                say(f"write {path} (mode {mode:o})")
-            elif mode:
-                before, after = (decode(side or b"").replace("\r\n", "\n").split("\n") for side in (old, data))
-                say(*(line.expandtabs(4) for line in unified_diff(before, after, str(path), str(path), lineterm="")))
-            else:
-                before, after = (hook_lines(Document(path, side)) for side in (old, data))
-                lines = unified_diff(before, after, str(path), str(path), n=0, lineterm="")
-                say(*(line for line in lines if not line.startswith("@@")))
+class TemplateScript(NamedTuple):
+    data: bytes
+    mode: int
 
 
-def hook_lines(document: Document) -> list[str]:
-    """A line for each hook, to compare. The rest of a settings file, and a hook's URL or headers, may hold secrets."""
-    lines = []
-    for keys, matcher, handler in handlers_in(document.data):
-        fields = {
-            key: value for key, value in handler.items() if key in ("type", "command", "timeout", *HANDLER_FIELDS)
-        }
-        lines.append(f" {keys[1]} {matcher}".rstrip() + f": {to_json(fields)}")
-    return lines
+class Drift(enum.Enum):
+    """How a project's file stands to the template's. The value is what `install` does about it."""
+
+    MISSING = "added"
+    DIFFERS = "updated"
+    EDITED = "kept"
 
 
-def carry_out(plan: Callable[[Draft], None], failures: dict[Project, str], dry_run: bool) -> Draft:
-    """Plan, then write. Plan again when another program gets in between, and when a project drops out: its hooks
-    may have twins elsewhere. Files are removed last, when nothing runs them. Returns the last draft."""
-    retries = RETRIES
-    while True:
-        draft, known = Draft(), len(failures)
-        plan(draft)
-        if len(failures) > known:
-            continue
-        try:
-            for path in () if dry_run else sorted(draft.changes, key=lambda path: draft.changes[path][1] is None):
-                draft.write(path)
-            return draft
-        except (Problem, OSError) as error:
-            retries -= 1
-            if retries < 0 or not isinstance(error, Changed):
-                failures[draft.changes[path][0]] = explain(error)
+def template_scripts(folder: Path) -> dict[str, TemplateScript]:
+    scripts = {}
+    for path in sorted(folder.glob("hooks/**/*")):
+        name = str(path.relative_to(folder))
+        if path.is_file() and "__pycache__" not in path.parts and name != "hooks/hooktool.py":
+            data = read_file(str(path), MAX_KEPT) or b""
+            scripts[name] = TemplateScript(data, path.stat().st_mode & 0o777)
+    return scripts
 
 
-def settings_hooks(draft: Draft, project: Project) -> list[Hook]:
-    sources = [load_source(project, *file, draft.document) for file in own_files(project, frontmatter=False)]
-    for document in (source.document for source in sources):
-        if document.error:
-            raise Problem(f"{short(document.path)}: {document.error[1]}. It was left as it is.")
-    return [hook for source in sources for hook in source.hooks]
-
-
-def register(draft: Draft, memory: Memory, project: Project, have: list[Hook], want: list[Registration]) -> bool:
-    """Replace the handlers `have` with `want`. True if they differed in more than our prefix."""
-
-    def essence(event: str, matcher: str, handler: Json) -> str:
-        return json.dumps(
-            [event, matcher, {**handler, "command": unwrapped(str(handler.get("command")))}], sort_keys=True
-        )
-
-    missing = {essence(*entry): entry for entry in want}
-    surplus = [hook for hook in have if not missing.pop(essence(hook.event, hook.matcher, hook.handler), None)]
-    for hook in sorted(surplus, key=lambda hook: hook.keys, reverse=True):
-        found_empty = memory.notes(project, "empty", hook.path)
-        draft.edit(project, remove_handler(draft.document(hook.path), hook.keys, found_empty))
-    path = project.folder / "settings.json"
-    for event, matcher, handler in missing.values():
-        group = {"matcher": matcher, "hooks": [handler]} if matcher else {"hooks": [handler]}
-        draft.edit(project, add_group(draft.document(path), event, group, memory.notes(project, "empty", path)))
-    return bool(surplus or missing)
-
-
-# === Templates ===
+def needs_a_project(hook: Hook) -> bool:
+    if re.search(r"""PROJECT_DIR[}"']*/""", hook.form.shell_text):
+        return True
+    return any(not script.path for script in command_line_in(hook, USER_SCOPE).scripts)
 
 
 class Template:
@@ -4166,323 +8947,2076 @@ class Template:
 
     def __init__(self, path: str) -> None:
         self.folder = Path(real_path(path))
-        if not (self.folder / "settings.json").is_file():
+        kind = next(kind for kind in PROJECT_KINDS if kind.name == "project")
+        file = next(files_in(self.folder, [kind]))
+        if not file.path.is_file():
             raise Problem(f"{path} is not a template: it has no settings.json")
-        source = load_source(Project(self.folder), "project", self.folder / "settings.json", read_document)
+        source = Source(Project(self.folder), file, read_document)
         for flaw in source.flaws:
             if flaw.code != "unknown-event":
-                raise Problem(f"{short(source.document.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
+                raise Problem(f"{short(file.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
         self.hooks = [hook for hook in source.hooks if not hook.role]
-        relative = any(not script.path for hook in self.hooks for script in anatomy(hook, EVERYWHERE).scripts)
-        self.is_for_projects = relative or any(
-            re.search(r'PROJECT_DIR[}"\']*/', hook.shell_text) for hook in self.hooks
-        )
-        self.scripts = {
-            str(path.relative_to(self.folder)): (read_file(str(path), MAX_KEPT) or b"", path.stat().st_mode & 0o777)
-            for path in sorted(self.folder.glob("hooks/**/*"))
-            if path.is_file() and "__pycache__" not in path.parts and path != self.folder / "hooks/hooktool.py"
+        self.is_for_projects = any(map(needs_a_project, self.hooks))
+        self.scripts = template_scripts(self.folder)
+
+    def texts_in(self, project: Project) -> dict[str, str]:
+        """Its scripts, by the paths that they will have."""
+        return {
+            f"{project.folder}/{name}": script.data.decode(errors="replace")
+            for name, script in self.scripts.items()
         }
 
-    def identity(self, hook: Hook, project: Project) -> tuple[str, str]:
-        """What makes two registrations the same: the event, and the template's script however it is spelt."""
-        parts = anatomy(hook, project)
-        paths = [script.path or f"/{script.word.value}" for script in parts.scripts]  # the anchor may be unknown
-        names = [path.rpartition("/.claude/")[2] for path in paths]  # or another clone's absolute path
-        does_more = any(call.name not in BUILTINS and not call.script for call in parts.calls)
-        is_users = project.root and any(path.startswith(f"{getenv('HOME')}/.claude/") for path in paths)
-        if names and set(names) <= self.scripts.keys() and not does_more and not is_users:
-            return hook.event, " ".join(unique(names))
-        return hook.event, hook.merge_key if hook.type == "command" else repr(sorted(hook.handler.items()))
+    def purpose(self, hook: Hook, project: Project) -> object:
+        """What a template's hook replaces: one for its event and script, however that is spelt."""
+        names = self.scripts_run_by(command_line_in(hook, project))
+        return (hook.event, *names) if names else hook.identity
 
-    def deploy(self, draft: Draft, memory: Memory, project: Project, force: bool) -> dict[str, str]:
-        """Scripts first, then their registrations. Returns each file that is missing, differs or was edited."""
-        states = {name: self.place(draft, memory, project, name, force) for name in self.scripts}
-        deployed, origin = memory.notes(project, "deployed"), str(self.folder)
-        ours = {self.identity(hook, project) for hook in self.hooks}
-        present = settings_hooks(draft, project)
-        have = [hook for hook in present if deployed.get(hook.key) == origin or self.identity(hook, project) in ours]
-        closed = {self.identity(hook, project) for hook in have if hook.handler.get("onFailure") == "block"}
+    def scripts_run_by(self, line: CommandLine) -> list[str]:
+        """Its scripts that a command runs, provided that the command does nothing else."""
+        if any(call.name not in BUILTINS and not call.script for call in line.calls):
+            return []
+        names = []
+        for script in line.scripts:
+            path = script.path or f"/{script.word.value}"  # the anchor may be unknown
+            if line.project.root and path.startswith(f"{getenv('HOME')}/.claude/"):
+                return []
+            names.append(path.rpartition("/.claude/")[2])  # or be another clone's path
+        return unique(names) if self.scripts.keys() >= set(names) else []
+
+    def deploy(self, plan: Plan, project: Project, force: bool) -> dict[str, Drift]:
+        """Scripts first, then their registrations. Returns each file that has drifted."""
+        drift = {name: self.place(plan, project, name, force) for name in self.scripts}
+        have = self.replaced(plan, project)
+        closed = set()
+        for hook in have:
+            if hook.handler.get("onFailure") == "block" and not force:
+                closed.add(self.purpose(hook, project))
         want = []
         for hook in self.hooks:
-            handler = {**hook.handler, "command": hook.command} if hook.text else {**hook.handler}
-            if self.identity(hook, project) in closed and not force:  # only --force makes a guard fail open again
-                handler.setdefault("onFailure", "block")
-            want.append((hook.event, hook.matcher, handler))
-        states["settings.json"] = "differs" if register(draft, memory, project, have, want) else "same"
-        deployed.update({hook.key: origin for hook in self.hooks})
-        return {name: state for name, state in states.items() if state != "same"}
+            want.append(hook.registration)
+            if self.purpose(hook, project) in closed:  # only --force makes it fail open again
+                want[-1].handler.setdefault("onFailure", "block")
+            plan.state.notes_to_change(project, "deployed")[hook.stored_key] = str(self.folder)
+        if plan.register(project, have, want):
+            drift["settings.json"] = Drift.DIFFERS
+        return {name: state for name, state in drift.items() if state}
 
-    def place(self, draft: Draft, memory: Memory, project: Project, name: str, force: bool) -> str:
-        (data, mode), path = self.scripts[name], project.folder / name
-        status = attempt(os.lstat, path)
-        is_odd = status and not stat.S_ISREG(status.st_mode)
-        if is_odd and (not force or stat.S_ISDIR(status.st_mode)):
-            raise Problem(f"{short(path)} is a link or not a regular file; move it away, or pass --force")
-        old = None if is_odd else draft.original(path)
-        versions = memory.notes(project, "scripts", name)  # every content that came from a template
-        versions[sha256(data)] = True
+    def replaced(self, plan: Plan, project: Project) -> list[Hook]:
+        """The hooks that came from this template, or that one of its own stands for."""
+        origins = plan.state.notes(project, "deployed")
+        purposes = {self.purpose(hook, project) for hook in self.hooks}
+        return [
+            hook
+            for hook in plan.settings_hooks(project)
+            if origins.get(hook.stored_key) == str(self.folder)
+            or self.purpose(hook, project) in purposes
+        ]
+
+    def place(self, plan: Plan, project: Project, name: str, force: bool) -> Drift | None:
+        script, path = self.scripts[name], project.folder / name
+        old = plan.original(path) if is_plain_file(path, force) else None
+        versions = plan.state.notes_to_change(project, "scripts", name)  # all that we deployed
+        versions[sha256(script.data)] = True
         if old is not None and sha256(old) not in versions and not force:
-            return "edited"
-        if old == data and status and status.st_mode & 0o100 == mode & 0o100:
-            return "same"
-        draft.put(project, path, data, mode)
-        return "missing" if old is None else "differs"
+            return Drift.EDITED
+        if old == script.data and path.stat().st_mode & 0o100 == script.mode & 0o100:
+            return None
+        plan.put(path, Write(project, script.data, script.mode))
+        return Drift.MISSING if old is None else Drift.DIFFERS
 
 
-# === Verify ===
+def is_plain_file(path: Path, force: bool) -> bool:
+    """Refuses anything else that is in the way, unless `force` can replace it."""
+    status = status_of(path, follow_symlinks=False)
+    if not status or stat.S_ISREG(status.st_mode):
+        return bool(status)
+    if not force or stat.S_ISDIR(status.st_mode):
+        cause = f"{short(path)} is a link or not a regular file"
+        raise Problem(f"{cause}; move it away, or pass --force")
+    return False
 
 
-def compare_file(what: str, path: Path, expected: bytes | None, repair: str) -> Json:
-    same = expected is not None and attempt(read_file, str(path), MAX_KEPT) == expected
-    return verify_row(what, path, "same" if same else "differs" if exists(str(path)) else "missing", repair)
+# --- Commits ---
+
+GIT_OPERATIONS = {  # each by the mark that it leaves in .git
+    "MERGE_HEAD": "merge",
+    "rebase-merge": "rebase",
+    "rebase-apply": "rebase or am",
+    "CHERRY_PICK_HEAD": "cherry-pick",
+    "REVERT_HEAD": "revert",
+    "sequencer": "cherry-pick or revert",
+    "BISECT_LOG": "bisect",
+    "SQUASH_MSG": "squash merge",
+}
 
 
-def verify_row(what: str, path: Path, state: str, repair: str) -> Json:
-    return {"what": what, "path": str(path), "state": state, "repair": None if state == "same" else repair}
+class Repository:
+    """The git repository that holds a project."""
+
+    def __init__(self, root: Path, folder: Path) -> None:
+        self.root = root  # the project's
+        self.folder = folder  # git's own
+        self.run = partial(run_git, root)
+        self.ask = partial(ask_git, root)
+
+    @classmethod
+    def of(cls, project: Project) -> Repository | None:
+        if not project.root or not nearest(str(project.root), (".git",)):
+            return None
+        folder = ask_git(project.root, "rev-parse", "--absolute-git-dir")
+        return cls(project.root, Path(folder)) if folder else None
+
+    def refuse(self, cause: str) -> NoReturn:
+        raise Problem(f"{short(self.root)}: {cause}. Nothing was changed there.")
+
+    def require_steady(self) -> None:
+        """What is written in the middle of an operation, or on no branch, is soon undone."""
+        for mark, operation in GIT_OPERATIONS.items():
+            if (self.folder / mark).exists():
+                self.refuse(f"a git {operation} is under way; finish it first")
+        if self.run("ls-files", "--unmerged", "--", ":/"):
+            self.refuse("git has conflicts there; resolve them first")
+        if not self.ask("symbolic-ref", "-q", "HEAD"):
+            self.refuse("HEAD is detached; switch to a branch first")
+        self.require_checked_out()
+
+    def require_checked_out(self) -> None:
+        """A sparse checkout hides the repository's settings, and new ones would replace them."""
+        if self.ask("config", "--bool", "core.sparseCheckout") != "true":
+            return
+        lines = decode_path(read_or_empty(self.folder / "info/sparse-checkout")).splitlines()
+        globs = [Glob(line) for line in lines if line.strip("!/ ") and not line.startswith("#")]
+        for name in (".claude/settings.json", PROJECT_COPY):
+            if not is_checked_out(globs, git_prefix(self.root) + name):
+                way_out = "`git sparse-checkout add .claude` brings it in"
+                self.refuse(f".claude is outside the sparse checkout; {way_out}")
+
+    def has_committed(self, path: Path) -> bool:
+        """Without `git status`, which would run the repository's filters."""
+        committed = self.ask("cat-file", "blob", f"HEAD:{git_name(self.root, path)}")
+        return (
+            committed is not None and committed.split() == decode_path(read_or_empty(path)).split()
+        )
+
+    def read_listed(self, entries: dict[Path, GitEntry], path: Path) -> bytes | None:
+        if path in entries:
+            return self.run("cat-file", "blob", entries[path].blob)
+        # Git has no such file, yet it counts: private settings, and a committed hook's rules.
+        has_rules_hook = self.root / PROJECT_COPY in entries
+        if path.name == "settings.local.json" or (path.name == "hooktool.json" and has_rules_hook):
+            return read_bytes(path)
+        return None
+
+    def may_add(self, path: Path, write: Write) -> bool:
+        """A file that git lacks goes in only if it is all ours."""
+        if real_path(str(path)) != str(path) or path.name == "settings.local.json":
+            return False
+        return write.data == read_bytes(path) and not git_ignores(self.root, path)
+
+    def replayed(self, listed: dict[Path, GitEntry], replan: Replanner) -> bytes:
+        """Make our changes again, to the files as git lists them, so nobody else's come along.
+
+        Returns input for `git update-index --index-info`.
+        """
+        entries = {path: entry for path, entry in listed.items() if stat.S_ISREG(entry.mode)}
+        lines = []
+        for path, write in replan(partial(self.read_listed, entries)).writes.items():
+            if path in entries or self.may_add(path, write):
+                lines.append(self.index_line(path, write, entries.get(path)))
+            elif write.mode:
+                cause = f"clones would lack {short(path)}"
+                raise Problem(f"{cause}, which git ignores or which was edited")
+        return b"".join(lines)
+
+    def index_line(self, path: Path, write: Write, old: GitEntry | None) -> bytes:
+        blob = self.run("hash-object", "-w", "--no-filters", "--stdin", feed=write.data or b"")
+        mode = write.mode or (old.mode if old else 0)
+        kind = b"100755" if mode & 0o100 else b"100644"
+        if write.data is None:
+            kind = b"0"
+        return b"%s %s\t%s\0" % (kind, blob.strip(), os.fsencode(git_name(self.root, path)))
+
+    def signing_options(self) -> list[str]:
+        if self.ask("config", "--bool", "commit.gpgsign") != "true":
+            return []
+        for name, scope in git_settings(self.root).items():
+            if scope in ("local", "worktree") and re.fullmatch(r"gpg\..*(program|command)", name):
+                raise Problem(f"the repository's own {name} would be run to sign; commit by hand")
+        return ["-S"]
+
+    def tree_with(self, head: str, changes: bytes) -> str:
+        index = self.folder / f"hooktool-index-{os.getpid()}"
+        try:
+            self.run("read-tree", head or "--empty", index=index)
+            self.run("update-index", "-z", "--index-info", feed=changes, index=index)
+            return self.run("write-tree", index=index).decode().strip()
+        finally:
+            index.unlink(missing_ok=True)
+
+    def commit(self, replan: Replanner) -> str | None:
+        """Commit through an index of our own, without git's hooks, which may stage other files.
+
+        Returns the commit, or None if no file that git tracks has changed.
+        """
+        self.require_steady()
+        if any(line[:1] != b"H" for line in self.run("ls-files", "-v", ".claude").splitlines()):
+            raise Problem("a file under .claude is marked skip-worktree or assume-unchanged")
+        head = self.ask("rev-parse", "--verify", "HEAD") or ""
+        committed, options = {}, []
+        if head:
+            committed, options = (
+                git_entries(self.root, "ls-tree", "-r", head, ".claude"),
+                ["-p", head],
+            )
+        if not (changes := self.replayed(committed, replan)):
+            return None
+        staged = self.replayed(git_entries(self.root, "ls-files", "--stage", ".claude"), replan)
+        options += [*self.signing_options(), "-m", "Install hooktool's hooks"]
+        new = self.run("commit-tree", *options, self.tree_with(head, changes)).decode().strip()
+        self.run("update-index", "-z", "--index-info", feed=staged)
+        self.run("update-ref", "-m", "hooktool install", "HEAD", new, head)
+        return new
 
 
-def release_files(paths: Iterable[Path]) -> Iterator[Path]:
-    """The files named, and the copies inside the folders named. A folder with none yields the one that it lacks."""
-    for path in paths:
-        inside = sorted(chain(path.glob("**/hooktool.py"), path.glob("**/hooktool*.pyz"))) if path.is_dir() else [path]
-        yield from inside or [path / "hooktool.py"]
+def is_checked_out(globs: list[Glob], path: str) -> bool:
+    """Unlike in .gitignore, the deepest of a file and its folders that a pattern fits decides."""
+    names = path.split("/")
+    for depth in range(len(names), 0, -1):
+        if glob := last_word(globs, names[:depth], is_folder=depth < len(names)):
+            return not glob.is_exception
+    return False
 
 
-def verify_cache(release: bytes) -> Iterator[Json]:
-    """What shiv runs is an unpacked copy: each file must be the archive's, or bytecode compiled from one of them."""
+# --- Our own hooks ---
+
+
+@dataclass
+class Request:
+    """What `install` or `uninstall` was asked for. They are one job in two directions."""
+
+    projects: list[Project]
+    installing: bool
+    dry_run: bool = False
+    template: Template | None = None
+    force: bool = False
+    watch: bool = False
+    commit: bool = False
+    skip: Sequence[str] = ()
+    unskip: Sequence[str] = ()
+    gone: Sequence[Project] = ()  # installed projects to forget, whose folders no longer exist
+
+
+def rules_matcher(rules: list[Json]) -> str:
+    """The narrowest plain matcher that brings every rule its calls."""
+    names = []
+    for rule in rules:
+        if not (tools := exact_names(rule_tools(rule))):
+            return "*"
+        names += tools
+    return "|".join(unique(names))
+
+
+def own_registration(event: str, matcher: str, command: str, **fields: object) -> Registration:
+    text = WRAPPED.with_command(command).text
+    return Registration(event, matcher, {"type": "command", "command": text, **fields})
+
+
+def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
+    """Give a project with rules its own hooktool.py. Teammates need that, and the rules."""
+    for name in (PROJECT_COPY, ".claude/hooktool.json"):
+        if git_ignores(root, name) and not git_ignores(root, ".claude/settings.json"):
+            cause = f"{project}: git ignores {name} but not the settings that need it"
+            fix = f"Add `!{name}` to .gitignore (and stop ignoring its folder)"
+            raise Problem(f"{cause}. {fix}, then install again.")
+    present = plan.present(project.pinned_copy)
+    if present == own_source() and not project.pinned_copy.is_symlink():
+        return
+    if not force:
+        refuse_downgrade(project.pinned_copy, present)
+    plan.put(project.pinned_copy, Write(project, own_source(), 0o644))
+    plan.news[project].append(
+        f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json"
+    )
+
+
+def unpin_copy(plan: Plan, project: Project) -> None:
+    is_ours = b"\ndef check_command(" in (plan.present(project.pinned_copy) or b"")
+    if project.root and is_ours:
+        plan.put(project.pinned_copy, Write(project, None))
+
+
+def deploy_template(plan: Plan, project: Project, template: Template, force: bool) -> None:
+    if template.is_for_projects and not project.root:
+        cause = "its hooks look for their scripts in the project"
+        plan.news[project].append(f"left the template out: {cause}")
+        return
+    for name, drift in template.deploy(plan, project, force).items():
+        plan.news[project].append(f"{drift.value} {name}")
+        if drift is Drift.EDITED:
+            path = short(project.folder / name)
+            plan.refusals.append(f"{path} was edited there; --force overwrites it")
+
+
+def own_hooks(plan: Plan, project: Project) -> list[Hook]:
+    return [hook for hook in plan.settings_hooks(project) if hook.role]
+
+
+def add_own_hooks(plan: Plan, project: Project, request: Request) -> None:
+    have = own_hooks(plan, project)
+    roles = {hook.role for hook in have}
+    rules = rules_in(Config(str(project.config_path), lambda path: plan.original(Path(path))))
+    want = {}
+    if rules:
+        want[f"the hook for {count(len(rules), 'rule')}"] = own_registration(
+            "PreToolUse", rules_matcher(rules), check_command(project.scope), onFailure="block"
+        )
+        if project.root:
+            pin_copy(plan, project, project.root, request.force)
+    elif "check" in roles:
+        unpin_copy(plan, project)
+    if request.watch or "watch" in roles:
+        want["the watch hook"] = own_registration("SessionStart", "", WATCH_COMMAND, timeout=30)
+    if plan.register(project, have, list(want.values())):
+        news = f"registered {' and '.join(want)}" if want else "removed hooktool's own hooks"
+        plan.news[project].append(news)
+
+
+def remove_own_hooks(plan: Plan, project: Project) -> None:
+    have = own_hooks(plan, project)
+    if any(hook.role == "check" for hook in have):
+        names = ", ".join(rule.name for rule in RulesFile(project).rules) or "all"
+        path = short(project.config_path)
+        plan.news[project].append(f"these rules in {path} no longer apply: {names}")
+        unpin_copy(plan, project)
+    if plan.register(project, have, []):
+        plan.news[project].append("removed hooktool's own hooks")
+
+
+def arrange(plan: Plan, project: Project, request: Request) -> None:
+    """Bring the template's hooks and our own in or out."""
+    plan.settings_hooks(project)  # refuses a file that cannot be read
+    if project.shares_user_folder and not project.stands_for_user:
+        project.destination(project.settings_path)  # refuses, naming where the link leads
+    if not project.can_have_rules:
+        return
+    if not request.installing:
+        remove_own_hooks(plan, project)
+        return
+    if request.template:
+        deploy_template(plan, project, request.template, request.force)
+    add_own_hooks(plan, project, request)
+
+
+# --- Wrapping ---
+
+
+class Rewrap(NamedTuple):
+    hook: Hook
+    form: Form  # that it gets
+
+
+class Place(NamedTuple):
+    """A registration, in any version of its file."""
+
+    path: Path
+    key: str
+
+
+def rewrap(plan: Plan, source: Source, wanted: Mapping[Place, Form]) -> list[Rewrap]:
+    """Wrap each hook like the form that is wanted for it."""
+    changes = []
+    for hook in source.hooks:
+        example = wanted.get(Place(hook.path, hook.stored_key), hook.form)
+        if not hook.form.is_like(example) and (hook.form.is_wrapped or not hook.unwrappable()):
+            changes.append(Rewrap(hook, hook.form.like(example)))
+    if changes:
+        forms = {change.hook.command_keys: change.form for change in changes}
+        plan.edit(source.project, source.document.with_commands(forms))
+    return changes
+
+
+class InstallPlan(Plan):
+    def __init__(self, request: Request, state: InstallState, failures: dict[Project, str]) -> None:
+        super().__init__(state, failures)
+        self.request = request
+        self.wanted: dict[Place, Form] = {}
+        self.rewraps: list[Rewrap] = []
+        self.destination = cache(Project.destination)
+        for project in self.still_in(request.projects):
+            with self.isolating(project):
+                self.arrange_safely(project)
+        self.named = self.still_in(request.projects)
+        self.inventory = Inventory(with_neighbours(request.projects, self.state), self.document)
+        for family in self.inventory.families(self.inventory.hooks(*self.named)):
+            self.choose(family)
+        for project in self.named:
+            with self.isolating(project):
+                self.rewrap_project(project)
+
+    @cached_property
+    def is_named(self) -> Callable[[Project], bool]:
+        return set(self.named).__contains__
+
+    def arrange_safely(self, project: Project) -> None:
+        needs_a_branch = self.request.template or self.request.commit
+        if needs_a_branch and (repository := Repository.of(project)):
+            repository.require_steady()
+        arrange(self, project, self.request)
+        path = project.settings_path
+        is_new = path in self.writes and self.original(path) is None
+        if is_new and (repository := Repository.of(project)):
+            repository.require_checked_out()
+
+    def rewrap_project(self, project: Project) -> None:
+        for source in self.inventory.own_sources(project):
+            self.rewraps += rewrap(self, source, self.wanted)
+        for file in self.inventory.sources(project):
+            if file.document.error:
+                self.news[project].append(f"left {file.document.path.name}: {file.flaws[0].cause}")
+
+    def choose(self, family: list[Hook]) -> None:
+        """Wrap every copy of a hook alike, or change none: two spellings would run twice."""
+        reason = self.reason_to_leave(family)
+        example = WRAPPED if self.request.installing and not reason else BARE
+        changing = [hook for hook in family if not hook.form.is_like(example)]
+        obstacles = {hook: self.obstacle(hook, example) for hook in changing}
+        if stuck := next(filter(obstacles.get, changing), None):
+            self.hold_back(family, obstacles, stuck)
+            return
+        for hook in family:
+            self.wanted[Place(hook.path, hook.stored_key)] = example
+            if reason:
+                self.leave(hook, reason)
+
+    def hold_back(self, family: list[Hook], obstacles: dict[Hook, str], stuck: Hook) -> None:
+        as_one = f"the client runs it as one with its copy in {short(stuck.path)}"
+        for hook, obstacle in obstacles.items():
+            self.leave(hook, obstacle or f"{as_one} ({obstacles[stuck]})")
+        if stuck.project in self.failures:  # the others may have been written before it failed
+            for hook in family:
+                self.wanted[Place(hook.path, hook.stored_key)] = stuck.form
+
+    def leave(self, hook: Hook, reason: str) -> None:
+        self.news[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
+
+    def note_skips(self, hook: Hook) -> None:
+        names = {hook.name, hook.id}
+        if names.intersection(self.request.unskip):
+            for name in names:
+                self.state.notes(hook.project, "skipped").pop(name, None)
+        for name in names.intersection(self.request.skip):
+            if self.is_named(hook.project):
+                self.state.notes_to_change(hook.project, "skipped")[name] = True
+
+    def reason_to_leave(self, family: list[Hook]) -> str | None:
+        """Why a hook that could be wrapped is to be bare."""
+        if not self.request.installing or family[0].role:
+            return None
+        for hook in family:
+            self.note_skips(hook)
+        if any(map(self.state.is_skipped, family)):
+            undo = f"`install --unskip {family[0].name}` undoes that"
+            return f"skipped, so it runs unrecorded; {undo}"
+        return next(filter(None, map(self.would_see_us, family)), None)
+
+    def would_see_us(self, hook: Hook) -> str | None:
+        if not self.is_named(hook.project) or hook.unwrappable():
+            return None
+        template = self.request.template
+        planned = template.texts_in(hook.project) if template else None
+        return sees_the_wrapper(files_of(hook, hook.project, planned))
+
+    def obstacle(self, hook: Hook, example: Form) -> str:
+        """Why a hook cannot be given the form of the example."""
+        if hook.is_editable and not self.is_named(hook.project):
+            return self.why_not_named(hook.project)
+        if (example.is_wrapped or not hook.is_editable) and (reason := hook.unwrappable()):
+            return reason
+        if example.is_wrapped and hook.source.kind.is_frontmatter and hook.source.flaws:
+            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
+        return self.writing_obstacle(hook, example)
+
+    def why_not_named(self, project: Project) -> str:
+        if project in self.failures:
+            return "which could not be changed"
+        return f"not named: add {shlex.quote(str(project.root or '--user'))}"
+
+    def writing_obstacle(self, hook: Hook, example: Form) -> str:
+        try:
+            self.destination(hook.project, hook.path)
+            if not hook.document.is_json:
+                hook.document.with_commands({hook.command_keys: hook.form.like(example)})
+        except Problem as problem:
+            if hook.document.is_json:
+                self.refusals.append(str(problem))
+            return str(problem)
+        return ""
+
+    def again(self, project: Project, read: Callable[[Path], bytes | None]) -> Plan:
+        """The same changes to one project, on other versions of its files."""
+        plan = Plan(self.state, read=read)
+        arrange(plan, project, self.request)
+        for file in own_files(project):
+            rewrap(plan, Source(project, file, plan.document), self.wanted)
+        return plan
+
+
+class Installation:
+    """Carries out a request, and holds what came of it."""
+
+    def __init__(self, request: Request) -> None:
+        self.request = request
+        self.news: dict[Project, list[str]] = defaultdict(list)
+        self.refusals: list[str] = []
+        self.rewraps: dict[tuple[Path, Keys], Rewrap] = {}  # from the first form to the last
+        with locked_unless(request.dry_run):
+            state = InstallState.load()
+            if request.installing and request.projects and not request.dry_run:
+                install_runtime(state, request.force)
+                state.projects += request.projects
+            for plan, done in carry_out(partial(InstallPlan, request), state, request.dry_run):
+                self.take_in(plan, set(done))
+            self.plan = plan
+            self.projects = plan.still_in(request.projects)
+            self.inventory = Inventory(self.projects, plan.document)
+            self.refusals = [*plan.failures.values(), *self.refusals, *self.unknown_names()]
+            if not request.dry_run:
+                self.finish()
+
+    def take_in(self, plan: InstallPlan, done: set[Path]) -> None:
+        self.refusals += plan.refusals
+        for project, news in plan.news.items():
+            self.news[project] += news
+        for change in plan.rewraps:
+            if change.hook.path in done:
+                place = change.hook.path, change.hook.keys
+                self.rewraps[place] = Rewrap(self.rewraps.get(place, change).hook, change.form)
+
+    def unknown_names(self) -> Iterator[str]:
+        for flag, names in (("--skip", self.request.skip), ("--unskip", self.request.unskip)):
+            for name in names:
+                hooks = self.inventory.hooks(*self.projects)
+                if not any(name in (hook.name, hook.id) for hook in hooks):
+                    yield f"{flag} {name}: no hook has that name or id"
+
+    def is_needless(self, project: Project) -> bool:
+        if not holds_hooks(str(project.root)):
+            return True
+        has_wrapped = any(hook.form.is_wrapped for hook in self.inventory.hooks(project))
+        return not self.request.installing and not has_wrapped
+
+    def finish(self) -> None:
+        state = self.plan.state
+        forgotten = {*self.request.gone, *filter(self.is_needless, self.projects)}
+        state.projects = [project for project in state.projects if project not in forgotten]
+        for project in self.projects:
+            note_wrapped(state, self.inventory, project)
+            drop_stale_notes(state, self.inventory.hooks(project), project)
+        state.save()
+        brief_the_runtime(state, self.inventory, self.projects)
+        for project in self.projects if self.request.commit else ():
+            try:
+                self.news[project] += self.commit(project)
+            except Problem as problem:
+                self.refusals.append(f"{project}: not committed: {problem}")
+
+    def commit(self, project: Project) -> Iterator[str]:
+        if not (repository := Repository.of(project)):
+            yield "not committed: no git repository"
+            return
+        if git_ignores(repository.root, ".claude/settings.json"):
+            yield "not committed: git ignores .claude"
+            return
+        if commit := repository.commit(partial(self.plan.again, project)):
+            yield f"committed {commit[:10]}"
+        else:
+            yield "not committed: hooktool changed no file that git tracks (links are not followed)"
+        if project.config_path.exists() and not repository.has_committed(project.config_path):
+            yield "your hooktool.json is not committed, so it binds nobody else yet"
+
+
+# --- Checking repairs ---
+# By reading alone: a repair that cannot be shown to be safe and whole is not made.
+
+REPAIRABLE = ("relative-path", "unquoted-variable", "not-executable", "not-executable-in-git")
+STAYING_OPTION = re.compile(
+    r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)"
+)
+CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
+OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
+OWN_PATH = ("0", "BASH_SOURCE")
+OTHER_USE = "a variable that holds its script's path is also used in another way"
+
+
+def changed_meaning(before: CommandLine, after: CommandLine) -> str | None:
+    """Why a repaired command might not do what the old one does from the project's root."""
+    if len(before.words) != len(after.words):
+        return "the repair would change its words"
+    for old, new in zip(before.words, after.words):
+        if old.value != new.value and not names_same_file(old, new, after):
+            return OTHER_USE
+    for script in before.scripts:
+        if script.is_relative and (risk := folder_risk(before, script) or own_path_risk(script)):
+            return risk
+    return None
+
+
+def names_same_file(old: Word, new: Word, line: CommandLine) -> bool:
+    paths = {
+        from_root(line.project, each.value.removeprefix(f"{new.assigns}=")) for each in (old, new)
+    }
+    if len(paths) > 1:
+        return False
+    return is_private_variable(new, line) if new.assigns else new in file_words(line)
+
+
+def is_private_variable(assignment: Word, line: CommandLine) -> bool:
+    """Whether every use of a variable is a plain one, in this command."""
+    if "export" in line.text or any(assignment in call.lead_in for call in line.calls):
+        return False
+    uses = chain.from_iterable(word.uses for word in line.words)
+    plain_uses = sum(use.name == assignment.assigns for use in uses)
+    return len(re.findall(rf"\b{assignment.assigns}\b", line.text)) == plain_uses + 1
+
+
+def folder_risk(line: CommandLine, script: Script) -> str | None:
+    """Why a relative script may not be the one at the root."""
+    for word in (*script.call.lead_in, *script.call.args):
+        is_option = word.start < script.word.start and word.value.startswith("-")
+        if is_option and not STAYING_OPTION.fullmatch(word.value):
+            return f"an option before {script} may change the folder"
+    if any(may_change_folder(call, line) for call in line.calls_before(script)):
+        return f"a step before {script} may change the folder"
+    return None
+
+
+def may_change_folder(call: Call, line: CommandLine) -> bool:
+    if call.is_sourcing:
+        text = "".join(script.text for script in line.scripts if script.call is call)
+        return not text or bool(CHANGES_FOLDER.search(text))
+    return call.name == "eval" or bool(CHANGES_FOLDER.search(call.text))
+
+
+def own_path_risk(script: Script) -> str | None:
+    """Why a script that works under a relative path may not under its full one."""
+    if not script.is_shell:
+        return None
+    joins_it = re.search(r"""/"?\$(\{?0|\{?BASH_SOURCE|\(dirname)""", script.text)
+    has_space = re.search(r"\s", str(script.project.root))
+    if joins_it or (has_space and splits_own_path(script.text)):
+        return f"{script} builds paths from its own in a way that a full path would break"
+    return None
+
+
+def splits_own_path(text: str) -> bool:
+    holders = "|".join(re.findall(r"(\w+)=.*\$\{?(?:0|BASH_SOURCE)", text) + list(OWN_PATH))
+    for call in every_call(text):
+        for word in (call.program, *call.args):
+            spelling = word.source[word.start : word.end]
+            if (
+                re.match(rf"""[^"']*\$\{{?({holders})\b|\$\(dirname""", spelling)
+                and not word.assigns
+            ):
+                return True
+    return False
+
+
+def relative_files(text: HookText) -> Iterator[str]:
+    """The relative paths that a text seems to open or run."""
+    if not text.is_shell:
+        yield from OPENS_RELATIVE.findall(text.code)
+        return
+    words = shell_words(text.code, {})
+    for word, following in zip(words, words[1:]):
+        if word.value in ("<", ">", ">>") and "." in following.value:
+            yield following.value
+    for call in every_call(text.code):
+        if call.script_file:
+            yield call.script_file.value
+        if call.name not in ("echo", "printf", "case", "[["):
+            yield from (word.value.rpartition("=")[2] for word in call.args if not word.has_quotes)
+
+
+def depends_on_the_root(hook: Runnable) -> str | None:
+    """A relative path with which the hook works only from the project's root."""
+    for text in files_of(hook, hook.project).texts():
+        if CHANGES_FOLDER.search(text.code):
+            return None
+        for path in relative_files(text):
+            if is_project_file(hook.project, path):
+                return path
+    return None
+
+
+def is_project_file(project: Project, path: str) -> bool:
+    if UNKNOWN in path or path.startswith("/") or not path.strip("./"):
+        return False
+    full = f"{project.root}/{path}"
+    return os.path.isfile(full) or (path.strip("./").count("/") > 0 and os.path.isdir(parent(full)))
+
+
+def still_wrong(hook: Runnable, workspace: Workspace) -> str | None:
+    """What a repaired hook would trip on next. Half a repair can make a silent hook block."""
+    checks = [each for each in CHECKS.values() if each.is_decisive]
+    checks += [CHECKS["relative-path"], CHECKS["stdio-path"]]
+    for finding in findings_on(hook, checks, workspace):
+        stops_it = finding.status == "broken" and not finding.script
+        if stops_it or not CHECKS[finding.code].is_decisive:
+            return finding.message
+    for script in filter(is_read_by_sh_by_default, command_line(hook).scripts):
+        return f"{script} has no #! line, so sh would read it"
+    return wrong_further_in(hook, workspace)
+
+
+def is_read_by_sh_by_default(script: Script) -> bool:
+    if not script.is_direct or not script.text or os.access(str(script.path), os.X_OK):
+        return False
+    return not script.text.startswith("#!") and not str(script).endswith(".sh")
+
+
+def wrong_further_in(hook: Runnable, workspace: Workspace) -> str | None:
+    files = files_of(hook, hook.project)
+    texts = files.texts()
+    if files.missing:
+        return f"it runs {files.missing[0]}, which does not exist"
+    has_space = re.search(r"\s", str(hook.project.root))
+    for text in filter(attrgetter("is_shell"), texts[1:]):
+        if fatal_line(parsers_of(workspace), "bash", text.code):
+            return f"{short(text.path)} has a syntax error"
+        if has_space and any(map(splits_the_root, every_call(text.code))):
+            return f"{short(text.path)} has an unquoted $CLAUDE_PROJECT_DIR"
+    return None
+
+
+def splits_the_root(call: Call) -> bool:
+    if call.name in ("echo", "[[", "case"):
+        return False
+    uses = chain.from_iterable(word.uses for word in (call.program, *call.args) if not word.assigns)
+    return any(use.name == "CLAUDE_PROJECT_DIR" and not use.is_quoted for use in uses)
+
+
+def repair_obstacle(hook: Runnable, command: str, workspace: Workspace) -> str | None:
+    repaired = hook
+    before = command_line(hook)
+    if command != hook.form.command:
+        repaired = copy.copy(hook)
+        repaired.form = hook.form.with_command(command)
+        if change := changed_meaning(before, command_line(repaired)):
+            return change
+    if obstacle := still_wrong(repaired, workspace):
+        return obstacle
+    if isinstance(hook, Hook) and (path := depends_on_the_root(repaired)):
+        return f"{path} is relative too, and only you can say whether it is meant from the root"
+    return None
+
+
+def closing_obstacle(hook: Hook, findings: list[Finding], workspace: Workspace) -> str | None:
+    """Why failing closed might block ordinary calls."""
+    if any(each.status == "broken" and each.code not in REPAIRABLE for each in findings):
+        return "cannot start"
+    is_being_found = any(finding.edits for finding in findings)
+    if doubt := doubt_about_passing(hook, workspace, "not-found" if is_being_found else ""):
+        return doubt
+    if not hook.project.root and needs_a_project(hook):
+        return "runs a script that another project may lack"
+    if not is_being_found and (path := depends_on_the_root(hook)):
+        return f"needs {path}, which is not found after a `cd`"
+    return None
+
+
+# --- Repairs ---
+
+
+class RepairPlan(Plan):
+    def __init__(
+        self,
+        projects: list[Project],
+        close: bool,
+        state: InstallState,
+        failures: dict[Project, str],
+    ) -> None:
+        super().__init__(state, failures)
+        inventory = Inventory(with_neighbours(projects, state), self.document)
+        self.workspace = Workspace(self.still_in(projects), state, inventory)
+        self.close = close
+        self.findings: dict[Runnable, list[Finding]] = defaultdict(list)
+        self.risky: set[Path] = set()  # scripts that some hook had better not start yet
+        for finding in examine(self.workspace):
+            if finding.hook and finding.hook.is_editable:
+                self.findings[finding.hook].append(finding)
+        for family in self.families():
+            self.repair(family)
+        for path in self.risky:
+            self.executables.pop(path, None)
+
+    def families(self) -> list[Sequence[Runnable]]:
+        hooks = [each for each in self.findings if isinstance(each, Hook)]
+        rules = [[each] for each in self.findings if isinstance(each, Rule)]
+        return [*self.workspace.inventory.families(hooks), *rules]
+
+    def findings_of(self, family: Sequence[Runnable], *codes: str) -> list[Finding]:
+        findings = chain.from_iterable(self.findings[hook] for hook in family)
+        return [finding for finding in findings if finding.code in codes]
+
+    def repair(self, family: Sequence[Runnable]) -> None:
+        scripts = {}
+        for finding in self.findings_of(family, *REPAIRABLE):
+            if finding.script and finding.hook:
+                scripts[Path(finding.script)] = finding.hook.project
+        try:
+            if self.findings_of(family, *REPAIRABLE):
+                self.mend(family, scripts)
+        except (Problem, OSError) as refusal:
+            self.risky.update(scripts)
+            self.refusals.append(explain(refusal))
+            return
+        if self.close and self.findings_of(family, "fails-open"):
+            self.fail_closed([hook for hook in family if isinstance(hook, Hook)])
+
+    def mended_command(self, hook: Runnable) -> str:
+        edits = chain.from_iterable(finding.edits for finding in self.findings[hook])
+        return edited(hook.form.command, set(edits))
+
+    def mend(self, family: Sequence[Runnable], scripts: dict[Path, Project]) -> None:
+        """Give every copy the same new text, or none: two spellings would run twice."""
+        command = self.common_repair(family)
+        for hook in family:
+            if obstacle := repair_obstacle(hook, command, self.workspace):
+                raise Problem(f"{hook.name}: {obstacle}")
+        for path, project in scripts.items():
+            if not project.destination(path).is_file():
+                raise Problem(f"{short(path)} is not a regular file")
+            in_git = lacks_exec_bit_in_git(self.workspace, project, str(path))
+            self.executables[path] = MakeExecutable(project, in_git)
+        for hook in family:
+            if command != hook.form.command:
+                self.set_command(hook, command)
+
+    def common_repair(self, family: Sequence[Runnable]) -> str:
+        commands = set(map(self.mended_command, family))
+        for hook in family if commands != {family[0].form.command} else ():
+            if len(commands) > 1 or hook.project not in self.workspace.projects:
+                raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
+            hook.project.destination(hook.path)
+        return commands.pop()
+
+    def set_command(self, hook: Runnable, command: str) -> None:
+        form = hook.form.with_command(command)
+        self.edit(hook.project, self.document(hook.path).with_commands({hook.command_keys: form}))
+        if hook.id in (skipped := self.state.notes(hook.project, "skipped")):
+            skipped[digest(command)] = True
+
+    def fail_closed(self, family: list[Hook]) -> None:
+        """Set `onFailure` on each copy, since the last one's fields win."""
+        try:
+            for hook in family:
+                self.require_evidence(hook)
+            for hook in family:
+                is_ours = hook.is_editable and hook.project in self.workspace.projects
+                if is_ours and "onFailure" not in hook.handler:
+                    document = self.document(hook.path).with_field(hook.keys, "onFailure", "block")
+                    self.edit(hook.project, document)
+        except (Problem, OSError) as refusal:
+            self.refusals.append(explain(refusal))
+
+    def require_evidence(self, hook: Hook) -> None:
+        if obstacle := closing_obstacle(hook, self.findings[hook], self.workspace):
+            risk = "so failing closed would block calls that should pass"
+            way = "mend it if need be, install, and work as usual or probe a call that passes"
+            raise Problem(f"{hook.name} {obstacle}, {risk}; {way}")
+
+
+def repair(projects: list[Project], close: bool, dry_run: bool) -> list[tuple[Plan, list[Path]]]:
+    with locked_unless(dry_run):
+        rounds = carry_out(partial(RepairPlan, projects, close), InstallState.load(), dry_run)
+        if not dry_run:
+            brief_the_runtime(InstallState.load(), Inventory(projects), projects)
+    return list(rounds)
+
+
+# --- Verifying ---
+
+
+class Copy(NamedTuple):
+    """A file, compared with what it should be."""
+
+    what: str
+    path: Path
+    state: str  # same, differs, missing or unchecked
+    repair: str = ""
+
+
+def compare_file(what: str, path: Path, expected: bytes | None, repair: str = "") -> Copy:
+    if not exists(str(path)):
+        return Copy(what, path, "missing", repair)
+    if path.is_file() and read_or_empty(path, MAX_KEPT) == expected:
+        return Copy(what, path, "same")
+    return Copy(what, path, "differs", repair)
+
+
+def release_files(path: Path) -> list[Path]:
+    """A file, or the copies in a folder. A folder with none gives the one that it lacks."""
+    if not path.is_dir():
+        return [path]
+    inside = sorted([*path.glob("**/hooktool.py"), *path.glob("**/hooktool*.pyz")])
+    return inside or [path / "hooktool.py"]
+
+
+def verify_shiv_cache(release: bytes) -> Iterator[Copy]:
+    """What shiv runs is an unpacked copy of the archive."""
     archive = unzip(release)
     files = {name: data for name, data in archive.items() if name.startswith("site-packages/")}
     build = json.loads(archive["environment.json"])["build_id"]
-    for folder in sorted(Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser().glob(f"[!.]*_{build}")):
-        found = [path for path in folder.glob("site-packages/**/*") if not path.is_dir() or path.is_symlink()]
-        rows = [compare_file("shiv cache", folder / name, data, "") for name, data in files.items()]
-        for path in (path for path in found if str(path.relative_to(folder)) not in files):
-            rows.append(verify_row("shiv cache", path, cached_bytecode_state(path, files[ARCHIVE_MEMBER]), ""))
-        wrong = [{**row, "repair": f"delete {short(folder)}"} for row in rows if row["state"] != "same"]
-        yield from wrong or [verify_row("shiv cache", folder, "same", "")]
+    top = Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser()
+    for folder in sorted(top.glob(f"[!.]*_{build}")):
+        wrong = [each for each in unpacked_copies(folder, files) if each.state != "same"]
+        for each in wrong:
+            yield each._replace(repair=f"delete {short(folder)}")
+        if not wrong:
+            yield Copy("shiv cache", folder, "same")
+
+
+def unpacked_copies(folder: Path, files: dict[str, bytes]) -> Iterator[Copy]:
+    """Each file must be the archive's, or bytecode compiled from it."""
+    for name, data in files.items():
+        yield compare_file("shiv cache", folder / name, data)
+    for path in folder.glob("site-packages/**/*"):
+        is_file = path.is_symlink() or not path.is_dir()
+        if is_file and str(path.relative_to(folder)) not in files:
+            yield Copy("shiv cache", path, cached_bytecode_state(path, files[ARCHIVE_MEMBER]))
 
 
 def cached_bytecode_state(path: Path, source: bytes) -> str:
     from importlib.util import MAGIC_NUMBER
 
     module = path.parent.parent / "hooktool.py"
-    if not (re.fullmatch(r"__pycache__/hooktool\.[\w-]+\.pyc", f"{path.parent.name}/{path.name}") and module.exists()):
+    name = f"{path.parent.name}/{path.name}"
+    if not (re.fullmatch(r"__pycache__/hooktool\.[\w-]+\.pyc", name) and module.exists()):
         return "differs"
     if path.name != f"hooktool.{sys.implementation.cache_tag}.pyc":
         return "unchecked"
-    data, facts = attempt(read_file, str(path)) or b"", (0, int(module.stat().st_mtime), len(source))
+    facts = (0, int(module.stat().st_mtime), len(source))
     header = MAGIC_NUMBER + b"".join(number.to_bytes(4, "little") for number in facts)
-    names = unique([str(module), real_path(str(module))])
-    compiled = (compile(source, name, "exec", dont_inherit=True) for name in names)
-    return "same" if data[:16] == header and any(holds_code(data, code) for code in compiled) else "differs"
+    data = read_or_empty(path)
+    for spelling in unique([str(module), real_path(str(module))]):
+        code = compile(source, spelling, "exec", dont_inherit=True)
+        if data.startswith(header) and holds_code(data, code):
+            return "same"
+    return "differs"
 
 
-def verify_installed(source: bytes, memory: Memory) -> Iterator[Json]:
+def verify_installed(source: bytes, state: InstallState) -> Iterator[Copy]:
     repair = "run `install` from the pinned file"
-    python = memory.data.get("python", interpreter())
-    for what, (name, data) in zip(("installed copy", "bytecode", "launcher"), installed_files(source).items()):
-        row = compare_file(what, Path(our_path(name)), data, repair)
-        if row["state"] == "differs" and name != "hooktool.py" and python != interpreter():
-            row.update(state="unchecked", repair=f"run verify with {python}, which installed it, or install again")
-        yield row
-    inventory = Inventory(memory.projects)
-    for project in memory.projects:
-        if not project.is_home and (exists(str(project.pinned_copy)) or inventory.dispatcher(project)):
-            yield compare_file("project copy", project.pinned_copy, source, f"{repair} in that project")
+    python = state.data.get("python", interpreter())
+    titles = ("installed copy", "bytecode", "launcher")
+    for what, (name, data) in zip(titles, installed_files(source).items()):
+        found = compare_file(what, Path(our_path(name)), data, repair)
+        if found.state == "differs" and name != "hooktool.py" and python != interpreter():
+            advice = f"run verify with {python}, which installed it, or install again"
+            found = found._replace(state="unchecked", repair=advice)
+        yield found
+    inventory = Inventory(state.projects)
+    for project in state.projects:
+        has_copy = exists(str(project.pinned_copy)) or inventory.rules_hook(project)
+        if has_copy and not project.is_home:
+            path = project.pinned_copy
+            yield compare_file("project copy", path, source, f"{repair} in that project")
 
 
-def verify_template(template: Template, projects: list[Project], memory: Memory) -> Iterator[Json]:
-    for project in projects:
-        try:
-            drift = template.deploy(Draft(), memory, project, force=False)
-        except (Problem, OSError) as error:
-            yield verify_row("template", project.folder, "differs", explain(error))
-            continue
-        for name, state in (drift or {"": "same"}).items():
-            repair = f"install --from {short(template.folder)}"
-            state, repair = ("differs", f"{repair} --force") if state == "edited" else (state, repair)
-            yield verify_row("template", project.folder / name, state, repair)
+def verify_template(template: Template, project: Project, state: InstallState) -> Iterator[Copy]:
+    try:
+        drifted = template.deploy(Plan(state), project, force=False)
+    except (Problem, OSError) as failure:
+        yield Copy("template", project.folder, "differs", explain(failure))
+        return
+    if not drifted:
+        yield Copy("template", project.folder, "same")
+    for name, drift in drifted.items():
+        repair = f"install --from {short(template.folder)}"
+        if drift is Drift.EDITED:
+            repair += " --force"
+        found = "missing" if drift is Drift.MISSING else "differs"
+        yield Copy("template", project.folder / name, found, repair)
 
 
-def verify_release(mirrors: list[Path], pin: str, memory: Memory) -> Iterator[Json]:
+def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
+    files = dict.fromkeys(chain.from_iterable(map(release_files, mirrors)), "mirror")
+    files[own_file()] = "this file"
+    for name in ("hooktool.py", "hooktool.pyz"):
+        if os.path.lexists(path := Path(getenv("HOME"), ".claude/hooks", name)):
+            files[path] = "placed file"
+    return files
+
+
+def compare_release(what: str, path: Path, release: bytes | None) -> Copy:
+    data = read_or_empty(path, MAX_KEPT)
+    repair = "replace it with the pinned file"
+    if path.suffix != ".pyz" and not is_archive(data):
+        return compare_file(what, path, release and source_in(release), repair)
+    with contextlib.suppress(Problem):  # a damaged zipapp differs
+        if release and not is_archive(release) and source_in(data) == release:
+            advice = "this pin covers hooktool.py alone; give the zipapp's pin"
+            return Copy(what, path, "unchecked", advice)
+    return compare_file(what, path, release, repair)
+
+
+def verify_release(mirrors: list[Path], pin: str, state: InstallState) -> Iterator[Copy]:
     """Find the file that the pin names, and derive from it what every other must be."""
-    placed = sorted(Path(getenv("HOME"), ".claude/hooks").glob("hooktool.py*"))
-    files = {**dict.fromkeys(release_files(mirrors), "mirror"), own_file(): "this file"}
-    files.update({path: "placed file" for path in placed if path.name in ("hooktool.py", "hooktool.pyz")})
-    contents = {path: attempt(read_file, str(path), MAX_KEPT) or b"" for path in files}
-    release = next((data for data in contents.values() if sha256(data) == pin), None)
-    source = source_in(release) if release else None
+    files = candidate_releases(mirrors)
+    contents = (read_or_empty(path, MAX_KEPT) for path in files)
+    release = next((data for data in contents if sha256(data) == pin), None)
     for path, what in files.items():
-        zipped = path.suffix == ".pyz" or is_archive(contents[path])
-        if zipped and source and release == source == attempt(source_in, contents[path]):
-            yield verify_row(what, path, "unchecked", "this pin covers hooktool.py alone; give the zipapp's pin")
-        else:
-            yield compare_file(what, path, release if zipped else source, "replace it with the pinned file")
-    if not (release and source):
-        yield verify_row("installed files", Path(our_path()), "unchecked", "no file here matches the pin")
+        yield compare_release(what, path, release)
+    if not release:
+        yield Copy("installed files", Path(our_path()), "unchecked", "no file here matches the pin")
         return
     if exists(our_path()):
-        yield from verify_installed(source, memory)
+        yield from verify_installed(source_in(release), state)
     if is_archive(release):
-        yield from verify_cache(release)
+        yield from verify_shiv_cache(release)
+
+
+# ======== Commands ========
+
+# --- Terminal ---
+
+COLOURS = {
+    **dict.fromkeys("broken dead error differs missing FAIL block".split(), 31),
+    **dict.fromkeys("unmeasured warning unchecked ask".split(), 33),
+    **dict.fromkeys("alive same ok".split(), 32),
+}
+SHOWN_FIELDS = ("type", "command", "timeout", *HANDLER_FIELDS)  # a URL or a header may be a secret
+
+
+def say(*lines: object) -> None:
+    for line in lines:
+        print(printable(line))
+
+
+def print_json(value: object) -> None:
+    print(json.dumps(value, indent=2 if sys.stdout.isatty() else None))
+
+
+def paint(word: str) -> str:
+    colour = COLOURS.get(word.strip())
+    if colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
+        return f"\033[{colour}m{word}\033[0m"
+    return word
+
+
+def clip(text: str, width: int) -> str:
+    return text if len(text) <= width else f"{text[: width - 3]}..."
+
+
+def brief(items: Iterable[str], limit: int | None = 4) -> str:
+    names = list(items)
+    if limit is None or len(names) <= limit:
+        return ", ".join(names)
+    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
+
+
+def percent(part: int, whole: int) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{100 * part // whole}%" if whole else "0%"
+
+
+def cell_text(value: object) -> str:
+    if value is None:
+        return ""
+    return f"{value:,}" if isinstance(value, int) else printable(value)
+
+
+def narrow_to_screen(widths: list[int]) -> None:
+    try:
+        screen = max(80, os.get_terminal_size(1).columns)
+    except OSError:
+        screen = 120
+    while sum(widths) + 2 * len(widths) > screen and max(widths) > 10:
+        widths[widths.index(max(widths))] -= 1
+
+
+def laid_out(column: Sequence[object], width: int) -> list[str]:
+    is_numeric = any(isinstance(value, int) for value in column)
+    align = str.rjust if is_numeric else str.ljust
+    return [paint(align(clip(cell_text(value), width), width)) for value in column]
+
+
+def table(
+    rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None
+) -> None:
+    """Aligned columns. With a `limit`, further rows are only counted, and lines are cut."""
+    shown = list(rows[:limit])
+    if header and rows:
+        shown.insert(0, header)
+    columns = list(zip(*shown))
+    widths = [max(map(len, map(cell_text, column))) for column in columns]
+    if limit:
+        narrow_to_screen(widths)
+    for cells in zip(*map(laid_out, columns, widths)):
+        print("  " + "  ".join(cells).rstrip())
+    if limit and len(rows) > limit:
+        say(f"  ... and {len(rows) - limit:,} more (--all)")
+
+
+def how_to_run(arguments: str) -> str:
+    """A command line that the user can paste."""
+    program = sys.argv[0]
+    if not program.endswith((".py", ".pyz")):
+        return f"hooktool {arguments}"
+    if short(program).startswith("~/"):
+        return f"python3 ~/{shlex.quote(short(program)[2:])} {arguments}"
+    return f"python3 {shlex.quote(program)} {arguments}"
+
+
+def hook_lines(path: Path, data: bytes | None) -> list[str]:
+    """A line for each hook, to compare. The rest of a settings file may hold secrets."""
+    lines = []
+    for each in registrations_in(Document(path, data).data):
+        fields = {key: value for key, value in each.handler.items() if key in SHOWN_FIELDS}
+        lines.append(f" {each.event} {each.matcher}".rstrip() + f": {to_json(fields)}")
+    return lines
+
+
+def script_lines(path: Path, data: bytes | None) -> list[str]:
+    return (data or b"").decode(errors="replace").expandtabs(4).replace("\r\n", "\n").split("\n")
+
+
+def show_write(path: Path, write: Write, old: bytes | None) -> None:
+    from difflib import unified_diff
+
+    if write.data is None:
+        say(f"remove {path}")
+    elif write.mode and (old in (None, write.data) or path.name == "hooktool.py"):
+        say(f"write {path} (mode {write.mode:o})")
+    else:
+        lines_of, context = (script_lines, 3) if write.mode else (hook_lines, 0)
+        before, after = lines_of(path, old), lines_of(path, write.data)
+        for line in unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
+            if context or not line.startswith("@@"):
+                say(line)
+
+
+def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
+    for path in paths:
+        if path in plan.writes:
+            show_write(path, plan.writes[path], plan.present(path))
+        else:
+            in_git = " (in git too)" if plan.executables[path].in_git else ""
+            say(f"chmod +x {real_path(str(path))}{in_git}")
+
+
+def headcount(findings: list[Finding]) -> str:
+    numbers = Counter(finding.severity for finding in findings)
+    return ", ".join(count(numbers[severity], severity) for severity in SEVERITIES)
+
+
+# --- Arguments ---
+
+TIME_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+
+
+class UsageProblem(Problem):
+    """Options that do not go together."""
+
+
+class Option(NamedTuple):
+    name: str
+    settings: Json
+
+
+class Command(NamedTuple):
+    run: Callable[[argparse.Namespace], int]
+    options: tuple[Option, ...]
+    needs_home: bool
+
+
+COMMANDS: dict[str, Command] = {}  # in the order of the help screen
+
+
+def command(*options: Option, needs_home: bool = True) -> Callable[[Item], Item]:
+    """Register `do_NAME`, which takes the arguments and returns the exit status.
+
+    Its docstring is the help: a summary, a blank line, then examples.
+    """
+
+    def register(function: Any) -> Any:
+        COMMANDS[function.__name__.removeprefix("do_")] = Command(function, options, needs_home)
+        return function
+
+    return register
+
+
+def option(name: str, text: str, **settings: Any) -> Option:
+    """An argument, with settings as for argparse. With none, it is a flag."""
+    return Option(name, {"help": text, **(settings or {"action": "store_true"})})
+
+
+def repeated(name: str, text: str, metavar: str) -> Option:
+    return option(name, text, action="append", default=[], metavar=metavar)
+
+
+def moment(text: str) -> float:
+    """A time given as `7d`, `12h`, `30m` or a date, in seconds since 1970."""
+    if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
+        return max(0, time.time() - int(found[1]) * TIME_UNITS[found[2]])
+    try:
+        when = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        message = f"{text!r} is not a time such as 30m, 12h, 7d or 2027-01-31"
+        raise argparse.ArgumentTypeError(message) from None
+    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
+
+
+PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
+OWN_HOOKS = option("--user", "the user's own hooks, in ~/.claude")
+SCAN = repeated("--scan", "every project found under DIR", "DIR")
+DRY_RUN = option("--dry-run", "show the changes as a diff, and write nothing")
+AS_JSON = option("--json", "print JSON")
+SINCE = option(
+    "--since",
+    "only from this time: 30m, 12h, 7d or a date (UTC)",
+    type=moment,
+    default=0,
+    metavar="WHEN",
+)
+
+
+class Selection:
+    """The projects that PROJECTS, OWN_HOOKS and SCAN name, or else the current one."""
+
+    def __init__(
+        self, args: argparse.Namespace, exact: bool = False, but: Iterable[str] = ()
+    ) -> None:
+        folders = getattr(args, "scan", [])
+        self.is_named = bool(args.projects or folders)
+        self.is_sound = True  # whether every name was good
+        self.projects = [USER_SCOPE] if getattr(args, "user", False) else []
+        if not self.is_named and not self.projects:
+            self.add(".", exact=False)
+        for path in args.projects:
+            if path not in but:
+                self.add(path, exact)
+        self.projects = unique(chain(self.projects, *map(scan, folders)))
+
+    def add(self, path: str, exact: bool) -> None:
+        try:
+            project = project_at(path, exact)
+        except Problem as problem:
+            warn(problem)
+            self.is_sound = False
+            return
+        if project.stands_for_user:
+            self.projects.append(USER_SCOPE)
+        self.projects.append(project)
+
+
+# --- Install commands ---
+
+HOME_PATH = re.compile(r"""(^|[\s"'=])/(home|Users|root)/""")
+
+
+def show_installation(done: Installation) -> None:
+    if done.request.dry_run:
+        show_changes(done.plan, done.plan.writes)
+    changes = defaultdict(list)
+    for change in done.rewraps.values():
+        if not change.form.is_like(change.hook.form):
+            changes[change.hook.project].append(change)
+    for project in done.projects:
+        say(f"{project}: {headline(done, project, changes[project])}")
+        if any(each.hook.form.is_wrapped and each.form.is_wrapped for each in changes[project]):
+            say("  brought the prefix of an earlier hooktool up to date")
+        say(*map("  {}".format, unique(done.news[project])))
+    for message in unique(done.refusals):
+        warn(message)
+
+
+def headline(done: Installation, project: Project, changes: list[Rewrap]) -> str:
+    installing = done.request.installing
+    verb = "wrap" if installing else "unwrap"
+    verb = f"would {verb}" if done.request.dry_run else f"{verb}ped"
+    names = [each.hook.name for each in changes if each.hook.form.is_wrapped != installing]
+    line = f"{verb} {count(len(names), 'hook')}"
+    if names:
+        line += f" ({brief(unique(names), 6)})"
+    already = sum(map(is_wrapped_by_us, done.inventory.hooks(project))) - len(names)
+    if installing and already > 0:
+        line += f"; {already} already wrapped"
+    return line
+
+
+def is_wrapped_by_us(hook: Hook) -> bool:
+    return hook.form.is_wrapped and not hook.role
+
+
+def has_local_path(hook: Hook) -> bool:
+    """Whether a project's hook names a path that only this machine has."""
+    root, text = hook.project.root, hook.form.text
+    return bool(root and (f"{root}/" in text or HOME_PATH.search(text)))
+
+
+def show_fleet(workspace: Workspace, asked: list[Project]) -> None:
+    done = [project for project in workspace.projects if project.root]
+    hooks = workspace.inventory.hooks(*workspace.projects)
+    figures = {
+        "projects done": f"{len(done)} of {sum(bool(project.root) for project in asked)}",
+        "hooks wrapped": f"{sum(hook.form.is_wrapped for hook in hooks)} of {len(hooks)}",
+        "unique tags": str(len({project.tag for project in done})),
+        "duplicate registrations": str(len(workspace.duplicates)),
+        "absolute paths": str(sum(map(has_local_path, hooks))),
+    }
+    say("")
+    table(list(figures.items()))
+
+
+def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
+    if workspace.launcher_fault:
+        warn(workspace.launcher_fault)
+    findings = examine(workspace, lambda each: not each.reads_the_log)
+    line = f"doctor: {headcount(findings)}"
+    if findings:
+        words = ["doctor", *args.projects, *(f"--scan={folder}" for folder in args.scan)]
+        line += f". See them with: {how_to_run(shlex.join(words + ['--user'] * args.user))}"
+    say("", line)
+
+
+def show_next_steps(workspace: Workspace, went_well: bool) -> None:
+    def could_be_wrapped(hook: Hook) -> bool:
+        return not (hook.form.is_wrapped or why_bare(hook, workspace.state))
+
+    users = workspace.inventory.hooks(USER_SCOPE)
+    if USER_SCOPE not in workspace.projects and any(map(could_be_wrapped, users)):
+        say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
+    if not workspace.entries:
+        say("There are no hooks here. Name a project that has some, or try --scan DIR.")
+    elif went_well:
+        say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
 
 
 @command(
-    option("paths", "mirrors to check too: files or folders; with --from, projects", nargs="*", metavar="PATH"),
-    option("--pin", "the release's SHA-256, as sha256sum prints it", metavar="SHA256"),
-    option("--from", "also show each project's drift from this template", dest="template", metavar="DIR"),
-    AS_JSON,
+    PROJECTS,
+    OWN_HOOKS,
+    SCAN,
+    option(
+        "--from",
+        "deploy a template: a folder with settings.json and hooks/",
+        dest="template",
+        metavar="DIR",
+    ),
+    option("--force", "replace a newer hooktool and, with --from, scripts edited in the project"),
+    repeated("--skip", "from now on, let this hook run unrecorded: a name or an id", "HOOK"),
+    repeated("--unskip", "undo --skip for this hook", "HOOK"),
+    option("--watch", "add a SessionStart hook that speaks up when a hook is broken"),
+    option("--commit", "commit hooktool's changes, and nothing else, in each repository"),
+    DRY_RUN,
 )
-def do_verify(args: argparse.Namespace) -> int:
-    """Compare every copy of hooktool with the pin.
+def do_install(args: argparse.Namespace) -> int:
+    """Wrap hooks to record each firing, and register rules. With no project named: the current one.
 
-    hooktool verify --pin "$PIN" /mnt/mirror
+    hooktool install --user ~/code/shop
+    hooktool install --scan ~/code --from ~/team-hooks --commit
     """
-    memory, named = Memory(), [Path(path).absolute() for path in args.paths]
-    pin = sha256(own_file().read_bytes()) if args.pin is None else args.pin.strip().partition(" ")[0].lower()
-    if not re.fullmatch("[0-9a-f]{64}", pin):
-        raise UsageProblem("--pin takes the 64 hexadecimal digits that sha256sum prints")
-    folders = [path for path in named if args.template and path.is_dir() and not any(path.glob("hooktool.py*"))]
-    rows = list(verify_release([path for path in named if path not in folders], pin, memory))
-    if args.template:
-        projects = [project_at(str(path)) for path in folders] or memory.projects
-        rows += verify_template(Template(args.template), projects, memory)
+    if set(args.skip) & set(args.unskip):
+        raise UsageProblem("--skip and --unskip name the same hook")
+    template = Template(args.template) if args.template else None
+    chosen = Selection(args, exact=bool(template))
+    options = {name: getattr(args, name) for name in ("force", "watch", "commit", "skip", "unskip")}
+    done = Installation(Request(chosen.projects, True, args.dry_run, template, **options))
+    show_installation(done)
+    went_well = chosen.is_sound and not done.refusals
+    workspace = Workspace(done.projects, done.plan.state, done.inventory)
+    if args.scan or template or len(args.projects) > 1:
+        show_fleet(workspace, chosen.projects)
+    if done.projects and not args.dry_run:
+        show_checkup(workspace, args)
+        show_next_steps(workspace, went_well)
+    return int(not went_well)
+
+
+@command(PROJECTS, OWN_HOOKS, SCAN, DRY_RUN)
+def do_uninstall(args: argparse.Namespace) -> int:
+    """Undo install. The log, and hooks deployed from a template, stay.
+
+    hooktool uninstall --user --scan ~/code
+    """
+    installed = InstallState.load().projects
+    absent = {path: Project(Path(real_path(path))) for path in args.projects if not exists(path)}
+    gone = {path: project for path, project in absent.items() if project in installed}
+    chosen = Selection(args, but=gone)
+    done = Installation(Request(chosen.projects, False, args.dry_run, gone=list(gone.values())))
+    show_installation(done)
+    return int(bool(done.refusals) or not chosen.is_sound)
+
+
+# --- Columns ---
+
+
+class Markup(str):
+    """Text that is already HTML."""
+
+
+def fill(template: str, *values: object) -> Markup:
+    """Put values into a template. All but markup, and lists of it, is escaped."""
+    return Markup(template.format(*map(as_html, values)))
+
+
+def as_html(value: object) -> str:
+    from html import escape
+
+    if isinstance(value, list):
+        return "".join(map(as_html, value))
+    return value if isinstance(value, Markup) else escape(printable(value))
+
+
+class Column(NamedTuple):
+    """One thing that the report says of each hook.
+
+    It is always in the JSON. With a title it is in the table too, on the terminal and on the page,
+    where it shows its value unless `text` or `html` makes a cell from the whole JSON row.
+    """
+
+    key: str
+    value: Callable[[Health], Any]
+    title: str = ""
+    text: Callable[[Json], object] | None = None
+    html: Callable[[Json], Markup] | None = None
+    page_title: str = ""
+
+    def cell(self, row: Json) -> Any:
+        if self.text:
+            return self.text(row)
+        value = row[self.key]
+        return round(value) if isinstance(value, float) else value
+
+
+def two_lines(main: str, small: str) -> Markup:
+    return fill("<td>{}<small>{}</small></td>", main, small)
+
+
+def name_and_reason(row: Json) -> Markup:
+    if row["code"]:  # a finding's message may quote the command
+        return two_lines(row["hook"], row["code"].replace("-", " "))
+    return two_lines(row["hook"], "" if row["status"] == "alive" else row["reason"])
+
+
+def place_of(row: Json) -> str:
+    if row["scope"] in ("project", "user"):
+        return basename(row["project"])
+    return f"{basename(row['project'])} ({row['scope']})"
+
+
+def last_seen(health: Health) -> str | None:
+    last = health.activity.last
+    return timestamp(last + 1e-4) if last else None
+
+
+def ago(row: Json) -> str:
+    if not row["last_seen"]:
+        return "never"
+    seconds = time.time() - seconds_at(row["last_seen"])
+    if seconds < 10:
+        return "just now"
+    unit = next(unit for unit in "dhms" if seconds >= TIME_UNITS[unit])
+    return f"{seconds // TIME_UNITS[unit]:.0f}{unit} ago"
+
+
+def is_background(health: Health) -> bool:
+    return isinstance(health.entry, Hook) and health.entry.handler.get("async") is True
+
+
+def fault_causes(health: Health) -> list[Json]:
+    causes = health.activity.causes().items()
+    return [
+        {"fault": fault, "detail": detail, "count": number} for (fault, detail), number in causes
+    ]
+
+
+def stop_runs(health: Health) -> Json:
+    runs = health.activity.stop_runs()
+    return {"runs": len(runs), "longest": max(runs, default=0)}
+
+
+def by_agent(health: Health) -> Json:
+    agents = health.activity.agents.items()
+    return {agent: {"fired": each.fired, "blocked": each.blocked} for agent, each in agents}
+
+
+COLUMNS = (
+    Column(
+        "status",
+        lambda health: health.status.name,
+        "status",
+        html=lambda row: fill('<td class="{0}">{0}</td>', row["status"]),
+    ),
+    Column("hook", lambda health: health.entry.name, "hook", html=name_and_reason),
+    Column(
+        "event",
+        lambda health: health.entry.event,
+        "event",
+        text=lambda row: f"{row['event']} {row['matcher']}",
+        html=lambda row: two_lines(row["event"], row["matcher"]),
+    ),
+    Column(
+        "project",
+        lambda health: str(health.entry.project),
+        "in",
+        text=place_of,
+        html=lambda row: two_lines(row["project"], row["scope"]),
+        page_title="Project",
+    ),
+    Column("fired", lambda health: health.activity.total.fired, "fired"),
+    Column("blocked", lambda health: health.activity.total.blocked, "blocked"),
+    Column("faults", lambda health: health.activity.total.faults, "faults"),
+    Column("p50_ms", lambda health: health.activity.percentile(50), "p50 ms", page_title="p50 ms"),
+    Column("p95_ms", lambda health: health.activity.percentile(95), "p95 ms", page_title="p95 ms"),
+    Column(
+        "last_seen",
+        last_seen,
+        "last seen",
+        text=ago,
+        html=lambda row: fill("<td>{}</td>", (row["last_seen"] or "")[:16].replace("T", " ")),
+        page_title="Last seen (UTC)",
+    ),
+    Column("tag", lambda health: health.entry.project.tag),
+    Column("scope", lambda health: health.entry.scope),
+    Column("matcher", lambda health: health.entry.matcher),
+    Column("id", lambda health: health.entry.id),
+    Column("type", lambda health: health.entry.type),
+    Column("file", lambda health: str(health.entry.path)),
+    Column("reason", lambda health: health.status.reason),
+    Column("code", lambda health: health.status.code),
+    Column("observed", lambda health: health.is_observed),
+    Column("background", is_background),
+    Column("asked", lambda health: health.activity.total.asked),
+    Column("total_ms", lambda health: health.activity.total_ms()),
+    Column("causes", fault_causes),
+    Column("stop_runs", stop_runs),
+    Column("agents", by_agent),
+)
+SHOWN_COLUMNS = [column for column in COLUMNS if column.title]
+
+
+# --- Report data ---
+
+ADOPTION_LINES = {  # each is shown if its key is above 0
+    "agents": "{agents_covered} of {agents} agents "
+    "({agents_with_hooks} by hooks, {agents_with_rules} by rules)",
+    "skills": "{skills_with_hooks} of {skills} skills",
+    "subagent_hooks": "{subagent_hooks_unmatched} of {subagent_hooks} "
+    "SubagentStart/Stop hooks match any agent",
+}
+
+
+def busiest_first(row: Json) -> tuple[int, int]:
+    return -row["blocked"], -row["fired"]
+
+
+def hook_rows(workspace: Workspace) -> list[Json]:
+    rows = []
+    for entry in workspace.entries:
+        health = assess(entry, workspace)
+        rows.append({column.key: column.value(health) for column in COLUMNS})
+    return sorted(rows, key=lambda row: (STATUSES.index(row["status"]), busiest_first(row)))
+
+
+def blockers_by_agent(everything: Activity) -> dict[str, Counter[str | None]]:
+    blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
+    for series in everything.series:
+        for index, number in series.counts.items():
+            outcome = everything.outcomes[index]
+            if outcome.effect == "block":
+                blockers[outcome.agent][series.hook] += number
+    return blockers
+
+
+def agent_rows(everything: Activity) -> list[Json]:
+    blockers = blockers_by_agent(everything)
+    rows = []
+    for agent, figures in everything.agents.items():
+        by_hook = sorted(blockers[agent].items(), key=lambda item: (-item[1], str(item[0])))
+        rows.append({"agent_type": agent, **vars(figures), "blocked_by": dict(by_hook)})
+    return sorted(rows, key=lambda row: (-row["fired"], row["agent_type"]))
+
+
+def project_row(project: Project, occasions: Occasions) -> Json:
+    return {
+        "tag": project.tag,
+        "project": str(project),
+        "subdirectory_calls": occasions.subdirectory_calls(project),
+        "blind_spots": occasions.blind_spots(project),
+    }
+
+
+def duplicate_row(pair: Duplicate) -> Json:
+    return {
+        "hook": pair.second.name,
+        "event": pair.second.event,
+        "files": [str(pair.first.path), str(pair.second.path)],
+        "merged": pair.is_merged,
+    }
+
+
+def agent_rules(workspace: Workspace) -> Iterator[Rule]:
+    """The rules in force that name agents."""
+    for rule in runnables(workspace):
+        if isinstance(rule, Rule) and "agents" in rule.handler and recorder_of(rule, workspace):
+            yield rule
+
+
+def is_for_agent(rule: Rule, agent: Source) -> bool:
+    can_meet = not agent.project.root or rule.loads_in(agent.project)
+    return can_meet and rule_covers(rule.handler, agent.name)
+
+
+def own_sources(workspace: Workspace, active: str) -> set[Source]:
+    sources = chain.from_iterable(map(workspace.inventory.own_sources, workspace.projects))
+    return {source for source in sources if source.kind.active == active}
+
+
+def adoption(workspace: Workspace) -> Json:
+    """How far checks are tailored to agents."""
+    agents, skills = own_sources(workspace, IN_ITS_AGENT), own_sources(workspace, ONCE_INVOKED)
+    hooked = {hook.source for hook in workspace.hooks}
+    ruled: set[Source] = set()
+    for rule in agent_rules(workspace):
+        ruled.update(filter(partial(is_for_agent, rule), agents))
+    lifecycle = [
+        hook
+        for hook in workspace.hooks
+        if subject_field(hook.event) == "agent_type" and not hook.agent
+    ]
+    return {
+        "agents": len(agents),
+        "agents_with_hooks": len(agents & hooked),
+        "agents_with_rules": len(ruled),
+        "agents_covered": len(agents & hooked | ruled),
+        "skills": len(skills),
+        "skills_with_hooks": len(skills & hooked),
+        "subagent_hooks": len(lifecycle),
+        "subagent_hooks_unmatched": sum(hook.accepts(None) for hook in lifecycle),
+    }
+
+
+def summary_of(rows: list[Json], places: list[Json], total: Figures, workspace: Workspace) -> Json:
+    observed = sum(row["observed"] for row in rows)
+    statuses = Counter(row["status"] for row in rows)
+    return {
+        "hooks": len(rows),
+        "observed": observed,
+        "coverage": observed / len(rows) if rows else None,
+        "firings": total.fired,
+        "blocks": total.blocked,
+        "asks": total.asked,
+        "faults": total.faults,
+        **{status: statuses[status] for status in STATUSES},
+        "projects": len(places),
+        "subdirectory_calls": sum(place["subdirectory_calls"] for place in places),
+        "damaged_lines": workspace.log.damaged,
+        "since": timestamp(workspace.since) if workspace.since else None,
+    }
+
+
+def build_report(workspace: Workspace) -> Json:
+    rows = hook_rows(workspace)
+    everything = workspace.log.everything()
+    places = [project_row(each, workspace.occasions) for each in workspace.projects if each.root]
+    reasons = [row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured"]
+    lost = chain.from_iterable(map(workspace.lost_hooks, workspace.projects))
+    return {
+        "summary": summary_of(rows, places, everything.total, workspace),
+        "hooks": rows,
+        "agents": agent_rows(everything),
+        "projects": places,
+        "unmeasured": dict(Counter(reasons).most_common()),
+        "adoption": adoption(workspace),
+        "duplicates": list(map(duplicate_row, workspace.duplicates)),
+        "lost": [hook._asdict() for hook in lost],
+    }
+
+
+def gaps(report: Json) -> Iterator[tuple[str, str]]:
+    for reason, number in report["unmeasured"].items():
+        yield "Unmeasured", f"{reason} ({number:,})"
+    for lost in report["lost"]:
+        yield "Was wrapped", f"{lost['hook']} {lost['change']} ({lost['project']})"
+    if damaged := report["summary"]["damaged_lines"]:
+        yield "Damaged log lines", f"{damaged:,}, not counted"
+    for place in report["projects"]:
+        if calls := place["subdirectory_calls"]:
+            item = f"{count(calls, 'call')} in {place['project']}"
+            yield "Guards off (started in a subdirectory)", item
+
+
+def repetitions(report: Json) -> Iterator[tuple[str, str]]:
+    for row in sorted(report["hooks"], key=lambda row: -row["stop_runs"]["longest"]):
+        runs, longest = row["stop_runs"]["runs"], row["stop_runs"]["longest"]
+        if runs:
+            yield "Runs of Stop blocks", f"{row['hook']} {longest} in a row ({count(runs, 'run')})"
+    for pair in sorted(report["duplicates"], key=itemgetter("merged")):
+        kind = "that the client merges" if pair["merged"] else "that run twice"
+        yield f"Duplicates {kind}", f"{pair['hook']} ({pair['event']})"
+
+
+def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
+    blind: Counter[str] = Counter()
+    for place in report["projects"]:
+        blind.update(place["blind_spots"])
+    for tool, number in blind.most_common():
+        yield "Calls that no PreToolUse hook sees", f"{tool} {number:,}"
+    waited = [row for row in report["hooks"] if row["total_ms"] >= 50 and not row["background"]]
+    for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
+        seconds = row["total_ms"] / 1000
+        yield "Most waiting", f"{row['hook']} ({basename(row['project'])}) {seconds:,.1f} s"
+    for key, line in ADOPTION_LINES.items():
+        if report["adoption"][key]:
+            yield "Checks of their own", line.format(**report["adoption"])
+
+
+def remarks(report: Json) -> dict[str, list[str]]:
+    """What else a reader should know, under headings: the same on a terminal and on the page."""
+    found = defaultdict(list)
+    for heading, item in chain(gaps(report), repetitions(report), coverage_and_cost(report)):
+        found[heading].append(item)
+    return found
+
+
+# --- Page ---
+
+PAGE = """<!doctype html>
+<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
+<meta http-equiv="Content-Security-Policy"
+  content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
+<title>Hook report</title><style>{}</style></head><body>
+<h1>Hook report</h1><p>{}</p>
+<div class="figures">{}</div>
+<div class="pair"><section><h2>Over time</h2>{}</section>
+<section><h2>Worth knowing</h2><dl>{}</dl></section></div>
+<section><h2>The busiest hooks, by agent</h2>{}</section>
+<section><h2>Every hook</h2>
+<input id="filter" type="search" placeholder="Filter hooks" aria-label="Filter hooks">
+{}</section>
+<script>{}</script></body></html>
+"""
+PAGE_STYLE = """
+:root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --dim: #5d6879;
+  --line: #e1e5ec; --blue: #3b6fd4; --red: #c8372d; --green: #18794e; --amber: #946200 }
+@media (prefers-color-scheme: dark) {
+  :root { --page: #0f131a; --card: #181e28; --ink: #e6eaf1; --dim: #97a2b4; --line: #2a3342;
+    --blue: #6c9bf5; --red: #ff7b72; --green: #4cc38a; --amber: #e3b341 }
+}
+body { font: 14px/1.5 system-ui, sans-serif; background: var(--page); color: var(--ink);
+  max-width: 1180px; margin: 0 auto; padding: 24px }
+h1 { font-size: 24px; margin: 0 }
+h2 { font-size: 15px; margin: 0 0 10px }
+p, th, dt, small, .idle { color: var(--dim) }
+section, .figures div { background: var(--card); border: 1px solid var(--line);
+  border-radius: 10px; padding: 16px; margin: 0 0 14px; overflow-x: auto }
+.figures, .pair { display: grid; gap: 0 14px }
+.figures { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)) }
+.pair { grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
+.figures b { display: block; font-size: 28px; line-height: 1.2 }
+table { border-collapse: collapse; width: 100% }
+th, td { text-align: left; padding: 5px 8px; font-weight: 400 }
+tbody tr { border-top: 1px solid var(--line) }
+.n { text-align: right; font-variant-numeric: tabular-nums }
+th button { all: unset; cursor: pointer }
+th button:focus-visible { outline: 2px solid var(--blue) }
+[aria-sort=ascending]::after { content: " \\2191" }
+[aria-sort=descending]::after { content: " \\2193" }
+.alive { color: var(--green) }
+.broken, .dead { color: var(--red) }
+.unmeasured { color: var(--amber) }
+small { display: block }
+dd { margin: 0 0 6px }
+svg { width: 100% }
+text { fill: var(--dim); font-size: 11px }
+.firings-bar { fill: var(--blue) }
+.blocks-bar { fill: var(--red) }
+input { font: inherit; padding: 6px 10px; margin-bottom: 8px; width: min(320px, 90%);
+  color: inherit; background: var(--page); border: 1px solid var(--line); border-radius: 6px }
+"""
+PAGE_SCRIPT = """
+const table = document.querySelector("#hooks");
+const body = table.tBodies[0], heads = [...table.tHead.rows[0].cells];
+document.querySelector("#filter").oninput = ({target}) => {
+  const words = target.value.toLowerCase().split(" ");
+  for (const row of body.rows)
+    row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
+};
+heads.forEach((head, column) => head.onclick = () => {
+  const sign = head.ariaSort === "ascending" ? -1 : 1;
+  const text = row => row.cells[column].textContent;
+  const number = row => parseFloat(text(row).replaceAll(",", "")) || 0;
+  const order = (a, b) => head.className ? number(a) - number(b) : text(a).localeCompare(text(b));
+  heads.forEach(other => other.ariaSort = null);
+  head.ariaSort = sign > 0 ? "ascending" : "descending";
+  body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
+});
+"""
+CHART = '<svg viewBox="0 0 520 228" role="img" aria-label="Firings and blocks over time">{}</svg>'
+CHART_WIDTH = 520
+CHART_ENDS = '<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>'
+BAR = '<rect class="{}-bar" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
+STEPS = {0.05: "50 ms", 1: "second", 60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week"}
+TABLE = "<table{}><thead><tr>{}</tr></thead><tbody>{}</tbody></table>"
+
+
+class Timeline:
+    """Firings above and blocks below, each on its own scale."""
+
+    def __init__(self, everything: Activity) -> None:
+        self.everything = everything
+        self.first = min(series.first for series in everything.series)
+        self.last = max(series.last for series in everything.series)
+        fine_enough = (step for step in STEPS if (self.last - self.first) / step < 100)
+        self.step = next(fine_enough, max(STEPS))
+
+    def svg(self) -> Markup:
+        firings: Counter[float] = Counter()
+        blocks: Counter[float] = Counter()
+        is_block = [outcome.effect == "block" for outcome in self.everything.outcomes]
+        for series in self.everything.series:
+            slots = [when // self.step for when in series.times]
+            firings.update(slots)
+            blocks.update(compress(slots, map(is_block.__getitem__, series.outcomes)))
+        shapes = [fill(CHART_ENDS, date_and_time(self.first), date_and_time(self.last))]
+        shapes += self.bars("Firings", firings, base=125, height=105)
+        shapes += self.bars("Blocks", blocks, base=205, height=50)
+        return fill(CHART, shapes)
+
+    def bars(self, label: str, counts: Counter[float], base: int, height: int) -> Iterator[Markup]:
+        peak = max(counts.values(), default=0)
+        caption = f"{label} per {STEPS[self.step]}, up to {peak:,}"
+        yield fill('<text y="{}">{}</text>', base - height - 7, caption)
+        first_slot = self.first // self.step
+        width = CHART_WIDTH / (self.last // self.step - first_slot + 1)
+        for slot, number in counts.items():
+            bar = max(1, height * number / peak)
+            box = map("{:.1f}".format, ((slot - first_slot) * width, base - bar, width * 0.85, bar))
+            yield fill(BAR, label.lower(), *box, date_and_time(slot * self.step), f"{number:,}")
+
+
+def grid_cell(figures: Json | None, peak: int) -> Markup:
+    if not figures:
+        return fill("<td></td>")
+    content = [fill("{}", f"{figures['fired']:,}")]
+    if figures["blocked"]:
+        content.append(fill('<small class="broken">{} blocked</small>', f"{figures['blocked']:,}"))
+    shade = f"{0.06 + 0.3 * figures['fired'] / peak:.2f}"
+    return fill('<td class="n" style="background: rgb(80 130 230 / {})">{}</td>', shade, content)
+
+
+def agent_grid(report: Json) -> Markup:
+    agents = [row["agent_type"] for row in report["agents"][:8]]
+    rows = sorted(filter(itemgetter("fired"), report["hooks"]), key=busiest_first)[:15]
+    every_cell = chain.from_iterable(row["agents"].values() for row in rows)
+    peak = max(map(itemgetter("fired"), every_cell), default=1)
+    body = []
+    for row in rows:
+        cells = [grid_cell(row["agents"].get(agent), peak) for agent in agents]
+        body.append(fill("<tr>{}{}</tr>", two_lines(row["hook"], row["project"]), cells))
+    head = [fill("<th></th>"), *(fill('<th class="n">{}</th>', agent) for agent in agents)]
+    return fill(TABLE, "", head, body)
+
+
+def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
+    """A column's heading, and its cell in each row."""
+    values = [] if column.html else list(map(column.cell, rows))
+    style = "n" if any(isinstance(value, int) for value in values) else ""
+    title = column.page_title or column.title.capitalize()
+    heading = fill('<th class="{}"><button>{}</button></th>', style, title)
+    if column.html:
+        return [heading, *map(column.html, rows)]
+    return [heading, *(fill('<td class="{}">{}</td>', style, cell_text(each)) for each in values)]
+
+
+def hook_table(report: Json) -> Markup:
+    head, *rows = map(list, zip(*(page_cells(column, report["hooks"]) for column in SHOWN_COLUMNS)))
+    return fill(TABLE, Markup(' id="hooks"'), head, [fill("<tr>{}</tr>\n", row) for row in rows])
+
+
+def cards(summary: Json) -> Iterator[Markup]:
+    for key in ("hooks", "observed", "firings", "blocks", "broken", "dead"):
+        figure = f"{summary[key]:,}"
+        if key == "observed":
+            figure = percent(summary["observed"], summary["hooks"])
+        yield fill('<div><b class="{}">{}</b>{}</div>', "" if figure == "0" else key, figure, key)
+
+
+def page(report: Json, everything: Activity) -> str:
+    summary = report["summary"]
+    statuses = ", ".join(f"{summary[status]:,} {status}" for status in reversed(STATUSES))
+    made = f"Made {timestamp(time.time())[:10]}"
+    if summary["since"]:
+        made += f", from {summary['since'][:10]}"
+    notes = []
+    for heading, items in remarks(report).items():
+        notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, brief(items, 12)))
+    return fill(
+        PAGE,
+        Markup(PAGE_STYLE),
+        f"{count(summary['projects'], 'project')}: {statuses}. {made}.",
+        list(cards(summary)),
+        Timeline(everything).svg() if everything.series else fill("<p>No firings yet.</p>"),
+        notes,
+        agent_grid(report),
+        hook_table(report),
+        Markup(PAGE_SCRIPT),
+    )
+
+
+def write_page(name: str, text: str) -> None:
+    target = Path(real_path(name))
+    if target.exists() and not target.is_file():
+        raise Problem(f"{name} is not a regular file")
+    replace(target, text.encode(), mode_of(target, default=0o600))
+
+
+# --- Report command ---
+
+
+def remark_on(row: Json) -> str:
+    if row["status"] in ("idle", "unmeasured"):
+        return str(row["reason"])
+    return ", ".join("{count} {fault} ({detail})".format(**cause) for cause in row["causes"])
+
+
+class ReportScreen:
+    """The report on a terminal: problems first, and within one screen unless `in_full`."""
+
+    def __init__(self, report: Json, in_full: bool) -> None:
+        self.report = report
+        self.in_full = in_full
+        self.few = None if in_full else 4
+
+    def show(self) -> None:
+        self.show_summary()
+        self.show_problems()
+        self.show_hooks()
+        self.show_agents()
+        if notes := remarks(self.report):
+            say("", *(f"{heading}: {brief(items, self.few)}" for heading, items in notes.items()))
+        if "not wrapped" in self.report["unmeasured"]:
+            say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
+
+    def section(self, header: Sequence[str], rows: Sequence[Sequence[object]], limit: int) -> None:
+        if rows:
+            say("")
+            table(rows, header, None if self.in_full else limit)
+
+    def show_summary(self) -> None:
+        summary = self.report["summary"]
+        hooks, observed = summary["hooks"], summary["observed"]
+        scope = f"{count(hooks, 'hook')} in {count(summary['projects'], 'project')} and user scope"
+        totals = [count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault")]
+        say(f"{scope}, {observed:,} observed ({percent(observed, hooks)}): {', '.join(totals)}")
+        statuses = [f"{summary[each]:,} {paint(each)}" for each in STATUSES if summary[each]]
+        print(", ".join(statuses) or "No hooks.")
+
+    def show_problems(self) -> None:
+        rows = []
+        for row in self.report["hooks"]:
+            if row["status"] in ("broken", "dead"):
+                rows.append((row["status"], row["hook"], place_of(row), row["reason"]))
+        self.section(("problem", "hook", "in", "why"), rows, limit=6)
+
+    def show_hooks(self) -> None:
+        rows = []
+        for row in sorted(self.report["hooks"], key=busiest_first):
+            cells = [column.cell(row) for column in SHOWN_COLUMNS]
+            rows.append([*cells, remark_on(row) if self.in_full else ""])
+        header = [*(column.title for column in SHOWN_COLUMNS), ""]
+        self.section(header, rows, limit=15 if len(rows) <= 15 else 8)
+
+    def show_agents(self) -> None:
+        rows = []
+        for row in self.report["agents"]:
+            blockers = [f"{hook} {number:,}" for hook, number in row["blocked_by"].items()]
+            rows.append(
+                (row["agent_type"], row["fired"], row["blocked"], brief(blockers, self.few))
+            )
+        self.section(("agent", "fired", "blocked", "by"), rows, limit=5)
+
+
+def usual_projects(current: list[Project], state: InstallState) -> Iterator[Project]:
+    """The current project, if it has any file for hooks, and each installed one."""
+    for project in current:
+        if any(exists(str(file.path)) for file in own_files(project)):
+            yield project
+    for project in state.projects:
+        if project.folder.parent.is_dir():
+            yield project
+        else:
+            warn(f"{project} was installed, and is gone; `uninstall` with that path forgets it")
+
+
+@command(
+    PROJECTS,
+    SCAN,
+    SINCE,
+    option("--all", "list everything, not one screen"),
+    AS_JSON,
+    option("--html", "write a self-contained page", metavar="FILE"),
+)
+def do_report(args: argparse.Namespace) -> int:
+    """Show every hook and its status. With no project named: yours, those installed, and this one.
+
+    hooktool report --since 7d
+    hooktool report --scan ~/code --html hooks.html
+    """
+    state = InstallState.load()
+    chosen = Selection(args)
+    projects = chosen.projects if chosen.is_named else usual_projects(chosen.projects, state)
+    workspace = Workspace(
+        unique([USER_SCOPE, *projects]), state, since=args.since, only_their_firings=chosen.is_named
+    )
+    report = build_report(workspace)
+    if args.html:
+        write_page(args.html, page(report, workspace.log.everything()))
     if args.json:
-        print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
+        print_json(report)
     else:
-        say(f"Pin {pin}" if args.pin else f"No --pin, so this compares with itself, {pin}")
-        table([(row["state"], row["what"], short(row["path"]), row["repair"] or "") for row in rows])
-    return int(any(row["state"] != "same" for row in rows))
+        ReportScreen(report, args.all).show()
+        if args.html:
+            say(f"Wrote {args.html}")
+    has_problems = report["summary"]["broken"] or report["summary"]["dead"]
+    return int(bool(has_problems) or not chosen.is_sound)
 
 
-# === Log reader ===
+# --- Log command ---
 
-MAX_LINE = 64 << 20
-EPOCH = datetime(1970, 1, 1)
-compact_json = json.JSONEncoder(separators=(",", ":")).encode
-TEXT_KEYS = (*SITE_KEYS[: SITE_KEYS.index("rule")], "agent_type", "agent_id", "session", "fault", "detail")
+OTLP_KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue"}
+OTLP_SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}
 
 
-def seconds_at(stamp: str) -> float:
-    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
+def otlp_attribute(key: str, value: Any) -> Json:
+    kind = OTLP_KINDS.get(type(value), "stringValue")
+    if kind in ("intValue", "stringValue"):
+        value = str(value)
+    return {"key": key, "value": {kind: value}}
 
 
-def parse_record(line: str) -> Json | None:
-    """A log line's record, or None when it is damaged."""
-    try:
-        record: Json = parse_json(line)
-        seconds_at(record["ts"])
-        texts = set(map(type, map(record.get, TEXT_KEYS))) <= {str, type(None)}
-        sound = texts and record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
-        return record if sound and record["v"] == RECORD_VERSION else None
-    except (ValueError, TypeError, KeyError, AttributeError):
-        return None
+def otlp_record(record: Json) -> Json:
+    severity = "INFO" if record["effect"] == "pass" else "WARN"
+    if record.get("fault"):
+        severity = "ERROR"
+    known = [key for key, value in record.items() if value is not None and key != "ts"]
+    return {
+        "timeUnixNano": str(round(seconds_at(record["ts"]) * 1000) * 10**6),
+        "severityNumber": OTLP_SEVERITIES[severity],
+        "severityText": severity,
+        "body": {"stringValue": f"{record.get('event')} {record.get('hook')}: {record['effect']}"},
+        "attributes": [otlp_attribute(f"hooktool.{key}", record[key]) for key in known],
+    }
 
 
-def records_in(line: str) -> list[Json | None]:
-    """The record on a line, or None for damage. A write that a full disk cut short has the next record behind it."""
-    if record := parse_record(line):
-        return [record]
-    behind = parse_record(line[max(0, line.rfind('{"v":')) :])
-    return [None, behind] if behind else [None] if line.strip() else []
-
-
-def blocks_of(path: str, offset: int) -> Iterator[bytes]:
-    """A file from `offset`, in blocks that end with a line. Only the last, or an endless line, lacks the newline."""
-    with open(open_regular(path, os.O_RDONLY), "rb") as file:
-        file.seek(offset)
-        while block := file.read(1 << 17):
-            block += b"" if block.endswith(b"\n") else file.readline(MAX_LINE)
-            cut = block.rfind(b"\n") + 1
-            yield from filter(None, (block[:cut], block[cut:]))
-
-
-def checksum(path: str, start: int, end: int) -> int:
-    with open(open_regular(path, os.O_RDONLY), "rb") as file:
-        file.seek(start)
-        total = 0
-        for at in range(start, end, 1 << 20):
-            total = zlib.crc32(file.read(min(1 << 20, end - at)), total)
-        return total
-
-
-def bookmark(path: str, offset: int, window: int = 4096) -> tuple[int, ...]:
-    """How far a file was read, and a sum of the last `window` bytes, to tell later whether it has only grown."""
-    status, start = os.stat(path), max(0, offset - window)
-    return offset, status.st_ino, status.st_size, status.st_ctime_ns, start, checksum(path, start, offset)
-
-
-def resume_at(path: str, mark: tuple[int, ...]) -> int | None:
-    """Where to go on reading, or None if what was read may have changed."""
-    offset, inode, size, changed, start, total = mark
-    status = attempt(os.stat, path)
-    if not status or status.st_ino != inode:
-        return None
-    untouched = (status.st_size, status.st_ctime_ns) == (size, changed)
-    return offset if untouched or (status.st_size > size and checksum(path, start, offset) == total) else None
-
-
-def log_paths(since: float) -> list[str]:
-    if exists(our_path("log")):
-        os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
-    return [our_path(f"log/{name}") for name in log_files() if name >= timestamp(since)[:10]]
-
-
-def complete_since() -> float:
-    """The time from which no log file has been pruned or deleted."""
-    lines = decode(attempt(read_file, our_path("days")) or b"").splitlines()
-    begun = [(name, attempt(float, when) or 0.0) for name, _, when in (line.partition(" ") for line in lines)]
-    present, since = set(log_files()), time.time()
-    for name, when in reversed(begun):
-        if name not in present or not attempt(os.path.getsize, our_path(f"log/{name}")):
-            return since
-        present.remove(name)
-        since = when
-    return 0
-
-
-def read_log(since: float, follow: bool, damage: Counter[str]) -> Iterator[list[Json]]:
-    """Batches of records. A followed file is known by inode and content: it may be renamed, and its inode reused."""
-    marks: dict[int, tuple[int, ...]] = {}
-    while True:
-        for path in log_paths(since):
-            with contextlib.suppress(FileNotFoundError):
-                mark = marks.get(os.stat(path).st_ino)
-                offset = mark[0] if mark and checksum(path, mark[4], mark[0]) == mark[5] else 0
-                for block in blocks_of(path, offset):
-                    if follow and not block.endswith(b"\n"):
-                        break
-                    offset += len(block)
-                    found = list(chain.from_iterable(map(records_in, block.decode(errors="replace").split("\n"))))
-                    damage[path] += found.count(None)
-                    yield [record for record in found if record and (not since or seconds_at(record["ts"]) >= since)]
-                mark = bookmark(path, offset)
-                marks[mark[1]] = mark
-        if not follow:
-            return
-        time.sleep(0.2)
-
-
-def otlp(records: list[Json]) -> Json:
+def otlp_request(records: list[Json]) -> str:
     """An OTLP/JSON request that exports these records as logs."""
-
-    def attribute(key: str, value: Any) -> Json:
-        kind = {bool: "boolValue", int: "intValue", float: "doubleValue"}.get(type(value), "stringValue")
-        return {"key": key, "value": {kind: value if kind in ("boolValue", "doubleValue") else str(value)}}
-
-    def entry(record: Json) -> Json:
-        level = (17, "ERROR") if record.get("fault") else (9, "INFO") if record["effect"] == "pass" else (13, "WARN")
-        return {
-            "timeUnixNano": str(round(seconds_at(record["ts"]) * 1000) * 10**6),
-            "severityNumber": level[0],
-            "severityText": level[1],
-            "body": {"stringValue": f"{record.get('event')} {record.get('hook')}: {record['effect']}"},
-            "attributes": [attribute(f"hooktool.{k}", v) for k, v in record.items() if v is not None and k != "ts"],
-        }
-
-    resource = {"attributes": [attribute("service.name", "hooktool"), attribute("host.name", os.uname().nodename)]}
-    logs = {"scope": {"name": "hooktool", "version": __version__}, "logRecords": list(map(entry, records))}
-    return {"resourceLogs": [{"resource": resource, "scopeLogs": [logs]}]}
+    names = {"service.name": "hooktool", "host.name": os.uname().nodename}
+    resource = {"attributes": list(map(otlp_attribute, names, names.values()))}
+    scope = {"name": "hooktool", "version": __version__}
+    logs = {"scope": scope, "logRecords": list(map(otlp_record, records))}
+    return json.dumps({"resourceLogs": [{"resource": resource, "scopeLogs": [logs]}]})
 
 
 def log_line(record: Json) -> str:
@@ -4494,6 +11028,32 @@ def log_line(record: Json) -> str:
     if record.get("probe"):
         line += "  [probe]"
     return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {printable(line)}"
+
+
+def is_named(pattern: str | None, name: str) -> bool:
+    from fnmatch import fnmatchcase
+
+    return pattern is None or pattern == name or fnmatchcase(name, pattern)
+
+
+def is_wanted(args: argparse.Namespace, record: Json) -> bool:
+    is_the_hook = is_named(args.hook, record.get("hook") or "") or args.hook == record.get("id")
+    return is_the_hook and is_named(args.agent, record.get("agent_type") or "main")
+
+
+def print_records(records: list[Json], args: argparse.Namespace) -> None:
+    if args.otlp:
+        print(otlp_request(records), flush=True)
+    else:
+        print("\n".join(map(compact_json if args.json else log_line, records)), flush=True)
+
+
+def why_nothing_shown() -> str:
+    if log_files():
+        return "no firings match"
+    if exists(our_path("run")):
+        return "no firings yet"
+    return "no firings yet; hooks are recorded after `install`"
 
 
 @command(
@@ -4510,1372 +11070,53 @@ def do_log(args: argparse.Namespace) -> int:
     hooktool log --since 1h --agent 'deploy-*'
     hooktool log --follow --hook guard.py
     """
-    from fnmatch import fnmatchcase
-
-    def wanted(record: Json) -> bool:
-        names = ((args.hook, record.get("hook") or ""), (args.agent, record.get("agent_type") or "main"))
-        fit = [pattern in (None, name) or fnmatchcase(name, pattern) for pattern, name in names]
-        return (fit[0] or args.hook == record.get("id")) and fit[1]
-
-    damage: Counter[str] = Counter()
-    shown = 0
-    for batch in read_log(args.since, args.follow, damage):
-        records = list(filter(wanted, batch)) if args.hook or args.agent else batch
-        shown += len(records)
+    has_shown = False
+    for batch in read_log(args.since, args.follow):
+        records = batch.records
+        if args.hook or args.agent:
+            records = list(filter(partial(is_wanted, args), records))
         if records:
-            lines = [json.dumps(otlp(records))] if args.otlp else map(compact_json if args.json else log_line, records)
-            print("\n".join(lines), flush=True)
-        for path, number in (+damage).items():
-            warn(f"{count(number, 'damaged line')} in {short(path)}")
-        damage.clear()
-    if not shown:
-        advice = "" if exists(our_path("run")) else "; hooks are recorded after `install`"
-        warn("no firings match" if log_files() else f"no firings yet{advice}")
+            print_records(records, args)
+            has_shown = True
+        if batch.damaged:
+            warn(f"{count(batch.damaged, 'damaged line')} in {short(batch.path)}")
+    if not has_shown:
+        warn(why_nothing_shown())
     return 0
 
 
-# === Tally ===
-# The log is read once, into columns per site: one hook seen on one kind of occasion. Nearly every line is as
-# `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is parsed only once.
-
-USUAL_LINE = re.compile(
-    r"""(?ax) \{"v":1,"ts":"([^Z]*)Z",
-        ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),("agent_type":[^,]*),
-        "agent_id":((?:null|"[-\w]*"),"session":(?:null|"[-\w]*")),"exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
-        | (.+)"""
-)
-RECENT = 20
-Outcome = namedtuple("Outcome", ("agent", "effect", "fault", "detail"))
-
-
-@dataclass
-class Site:
-    tag: str | None
-    scope: str | None
-    event: str | None
-    hook: str | None
-    id: str | None
-    tool: str | None
-    match: str | None
-    rule: bool
-    probe: bool
-    away: bool
-    times: array[float] = field(default_factory=lambda: array("d"))
-    outcomes: array[int] = field(default_factory=lambda: array("I"))  # in step with times: indexes to Tally.outcomes
-    places: array[int] = field(default_factory=lambda: array("I"))  # in the log, which no wrong clock can reorder
-    ms: array[float] = field(default_factory=lambda: array("f"))  # sorted
-    counts: dict[int, int] = field(default_factory=dict)  # per outcome
-    first: float = 0
-    last: float = 0
-    running: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row so far, per session and agent
-    runs: list[int] = field(default_factory=list)
-
-    @property
-    def subject(self) -> str | None:
-        return self.tool or self.match
-
-
-class Memo(dict):  # type: ignore[type-arg]
-    """Looks up at the speed of a dict, and works out each missing value once."""
-
-    def __init__(self, function: Callable[[Any], Any], known: Iterable[Any] = ()) -> None:
-        super().__init__(known)
-        self.function = function
-
-    def __missing__(self, key: Any) -> Any:
-        self[key] = self.function(key)
-        return self[key]
-
-
-class Tally:
-    def __init__(self, since: float = 0) -> None:
-        self.since, self.damaged, self.size = since, 0, 0
-        self.outcomes: list[Outcome] = []
-        self.by_text, self.outcome_at = Memo(self.new_site), Memo(self.new_outcome)
-        self.marks: dict[str, tuple[int, ...]] = {}
-        paths = log_paths(since)
-        if not since:
-            self.restore(paths)
-        before, unfinished = dict(self.marks), b""
-        for path in paths[max(0, len(self.marks) - 1) :]:
-            self.add(unfinished)
-            with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
-                unfinished = self.read(path, may_grow=path == paths[-1])
-        progress()
-        self.settle()
-        if self.marks != before and not since:
-            self.save()
-        self.add(unfinished)  # counted, but not cached: its writer may not have finished
-        self.settle()
-        self.probes = [site for site in self.by_text.values() if site.probe and site.times]
-        self.sites = [site for site in self.by_text.values() if not site.probe and site.times]
-
-    def read(self, path: str, may_grow: bool) -> bytes:
-        offset, rest = self.marks.get(path, (0,))[0], b""
-        progress(f"reading {short(path)}")
-        for block in blocks_of(path, offset):
-            if block.endswith(b"\n") or len(block) >= MAX_LINE:
-                self.add(block)
-                offset += len(block)
-            else:
-                rest = block
-                break
-        self.marks[path] = bookmark(path, offset, offset if may_grow else 0)
-        return rest
-
-    def new_site(self, text: str) -> Site:
-        record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,"effect":"pass",{text}}}')
-        if not record:
-            raise ValueError("not a usual line")
-        values: list[Any] = [record.get(key) for key in SITE_KEYS]
-        return Site(*values)
-
-    def new_outcome(self, texts: tuple[str, str]) -> int:
-        record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,{texts[0]},{texts[1]}}}')
-        if not record or any(key in record for key in SITE_KEYS):
-            raise ValueError("not a usual line")
-        agent = record["agent_type"] or "main"
-        self.outcomes.append(Outcome(agent, record["effect"], record.get("fault"), record.get("detail")))
-        return len(self.outcomes) - 1
-
-    def add(self, block: bytes) -> None:
-        text, damaged = block.decode(errors="replace"), self.damaged
-        rows = USUAL_LINE.findall(text)
-        try:
-            if not all(map(itemgetter(0), rows)):
-                rows = [each for row in rows for each in ([row] if row[0] else self.rows_of(row[6] or "?"))]
-            self.add_rows(rows)
-        except (ValueError, TypeError):  # damage that looked usual; nothing was added
-            self.damaged = damaged
-            self.add_rows([row for line in text.split("\n") for row in self.rows_of(line)])
-
-    def rows_of(self, line: str) -> Iterator[tuple[Any, ...]]:
-        """The slow way: parse a line, and cut it as the regex would have."""
-        for record in records_in(line):
-            self.damaged += not record
-            if record:
-                parts = (SITE_KEYS, ["agent_type"], ("agent_id", "session"), ("effect", "fault", "detail"))
-                site, agent, who, result = (compact_json({k: record.get(k) for k in keys})[1:-1] for keys in parts)
-                yield timestamp(seconds_at(record["ts"]) + 1e-4)[:-1], site, agent, who, record["ms"], result, ""
-
-    def add_rows(self, rows: list[tuple[Any, ...]]) -> None:
-        stamps, texts, agents, who, ms, results, _ = zip(*rows) if rows else [()] * 7
-        times = list(map(timedelta.total_seconds, map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))))
-        if min(times, default=self.since) < self.since:
-            self.add_rows([row for row, when in zip(rows, times) if when >= self.since])
-            return
-        sites = list(map(self.by_text.__getitem__, texts))
-        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
-        places = range(self.size, self.size + len(rows))
-        self.size += len(rows)
-        for site, when, place, outcome, spent, stopper in zip(sites, times, places, outcomes, map(float, ms), who):
-            site.times.append(when)
-            site.places.append(place)
-            site.outcomes.append(outcome)
-            site.ms.append(spent)
-            if site.event in STOP_EVENTS:
-                if self.outcomes[outcome].effect == "block":
-                    site.running[stopper] = site.running.get(stopper, 0) + 1
-                elif stopper in site.running:
-                    site.runs.append(site.running.pop(stopper))
-
-    def settle(self) -> None:
-        for site in self.by_text.values():
-            done = sum(site.counts.values())
-            if done < len(site.times):
-                site.counts = dict(Counter(site.outcomes[done:]) + Counter(site.counts))
-                site.first = min(site.first or site.times[0], min(site.times[done:]))
-                site.last = max(site.last, max(site.times[done:]))
-                site.ms = array("f", sorted(site.ms))
-
-    def save(self) -> None:
-        sites = {text: tuple(vars(site).values()) for text, site in self.by_text.items()}  # arrays go as bytes
-        save_cache("tally", (self.marks, self.damaged, list(map(tuple, self.outcomes)), dict(self.outcome_at), sites))
-
-    def restore(self, paths: list[str]) -> None:
-        """Take up the cached tally, if the log has since grown at its end and nowhere else."""
-        marks, damaged, outcomes, outcome_at, sites = load_cache("tally") or ({}, 0, [], {}, {})
-        for index, (path, mark) in enumerate(marks.items()):
-            if paths[index : index + 1] != [path] or resume_at(path, mark) is None:
-                return
-            if index < len(marks) - 1 and os.stat(path).st_size != mark[2]:
-                return
-        self.marks, self.damaged, self.outcomes = marks, damaged, list(map(Outcome._make, outcomes))
-        self.outcome_at.update(outcome_at)
-        for text, values in sites.items():
-            site = self.by_text[text] = Site(*values)
-            site.times, site.outcomes, site.ms = array("d", site.times), array("I", site.outcomes), array("f", site.ms)
-            site.places = array("I", site.places)
-            self.size += len(site.places)
-
-    @cached_property
-    def by_hook(self) -> dict[tuple[str | None, str | None, str | None], list[Site]]:
-        """The sites of each command and event: per tag, and under None for all tags."""
-        index = defaultdict(list)
-        for site in self.sites + self.probes:
-            for tag in {site.tag, None}:
-                index[site.id, site.event, tag].append(site)
-        return index
-
-    def sites_of(self, hook: Hook, inventory: Inventory, probes: bool = False) -> list[Site]:
-        """The firings that are this hook's: never those of a namesake in another project, scope or matcher."""
-        inner = inventory.inner[hook.project] if hook.scope == "local" else []
-        tags = {hook.project.tag, *(project.tag for project in inner)}
-        events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
-        sites = [site for event in events for tag in tags for site in self.by_hook.get((hook.id, event, tag), ())]
-        sites = [site for site in sites if (probes or not site.probe) and accounts_for(hook, site, inventory)]
-        return [part for site in sites if (part := self.in_agent(site, hook.agent)).times] if hook.agent else sites
-
-    def in_agent(self, site: Site, agent: str) -> Site:
-        """The part of a site that one agent fired. Its timings stay those of the whole."""
-        wanted = {index for index in site.counts if self.outcomes[index].agent == agent}
-        if len(wanted) == len(site.counts):
-            return site
-        part = copy.copy(site)
-        part.counts = {index: site.counts[index] for index in wanted}
-        part.times = array("d", (when for when, index in zip(site.times, site.outcomes) if index in wanted))
-        part.places = array("I", (place for place, index in zip(site.places, site.outcomes) if index in wanted))
-        part.outcomes = array("I", (index for index in site.outcomes if index in wanted))
-        part.first, part.last = min(part.times, default=0), max(part.times, default=0)
-        return part
-
-
-def accounts_for(hook: Hook, site: Site, inventory: Inventory) -> bool:
-    if site.rule or hook.type == "rule":
-        return bool(site.rule) and hook.type == "rule" and site.hook == hook.name
-    if site.subject and not hook.takes(site.subject):
-        return False
-    if site.scope in (hook.scope, None):
-        return True
-    merged = (twin for twin in inventory.copies(hook) if twin.text == hook.text)  # recorded under the last copy
-    return any(twin.scope == site.scope and twin.project.tag in (site.tag, None) for twin in merged)
-
-
-class Activity:
-    """The figures for some sites together."""
-
-    def __init__(self, tally: Tally, sites: list[Site]) -> None:
-        self.tally, self.sites = tally, sites
-        self.agents: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])  # fired, blocked, asked, faults
-        self.causes: dict[tuple[str, str | None], int] = defaultdict(int)
-        for site in sites:
-            for index, number in site.counts.items():
-                agent, effect, fault, detail = tally.outcomes[index]
-                figures = self.agents[agent]
-                figures[0] += number
-                if effect != "pass":
-                    figures[1 if effect == "block" else 2] += number
-                if fault:
-                    figures[3] += number
-                    self.causes[fault, detail] += number
-        self.fired, self.blocked, self.asked, self.faults = map(sum, zip([0, 0, 0, 0], *self.agents.values()))
-        self.last = max(sites, key=lambda site: site.places[-1]).times[-1] if sites else 0
-
-    def failing(self) -> str | None:
-        """The fault of a hook that is broken: its latest firing has one, or they keep coming back."""
-        if not self.faults:
-            return None
-        latest = sorted(chain.from_iterable(zip(s.places[-RECENT:], s.outcomes[-RECENT:]) for s in self.sites))[
-            -RECENT:
-        ]
-        recent = [self.tally.outcomes[index] for _, index in latest]
-        outbreaks = [faulty for faulty, _ in groupby(bool(outcome.fault) for outcome in recent) if faulty]
-        if not recent[-1].fault and len(outbreaks) < 2:
-            return None
-        faults = [outcome for outcome in recent if outcome.fault]
-        return f"{faults[-1].fault} ({faults[-1].detail}) in {len(faults)} of its last {count(len(recent), 'firing')}"
-
-    def timing(self) -> Json:
-        ms = self.sites[0].ms if len(self.sites) == 1 else sorted(chain.from_iterable(s.ms for s in self.sites))
-        ranks = {f"p{share}_ms": round(ms[-(-len(ms) * share // 100) - 1], 1) if ms else None for share in (50, 95)}
-        return {**ranks, "total_ms": round(sum(ms) * self.fired / max(1, len(ms)))}
-
-
-# === Transcripts ===
-
-NEVER_STARTED = ("<tool_use_error>", "[Request interrupted", "The user doesn't want to take this action")
-
-
-@dataclass
-class Transcript:
-    """When each kind of occasion arose in one conversation. No content is kept."""
-
-    mark: tuple[int, ...] = (0,)
-    start: str | None = None  # the folder that the client was started in
-    began: float = 0
-    loads_settings: bool = True
-    agent: str = "main"
-    session: str = ""
-    awaited: dict[str, tuple[str, float, str | None]] = field(default_factory=dict)  # calls with no result yet
-    occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)  # per event and subject
-    last: float = 0
-    meta: Json = field(default_factory=dict)  # a subagent's
-
-    def join(self, session: Transcript) -> None:
-        """A subagent has the settings of the session that started it, wherever it works."""
-        self.agent, call = str(self.meta["agentType"] or "?"), str(self.meta["toolUseId"] or "")
-        if call:
-            self.note("SubagentStart", self.agent, self.began)
-        if call and self.meta["finished"] and call not in session.awaited and not self.awaited:
-            self.note("SubagentStop", self.agent, self.began)
-        self.start, self.began = session.start, session.began
-
-    def read(self, path: str, slug: str) -> None:
-        offset = self.mark[0]
-        for block in blocks_of(path, offset):
-            if not block.endswith(b"\n") and len(block) < MAX_LINE:
-                break
-            offset += len(block)
-            for line in block.split(b"\n"):
-                wanted = b'"tool_use' in line or b'"promptSource"' in line or b'"stop_hook_summary"' in line
-                if wanted or (not self.start and b'"cwd"' in line):
-                    attempt(self.take, attempt(parse_json, line.decode(errors="replace")), slug)
-        self.mark = bookmark(path, offset)
-
-    def note(self, event: str, subject: str | None, when: float) -> None:
-        self.occasions.setdefault((event, subject), []).append(when)
-        self.last = max(self.last, when)
-
-    def take(self, record: Json, slug: str) -> None:
-        when = seconds_at(record["timestamp"])
-        self.began = self.began or when
-        if not self.start and re.sub(r"[^A-Za-z0-9]", "-", record.get("cwd", ""))[:200] == slug[:200]:
-            self.start = record["cwd"]
-        if record.get("entrypoint") in ("sdk-ts", "sdk-py"):  # programs on the SDK choose which settings they load
-            self.loads_settings = False
-        if record.get("subtype") == "stop_hook_summary" and not record.get("isSidechain"):
-            self.note("Stop", None, when)
-        if record.get("promptSource") and not record.get("isSidechain") and not record.get("isMeta"):
-            self.note("UserPromptSubmit", None, when)
-        for block in listed(dig(record, "message", "content")):
-            if block.get("type") == "tool_use":
-                skill = dig(block, "input", "skill") if block["name"] == "Skill" else None
-                self.awaited[str(block["id"])] = str(block["name"]), when, str(skill) if skill else None
-            elif block.get("type") == "tool_result" and block.get("tool_use_id") in self.awaited:
-                self.finish(block, record, when)
-
-    def finish(self, result: Json, record: Json, when: float) -> None:
-        """A call counts once it has a result: by then its hooks have run, or never will."""
-        tool, called, skill = self.awaited.pop(result["tool_use_id"])
-        content = result.get("content")
-        text = str(content if isinstance(content, str) else dig((listed(content) or [None])[0], "text"))
-        if text.startswith(NEVER_STARTED):
-            return
-        self.note("PreToolUse", tool, called)
-        if not result.get("is_error"):
-            self.note("PostToolUse", tool, called)
-            if skill:
-                self.note("skill", skill, when)
-        elif text.startswith("Exit code") or dig(record, "permissionDecision", "decision") == "accept":
-            self.note("PostToolUseFailure", tool, called)
-
-
-def transcript_files() -> Iterator[tuple[str, str, str]]:
-    """Each transcript, its session's, and their folder's name. A session comes before its subagents."""
-    top = f"{EVERYWHERE.folder}/projects"
-    for slug in sorted(attempt(os.listdir, top) or []):
-        for folder, _, names in os.walk(f"{top}/{slug}"):
-            session = folder[len(f"{top}/{slug}/") :].partition("/")[0]
-            for path in (f"{folder}/{name}" for name in sorted(names) if name.endswith(".jsonl")):
-                yield path, f"{top}/{slug}/{session}.jsonl" if session else path, slug
-
-
-def read_transcripts(since: float) -> list[Transcript]:
-    """Each byte is read once: the cache remembers how far each file has been read."""
-    cached = load_cache("transcripts") or {}
-    found: dict[str, Transcript] = {}
-    for path, session, slug in transcript_files():
-        usable = path in cached and cached[path][0][0] and attempt(resume_at, path, cached[path][0]) is not None
-        transcript = found[path] = Transcript(*cached[path]) if usable else Transcript(session=session)
-        status = attempt(os.stat, path)
-        if status and status.st_size > transcript.mark[0] and status.st_mtime >= since:
-            progress(f"reading transcripts: {len(found):,} done")
-            attempt(transcript.read, path, slug)
-        if path != session and not transcript.meta.get("finished"):
-            meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
-            transcript.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
-    progress()
-    if {path: each.mark for path, each in found.items()} != {path: values[0] for path, values in cached.items()}:
-        save_cache("transcripts", {path: tuple(vars(each).values()) for path, each in found.items()})
-    for path, transcript in found.items():
-        if path != transcript.session:
-            transcript.join(found.get(transcript.session) or Transcript())
-    return [transcript for transcript in found.values() if transcript.start and transcript.loads_settings]
-
-
-# === Checks ===
-
-TOOLS = """Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Edit EndConversation EnterPlanMode
-    EnterWorktree ExitPlanMode ExitWorktree Glob Grep ListAgents ListMcpResourcesTool LSP Monitor NotebookEdit
-    PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger ReportFindings ScheduleWakeup SendMessage
-    SendUserFile ShareOnboardingGuide Skill Task TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite
-    ToolSearch WaitForMcpServers WebFetch WebSearch Workflow Write""".split()
-SUBJECTS = {"tool_name": TOOLS, "SessionStart": ["startup", "resume", "clear", "compact", "fork"]}
-SUBJECTS.update(PreCompact=["manual", "auto"], PostCompact=["manual", "auto"])
-BUILT_IN_AGENTS = ("main", "general-purpose", "Explore", "Plan", "claude", "claude-code-guide", "statusline-setup")
-USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
-BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")  # may create what runs after them
-IMAGINED_VARIABLE = (  # read with no fallback, in a shell, Python or JavaScript
-    r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)"""
-    r"(CLAUDE_FILE_PATHS?|CLAUDE_TOOL_(?:INPUT|OUTPUT|NAME|RES)\w*|TOOL_INPUT\w*)\b(?!:?[-=][^}])"
-)
-PLUGIN_VARIABLE = r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}"
-PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
-BASHISMS = {"[[": "[[ a ]]", "source": "source /dev/null", "set -o pipefail": "set -o pipefail"}  # each with a test
-BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"  # each comment is an error if a quote was left open before it
-SEVERITIES = ("error", "warning", "note")
-ANCHOR = '"$CLAUDE_PROJECT_DIR"'
-# Other programs run these hooks without the variable, so a repair must then mean what the old text meant.
-REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"'
-
-
-@dataclass
-class Finding:
-    """`status` is what the report makes of it: `dead` (cannot fire), `broken` (cannot start), or nothing."""
-
-    severity: str
-    status: str | None
-    message: str
-    fix: str
-    edits: Sequence[tuple[int, int, str]] = ()  # to the command's text, for --fix
-    script: str | None = None  # to make executable, for --fix
-    code: str = ""
-    file: str = ""
-    line: int = 1
-    hook: Hook | None = None
-
-    def is_silenced_by(self, entry: Json) -> bool:
-        names = (self.hook.name, self.hook.id) if self.hook else ()
-        return entry["code"] == self.code and entry.get("hook") in (None, *names)
-
-    def as_json(self) -> Json:
-        shown = {key: getattr(self, key) for key in ("code", "severity", "file", "line", "message", "fix")}
-        return {**shown, "hook": self.hook and self.hook.name}
-
-
-dead, broken = partial(Finding, "error", "dead"), partial(Finding, "error", "broken")
-error, warning, note = (partial(Finding, severity, None) for severity in SEVERITIES)
-
-
-class Surroundings:
-    """What the checks ask of the machine and the log. Each question is answered once."""
-
-    def __init__(self, inventory: Inventory, memory: Memory) -> None:
-        self.inventory, self.memory = inventory, memory
-        self.known_syntax: dict[str, int] = load_cache("syntax") or {}
-
-    @cache
-    def which(self, project: Project, program: str) -> str | None:
-        folders = str(self.inventory.merged(project, "env").get("PATH") or os.environ.get("PATH", os.defpath))
-        paths = (join_path(folder or ".", program) for folder in folders.split(":"))
-        return next((path for path in paths if UNKNOWN not in path and os.access(path, os.X_OK)), None)
-
-    @cache
-    def absent(self, project: Project) -> list[str]:
-        return [name for name in USUAL_PROGRAMS if not self.which(project, name)]
-
-    @cache
-    def tracked(self, project: Project) -> dict[Path, tuple[int, str]]:
-        paths = [script.path for hook in self.inventory.hooks([project]) for script in anatomy(hook, project).scripts]
-        inside = [f":(literal){path}" for path in paths if path and path.startswith(f"{project.root}/")]
-        return (inside and attempt(git_entries, project.root, "ls-files", "--stage", "--", *inside)) or {}
-
-    @cache
-    def agents(self, project: Project) -> list[str]:
-        """The agents that a project's rules can meet; the user's rules meet those of every project."""
-        projects = [EVERYWHERE, project] if project.root else [*self.inventory.sources, *self.memory.projects]
-        for each in projects:
-            self.inventory.include(each)
-        sources = [source for each in projects for source in self.inventory.sources[each]]
-        return [*BUILT_IN_AGENTS, *(source.name for source in sources if source.kind == "agent")]
-
-    def syntax_error(self, reader: str, text: str, project: Project = EVERYWHERE) -> int:
-        """The line at which a shell or a Python rejects a text, or 0. Nothing of the text or the project is run."""
-        program, stamp = self.parser(reader, project)
-        key = digest(stamp + text)
-        if program and key not in self.known_syntax:
-            self.known_syntax[key] = parse_with(program, text.lstrip("\ufeff"))
-        return self.known_syntax.get(key, 0)
-
-    @cache
-    def parser(self, reader: str, project: Project) -> tuple[str | None, str]:
-        """The program behind a name, if it is one of the user's own. A project's choice of interpreter is never run."""
-        name, folders = basename(reader), trusted_folders(project.root)
-        if not re.fullmatch(r"sh|bash|dash|python[\d.]*", name):
-            return None, ""
-        paths = [f"{folder}/{name}" for folder in folders if os.access(f"{folder}/{name}", os.X_OK)]
-        wanted = self.which(project, reader) if name.startswith("python") else next(iter(paths), None)
-        program = "/bin/sh" if reader == "sh" else wanted if wanted in paths else None
-        return program, f"{program} {os.stat(program).st_ctime_ns} " if program else ""
-
-    def parse_together(self, shell: str, texts: list[str]) -> None:
-        """Clear many sound texts with one `sh -n`, and halve a batch that fails. A process each costs seconds."""
-        program, stamp = self.parser(shell, EVERYWHERE)
-        new = [text for text in texts if digest(stamp + text) not in self.known_syntax]
-        new = [text for text in new if "<<" not in text.replace("<<<", "")]  # a here-document could run into the next
-        if not program or len(new) < 2:
-            return
-        if parse_with(program, "".join(BATCHED % text for text in new)):
-            self.parse_together(shell, new[::2])
-            self.parse_together(shell, new[1::2])
-        else:
-            self.known_syntax.update(dict.fromkeys((digest(stamp + text) for text in new), 0))
-
-    @cached_property
-    def tally(self) -> Tally:
-        return Tally()
-
-    @cached_property
-    def client_projects(self) -> Json:
-        return client_projects()
-
-    def entries(self, project: Project, read: Callable[[Config], list[Json]]) -> list[Json]:
-        """The probes or silences that hold in a project: the user's and its own."""
-        configs = map(self.inventory.configs.get, unique([EVERYWHERE, project]))
-        return [entry for config in configs if isinstance(config, Config) for entry in attempt(read, config) or ()]
-
-
-def parse_with(program: str, text: str) -> int:
-    import tempfile
-
-    data = text.encode(errors="surrogateescape")
-    argv = [program, "-O", "extglob", "-n"] if basename(program) == "bash" else [program, "-n"]
-    if basename(program).startswith("python"):
-        import warnings
-
-        warnings.simplefilter("ignore")
-        if attempt(lambda: compile(data, "hook", "exec", dont_inherit=True)):
-            return 0  # else the hook's own Python, which may be newer than ours, has the last word
-        argv = [program, "-I", "-S", "-c", "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"]
-    env = {"PATH": trusted_environment()["PATH"], "HOME": getenv("HOME")}  # no BASH_ENV
-    with tempfile.TemporaryFile() as source:  # from a pipe, bash reads a byte at a time
-        source.write(data)
-        source.seek(0)
-        done = subprocess.run(argv, stdin=source, capture_output=True, cwd="/", env=env, check=False)
-    # bash exits 0 after an error inside [[ ]], so its words count, not its status.
-    lines = re.findall(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)', done.stderr)
-    return int(lines[0]) if lines and (done.returncode or "-n" in argv) else 0
-
-
-@cache
-def sh_accepts(text: str) -> bool:
-    return subprocess.run(["/bin/sh", "-c", text], capture_output=True, cwd="/", env={}, check=False).returncode == 0
-
-
-def probes_in(config: Config) -> list[Json]:
-    kinds = {"name": str, "description": str, "tool": str, "input": dict, "agent": str, "expect": str}
-    probes = config.entries("probes", kinds, ("tool", "expect"))
-    for index, case in enumerate(probes):
-        if case["expect"] not in EFFECTS:
-            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
-    return probes
-
-
-class Exam:
-    """One hook, and what can be known of it without running it."""
-
-    def __init__(self, hook: Hook, around: Surroundings) -> None:
-        self.hook, self.around, self.handler, self.command = hook, around, hook.handler, hook.command
-        parts = anatomy(hook, hook.project)
-        self.words, self.calls, self.scripts = parts.words, parts.calls, parts.scripts
-        self.shell_form = bool(self.words) and "args" not in hook.handler
-        self.shell_scripts = [s for s in self.scripts if s.text and basename(s.reader) in ("sh", "bash", "dash")]
-
-    @cached_property
-    def code(self) -> str:
-        """The command and its scripts, less lines of comment."""
-        return re.sub(r"\n[ \t]*(?:#|//).*", "\n", "\n".join(["", self.command, *(s.text for s in self.scripts)]))
-
-    def mentions(self, pattern: str) -> re.Match[str] | None:
-        return re.search(pattern, self.code)
-
-    def shell_texts(self, shells: Sequence[str] = SHELLS) -> dict[str, str]:
-        """The command and the scripts that these shells read, by name."""
-        texts = {str(script): script.text for script in self.shell_scripts if basename(script.reader) in shells}
-        return {**texts, "the command": self.command} if self.shell_form else texts
-
-    def can_refuse(self) -> bool:
-        return bool(self.mentions(r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']"""))
-
-    def is_guard(self) -> bool:
-        """Whether it has blocked on purpose, or is what a probe counts on."""
-        hook, tally, inventory = self.hook, self.around.tally, self.around.inventory
-        sites = tally.sites_of(hook, inventory, probes=True)
-        outcomes = (tally.outcomes[index] for site in sites for index in site.counts)
-        if any(outcome.effect == "block" and not outcome.fault for outcome in outcomes):
-            return True
-        for case in self.around.entries(hook.project, probes_in):
-            if case["expect"] == "block" and hook.takes(case["tool"]) and hook.agent in (None, case.get("agent")):
-                peers = [other for other in inventory.running_in(hook.project) if other.event == hook.event]
-                if self.can_refuse() or [other for other in peers if other.takes(case["tool"])] == [hook]:
-                    return True
-        return False
-
-    def lacks(self, program: str) -> bool:
-        return not self.around.which(self.hook.project, program)
-
-    def so(self, status: int) -> str:
-        """What follows when this hook keeps ending with this status."""
-        event, ending = self.hook.event, re.search(r"(\|\||;) *(true|exit (\d+)) *$", self.command)
-        if ending and (status or ending[1] == ";"):
-            status = int(ending[3] or 0)
-        closed = self.hook.type == "rule" or (self.handler.get("onFailure") and event not in NEVER_FAIL_CLOSED)
-        if can_block(event) and (status == 2 or (closed and status)):
-            return "so the hook fails each time" if event in STOP_EVENTS else "so everything it matches is blocked"
-        return "so the guard is off" if event in GUARD_EVENTS else "so the hook does nothing"
-
-    def so_without(self, script: Script) -> str:
-        if any(call.name in ("test", "[") for call in self.calls[: self.calls.index(script.call)]):
-            return self.so(0)
-        return self.so(2 if script.call.kind in ("python", "uv", "sh", "dash") and not script.direct else 127)
-
-    @cached_property
-    def syntax_jobs(self) -> list[tuple[Script | None, str, str]]:
-        """Each text that a shell must parse, with that shell. A plain command is sound, and saves the trouble."""
-        scripts = [(s, basename(s.reader), s.text) for s in self.shell_scripts if "\r\n" not in s.text]
-        plain = not self.shell_form or (PLAIN_COMMAND.fullmatch(self.command) and self.words[0].value not in LEAD_INS)
-        return [*scripts] if plain else [(None, "sh", self.hook.shell_text), *scripts]
-
-
-CHECKS: dict[str, Callable[[Exam], Iterable[Finding]]] = {}
-DECISIVE: list[str] = []  # the checks that can make a hook dead or broken: all that `report` needs
-
-
-def finds(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
-    """Add a check to the table. Its name is the finding's code."""
-    return CHECKS.setdefault(function.__name__.replace("_", "-"), function)
-
-
-def decides(function: Callable[[Exam], Iterable[Finding]]) -> Callable[[Exam], Iterable[Finding]]:
-    DECISIVE.append(function.__name__.replace("_", "-"))
-    return finds(function)
-
-
-def known_subjects(event: str) -> list[str]:
-    return SUBJECTS.get(event) or SUBJECTS.get(subject_field(event), [])
-
-
-def respelt(name: str, known: list[str]) -> str | None:
-    """What to write in place of a name that can match nothing. None when it may be a name that we do not know."""
-    if name in known or not known:
-        return None
-    if re.fullmatch(r"mcp__(?!.*__.).*", name):
-        return f"{name.rstrip('_')}__.*"
-    return "|".join(subject for subject in known if subject.lower() in name.lower().split()) or None
-
-
-def regex_repair(matcher: str, known: list[str]) -> str | None:
-    """What to write in place of a regex that is invalid, or that asks in each branch for what no tool's name has."""
-    if any(cached_matches(matcher, name) for name in known):
-        return None
-    if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
-        return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
-    branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")
-    hopeless = known is TOOLS and all(re.search(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]", each) for each in branches)
-    meant = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
-    miscased = meant and matcher.startswith("^") and matcher.endswith("$") and "mcp" not in matcher
-    if js_regex(matcher) and not (hopeless or miscased):
-        return None
-    return f'write "{meant}"' if meant else 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
-
-
-@decides
-def dead_matcher(exam: Exam) -> Iterator[Finding]:
-    matcher, event, known = exam.hook.matcher, exam.hook.event, known_subjects(exam.hook.event)
-    if matcher in ("", "*") or not subject_field(event) or event == "FileChanged":
-        return
-    never = f'the matcher "{matcher}" never matches, so the hook never runs'
-    if (names := exact_names(matcher)) is None:
-        if fix := regex_repair(matcher, known):
-            yield dead(never, 'name tools only; "paths" and "run" judge the input' if exam.hook.type == "rule" else fix)
-        return
-    better = [respelt(name, known) for name in names]
-    fix = f'write "{"|".join(new or name for new, name in zip(better, names)) or "*"}"'
-    if all(better):
-        yield dead(never, fix)
-    elif any(better):
-        yield warning(f'part of the matcher "{matcher}" can never match', fix)
-    elif known and not any(name in known or name.startswith("mcp__") for name in names):
-        yield warning(f'the matcher "{matcher}" names nothing that we know, so it may not match', hint(names[0], known))
-
-
-@finds
-def ignored_matcher(exam: Exam) -> Iterator[Finding]:
-    if exam.hook.matcher not in ("", "*", ".*") and not subject_field(exam.hook.event):
-        yield note(f"{exam.hook.event} ignores matchers, so the hook runs every time", "remove the matcher")
-
-
-@decides
-def never_fires(exam: Exam) -> Iterator[Finding]:
-    hook = exam.hook
-    if hook.handler.get("if") and subject_field(hook.event) != "tool_name":
-        yield dead(f'a handler with "if" never runs on {hook.event}', 'remove "if"')
-    if hook.agent and hook.event == "SubagentStart":
-        yield dead("an agent's own SubagentStart hook never fires", "move it to settings.json, with a matcher")
-    paths = hook.handler.get("paths", ()) if hook.type == "rule" else ()
-    if paths and exact_names(hook.matcher) == ["Bash"]:
-        yield dead("a Bash call names no path, so the rule never applies", 'use "run", or drop "paths"')
-    for pattern in (path for path in paths if path.startswith((f"{hook.project.root}/", f"{getenv('HOME')}/"))):
-        yield error(f"{pattern} is read from the project root, so it matches nothing", "write it from there")
-
-
-@finds
-def untrusted_folder(exam: Exam) -> Iterator[Finding]:
-    if exam.hook.agent and (root := exam.hook.project.root):
-        trust = [dig(exam.around.client_projects, folder, "hasTrustDialogAccepted") for folder in ancestors(str(root))]
-        if trust[0] is False and not any(trust):
-            yield warning("a project agent's hooks are skipped until the folder is trusted", "trust it in Claude Code")
-
-
-@finds
-def relative_path(exam: Exam) -> Iterator[Finding]:
-    moves = exam.hook.type == "rule" or any(call.name in ("cd", "pushd") for call in exam.calls)
-    stays = exam.shell_form and not moves
-    for script in {script.path or script.word.value: script for script in exam.scripts}.values():
-        edits = list(anchoring(exam, script)) if stays and script.path and os.path.isfile(script.path) else []
-        if edits or any(each.relative and each.path == script.path for each in exam.scripts):
-            root = exam.hook.project.root
-            path = os.path.relpath(script.path, root) if script.path and root else script.word.value
-            fix = f"write {ANCHOR if exam.shell_form else '${CLAUDE_PROJECT_DIR}'}/{path}"
-            yield warning(f"{path} is relative: after a `cd` it is not found, {exam.so_without(script)}", fix, edits)
-
-
-def file_words(exam: Exam) -> list[Word]:
-    """The words that surely name a file: scripts, and what is tested or given a mode."""
-    words = [script.word for script in exam.scripts]
-    for call in (call for call in exam.calls if call.name in ("test", "[", "[[", "chmod")):
-        pairs = zip(call.args, call.args[1:])
-        words += [word for flag, word in pairs if call.name == "chmod" or re.fullmatch(r"-[efrsx]", flag.value)]
-    return words
-
-
-def anchoring(exam: Exam, script: Script) -> Iterator[tuple[int, int, str]]:
-    """The edits that anchor a script wherever its relative path is spelt out: in a test or a variable too."""
-    words = file_words(exam)
-    variables = [use[0] for word in words for use in word.uses]
-    for word in (word for word in exam.words if word in words or assigned(word) in variables):
-        name = assigned(word)
-        at = word.start + len(name) + bool(name)
-        spelt = exam.command[at : word.end].strip("\"'")
-        if not spelt.startswith("/") and os.path.normpath(f"{exam.hook.project.root}/{spelt}") == script.path:
-            yield at, at + 2 if exam.command.startswith("./", at) else at, f"{REPAIR_ANCHOR}/"
-            yield from quoting(exam, name)
-
-
-def quoting(exam: Exam, variable: str) -> list[tuple[int, int, str]]:
-    """The edits that quote a variable wherever the shell would split it."""
-    words = [word for before, word in zip([None, *exam.words], exam.words) if not (before and before.value == "case")]
-    edits = []
-    for word in (word for word in words if exam.shell_form and not assigned(word)):
-        for name, quoted, start, end in word.uses:
-            may_vanish = name == "CLAUDE_PROJECT_DIR" and (start, end) == (word.start, word.end)
-            if name == variable and not quoted:
-                edits.append((start, end, f'${{{name}:+"${name}"}}' if may_vanish else f'"{exam.command[start:end]}"'))
-    return edits
-
-
-@finds
-def git_anchor(exam: Exam) -> Iterator[Finding]:
-    if exam.scripts and "rev-parse --show-toplevel" in exam.command and "CLAUDE_PROJECT_DIR" not in exam.command:
-        yield note("`git rev-parse` finds another root in a nested repository", f"use {ANCHOR}")
-
-
-@decides
-def unquoted_variable(exam: Exam) -> Iterator[Finding]:
-    edits = quoting(exam, "CLAUDE_PROJECT_DIR")
-    if edits and re.search(r"\s", str(exam.hook.project.root)) and any(call.name != "echo" for call in exam.calls):
-        outcome = exam.so_without(exam.scripts[0]) if exam.scripts else exam.so(1)
-        yield broken(f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, {outcome}", f"write {ANCHOR}", edits)
-    elif edits:
-        yield note("$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space", f"write {ANCHOR}", edits)
-
-
-@finds
-def unknown_variable(exam: Exam) -> Iterator[Finding]:
-    names = re.findall(IMAGINED_VARIABLE, exam.code) if exam.mentions("TOOL_|CLAUDE_FILE") else []
-    for name in unique(names) if names and not exam.mentions(r"stdin|\$\(cat\b|readFileSync\(0") else ():
-        is_set = exam.mentions(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b")
-        if not is_set and name not in exam.around.inventory.merged(exam.hook.project, "env"):
-            fix = "read the JSON on stdin, as in: jq -r .tool_input.file_path"
-            yield warning(f"the client sets no ${name}, so the hook works on nothing", fix)
-
-
-@decides
-def plugin_variable(exam: Exam) -> Iterator[Finding]:
-    found = exam.hook.type == "command" and re.search(PLUGIN_VARIABLE, exam.hook.shell_text)
-    if found and exam.hook.scope in SETTINGS_SCOPES:
-        yield dead(f"{found[0]} stops a settings hook from starting, {exam.so(1)}", f"use {ANCHOR} or ~")
-
-
-@decides
-def exec_form(exam: Exam) -> Iterator[Finding]:
-    for script in exam.scripts if "args" in exam.handler else ():
-        if script.word.value.startswith(("~", "$")):
-            message = f'with "args" no shell expands {script.word.value}, {exam.so_without(script)}'
-            yield broken(message, "write ${CLAUDE_PROJECT_DIR} or a full path")
-        elif script.direct and script.text and not script.text.startswith("#!"):
-            yield broken(f'with "args" a script needs a #! line, {exam.so(1)}', "add one")
-
-
-@decides
-def missing_script(exam: Exam) -> Iterator[Finding]:
-    absent = [script for script in exam.scripts if script.path and not exists(script.path)]
-    has_choice = len(absent) < len(exam.scripts) and any(word.value in ("||", "else", "elif") for word in exam.words)
-    for script in absent if not has_choice else ():
-        earlier = exam.calls[: exam.calls.index(script.call)]
-        built = any(call.name in BUILDERS for call in earlier)
-        resolved = script.call.kind == "node" and exists(f"{script.path}.js")
-        tested = [word.value for call in earlier if call.name in ("test", "[", "[[") for word in call.args]
-        is_system_program = re.fullmatch(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+", str(script.path))
-        optional = script.word.value in tested if script.call.name in (".", "source") else tested and is_system_program
-        if not (built or resolved or optional or script.word.value.startswith(("$", "~"))):
-            yield broken(f"{script} does not exist, {exam.so_without(script)}", "restore it, or correct the path")
-
-
-@decides
-def not_executable(exam: Exam) -> Iterator[Finding]:
-    for path in (script.path for script in exam.scripts if script.direct):
-        if path and exists(path) and not (os.access(path, os.X_OK) and os.path.isfile(path)):
-            yield broken(f"{short(path)} is not executable, {exam.so(126)}", f"chmod +x {shlex.quote(path)}", (), path)
-    for script in exam.scripts:
-        if script.path and not script.direct and exists(script.path) and not os.access(script.path, os.R_OK):
-            yield broken(f"{script} is not readable, {exam.so_without(script)}", f"chmod +r {shlex.quote(script.path)}")
-
-
-@finds
-def not_executable_in_git(exam: Exam) -> Iterator[Finding]:
-    for path in (script.path for script in exam.scripts if script.direct):
-        if path and os.access(path, os.X_OK):
-            mode, _ = exam.around.tracked(exam.hook.project).get(Path(path), (0, ""))
-            if mode == 0o100644:
-                message = f"git has {short(path)} without its exec bit, {exam.so(126)} in every other clone"
-                yield error(message, f"git update-index --chmod=+x {shlex.quote(path)}", (), path)
-
-
-@decides
-def line_endings(exam: Exam) -> Iterator[Finding]:
-    for script in (script for script in exam.scripts if script.text):
-        first, by_shell = script.text[:256].partition("\n")[0], script in exam.shell_scripts
-        if first.endswith("\r") and (script.direct or by_shell):
-            yield broken(f"{script} has CR (Windows) line ends, {exam.so(127)}", "save it with LF line ends")
-        elif first.startswith("\ufeff#!") and script.direct and not by_shell:
-            yield broken(f"{script} has a BOM before its #! line, {exam.so(2)}", "save it without a BOM")
-
-
-@decides
-def no_shebang(exam: Exam) -> Iterator[Finding]:
-    for script in (script for script in exam.scripts if script.direct and exam.shell_form and script.text):
-        is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
-        if is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
-            yield broken(f"{script} has no #! line and sh cannot read it, {exam.so(2)}", "add one")
-
-
-@decides
-def empty_script(exam: Exam) -> Iterator[Finding]:
-    for script in (script for script in exam.scripts if script.call.name not in (".", "source")):
-        blank = script.text and not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
-        if blank or (not script.text and attempt(read_file, script.path, 0) == b""):
-            yield broken(f"{script} is empty, {exam.so(0)}", "restore the script")
-
-
-def relies_on(text: str, program: str) -> bool:
-    """Whether shell text takes a program for granted: it neither looks for it, defines it, nor changes PATH."""
-    name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
-    looks = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?({name}|\$)|{name} *(\(\)|--version|-V\b)"""
-    return not re.search(looks, text) and not re.search(r"(?m)\bPATH=|(^|[;&])\s*(source|\.|eval) ", text)
-
-
-def calls_plainly(text: str, program: str) -> bool:
-    """Whether shell text calls a program, with nothing to fall back on."""
-    calls = [call for _, call in every_call(text)]
-    return any(
-        call.name == program and call.args and (call.then != "||" or after is None or after.name in BUILTINS)
-        for call, after in zip(calls, [*calls[1:], None])
-    )
-
-
-@decides
-def missing_program(exam: Exam) -> Iterator[Finding]:
-    fix = "install it, or give its full path"
-    calls = [call for call in exam.calls if call.name not in BUILTINS]
-    names = unique(call.program.value for call in calls) if all(call.then != "||" for call in calls[:-1]) else []
-    for name in names:
-        if re.fullmatch(r"\w[\w.+ -]*", name) and exam.lacks(name) and relies_on(exam.command, name):
-            tested = any(call.name in ("[", "[[", "test", "case") for call in exam.calls)
-            if name == calls[0].name and not tested:
-                yield broken(f"{name} is not on PATH, {exam.so(127)}", fix)
-            else:
-                yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", fix)
-    for script in exam.scripts:
-        if script.direct and script.text and script.reader and exam.lacks(script.reader):
-            yield broken(f"{script} needs {script.reader}, which is missing, {exam.so(127)}", "install it")
-    for caller, text in exam.shell_texts().items():
-        own = [call.name for call in calls] if text is exam.command else []
-        for name in (name for name in exam.around.absent(exam.hook.project) if name not in own and name in text):
-            gives_up = re.search(rf"(command -v|which) {name}\b.*(\|\| *exit 0|then\s+exit 0)", text)
-            if (gives_up or relies_on(text, name)) and calls_plainly(text, name):
-                kind = broken if name == "jq" and not gives_up else warning  # jq is how a guard reads its input
-                yield kind(f"{caller} calls {name}, which is not on PATH, {exam.so(0)}", fix)
-
-
-@decides
-def syntax(exam: Exam) -> Iterator[Finding]:
-    for script, shell, text in exam.syntax_jobs:
-        line = exam.around.syntax_error(shell, text)
-        ending = re.match(r"(?s).*?\nexit\b[^\n]*\n", text) if line else None  # a shell reads no further than this
-        if line and not (ending and not exam.around.syntax_error(shell, ending[0])):
-            needs_bash = shell != "bash" and not exam.around.syntax_error("bash", text)
-            where = f"{script}:{line}" if script else "the command"
-            fix = "it needs bash: run it with `bash`" if needs_bash else f"correct it; `{shell} -n` shows the place"
-            yield broken(f"{where} has a syntax error under {shell}, {exam.so(2)}", fix)
-    for script in (script for script in exam.scripts if basename(script.reader).startswith("python")):
-        if line := exam.around.syntax_error(script.reader, script.text, exam.hook.project):
-            yield broken(f"{script}:{line} has a syntax error, {exam.so(1)}", "correct it")
-
-
-@decides
-def bashism(exam: Exam) -> Iterator[Finding]:
-    for where, text in exam.shell_texts(("sh", "dash")).items():
-        careful = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
-        words = shell_words(text, {}) if re.search(r"\[\[ |source |pipefail|&>", text) and not careful else []
-        calls = calls_in(words)
-        used = [call.name for call in calls]
-        used += ["set -o pipefail" for c in calls if c.name == "set" and "pipefail" in (w.value for w in c.args)]
-        if lacking := next((name for name in used if name in BASHISMS and not sh_accepts(BASHISMS[name])), None):
-            outcome = exam.so(2 if lacking.startswith("set") else 127)
-            yield broken(f"{where} uses `{lacking}`, which /bin/sh lacks here, {outcome}", "run it with `bash`")
-        elif any(word.operator and word.value == "&>" for word in words) and not sh_accepts(BASHISMS["[["]):
-            yield warning(f"/bin/sh reads the `&>` in {where} as `&`, so a status is lost", "write `>FILE 2>&1`")
-
-
-@finds
-def stdio_path(exam: Exam) -> Iterator[Finding]:
-    if sys.platform != "linux" or not exam.mentions("/dev/std"):
-        return
-    found = exam.mentions(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""")
-    paths = [found[1]] if found else []
-    for text in exam.shell_texts().values():
-        for words in (shell_words(part, {}) for part in [text, *(x for w in shell_words(text, {}) for x in w.nested)]):
-            opened = (b.value for a, b in zip(words, words[1:]) if a.value in ("<", ">", ">>", "cat", "tee"))
-            paths += [path for path in opened if path in ("/dev/stdin", "/dev/stdout", "/dev/stderr")]
-    for path in unique(paths):
-        message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
-        yield warning(message, "write >&2 for stderr, and read stdin directly")
-
-
-@finds
-def exit_1(exam: Exam) -> Iterator[Finding]:
-    unheeded = exam.hook.event in ("PreToolUse", "UserPromptSubmit") and "onFailure" not in exam.handler
-    if unheeded and exam.hook.type == "command" and exam.mentions(r"exit[ (]+1\b") and not exam.can_refuse():
-        refusal = r"""(?i)\b(echo|printf?|error|write)\b.*\b(block|refus|den[yi]|forbid|not allowed|reject)"""
-        inline = re.search(r"\b(echo|printf)\b.*\bexit 1\b", exam.command)
-        unclear = exam.mentions(r"""\bexit(?: +"?\$|\((?![01]\)))|\n\s*(source|\.) """)
-        if (inline or exam.mentions(refusal + r".*(\n.*){0,2}\bexit[ (]+1\b")) and not unclear:
-            yield warning("it refuses with exit 1, which blocks nothing: the call goes ahead", "exit 2")
-
-
-@finds
-def lost_deny(exam: Exam) -> Iterator[Finding]:
-    denies = exam.hook.event == "PreToolUse" and exam.mentions(r"""permissionDecision\\?["']? *: *\\?["']deny""")
-    helped = r"\n(from (?!json|sys|os|re|pathlib|typing|__)\S+ import|\s*(source|\.) )|(require\(|from )[\"']\."
-    if denies and not exam.mentions(r"hookEventName|exit[ (]+2") and not exam.mentions(helped):
-        fix = 'answer {"hookSpecificOutput": {"hookEventName": "PreToolUse", "permissionDecision": "deny"}}'
-        yield warning("its deny has no hookEventName, so the client discards it and the guard is off", fix)
-
-
-@finds
-def async_guard(exam: Exam) -> Iterator[Finding]:
-    if exam.hook.event == "PreToolUse" and exam.handler.get("async") and exam.can_refuse():
-        yield warning("an async hook cannot block, so the guard is off", 'remove "async"')
-
-
-@finds
-def timeout_units(exam: Exam) -> Iterator[Finding]:
-    if (seconds := exam.handler.get("timeout", 0)) >= 1000:
-        message = f"timeouts are in seconds, so a hang holds the session for {seconds // 60:.0f} minutes"
-        yield warning(message, f'if you meant milliseconds, write "timeout": {seconds / 1000:g}')
-
-
-@finds
-def fails_open(exam: Exam) -> Iterator[Finding]:
-    can_close = exam.hook.type == "command" and "onFailure" not in exam.handler and not exam.handler.get("async")
-    if exam.hook.event == "PreToolUse" and can_close and exam.is_guard():
-        fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
-        yield note("if this guard crashes or times out, the call goes ahead", fix)
-
-
-@decides
-def rule_unenforced(exam: Exam) -> Iterator[Finding]:
-    hook, fix = exam.hook, "run `install` again"
-    if hook.type == "rule":
-        dispatcher, tools = exam.around.inventory.dispatcher(hook.project), exact_names(hook.matcher)
-        if not dispatcher:
-            yield dead("no hook applies this rule until `install` registers one, so it is off", "run `install`")
-        elif not (dispatcher.takes(None) or (tools and all(map(dispatcher.takes, tools)))):
-            kind = dead if tools and not any(map(dispatcher.takes, tools)) else error
-            yield kind(f'the rule needs a wider matcher than "{dispatcher.matcher}", so it misses calls', fix)
-    if hook.role == "check" and not os.path.lexists(hook.project.config_path):
-        yield broken(
-            f"{short(hook.project.config_path)} is missing, so each call that the rules hook matches is asked about",
-            f"restore it, or {fix}",
-        )
-    pinned = attempt(read_file, str(hook.project.pinned_copy)) if hook.role == "check" else None
-    if hook.role == "check" and not (pinned or b"").rstrip().endswith(b"sys.exit(main())"):
-        yield broken(f"{short(hook.project.pinned_copy)} is missing or cut short, so no rule is applied", fix)
-
-
-@finds
-def unknown_agent(exam: Exam) -> Iterator[Finding]:
-    for pattern in exam.handler.get("agents", ()) if exam.hook.type == "rule" else ():
-        known = exam.around.agents(exam.hook.project)
-        if not any(name_fits(pattern.removeprefix("!"), name) for name in known):
-            yield warning(f'no known agent is named "{pattern}", so the rule may never apply', hint(pattern, known))
-
-
-# === Doctor ===
-
-FLAW_ADVICE = {  # code: kind of finding, what follows, the fix
-    "ignored-file": (error, "the client ignores the whole file, so every hook in it is off", "correct it"),
-    "ignored-hook": (error, "the client ignores that entry, so it never runs", "correct it"),
-    "hooks-disabled": (error, "every hook there is off", "remove that setting"),
-    "unknown-event": (warning, "the client will not run its hooks, unless the event is new", ""),
-    "unreadable-file": (warning, "its hooks cannot be checked", "make it readable, or simplify that line"),
-}
-CODES = (*CHECKS, *FLAW_ADVICE, "runs-twice", "installation", "stray-file", "lost-hook", "bad-config")
-
-
-def silences_in(config: Config) -> list[Json]:
-    silences = config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
-    for index, code in enumerate(entry["code"] for entry in silences):
-        if code not in CODES:
-            config.refuse(("silence", index, "code"), f'no finding has the code "{code}"; {hint(code, CODES)}')
-    return silences
-
-
-def located(finding: Finding, code: str, hook: Hook) -> Finding:
-    keys = hook.text_keys if hook.text else hook.keys
-    if code.endswith("-matcher") and hook.type != "rule":
-        keys = (*hook.keys[:3], "matcher")
-    finding.code, finding.hook, finding.file, finding.line = code, hook, str(hook.path), hook.source.document.line(keys)
-    return finding
-
-
-class Doctor(Surroundings):
-    """Runs the checks over some projects, and adds what is wrong with their files and with our installation."""
-
-    def __init__(self, inventory: Inventory, projects: list[Project], memory: Memory) -> None:
-        super().__init__(inventory, memory)
-        self.projects = projects
-        outer = [hook for hook in inventory.hooks(unique(p.outer for p in projects)) if hook.scope == "local"]
-        self.hooks = unique([*inventory.hooks(projects), *outer])
-        self.exams = {hook: Exam(hook, self) for hook in self.hooks if not hook.off}
-
-    @cached_property
-    def launcher_fault(self) -> str | None:
-        return self_test() if any(hook.wrapped for hook in self.hooks) else None
-
-    @cached_property
-    def duplicates(self) -> list[tuple[Hook, Hook, bool]]:
-        return duplicates_in(self.inventory, self.projects)
-
-    def findings(self, codes: Iterable[str] = CHECKS) -> list[Finding]:
-        """Every finding that is not silenced, the gravest first."""
-        cached = len(self.known_syntax)
-        jobs = [job for exam in self.exams.values() for job in exam.syntax_jobs]
-        for wanted in ("sh", "bash"):
-            self.parse_together(wanted, unique(text for _, shell, text in jobs if shell == wanted))
-        found: dict[Project, list[Finding]] = defaultdict(list)
-        for project in self.projects:
-            found[project] += [*self.file_findings(project), *self.config_findings(project)]
-        for hook, exam in self.exams.items():
-            found[hook.project] += [located(finding, code, hook) for code in codes for finding in CHECKS[code](exam)]
-        for first, hook, merged in self.duplicates:
-            if not merged and hook.project in found:
-                fix = "install both files" if first.prefix != hook.prefix else "remove one"
-                finding = warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
-                found[hook.project].append(located(finding, "runs-twice", hook))
-        if self.launcher_fault:
-            kind = error if self.memory.path.exists() else note  # a teammate's clone needs no hooktool
-            message = f"{self.launcher_fault}, so hooks run but are not recorded"
-            found[EVERYWHERE].append(kind(message, "run `install`", code="installation", file=our_path("run")))
-        if len(self.known_syntax) > cached:
-            save_cache("syntax", dict(list(self.known_syntax.items())[-50_000:]))
-        kept = []
-        for project, findings in found.items():
-            silences = self.entries(project, silences_in)
-            kept += [finding for finding in findings if not any(map(finding.is_silenced_by, silences))]
-        return sorted(kept, key=lambda finding: SEVERITIES.index(finding.severity))
-
-    def file_findings(self, project: Project) -> Iterator[Finding]:
-        for source in self.inventory.sources[project]:
-            for flaw in source.flaws + list(self.switch_in(source))[:1]:
-                kind, outcome, fix = FLAW_ADVICE[flaw.code]
-                finding = kind(f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[1], EVENTS), code=flaw.code)
-                finding.file, finding.line = str(source.document.path), source.document.line(flaw.keys)
-                yield finding
-        for path in (project.folder / "hooks.json", project.folder / "hooks/hooks.json"):
-            data = read_json(path)
-            if EVENTS.keys() & mapping(data.get("hooks", data)) and not exists(f"{project.root}/.claude-plugin"):
-                message = "the client never reads this file, so its hooks never run"
-                yield warning(message, 'move them under "hooks" in settings.json', code="stray-file", file=str(path))
-        for lost in lost_hooks(self.memory, self.inventory, project):
-            message = f"{lost['hook']} ({lost['event']}) was wrapped, and has {lost['change']}"
-            fix = "restore it if that was an accident; then run `install` again"
-            yield warning(message, fix, code="lost-hook", file=lost["file"])
-
-    def switch_in(self, source: Source) -> Iterator[Flaw]:
-        """The setting that turns this file's hooks off, or with which this file turns the user's off."""
-        yield from (hook.off for hook in source.hooks if hook.off and hook.off.code == "hooks-disabled")
-        cause = source.settings.get("disableAllHooks") and self.inventory.switched_off(source.project)
-        if cause and self.inventory.hooks([EVERYWHERE]) and not self.inventory.hooks([source.project]):
-            yield Flaw("hooks-disabled", ("disableAllHooks",), cause)
-
-    def config_findings(self, project: Project) -> Iterator[Finding]:
-        config = self.inventory.configs.get(project)
-        try:
-            if isinstance(config, ConfigProblem):
-                raise config
-            if config:
-                probes_in(config), silences_in(config), config.log_bounds()
-                if project.root and "log" in config.data:
-                    config.refuse(("log",), '"log" belongs in ~/.claude/hooktool.json')
-        except ConfigProblem as problem:
-            message = problem.cause
-            if problem is config and self.inventory.dispatcher(project):
-                message += ", so every call that the rules hook matches is blocked"
-            yield error(message, "correct it", code="bad-config", file=str(project.config_path), line=problem.line)
-
-
-def headcount(findings: list[Finding]) -> str:
-    return ", ".join(count(sum(finding.severity == each for finding in findings), each) for each in SEVERITIES)
-
-
-# === Repairs ===
-
-REPAIRABLE = ("relative-path", "unquoted-variable", "not-executable", "not-executable-in-git")
-STAYING_OPTION = re.compile(r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)")
-CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd)\b")
-
-
-def mended_command(hook: Hook, findings: list[Finding]) -> str:
-    text = hook.command
-    for start, end, new in sorted({edit for finding in findings for edit in finding.edits}, reverse=True):
-        text = text[:start] + new + text[end:]
-    return text
-
-
-def with_command(hook: Hook, command: str) -> Hook:
-    return Hook(hook.source, hook.keys, hook.event, hook.matcher, {**hook.handler, "command": command})
-
-
-def changed_meaning(before: Exam, after: Exam) -> str | None:
-    """Why a repaired command might not do what the old one does from the project's root."""
-    root = str(before.hook.project.root)
-    if len(before.words) != len(after.words):
-        return "the repair would change its words"
-    assignments = [word for call in after.calls for word in call.lead_in if assigned(word)]
-    for old, new in zip(before.words, after.words):
-        name = assigned(new)
-        old_path, new_path = (join_path(root, word.value.removeprefix(f"{name}=")) for word in (old, new))
-        if old.value == new.value:
-            continue
-        if os.path.normpath(old_path) != os.path.normpath(new_path) or not (name or new in file_words(after)):
-            return "a variable that holds its script's path is also used in another way"
-        uses = [use for word in after.words for use in word.uses if use[0] == name]
-        is_hidden = name and len(re.findall(rf"\b{name}\b", after.command)) != len(uses) + 1
-        if is_hidden or new in assignments or (name and "export" in after.command):
-            return "a variable that holds its script's path is also used in another way"
-    return next(filter(None, (anchoring_risk(before, script) for script in before.scripts if script.relative)), None)
-
-
-def anchoring_risk(exam: Exam, script: Script) -> str | None:
-    """Why a relative script may not be the one at the root, or may not work under its full path."""
-    call = script.call
-    options = [word.value for word in (*call.lead_in, *call.args) if word.start < script.word.start]
-    if not all(STAYING_OPTION.fullmatch(option) for option in options if option.startswith("-")):
-        return f"an option before {script} may change the folder"
-    sourced = {each.call: each.text for each in exam.scripts if each.call.name in (".", "source")}
-    for earlier in exam.calls[: exam.calls.index(call)]:
-        is_unknown = earlier.name == "eval" or (earlier.name in (".", "source") and not sourced.get(earlier))
-        if is_unknown or CHANGES_FOLDER.search(sourced.get(earlier) or " ".join(word.value for word in earlier.args)):
-            return f"a step before {script} may change the folder"
-    if script in exam.shell_scripts and re.search(r"\$\{?(0|BASH_SOURCE)", script.text):
-        has_space = re.search(r"\s", str(script.project.root))
-        texts = {text for text, _ in every_call(script.text)} if has_space else ()
-        words = [word for text in texts for word in shell_words(text, {}) if not assigned(word)]
-        splits = any(UNKNOWN in word.value and not word.has_quotes for word in words)
-        if splits or re.search(r"""/"?\$(\{?0|\{?BASH_SOURCE|\(dirname)""", script.text):
-            return f"{script} builds paths from its own in a way that a full path would break"
-    return None
-
-
-def unfinished(exam: Exam) -> str | None:
-    """What would still be wrong with a repaired hook. Half a repair can turn a silent hook into one that blocks."""
-    for code in (*DECISIVE, "relative-path", "stdio-path"):
-        for finding in CHECKS[code](exam):
-            if (finding.status == "broken" and not finding.script) or code not in DECISIVE:
-                return finding.message
-    for script in exam.scripts:
-        is_mute = script.direct and script.text and not script.text.startswith("#!")
-        if is_mute and not str(script).endswith(".sh") and not os.access(str(script.path), os.X_OK):
-            return f"{script} has no #! line, so sh would read it"
-    for script in exam.shell_scripts:
-        for word in (call.script for _, call in every_call(script.text) if call.script):
-            is_relative = UNKNOWN not in word.value and not word.value.startswith("/")
-            if is_relative and not CHANGES_FOLDER.search(script.text):
-                return f"{script} runs {word.value} by a relative path"
-        known = {"CLAUDE_PROJECT_DIR": str(script.project.root or UNKNOWN), "HOME": getenv("HOME")}
-        for word in (call.script for call in calls_in(shell_words(script.text, known)) if call.script):
-            if word.value.startswith("/") and UNKNOWN not in word.value and not exists(word.value):
-                return f"{script} runs {short(word.value)}, which does not exist"
-    return None
-
-
-def relative_argument(exam: Exam) -> str | None:
-    """Why a hook whose script is anchored would still depend on the folder."""
-    for word in exam.words:
-        path = word.value.rpartition("=")[2]
-        is_name = word.operator or path.strip("./") == "" or any(word is call.program for call in exam.calls)
-        if not is_name and not path.startswith("/") and exists(f"{exam.hook.project.root}/{path}"):
-            return f"{path} is relative too, and only you can say whether it is meant from the root"
-    return None
-
-
-class Mender:
-    """The changes that one round of findings calls for."""
-
-    def __init__(self, draft: Draft, doctor: Doctor) -> None:
-        self.draft, self.doctor = draft, doctor
-        self.found: dict[Hook, list[Finding]] = defaultdict(list)
-        self.executables: dict[str, Project] = {}
-        self.risky: set[str] = set()  # scripts that some hook had better not start yet
-        for finding in doctor.findings():
-            if finding.hook and finding.hook.source.is_ours_to_edit:
-                self.found[finding.hook].append(finding)
-
-    def mend(self, family: list[Hook]) -> None:
-        """Give every copy of a hook the same new text, or none of them: the client would run two spellings twice."""
-        findings = [finding for hook in family for finding in self.found[hook] if finding.code in REPAIRABLE]
-        scripts = {finding.script: finding.hook.project for finding in findings if finding.script and finding.hook}
-        texts = {mended_command(hook, self.found[hook]) for hook in family}
-        to_change = family if texts != {family[0].command} else []
-        try:
-            for hook in to_change:
-                if len(texts) > 1 or hook.project not in self.doctor.projects:
-                    raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
-                hook.project.destination(hook.path)
-            for hook in family if findings else ():
-                self.check_repair(hook, min(texts))
-            for path, project in scripts.items():
-                if not project.destination(Path(path)).is_file():
-                    raise Problem(f"{short(path)} is not a regular file")
-        except Problem:
-            self.risky.update(scripts)
-            raise
-        self.executables.update(scripts)
-        for hook in to_change:
-            new = {hook.text_keys: hook.prefix + min(texts)}
-            self.draft.edit(hook.project, self.draft.document(hook.path).with_strings(new))
-            if hook.id in (skipped := self.doctor.memory.notes(hook.project, "skipped")):
-                skipped[digest(min(texts))] = True
-
-    def check_repair(self, hook: Hook, command: str) -> None:
-        before = Exam(hook, self.doctor)
-        after = before if command == hook.command else Exam(with_command(hook, command), self.doctor)
-        obstacle = after is not before and changed_meaning(before, after)
-        obstacle = obstacle or unfinished(after)
-        if any(script.relative for script in before.scripts):
-            obstacle = obstacle or relative_argument(after)
-        if obstacle:
-            raise Problem(f"{hook.name}: {obstacle}")
-
-    def fail_closed(self, family: list[Hook]) -> None:
-        """Set `onFailure` on each copy, since the last one's fields win."""
-        if not any(finding.code == "fails-open" for hook in family for finding in self.found[hook]):
-            return
-        for hook in family:
-            if doubt := self.doubt(hook):
-                raise Problem(f"{hook.name} {doubt}")
-        for hook in family:
-            if hook.project in self.doctor.projects and hook.source.is_ours_to_edit and "onFailure" not in hook.handler:
-                self.draft.edit(
-                    hook.project, self.draft.document(hook.path).with_field(hook.keys, "onFailure", "block")
-                )
-
-    def doubt(self, hook: Hook) -> str | None:
-        """Why failing closed might block ordinary calls. Only firings of the guard as it is now can settle that."""
-        if any(finding.status == "broken" and finding.code not in REPAIRABLE for finding in self.found[hook]):
-            return "cannot start, so failing closed would block every call; mend it first"
-        tally, paths = self.doctor.tally, files_of(hook, hook.project).texts()
-        edited = max(attempt(os.path.getctime, path) or 0 for path in paths)
-        was_lost = any(finding.edits for finding in self.found[hook])  # and is found again by this repair
-        passed, refused = set(), set()
-        for site in tally.sites_of(hook, self.doctor.inventory, probes=True):
-            for when, outcome in zip(site.times, map(tally.outcomes.__getitem__, site.outcomes)):
-                if not outcome.fault and outcome.effect != "pass":
-                    refused.add(site.tool)
-                elif not outcome.fault and edited <= when <= time.time():
-                    passed.add(site.tool)
-                elif outcome.fault and when >= edited and not (was_lost and outcome.fault == "not-found"):
-                    return "fails on ordinary calls, so failing closed would block them; mend it first"
-        if passed and passed >= refused:
-            return None
-        way = "install, then work as usual or probe a call that it should pass"
-        return (
-            f"has not been seen to pass an ordinary call with status 0, so failing closed would block on a guess; {way}"
-        )
-
-
-def make_executable(doctor: Doctor, project: Project, path: Path, dry_run: bool) -> None:
-    real = project.destination(path)
-    mode, blob = doctor.tracked(project).get(path, (0, ""))
-    say(f"chmod +x {real}" + (" (in git too)" if mode == 0o100644 else ""))
-    if not dry_run:
-        real.chmod(real.stat().st_mode | (real.stat().st_mode & 0o444) >> 2)
-        if mode == 0o100644 and project.root:  # the mode alone: --chmod would stage the file's edits too
-            run_git(project.root, "update-index", "--cacheinfo", f"100755,{blob},{git_name(project.root, path)}")
-
-
-def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
-    failures: dict[Project, str] = {}
-    refusals: list[str] = []
-    menders: list[Mender] = []
-
-    @contextlib.contextmanager
-    def noting_refusal() -> Iterator[None]:
-        try:
-            yield
-        except (Problem, OSError) as refusal:
-            refusals.append(explain(refusal))
-
-    def plan(draft: Draft) -> None:
-        named = [project for project in projects if project not in failures]
-        doctor = Doctor(Inventory(neighbours(projects, memory), draft.document), named, memory)
-        menders.append(mender := Mender(draft, doctor))
-        for family in doctor.inventory.families(list(mender.found)):
-            with noting_refusal():
-                mender.mend(family)
-                if close:
-                    mender.fail_closed(family)
-
-    with contextlib.nullcontext() if dry_run else locked():
-        memory = Memory()
-        carry_out(plan, failures, dry_run).show()
-        for path, project in menders[-1].executables.items():
-            with noting_refusal():
-                if path not in menders[-1].risky:
-                    make_executable(menders[-1].doctor, project, Path(path), dry_run)
-        if not dry_run:
-            index_frontmatter(memory, Inventory(projects), projects)
-        if not dry_run and memory.path.exists():
-            memory.save()
-    for message in unique([*refusals, *failures.values()]):
+# --- Doctor command ---
+
+
+def finding_as_json(finding: Finding) -> Json:
+    keys = ("code", "severity", "file", "line", "message", "fix")
+    return {
+        **{key: getattr(finding, key) for key in keys},
+        "hook": finding.hook and finding.hook.name,
+    }
+
+
+def show_findings(findings: list[Finding]) -> None:
+    for finding in findings:
+        place = f"{short(finding.file)}:{finding.line}"
+        name = f"{finding.hook.name}: " if finding.hook else ""
+        print(paint(finding.severity), printable(f"{finding.code}  {place}"))
+        say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
+    say(headcount(findings) if findings else "No findings.")
+
+
+def show_repairs(rounds: list[tuple[Plan, list[Path]]]) -> None:
+    refusals = []
+    for plan, done in rounds:
+        show_changes(plan, done)
+        refusals += [*plan.refusals, *plan.failures.values()]
+    for message in unique(refusals):
         warn(f"not repaired: {message}")
 
 
 @command(
     PROJECTS,
-    USER,
+    OWN_HOOKS,
     SCAN,
     AS_JSON,
     option("--fix", "anchor relative scripts, quote $CLAUDE_PROJECT_DIR and set exec bits"),
@@ -5883,670 +11124,95 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> None:
     DRY_RUN,
 )
 def do_doctor(args: argparse.Namespace) -> int:
-    """Find broken hooks without running them. With no project named: the current one, and the user's hooks.
+    """Find broken hooks without running them. With no project named: yours and the current one.
 
     hooktool doctor
     hooktool doctor --fix --dry-run ~/code/shop
     """
     if (args.fail_closed or args.dry_run) and not args.fix:
         raise UsageProblem("--fail-closed and --dry-run go with --fix")
-    projects, sound = chosen_projects(args)
+    chosen = Selection(args)
     if args.fix:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
-            repair(projects, args.fail_closed, args.dry_run)
-    projects = projects if args.projects or args.scan else unique([EVERYWHERE, *projects])
-    findings = Doctor(Inventory(projects), projects, Memory()).findings()
+            show_repairs(repair(chosen.projects, args.fail_closed, args.dry_run))
+    projects = chosen.projects if chosen.is_named else unique([USER_SCOPE, *chosen.projects])
+    findings = examine(Workspace(projects))
     if args.json:
-        print_json({"findings": [finding.as_json() for finding in findings]})
+        print_json({"findings": list(map(finding_as_json, findings))})
     else:
-        for finding in findings:
-            name = f"{finding.hook.name}: " if finding.hook else ""
-            print(paint(finding.severity), printable(f"{finding.code}  {short(finding.file)}:{finding.line}"))
-            say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
-        say(headcount(findings) if findings else "No findings.")
-    return int(not sound or any(finding.severity == "error" for finding in findings))
+        show_findings(findings)
+    return int(not chosen.is_sound or "error" in map(attrgetter("severity"), findings))
 
 
-# === Commits ===
-
-
-def git_ignores(root: Path, path: object) -> bool:
-    return attempt(run_git, root, "check-ignore", "-q", str(path)) is not None
-
-
-GIT_OPERATIONS = {
-    "MERGE_HEAD": "merge",
-    "rebase-merge": "rebase",
-    "rebase-apply": "rebase or am",
-    "CHERRY_PICK_HEAD": "cherry-pick",
-    "REVERT_HEAD": "revert",
-    "sequencer": "cherry-pick or revert",
-    "BISECT_LOG": "bisect",
-    "SQUASH_MSG": "squash merge",
-}
-
-
-def git_folder(root: Path | None) -> Path | None:
-    found = root and nearest(str(root), (".git",)) and attempt(run_git, root, "rev-parse", "--absolute-git-dir")
-    return Path(decode_path(found)[:-1]) if found else None
-
-
-def refuse_passing_state(root: Path | None) -> None:
-    """What is written or committed in the middle of a git operation, or on no branch, is gone at git's next step."""
-    if not root or not (folder := git_folder(root)):
-        return
-    for mark, operation in GIT_OPERATIONS.items():
-        if (folder / mark).exists():
-            raise Problem(f"{short(root)}: a git {operation} is under way; finish it first. Nothing was changed there.")
-    if run_git(root, "ls-files", "--unmerged", "--", ":/"):
-        raise Problem(f"{short(root)}: git has conflicts there; resolve them first. Nothing was changed there.")
-    if not attempt(run_git, root, "symbolic-ref", "-q", "HEAD"):
-        raise Problem(f"{short(root)}: HEAD is detached; switch to a branch first. Nothing was changed there.")
-    refuse_outside_sparse_checkout(root)
-
-
-def refuse_outside_sparse_checkout(root: Path | None) -> None:
-    """There git hides the repository's own settings, and new ones would take their place."""
-    folder = git_folder(root)
-    if not root or not folder or attempt(run_git, root, "config", "--bool", "core.sparseCheckout") != b"true\n":
-        return
-    lines = decode(read_file(f"{folder}/info/sparse-checkout") or b"").splitlines()
-    patterns = [line for line in lines if line.strip("!/ ") and not line.startswith("#")]
-    if not all(is_checked_out(patterns, git_prefix(root) + name) for name in (".claude/settings.json", PROJECT_COPY)):
-        way_out = "`git sparse-checkout add .claude` brings it in"
-        raise Problem(f"{short(root)}: .claude is outside the sparse checkout; {way_out}. Nothing was changed there.")
-
-
-def is_checked_out(patterns: list[str], path: str) -> bool:
-    """Unlike in .gitignore, the deepest of a file and its folders that any pattern fits decides."""
-    names = path.split("/")
-    for depth in range(len(names), 0, -1):
-        for pattern in reversed(patterns):
-            if Glob(pattern).fits(names[:depth], is_folder=depth < len(names)):
-                return not pattern.startswith("!")
-    return False
-
-
-def is_committed(root: Path, path: Path) -> bool:
-    """Without `git status`, which would run the repository's filters."""
-    committed = attempt(run_git, root, "cat-file", "blob", f"HEAD:{git_name(root, path)}")
-    return committed is not None and committed.split() == (read_file(str(path)) or b"").split()
-
-
-def replayed(root: Path, listing: Sequence[str], change: Callable[[Draft], None]) -> bytes:
-    """Make our changes again, to the files as git lists them, so that nobody else's edits come along.
-
-    Returns input for `git update-index --index-info`. A file that git lacks goes in only if it is all ours.
-    """
-    entries = git_entries(root, *listing, ".claude") if listing else {}
-    entries = {path: entry for path, entry in entries.items() if stat.S_ISREG(entry[0])}
-
-    def read(path: Path) -> bytes | None:
-        if path in entries:
-            return run_git(root, "cat-file", "blob", entries[path][1])
-        # Git has no such file, yet it counts: private settings, and the rules of a hook that is already committed.
-        counts = path.name == "settings.local.json" or (path.name == "hooktool.json" and root / PROJECT_COPY in entries)
-        return read_file(str(path)) if counts else None
-
-    draft = Draft(read)
-    change(draft)
-    lines = []
-    for path, (_, data, mode) in draft.changes.items():
-        may_add = real_path(str(path)) == str(path) and path.name != "settings.local.json"
-        if path in entries or (may_add and data == attempt(read_file, str(path)) and not git_ignores(root, path)):
-            blob = run_git(root, "hash-object", "-w", "--no-filters", "--stdin", feed=data or b"").strip()
-            executable = (mode or entries.get(path, (0, ""))[0]) & 0o100
-            kind = b"0" if data is None else b"100755" if executable else b"100644"
-            lines.append(b"%s %s\t%s\0" % (kind, blob, os.fsencode(git_name(root, path))))
-        elif mode:
-            raise Problem(f"clones would lack {short(path)}, which git ignores or which was edited")
-    return b"".join(lines)
-
-
-def commit(root: Path | None, change: Callable[[Draft], None]) -> str:
-    """Commit through an index of our own. The repository's git hooks do not run: they may stage other files."""
-    if not root or not (folder := git_folder(root)):
-        return "not committed: no git repository"
-    if git_ignores(root, ".claude/settings.json"):
-        return "not committed: git ignores .claude"
-    index = folder / f"hooktool-index-{os.getpid()}"
-    refuse_passing_state(root)
-    if any(line[:1] != b"H" for line in run_git(root, "ls-files", "-v", ".claude").splitlines()):
-        raise Problem("a file under .claude is unmerged, or marked skip-worktree or assume-unchanged")
-    head = (attempt(run_git, root, "rev-parse", "--verify", "HEAD") or b"").decode().strip()
-    changes = replayed(root, ("ls-tree", "-r", head) if head else (), change)
-    if not changes:
-        return "not committed: hooktool changed no file that git tracks (links are not followed)"
-    staged = replayed(root, ("ls-files", "--stage"), change)
-    try:
-        run_git(root, "read-tree", head or "--empty", index=index)
-        run_git(root, "update-index", "-z", "--index-info", feed=changes, index=index)
-        tree = run_git(root, "write-tree", index=index).decode().strip()
-    finally:
-        index.unlink(missing_ok=True)
-    options = ["-p", head] if head else []
-    if attempt(run_git, root, "config", "--bool", "commit.gpgsign") == b"true\n":
-        for scope, name in git_settings(root):
-            if scope in ("local", "worktree") and re.fullmatch(r"gpg\.(.*program|.*command)", name):
-                raise Problem(f"the repository's own {name} would be run to sign; commit by hand")
-        options.append("-S")
-    new = run_git(root, "commit-tree", *options, "-m", "Install hooktool's hooks", tree).decode().strip()
-    run_git(root, "update-index", "-z", "--index-info", feed=staged)
-    run_git(root, "update-ref", "-m", "hooktool install", "HEAD", new, head)
-    return f"committed {new[:10]}"
-
-
-# === Install ===
-
-TEMPLATE_NEWS = {"missing": "added {}", "differs": "updated {}", "edited": "kept {}"}
-
-
-def rules_matcher(rules: list[Json]) -> str:
-    """The narrowest plain matcher that brings every rule its calls."""
-    lists = [exact_names(rule_tools(rule)) for rule in rules]
-    return "|".join(unique(chain.from_iterable(filter(None, lists)))) if all(lists) else "*"
-
-
-def pin_copy(draft: Draft, project: Project, root: Path, force: bool) -> bool:
-    """Give a project with rules its own hooktool.py. Teammates who lacked either would be asked about every call."""
-    for name in (PROJECT_COPY, ".claude/hooktool.json"):
-        if git_ignores(root, name) and not git_ignores(root, ".claude/settings.json"):
-            fix = f"Add `!{name}` to .gitignore (and stop ignoring its folder), then install again."
-            raise Problem(f"{project}: git ignores {name} but not the settings that need it. {fix}")
-    present = attempt(draft.original, project.pinned_copy)
-    if not project.pinned_copy.is_symlink() and present == own_source():
-        return False
-    if not force:
-        refuse_downgrade(project.pinned_copy, present)
-    draft.put(project, project.pinned_copy, own_source(), 0o644)
-    return True
-
-
-def rewrap(draft: Draft, source: Source, wants: Mapping[tuple[Path, str], str]) -> list[Hook]:
-    """Set the prefix, as decided for each file and hook key. Returns the hooks that changed."""
-    texts = {hook: wants[hook.path, hook.key] + hook.command for hook in source.hooks if (hook.path, hook.key) in wants}
-    hooks = [hook for hook, text in texts.items() if text != hook.text and (hook.wrapped or not hook.unwrappable())]
-    if hooks:
-        draft.edit(source.project, source.document.with_strings({hook.text_keys: texts[hook] for hook in hooks}))
-    return hooks
-
-
-class Installer:
-    """`install` and `uninstall`, which are one job in two directions."""
-
-    def __init__(self, args: argparse.Namespace) -> None:
-        self.args, self.installing = args, args.name == "install"
-        self.template = Template(args.template) if self.installing and args.template else None
-        known = {} if self.installing else {str(project.root): project for project in Memory().projects}
-        self.gone = {
-            path: known[real_path(path)] for path in args.projects if not exists(path) and real_path(path) in known
-        }
-        self.projects, self.sound = chosen_projects(args, self.gone)
-        self.failures: dict[Project, str] = {}
-        self.refusals: list[str] = []
-        self.news: dict[Project, list[str]] = defaultdict(list)
-        self.changed: dict[tuple[Path, Keys], Hook] = {}
-        self.wants: dict[tuple[Path, str], str] = {}
-        self.left: dict[Hook, str] = {}
-        self.destination = cache(Project.destination)
-        self.skip: list[str] = args.skip if self.installing else []
-        self.unskip: list[str] = args.unskip if self.installing else []
-        if set(self.skip) & set(self.unskip):
-            raise UsageProblem("--skip and --unskip name the same hook")
-
-    @property
-    def done(self) -> list[Project]:
-        return [project for project in self.projects if project not in self.failures]
-
-    @contextlib.contextmanager
-    def isolated(self, project: Project) -> Iterator[None]:
-        """One project's failure does not stop the others."""
-        try:
-            yield
-        except (Problem, OSError) as failure:
-            self.failures[project] = explain(failure)
-
-    def run(self) -> Inventory:
-        """Do the work, say what was done, and return the hooks as they now are."""
-        dry_run = self.args.dry_run
-        with contextlib.nullcontext() if dry_run else locked():
-            self.memory = Memory()
-            if self.installing and not dry_run and self.projects:
-                install_runtime(self.memory, self.args.force)
-                self.memory.projects += self.projects
-            for project in self.projects if self.installing and (self.template or self.args.commit) else ():
-                with self.isolated(project):
-                    refuse_passing_state(project.root)
-            draft = carry_out(self.plan, self.failures, dry_run)
-            inventory = Inventory(self.done, draft.document)
-            if dry_run:
-                draft.show()
-            else:
-                self.finish(inventory)
-        self.tell(inventory)
-        return inventory
-
-    def plan(self, draft: Draft) -> None:
-        self.wants, self.left = {}, {}
-        for project in self.done:
-            with self.isolated(project):
-                self.news[project] += self.arrange(draft, self.memory, project)
-                path = project.folder / "settings.json"
-                if path in draft.changes and draft.original(path) is None:
-                    refuse_outside_sparse_checkout(project.root)
-        inventory, named = Inventory(neighbours(self.projects, self.memory), draft.document), set(self.done)
-        for family in inventory.families(h for h in inventory.hooks(self.done) if h.type != "rule"):
-            self.choose(family, named)
-        for project in self.done:
-            with self.isolated(project):
-                for source in inventory.sources[project]:
-                    self.changed.update({(hook.path, hook.keys): hook for hook in rewrap(draft, source, self.wants)})
-        if not self.args.dry_run:
-            self.memory.save()  # before any change, so that a kill leaves nothing that uninstall cannot undo
-
-    def arrange(self, draft: Draft, memory: Memory, project: Project) -> list[str]:
-        """Bring the template's hooks and our own in or out. Returns what to tell the user."""
-        have = [hook for hook in settings_hooks(draft, project) if hook.role]
-        if project.shares_user_folder and not project.stands_for_user:
-            project.destination(project.folder / "settings.json")  # refuses, naming where the link leads
-        if project.shares_user_folder or project.is_home:
-            return []
-        news, roles = [], {hook.role for hook in have}
-        if self.template and not project.root and self.template.is_for_projects:
-            news.append("left the template out: its hooks look for their scripts in the project")
-        elif self.template:
-            for name, state in self.template.deploy(draft, memory, project, self.args.force).items():
-                news.append(TEMPLATE_NEWS[state].format(name))
-                if state == "edited":
-                    self.refusals.append(f"{short(project.folder / name)} was edited there; --force overwrites it")
-            have = [hook for hook in settings_hooks(draft, project) if hook.role]
-        want: dict[str, Registration] = {}
-        rules = []
-        if self.installing:
-            rules = rules_in(Config(str(project.config_path), lambda path: draft.original(Path(path))))
-        if rules:
-            handler: Json = {"type": "command", "command": PREFIX + check_command(project.scope), "onFailure": "block"}
-            want[f"the hook for {count(len(rules), 'rule')}"] = "PreToolUse", rules_matcher(rules), handler
-            if project.root and pin_copy(draft, project, project.root, self.args.force):
-                news.append(f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json")
-        if self.installing and (self.args.watch or "watch" in roles):
-            handler = {"type": "command", "command": PREFIX + WATCH_COMMAND, "timeout": 30}
-            want["the watch hook"] = "SessionStart", "", handler
-        if "check" in roles and not self.installing:
-            config = attempt(lambda: Config(str(project.config_path)))
-            names = ", ".join(rule["name"] for rule in attempt(rules_in, config) or ()) or "all"
-            news.append(f"these rules in {short(project.config_path)} no longer apply: {names}")
-        if register(draft, memory, project, have, list(want.values())):
-            news.append(f"registered {' and '.join(want)}" if want else "removed hooktool's own hooks")
-        is_ours = b"\ndef check_command(" in (attempt(draft.original, project.pinned_copy) or b"")
-        if project.root and "check" in roles and not rules and is_ours:
-            draft.put(project, project.pinned_copy, None)
-        return news
-
-    def choose(self, family: list[Hook], named: set[Project]) -> None:
-        """Give every copy of a hook the same prefix, or change none: the client would run two spellings twice."""
-        reason = self.reason_to_leave(family, named) if self.installing and not family[0].role else None
-        want = PREFIX if self.installing and not reason else ""
-        obstacles = {hook: self.obstacle(hook, want, named) for hook in family if hook.prefix != want}
-        stuck = next((hook for hook, obstacle in obstacles.items() if obstacle), None)
-        for hook in (hook for hook in family if hook.project in named):
-            if not stuck:
-                self.wants[hook.path, hook.key] = want
-            elif stuck.project in self.failures:  # this copy may have been written before the other failed
-                self.wants[hook.path, hook.key] = stuck.prefix
-                self.changed.pop((hook.path, hook.keys), None)
-            if stuck and hook in obstacles:
-                twin = f"the client runs it as one with its copy in {short(stuck.path)}"
-                self.left[hook] = obstacles[hook] or f"{twin} ({obstacles[stuck]})"
-            elif reason:
-                self.left[hook] = reason
-
-    def reason_to_leave(self, family: list[Hook], named: set[Project]) -> str | None:
-        """Why a hook that could be wrapped is to be bare. `--skip` and `--unskip` are noted here."""
-        names = {family[0].name, family[0].id}
-        for hook in family:
-            skipped = self.memory.notes(hook.project, "skipped")
-            for name in names if names.intersection(self.unskip) else ():
-                skipped.pop(name, None)
-            if hook.project in named:
-                skipped.update(dict.fromkeys(names.intersection(self.skip), True))
-        if any(is_skipped(self.memory, hook) for hook in family):
-            return f"skipped, so it runs unrecorded; `install --unskip {family[0].name}` undoes that"
-        for hook in (hook for hook in family if hook.project in named and not hook.unwrappable()):
-            scripts = self.template.scripts.items() if self.template else ()
-            planned = {f"{hook.project.folder}/{name}": decode(data) for name, (data, _) in scripts}
-            if reason := sees_the_wrapper(files_of(hook, hook.project, planned)):
-                return reason
-        return None
-
-    def obstacle(self, hook: Hook, want: str, named: set[Project]) -> str | None:
-        document = hook.source.document
-        if hook.source.is_ours_to_edit and hook.project not in named:
-            argument = shlex.quote(str(hook.project.root)) if hook.project.root else "--user"
-            return "which could not be changed" if hook.project in self.failures else f"not named: add {argument}"
-        if (want or not hook.source.is_ours_to_edit) and (reason := hook.unwrappable()):
-            return document.error[1] if document.error else reason
-        if want and not document.is_json and hook.source.flaws:
-            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
-        try:
-            self.destination(hook.project, hook.path)
-            if not document.is_json:
-                document.with_strings({hook.text_keys: want + hook.command})
-        except Problem as problem:
-            if document.is_json:
-                self.refusals.append(str(problem))
-            return str(problem)
-        return None
-
-    def finish(self, inventory: Inventory) -> None:
-        needless = [*self.gone.values(), *(project for project in self.done if not holds_hooks(str(project.root)))]
-        if not self.installing:
-            needless += [project for project in self.done if not any(h.wrapped for h in inventory.hooks([project]))]
-        self.memory.projects = [project for project in self.memory.projects if project not in needless]
-        remember(self.memory, inventory, self.done)
-        index_frontmatter(self.memory, inventory, self.done)
-        for project in self.done if self.installing and self.args.commit else ():
-            try:
-                self.news[project].append(commit(project.root, partial(self.replay, project)))
-                has_rules = project.root and git_folder(project.root) and project.config_path.exists()
-                if project.root and has_rules and not is_committed(project.root, project.config_path):
-                    self.news[project].append("your hooktool.json is not committed, so it binds nobody else yet")
-            except Problem as problem:
-                self.refusals.append(f"{project}: not committed: {problem}")
-
-    def replay(self, project: Project, draft: Draft) -> None:
-        self.arrange(draft, copy.deepcopy(self.memory), project)
-        for scope, path in own_files(project):
-            rewrap(draft, load_source(project, scope, path, draft.document), self.wants)
-
-    def tell(self, inventory: Inventory) -> None:
-        verb = "wrap" if self.installing else "unwrap"
-        changed: dict[Project, list[str]] = defaultdict(list)
-        for hook in self.changed.values():
-            if hook.wrapped != self.installing:
-                changed[hook.project].append(hook.name)
-            elif self.wants.get((hook.path, hook.key)) == PREFIX:
-                self.news[hook.project].append("brought the prefix of an earlier hooktool up to date")
-        for hook, reason in self.left.items():
-            self.news[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
-        for project in self.done:
-            names = changed[project]
-            line = f"{project}: {f'would {verb}' if self.args.dry_run else f'{verb}ped'} {count(len(names), 'hook')}"
-            line += f" ({brief(unique(names), 6)})" if names else ""
-            already = sum(hook.wrapped and not hook.role for hook in inventory.hooks([project])) - len(names)
-            say(f"{line}; {already} already wrapped" if self.installing and already > 0 else line)
-            say(*(f"  {item}" for item in unique(self.news[project])))
-        for flag, name in [*zip(repeat("--skip"), self.skip), *zip(repeat("--unskip"), self.unskip)]:
-            if not any(name in (hook.name, hook.id) for hook in inventory.hooks(self.done)):
-                self.refusals.append(f"{flag} {name}: no hook has that name or id")
-        for message in unique([*self.failures.values(), *self.refusals]):
-            warn(message)
-
-    def status(self) -> int:
-        return int(bool(self.failures or self.refusals or not self.sound))
-
-
-def show_fleet(doctor: Doctor, named: list[Project]) -> None:
-    done, asked = ([project for project in projects if project.root] for projects in (doctor.projects, named))
-    hooks = [hook for hook in doctor.inventory.hooks(doctor.projects) if hook.type != "rule"]
-    absolute = r"""(^|[\s"'=])/(home|Users|root)/"""
-    local = [h for h in hooks if h.project.root and (f"{h.project.root}/" in h.text or re.search(absolute, h.text))]
-    say("")
-    figures = {
-        "projects done": f"{len(done)} of {len(asked)}",
-        "hooks wrapped": f"{sum(hook.wrapped for hook in hooks)} of {len(hooks)}",
-        "unique tags": len({project.tag for project in done}),
-        "duplicate registrations": len(doctor.duplicates),
-        "absolute paths": len(local),
-    }
-    table([(name, str(figure)) for name, figure in figures.items()])
-
-
-@command(
-    PROJECTS,
-    USER,
-    SCAN,
-    option("--from", "deploy a template: a folder with settings.json and hooks/", dest="template", metavar="DIR"),
-    option("--force", "replace a newer hooktool and, with --from, scripts that were edited in the project"),
-    option(
-        "--skip",
-        "from now on, let this hook run unrecorded: a name or an id",
-        action="append",
-        default=[],
-        metavar="HOOK",
-    ),
-    option("--unskip", "undo --skip for this hook", action="append", default=[], metavar="HOOK"),
-    option("--watch", "add a SessionStart hook that speaks up when a hook is broken"),
-    option("--commit", "commit hooktool's changes, and nothing else, in each repository"),
-    DRY_RUN,
-)
-def do_install(args: argparse.Namespace) -> int:
-    """Wrap hooks so that each firing is recorded, and register rules. With no project named: the current one.
-
-    hooktool install --user ~/code/shop
-    hooktool install --scan ~/code --from ~/team-hooks --commit
-    """
-    installer = Installer(args)
-    doctor = Doctor(installer.run(), installer.done, installer.memory)
-    if args.scan or args.template or len(args.projects) > 1:
-        show_fleet(doctor, installer.projects)
-    if doctor.projects and not args.dry_run:
-        if doctor.launcher_fault:
-            warn(doctor.launcher_fault)
-        findings = doctor.findings([code for code in CHECKS if code != "fails-open"])  # that one reads the whole log
-        targets = [*args.projects, *(f"--scan={folder}" for folder in args.scan), *(["--user"] if args.user else [])]
-        advice = f". See them with: {how_to_run(shlex.join(['doctor', *targets]))}" if findings else ""
-        say("", f"doctor: {headcount(findings)}{advice}")
-        bare = [
-            hook for hook in doctor.inventory.hooks([EVERYWHERE]) if not (hook.wrapped or why_bare(hook, doctor.memory))
-        ]
-        if bare and EVERYWHERE not in doctor.projects:
-            say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
-        if not doctor.hooks:
-            say("There are no hooks here. Name a project that has some, or try --scan DIR.")
-        elif not installer.status():
-            say(f"Next, work in Claude Code as usual, then: {how_to_run('report')}")
-    return installer.status()
-
-
-@command(PROJECTS, USER, SCAN, DRY_RUN)
-def do_uninstall(args: argparse.Namespace) -> int:
-    """Undo install. The log, and hooks deployed from a template, stay.
-
-    hooktool uninstall --user --scan ~/code
-    """
-    installer = Installer(args)
-    installer.run()
-    return installer.status()
-
-
-# === Probe ===
+# --- Probe command ---
 
 EXAMPLE_PROBES = """\
+No probes, so nothing was proved. Start with this in .claude/hooktool.json:
+
 {
   "probes": [
     {"tool": "Bash", "input": {"command": "git push --force"}, "expect": "block"},
     {"tool": "Edit", "input": {"file_path": "README.md"}, "expect": "pass"}
   ]
 }"""
-INPUT_DEFAULTS: Json = {
-    "Edit": {"old_string": "a", "new_string": "b", "replace_all": False},
-    "Write": {"content": ""},
-    "NotebookEdit": {"new_source": ""},
-}
 
 
-def probe_payload(case: Json, root: Path, cwd: str) -> Json:
-    """What the client would send for this call, in its order."""
-    given = {**case.get("input", {})}
-    for key, value in INPUT_DEFAULTS.get(case["tool"], {}).items():
-        given.setdefault(key, value)
-    for key in (key for key in PATH_FIELDS if isinstance(given.get(key), str)):
-        given[key] = os.path.normpath(root / os.path.expanduser(given[key]))
-    payload: Json = dict(session_id=PROBE_SESSION, transcript_path=os.devnull, cwd=cwd, permission_mode="default")
-    if case.get("agent", "main") != "main":
-        payload.update(agent_id=PROBE_SESSION, agent_type=case["agent"])
-    tool = "Agent" if case["tool"] == "Task" else case["tool"]
-    return dict(payload, hook_event_name="PreToolUse", tool_name=tool, tool_input=given, tool_use_id="toolu_probe")
+def response_as_json(response: Response) -> Json:
+    fields = {"hook": response.hook.name, "rules": response.rules}
+    fields.update(verdict_fields(response.verdict))
+    compared = {} if response.same_bare is None else {"same_bare": response.same_bare}
+    return {**fields, "exit": response.status, **compared}
 
 
-def case_name(case: Json) -> str:
-    what = f"{case['tool']} {str(next(iter(case.get('input', {}).values()), ''))[:60]}"
-    return case.get("name") or (f"{what} as {case['agent']}" if "agent" in case else what)
+def trial_as_json(trial: Trial) -> Json:
+    hooks = list(map(response_as_json, trial.responses))
+    return {"from": trial.place, "ok": not trial.problem, "problem": trial.problem, "hooks": hooks}
 
 
-def filter_admits(rule: str, payload: Json, root: Path) -> bool:
-    """Whether a handler's `if`, a permission rule such as `Bash(git push *)` or `Edit(docs/**)`, fits a call."""
-    tool, _, pattern = rule.removesuffix(")").partition("(")
-    if not matches(tool.replace("*", ".*"), payload["tool_name"]):
-        return False
-    if pattern in ("", "*"):
-        return True
-    if payload["tool_name"] == "Bash":
-        calls = every_call(str(payload["tool_input"].get("command")))
-        parts = [text[call.program.start : (call.args or [call.program])[-1].end] for text, call in calls]
-        globs = {re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)}
-        return any(wildcard(glob, part, "*", str.__eq__) for glob in globs for part in parts)
-    pattern = re.sub(rf"^(\./|/{re.escape(str(root))}/)", "/", pattern)
-    return not glob_fault(pattern) and bool(Target(payload, str(root), []).fitting([pattern]))
-
-
-def trouble(expected: str, answers: list[Json]) -> str | None:
-    """Why these answers, taken together, are not the one expected."""
-    effect = max((answer["effect"] for answer in answers), key=EFFECTS.index, default="pass")
-    deliberate = [answer for answer in answers if answer["effect"] == effect != "pass" and not answer["fault"]]
-    faults = "; ".join(f"{each['hook']}: {each['fault']} ({each['detail']})" for each in answers if each["fault"])
-    if effect != expected:
-        culprits = ", ".join(name for answer in deliberate for name in answer["rules"] or [answer["hook"]])
-        cause = f"from {culprits}" if culprits else "no hook objected" if answers else "no hook matches"
-        return f"expected {expected}, got {effect}: {faults or cause}"
-    if effect != "pass" and not deliberate:
-        return f"the {effect} came from a fault: {faults}"
-    changed = ", ".join(answer["hook"] for answer in answers if answer.get("same_bare") is False)
-    return f"{changed} answered differently wrapped and bare" if changed else None
-
-
-class Prober:
-    """Runs a project's cases through its PreToolUse hooks. The tool call itself is never made."""
-
-    def __init__(self, doctor: Doctor, project: Project, deadline: float = float("inf")) -> None:
-        self.doctor, self.project, self.root, self.deadline = doctor, project, project.folder.parent, deadline
-        self.cases = []
-        for config in map(doctor.inventory.configs.get, (EVERYWHERE, project)):
-            if isinstance(config, ConfigProblem):
-                raise config
-            self.cases += probes_in(config) if config else []
-        self.hooks = [hook for hook in doctor.inventory.running_in(project) if hook.event == "PreToolUse"]
-        self.env = {**os.environ, **{key: str(value) for key, value in doctor.inventory.merged(project, "env").items()}}
-        self.env.update(CLAUDE_PROJECT_DIR=str(self.root), CLAUDECODE="1", CLAUDE_CODE_SESSION_ID=PROBE_SESSION)
-        self.proven: set[str] = set()  # the ids of hooks, and the names of rules, that refused on purpose
-
-    def matching(self, payload: Json) -> list[Hook]:
-        """The hooks that the client would wait for. Of merged copies, the last gives the fields."""
-        hooks = {
-            (hook.text, hook.merge_key, hook.source.plugin): hook
-            for hook in self.hooks
-            if hook.type == "command" and hook.takes(payload["tool_name"]) and hook.handler.get("shell") != "powershell"
-            if hook.source.kind != "skill" and hook.agent in (None, payload.get("agent_type"))
-            if filter_admits(hook.handler.get("if") or "*", payload, self.root)
-        }
-        return [hook for hook in hooks.values() if not hook.handler.get("async")]
-
-    def fire(self, hook: Hook, text: str, payload: Json) -> Json:
-        env = {**self.env, "PWD": payload["cwd"]}
-        if hook.source.plugin:
-            env["CLAUDE_PLUGIN_ROOT"] = str(hook.source.plugin)
-        text = f"exec {hook.shell_text}" if "args" in hook.handler else text.encode(errors="replace").decode()
-        if not hook.source.plugin and re.search(PLUGIN_VARIABLE, text):
-            text = "exit 1"  # the client refuses to start it
-        data = (json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n").encode(errors="replace")
-        seconds = min(hook.handler.get("timeout", 600), self.deadline - time.monotonic())
-        process = run_as_client(["/bin/sh", "-c", text], data, payload["cwd"], env, seconds)
-        if time.monotonic() >= self.deadline:
-            raise TimeoutError
-        verdict = judge("PreToolUse", hook.handler, process, files_of(hook, self.project))
-        reason = (hook.role and dig(verdict.answer, "hookSpecificOutput", "permissionDecisionReason")) or ""
-        if CHECK_BROKE in reason or RULES_BROKE in reason:
-            verdict.fault, verdict.detail = "crash", CHECK_BROKE if CHECK_BROKE in reason else RULES_BROKE
-        rules = [rule.name for rule in self.hooks if rule.type == "rule" and f'Rule "{rule.name}"' in reason]
-        if verdict.effect != "pass" and not verdict.fault:
-            self.proven.update([hook.id, *rules])
-        facts = {"effect": verdict.effect, "fault": verdict.fault, "detail": verdict.detail, "exit": process.status}
-        return {"hook": hook.name, "rules": rules, **facts}
-
-    def trial(self, case: Json, cwd: str, compare: bool) -> Json:
-        """One case from one directory. With `compare`, each wrapped hook is also run bare."""
-        payload, answers = probe_payload(case, self.root, cwd), []
-        for hook in self.matching(payload):
-            answers.append(answer := self.fire(hook, hook.text, payload))
-            if compare and hook.wrapped and exists(our_path("run")):
-                bare = self.fire(hook, hook.command, payload)
-                answer["same_bare"] = (bare["effect"], bare["exit"]) == (answer["effect"], answer["exit"])
-        problem = trouble(case["expect"], answers)
-        rules = [hook for hook in self.hooks if hook.type == "rule" and hook.takes(payload["tool_name"])]
-        if problem and rules and not any(answer["hook"] == "(rules)" for answer in answers):
-            problem += "; the rules are not registered for this tool, so run `install`"
-        return {"ok": not problem, "problem": problem, "hooks": answers}
-
-    def run(self, outside: str) -> Iterator[Json]:
-        """Each case from the root, from a subdirectory and from outside."""
-        folders = [entry.path for entry in os.scandir(self.root) if entry.is_dir(follow_symlinks=False)]
-        folders = [path for path in folders if os.access(path, os.X_OK)]
-        folders.sort(key=lambda path: (basename(path).startswith("."), path))
-        places = {"root": str(self.root), "subdirectory": (folders or [outside])[0], "outside": outside}
-        for case in self.cases:
-            runs = [{"from": place, **self.trial(case, cwd, compare=True)} for place, cwd in places.items()]
-            about = {"project": str(self.root), "name": case_name(case), "expect": case["expect"]}
-            yield {**about, "ok": all(run["ok"] for run in runs), "runs": runs}
-
-    def unproven(self) -> list[str]:
-        """The guards and rules that no case made refuse."""
-        exams = [Exam(hook, self.doctor) for hook in self.hooks if not hook.role]
-        guards = [exam.hook for exam in exams if exam.hook.type != "command" or exam.can_refuse() or exam.is_guard()]
-        return unique(h.name for h in guards if (h.name if h.type == "rule" else h.id) not in self.proven)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        scripts = [script.text for hook in self.hooks for script in anatomy(hook, self.project).scripts]
-        pinned = attempt(read_file, str(self.project.pinned_copy))
-        return digest(repr((self.cases, [(hook.matcher, hook.handler) for hook in self.hooks], scripts, pinned)))
-
-    @property
-    def cache_name(self) -> str:
-        return f"watch-{digest(str(self.root))}"
-
-    def note_for_watch(self, problems: list[str | None]) -> None:
-        """Keep what each case gave from the root, so that `watch` can repeat it without running a hook."""
-        save_cache(self.cache_name, (self.fingerprint, time.time(), problems))
-
-    def failures(self, problems: list[str | None]) -> list[str]:
-        """A case's name may quote its input, so it is added only now, and never cached."""
-        return [f"probe {case_name(case)}: {problem}" for case, problem in zip(self.cases, problems) if problem]
-
-
-def probe_summary(results: list[Json]) -> Json:
-    blocks = [run["ok"] for result in results if result["expect"] == "block" for run in result["runs"]]
-    answers = [answer for result in results for run in result["runs"] for answer in run["hooks"]]
-    compared = [answer["same_bare"] for answer in answers if "same_bare" in answer]
+def result_as_json(result: ProbeResult) -> Json:
     return {
-        "cases": len(results),
-        "failed": sum(not result["ok"] for result in results),
-        "expected_blocks": len(blocks),
-        "held": sum(blocks),
-        "enforcement": sum(blocks) / len(blocks) if blocks else None,
-        "compared": len(compared),
-        "changed": compared.count(False),
+        "project": str(result.project.root),
+        "name": result.probe.name,
+        "expect": result.probe.expect,
+        "ok": result.ok,
+        "runs": list(map(trial_as_json, result.trials)),
     }
 
 
-def show_probes(results: list[Json], summary: Json, unproven: list[str]) -> None:
-    several = len({result["project"] for result in results}) > 1
+def probe_summary(results: list[ProbeResult]) -> Json:
+    held = []
     for result in results:
-        label = f"{result['expect']:5} {result['name']}" + (f"  ({short(result['project'])})" if several else "")
-        print(paint("ok  " if result["ok"] else "FAIL"), printable(label))
-        for problem in unique(run["problem"] for run in result["runs"] if not run["ok"]):
-            places = ", ".join(run["from"] for run in result["runs"] if run["problem"] == problem)
-            say(f"       from {places}: {problem}")
+        if result.probe.expect == "block":
+            held += [not trial.problem for trial in result.trials]
+    same = Counter(response.same_bare for response in responses_in(results))
+    return {
+        "cases": len(results),
+        "failed": sum(not result.ok for result in results),
+        "expected_blocks": len(held),
+        "held": sum(held),
+        "enforcement": sum(held) / len(held) if held else None,
+        "compared": same[True] + same[False],
+        "changed": same[False],
+    }
+
+
+def show_result(result: ProbeResult, with_project: bool) -> None:
+    label = f"{result.probe.expect:5} {result.probe.name}"
+    if with_project:
+        label += f"  ({result.project})"
+    print(paint("ok  " if result.ok else "FAIL"), printable(label))
+    places = defaultdict(list)
+    for trial in result.trials:
+        if trial.problem:
+            places[trial.problem].append(trial.place)
+    for problem, names in places.items():
+        say(f"       from {', '.join(names)}: {problem}")
+
+
+def show_probes(results: list[ProbeResult], summary: Json, unproven: list[str]) -> None:
+    has_several = len({result.project for result in results}) > 1
+    for result in results:
+        show_result(result, with_project=has_several)
     if expected := summary["expected_blocks"]:
         held = f"{summary['held']} of {expected} expected blocks held, over three directories"
         say("", f"Enforcement: {percent(summary['held'], expected)} ({held})")
@@ -6559,67 +11225,166 @@ def show_probes(results: list[Json], summary: Json, unproven: list[str]) -> None
 
 @command(PROJECTS, AS_JSON)
 def do_probe(args: argparse.Namespace) -> int:
-    """Prove that guards block. The cases in hooktool.json go through the real hooks; no tool call is made.
+    """Prove that guards block. The cases in hooktool.json go through the real hooks, but no tool.
 
     hooktool probe
     """
-    import tempfile
-
-    projects, sound = chosen_projects(args)
-    doctor = Doctor(Inventory(projects), [], Memory())
+    chosen = Selection(args)
+    workspace = Workspace(chosen.projects)
+    is_sound = chosen.is_sound
     results, unproven = [], []
-    for project in (project for project in projects if project.root):
+    for project in filter(attrgetter("root"), chosen.projects):
         try:
-            prober = Prober(doctor, project)
+            prober = Prober(workspace, project)
         except Problem as problem:
             warn(problem)
-            sound = False
+            is_sound = False
             continue
-        with tempfile.TemporaryDirectory() as outside:
-            results += (own := list(prober.run(outside)))
-        prober.note_for_watch([result["runs"][0]["problem"] for result in own])
-        unproven += prober.unproven()
+        results += (own := prober.run())
+        unproven += prober.unproven(own)
     summary = probe_summary(results)
     if args.json:
-        print_json({"summary": summary, "cases": results, "unprobed": unproven})
+        cases = list(map(result_as_json, results))
+        print_json({"summary": summary, "cases": cases, "unprobed": unproven})
     else:
         show_probes(results, summary, unproven)
-        if sound and not results:
-            print(f"No probes, so nothing was proved. Start with this in .claude/hooktool.json:\n\n{EXAMPLE_PROBES}")
-    return int(bool(summary["failed"]) or not sound)
+        if is_sound and not results:
+            print(EXAMPLE_PROBES)
+    return int(bool(summary["failed"]) or not is_sound)
 
 
-# === Watch ===
-
-WATCH_SECONDS = 10
+# --- Small commands ---
 
 
-def watched_probes(doctor: Doctor, project: Project, startup: bool) -> list[str]:
-    """Probes run real hooks, so only in installed projects, at startup, and after a change or a day."""
-    prober = Prober(doctor, project, time.monotonic() + WATCH_SECONDS)
-    fingerprint, when, problems = load_cache(prober.cache_name) or ("", 0, [])
-    if fingerprint == prober.fingerprint and (0 <= time.time() - when < DAY or not startup):
-        return prober.failures(problems)
-    if not (startup and prober.cases and project.tag in (known.tag for known in doctor.memory.projects)):
-        return []
-    problems = []
-    try:
-        for case in prober.cases:
-            problems.append(prober.trial(case, str(prober.root), compare=False)["problem"])
-    except TimeoutError:
-        problems.append(f"not finished within {WATCH_SECONDS} seconds")
-    prober.note_for_watch(problems)
-    return prober.failures(problems)
+def given_pin(text: str | None) -> str:
+    if text is None:
+        return sha256(own_file().read_bytes())
+    pin = text.strip().partition(" ")[0].lower()
+    if not re.fullmatch("[0-9a-f]{64}", pin):
+        raise UsageProblem("--pin takes the 64 hexadecimal digits that sha256sum prints")
+    return pin
 
 
-def recent_faults(doctor: Doctor) -> Iterator[tuple[Hook, str]]:
-    """The hooks that have been failing in the last day, unless their script has been edited since."""
-    tally = Tally(time.time() - DAY)
-    for hook, exam in doctor.exams.items():
-        activity = Activity(tally, tally.sites_of(hook, doctor.inventory))
-        edited = max((attempt(os.path.getctime, script.path) or 0 for script in exam.scripts), default=0)
-        if activity.last > edited and (fault := activity.failing()):
-            yield hook, fault
+def copies_to_verify(args: argparse.Namespace, pin: str) -> Iterator[Copy]:
+    state = InstallState.load()
+    mirrors, projects = [], []
+    for path in map(Path.absolute, map(Path, args.paths)):
+        if args.template and path.is_dir() and not any(path.glob("hooktool.py*")):
+            projects.append(project_at(str(path)))
+        else:
+            mirrors.append(path)
+    yield from verify_release(mirrors, pin, state)
+    if args.template:
+        template = Template(args.template)
+        for project in projects or state.projects:
+            yield from verify_template(template, project, state)
+
+
+def copy_as_json(found: Copy) -> Json:
+    return {**found._asdict(), "path": str(found.path), "repair": found.repair or None}
+
+
+@command(
+    option(
+        "paths",
+        "mirrors to check too: files or folders; with --from, projects",
+        nargs="*",
+        metavar="PATH",
+    ),
+    option("--pin", "the release's SHA-256, as sha256sum prints it", metavar="SHA256"),
+    option("--from", "also show each project's drift from it", dest="template", metavar="DIR"),
+    AS_JSON,
+)
+def do_verify(args: argparse.Namespace) -> int:
+    """Compare every copy of hooktool with the pin.
+
+    hooktool verify --pin "$PIN" /mnt/mirror
+    """
+    pin = given_pin(args.pin)
+    copies = list(copies_to_verify(args, pin))
+    if args.json:
+        rows = list(map(copy_as_json, copies))
+        print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
+    else:
+        say(f"Pin {pin}" if args.pin else f"No --pin, so this compares with itself, {pin}")
+        table([(each.state, each.what, short(each.path), each.repair) for each in copies])
+    return int(any(each.state != "same" for each in copies))
+
+
+@command(
+    option("folder", "default: CLAUDE_PROJECT_DIR, else here", nargs="?", metavar="DIR"),
+    needs_home=False,
+)
+def do_tag(args: argparse.Namespace) -> int:
+    """Print the tag that a folder's firings are recorded under.
+
+    hooktool tag ~/code/shop
+    """
+    say(project_tag(folder_at(args.folder or start_dir())))
+    return 0
+
+
+def callers_environment() -> Mapping[bytes, bytes]:
+    """Without what Python has added to it, where that can be known."""
+    return initial_environment("self") or os.environb
+
+
+@command(
+    option("words", "shell text, or a program and its arguments", nargs="+", metavar="COMMAND"),
+    needs_home=False,
+)
+def do_run(args: argparse.Namespace) -> int:
+    """Run one command as a wrapped hook. The payload is on stdin, and the firing is recorded.
+
+    hooktool run -- 'exit 0' < payload.json
+    """
+    form = ShellForm(args.words[0] if len(args.words) == 1 else shlex.join(args.words))
+    with contextlib.suppress(OSError):
+        private_folder()
+    status = run_by_hand(form, callers_environment())
+    if status < 0:
+        with contextlib.suppress(OSError):  # SIGKILL takes no handler
+            _signal.signal(-status, _signal.SIG_DFL)
+        os.kill(os.getpid(), -status)
+    return status
+
+
+@command(
+    option("--project", "the project's .claude/hooktool.json"),
+    option("--user", "~/.claude/hooktool.json"),
+    needs_home=False,
+)
+def do_check(args: argparse.Namespace) -> int:
+    """Apply one file's rules to the payload on stdin. `install` registers this hook.
+
+    hooktool check --project < payload.json
+    """
+    if args.project == args.user:
+        raise UsageProblem("give one of --project and --user")
+    apply_rules("user" if args.user else "project", 0, 1, callers_environment())
+    return 0
+
+
+def probe_alarms(workspace: Workspace, project: Project, at_startup: bool) -> Iterator[str]:
+    with contextlib.suppress(Problem, OSError):  # doctor's errors cover a bad hooktool.json
+        prober = Prober(workspace, project, deadline=time.monotonic() + WATCH_SECONDS)
+        for probe, problem in zip(prober.probes, prober.watched_problems(at_startup)):
+            if problem:
+                yield f"probe {probe.name}: {problem}"
+
+
+def alarms(project: Project, at_startup: bool) -> Iterator[str]:
+    """Doctor's errors, failing probes, and hooks that have failed today, since their last edit."""
+    workspace = Workspace([USER_SCOPE, project], since=time.time() - DAY)
+    for finding in examine(workspace, lambda each: not each.reads_the_log):
+        if finding.severity == "error":
+            yield f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}"
+    yield from probe_alarms(workspace, project, at_startup)
+    for hook in runnables(workspace):
+        if workspace.log.activity(hook).total.faults:
+            health = assess(hook, workspace)
+            if health.status.is_from_faults and health.activity.last > last_edit(hook):
+                yield f"{hook.name}: {health.status.reason}"
 
 
 @command()
@@ -6631,707 +11396,73 @@ def do_watch(args: argparse.Namespace) -> int:
     source = payload_fields(sys.stdin.buffer.read()).get("source")
     if source == "compact":
         return 0
-    projects = [EVERYWHERE, project_at(start_dir())]
-    doctor = Doctor(Inventory(projects), projects, Memory())
-    errors = [f for f in doctor.findings([*DECISIVE, "not-executable-in-git"]) if f.severity == "error"]
-    lines = [f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}" for finding in errors]
-    lines += attempt(watched_probes, doctor, projects[1], source == "startup") or []
-    named = [finding.hook for finding in errors]
-    lines += [f"{hook.name}: {fault}" for hook, fault in recent_faults(doctor) if hook not in named]
-    if lines:
-        shown = [printable(line)[:200] for line in lines[:3]] + ([f"and {len(lines) - 3} more"] if lines[3:] else [])
-        message = "\n- ".join(["hooktool: a hook is broken.", *shown])
-        print(json.dumps({"systemMessage": f"{message}\nSee: {how_to_run('doctor')} (or probe, or report)"}))
+    if found := list(alarms(project_at(start_dir()), at_startup=source == "startup")):
+        lines = ["hooktool: a hook is broken.", *(printable(line)[:200] for line in found[:3])]
+        if len(found) > 3:
+            lines.append(f"and {len(found) - 3} more")
+        advice = f"\nSee: {how_to_run('doctor')} (or probe, or report)"
+        print(json.dumps({"systemMessage": "\n- ".join(lines) + advice}))
     return 0
 
 
-# === Evidence ===
-
-RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
-
-
-CLOCK_SLACK = 600  # seconds by which a time may lie ahead of now before it is put down to a wrong clock
-
-
-def believed(when: float) -> float:
-    """A time, or 0 if it is yet to come: nothing after it would ever count."""
-    return when if when <= time.time() + CLOCK_SLACK else 0
-
-
-def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[float, float]:
-    """When, past `after`, a conversation surely had a hook as it is now."""
-    never, forever = (0.0, 0.0), float("inf")
-    if transcript.began <= after:  # a running client reloads settings, but keeps the frontmatter that it has read
-        return (after + RELOAD_SECONDS, forever) if hook.source.document.is_json else never
-    if hook.source.kind != "skill":
-        return after, forever
-    invoked = transcript.occasions.get(("skill", hook.source.name))
-    if not invoked or transcript.agent != "main" or "context" in hook.source.document.data:
-        return never
-    prompts = transcript.occasions.get(("UserPromptSubmit", None), [])  # a resumed session has lost its skills' hooks
-    return invoked[0], min((when for when in prompts if when > invoked[0]), default=forever)
-
-
-class Evidence:
-    """The occasions that hooks had. Whatever is doubtful is left out, so that `dead` can be believed."""
-
-    def __init__(self, doctor: Doctor, since: float, tags: set[str | None] | None) -> None:
-        self.inventory, self.memory, self.tally, self.since = doctor.inventory, doctor.memory, doctor.tally, since
-        self.floor = max(since, complete_since(), believed(self.memory.data.get("repaired", 0)))
-        self.changed_at = cache(lambda path: attempt(os.path.getctime, path) or 0)
-        self.absences: dict[str, list[str]] = defaultdict(list)  # the wrapper's notes, per hook id
-        for name in attempt(os.listdir, our_path("aside")) or ():
-            self.absences[name.partition(".")[0]].append(name)
-        self.sites: dict[tuple[str | None, str | None], list[Site]] = defaultdict(list)  # per event and tag, and all
-        for site in self.tally.sites:
-            self.sites[site.event, None].append(site)
-            if not site.away:  # a session started elsewhere did not load the project's settings
-                self.sites[site.event, site.tag].append(site)
-        starts: dict[str | None, list[Transcript]] = defaultdict(list)
-        for transcript in read_transcripts(since):
-            starts[transcript.start].append(transcript)
-        by_project = {Project(Path(str(start))): transcripts for start, transcripts in starts.items()}
-        self.transcripts = {start: found for start, found in by_project.items() if not tags or start.tag in tags}
-
-    @cache
-    def switched_at(self, project: Project) -> float:
-        """When a file that can turn all hooks off in a project last changed, or can have been deleted."""
-        files = [EVERYWHERE.folder / "settings.json", *(path for _, path in own_files(project, frontmatter=False))]
-        absent = [path.parent for path in files[1:] if not self.changed_at(path)]
-        return float(max(map(self.changed_at, files + absent)))
-
-    def wrapped_at(self, hook: Hook) -> float:
-        noted = self.memory.notes(hook.project, "wrapped", hook.path).get(hook.key)
-        return float((noted and believed(noted[0])) or self.changed_at(hook.path))
-
-    def absence(self, hook: Hook) -> tuple[float, str]:
-        """When the wrapper last stood aside for this hook, and why."""
-        tags = {project.tag for project in (hook.project, *self.inventory.inner[hook.project])}
-        names = [name for name in self.absences[hook.id] if not hook.project.root or name.partition(".")[2] in tags]
-        paths = [our_path(f"aside/{name}") for name in names]
-        latest = max(paths, key=self.changed_at, default=None)
-        return (self.changed_at(latest), decode(attempt(read_file, latest) or b"")) if latest else (0, "")
-
-    def missed(self, hook: Hook, last_fired: float) -> tuple[int, float]:
-        """How many occasions passed without a firing, and since when.
-
-        Before its file last changed, another branch or a setting may have had the hook off, so that time is left out.
-        """
-        since = max(self.floor, self.wrapped_at(hook), self.changed_at(hook.path), last_fired)
-        sessions = self.from_transcripts(hook, max(since, last_fired and last_fired + RELOAD_SECONDS))
-        witnessed = self.from_records(hook, since + RELOAD_SECONDS)
-        if last_fired:  # one session may have been started without hooks
-            return max(witnessed, sum(sessions.values())) if witnessed >= 3 or len(sessions) >= 2 else 0, since
-        # A firing of a hook that was wrapped with it, in the same file, shows that the client had loaded both.
-        wrapped = self.wrapped_at(hook)
-        peers = [peer.id for peer in hook.source.hooks if peer.event == hook.event and self.wrapped_at(peer) == wrapped]
-        by_peers = self.from_records(hook, max(self.floor, wrapped), peers)
-        return max((max(witnessed, sum(sessions.values())), since), (by_peers, max(self.floor, wrapped)))
-
-    def from_records(self, hook: Hook, after: float, peers: list[str] | None = None) -> int:
-        """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
-        if not hook.source.document.is_json:  # no record says whether an agent or a skill had been loaded
-            return 0
-        if hook.project.is_worktree:  # its records and the main checkout's have one tag
-            return 0
-        scope = hook.scope if peers is not None or not hook.project.root else None  # another account has other hooks
-        busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
-        for site in self.sites[hook.event, hook.project.tag]:
-            is_witness = site.last > after and site.id != hook.id and scope in (None, site.scope)
-            if is_witness and (peers is None or site.id in peers) and hook.takes(site.subject):
-                is_all_later = site.first > after and believed(site.last)
-                seen = len(site.times) if is_all_later else sum(believed(when) > after for when in site.times)
-                busiest[site.tag, site.subject] = max(busiest[site.tag, site.subject], seen)
-        return sum(busiest.values())
-
-    def from_transcripts(self, hook: Hook, after: float) -> Counter[str]:
-        """Occasions per session."""
-        sessions: Counter[str] = Counter()
-        for start in [hook.project] if hook.project.root else self.transcripts:
-            later = [t for t in self.transcripts.get(start, ()) if t.last > after and hook.agent in (None, t.agent)]
-            for transcript in later if later and hook in self.inventory.running_in(start) else ():
-                begin, end = active_between(hook, transcript, max(after, self.switched_at(start)))
-                for (event, subject), times in transcript.occasions.items():
-                    if event == hook.event and hook.takes(subject):
-                        sessions[transcript.session] += sum(begin < when < end for when in times)
-        return +sessions
-
-    @cached_property
-    def processes(self) -> str:
-        env = trusted_environment(Path(attempt(os.getcwd) or "/"))
-        return decode_path(attempt(lambda: subprocess.check_output(["ps", "-A", "-ww", "-o", "args="], env=env)) or b"")
-
-    def doubt(self, hook: Hook, missed: int) -> str | None:
-        """Why silence on a matching call proves nothing about this hook."""
-        if hook.handler.get("if"):
-            return "its `if` filter may have excluded every call"
-        if hook.handler.get("once") or hook.handler.get("async") or hook.handler.get("asyncRewake"):
-            return "a background or `once` hook can leave no record"
-        if missed <= self.tally.damaged:
-            return "its record may be among the damaged lines"
-        start = re.escape(re.split(r"[^ -~]", hook.command)[0])
-        if re.search(
-            rf"/hooktool/run.{{1,4}}{start}", self.processes, re.DOTALL
-        ):  # each ps spells a line break its own way
-            return "it is running now"
-        return None
-
-    def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
-        """The tool calls, per agent and tool, of the sessions that were started in these folders."""
-        found: Counter[tuple[str, str]] = Counter()
-        for transcript in chain.from_iterable(self.transcripts.get(start, ()) for start in starts):
-            for (event, tool), times in transcript.occasions.items():
-                if event == "PreToolUse" and tool:
-                    found[transcript.agent, tool] += sum(map(self.since.__le__, times)) if self.since else len(times)
-        return +found
-
-    @cached_property
-    def subdirectories(self) -> dict[str | None, list[Project]]:
-        """For each project's root, the folders below it where a client was started without its settings."""
-        below = defaultdict(list)
-        for start in self.transcripts:
-            root = nearest(str(start.root), (".claude/settings.json", ".git"))
-            if root != str(start.root) and "/.claude/worktrees/" not in str(start.root):
-                below[root].append(start)
-        return below
-
-    def blind_spots(self, project: Project) -> dict[str, int]:
-        """The tools that were called in a project, and that no PreToolUse hook or rule there sees."""
-        hooks = [hook for hook in self.inventory.running_in(project) if hook.event == "PreToolUse" and not hook.role]
-        guards = [hook for hook in hooks if hook.source.kind != "skill"]
-
-        @cache
-        def watchers(tool: str) -> set[str | None]:
-            return {hook.agent for hook in guards if hook.takes(tool) or (tool == "Monitor" and hook.takes("Bash"))}
-
-        called = self.calls([project])
-        for site in self.sites["PostToolUse", project.tag] + self.sites["PreToolUse", project.tag]:
-            for index, number in site.counts.items() if site.tool and None not in watchers(site.tool) else ():
-                key = self.tally.outcomes[index].agent, str(site.tool)
-                called[key] = max(called[key], number)
-        unseen: Counter[str] = Counter()
-        for (agent, tool), number in sorted(called.items()):
-            if not watchers(tool) & {None, agent}:
-                unseen[tool] += number
-        return dict(unseen.most_common())
-
-
-# === Statuses ===
-
-STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
-
-
-def status_unseen(hook: Hook, fired: int, finding: Finding | None, doctor: Doctor) -> tuple[str, str] | None:
-    """The status and reason that the hook's files alone decide, if they do."""
-    if hook.off and not (hook.off.code == "unknown-event" and fired):
-        unsure = hook.off.code in ("unknown-event", "unreadable-file")
-        return "unmeasured" if unsure else "dead", f"{hook.off.code.replace('-', ' ')}: {hook.off.cause}"
-    if finding:
-        return str(finding.status), finding.message
-    if hook.role == "check" and isinstance(problem := doctor.inventory.configs.get(hook.project), ConfigProblem):
-        return "broken", f"hooktool.json cannot be read at line {problem.line}"
-    if hook.type != "rule" and not hook.wrapped:
-        return "unmeasured", why_bare(hook, doctor.memory) or "not wrapped"
-    if doctor.launcher_fault:
-        return "unmeasured", f"not recording: {doctor.launcher_fault}"
-    return None
-
-
-def is_ambiguous(hook: Hook, activity: Activity, inventory: Inventory) -> bool:
-    """Whether its firings look just like another hook's: one under another `if`, or in another command's file."""
-    if not (hook.source.is_command or (activity.fired and hook.handler.get("if"))):
-        return False
-    alike = [h for h in inventory.running_in(hook.project) if (h.id, h.event) == (hook.id, hook.event) and not h.agent]
-    if hook.source.is_command:
-        return any(other.source is not hook.source and other.path.name != "SKILL.md" for other in alike)
-    return any(other.merge_key != hook.merge_key and hook.overlaps(other) for other in alike)
-
-
-def status_seen(hook: Hook, activity: Activity, evidence: Evidence) -> tuple[str, str]:
-    """The status and reason of a hook that is being recorded."""
-    if fault := activity.failing():
-        return "broken", fault
-    if hook.type == "rule":
-        return ("alive", "it applied") if activity.fired else ("idle", "no call that it applies to")
-    if is_ambiguous(hook, activity, evidence.inventory):
-        return "unmeasured", "ambiguous: another hook has the same command, and nothing tells their firings apart"
-    last = activity.last
-    if hook.role == "check":  # when a rule applies, the record is the rule's
-        sites = evidence.tally.by_hook.get((hook.id, hook.event, hook.project.tag), ())
-        last = max((site.last for site in sites if not site.probe), default=0)
-    stood_aside, why = evidence.absence(hook)
-    if stood_aside > believed(last):
-        return "unmeasured", why
-    missed, since = evidence.missed(hook, believed(last))
-    doubt = evidence.doubt(hook, missed) if missed else None
-    if missed and not doubt:
-        return "dead", f"{count(missed, 'matching call')} since {date_and_time(since)}, no firing"
-    return ("alive", "it fired, and works") if last else ("idle", doubt or "no matching call")
-
-
-def hook_row(hook: Hook, finding: Finding | None, doctor: Doctor, evidence: Evidence) -> Json:
-    activity = Activity(doctor.tally, doctor.tally.sites_of(hook, doctor.inventory))
-    status, reason = status_unseen(hook, activity.fired, finding, doctor) or status_seen(hook, activity, evidence)
-    recorded = doctor.inventory.dispatcher(hook.project) if hook.type == "rule" else hook.wrapped
-    stops = [run for site in activity.sites for run in (*site.runs, *site.running.values()) if run > 1]
-    row: Json = dict(tag=hook.project.tag, project=str(hook.project), scope=hook.scope, event=hook.event)
-    row.update(matcher=hook.matcher, hook=hook.name, id=hook.id, type=hook.type, file=str(hook.path))
-    row.update(status=status, reason=reason, code=finding and finding.code)
-    row.update(observed=bool(recorded) and not doctor.launcher_fault, background=hook.handler.get("async") is True)
-    row.update(fired=activity.fired, blocked=activity.blocked, asked=activity.asked, faults=activity.faults)
-    row.update(activity.timing(), last_seen=timestamp(activity.last + 1e-4) if activity.last else None)
-    row["causes"] = [{"fault": fault, "detail": detail, "count": n} for (fault, detail), n in activity.causes.items()]
-    row["stop_runs"] = {"runs": len(stops), "longest": max(stops, default=0)}
-    row["agents"] = {agent: {"fired": figures[0], "blocked": figures[1]} for agent, figures in activity.agents.items()}
-    return row
-
-
-def agent_rows(everything: Activity) -> Iterator[Json]:
-    blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
-    blocks = {index: each.agent for index, each in enumerate(everything.tally.outcomes) if each.effect == "block"}
-    for site in everything.sites:
-        for index in site.counts.keys() & blocks.keys():
-            blockers[blocks[index]][site.hook] += site.counts[index]
-    for agent, figures in sorted(everything.agents.items(), key=lambda item: (-item[1][0], item[0])):
-        totals = dict(zip(("fired", "blocked", "asked", "faults"), figures))
-        by_hook = sorted(blockers[agent].items(), key=lambda item: (-item[1], str(item[0])))
-        yield {"agent_type": agent, **totals, "blocked_by": dict(by_hook)}
-
-
-def project_row(project: Project, evidence: Evidence) -> Json:
-    has_hooks = any(hook.scope == "project" for hook in evidence.inventory.hooks([project]))
-    unguarded = sum(evidence.calls(evidence.subdirectories[str(project.root)]).values()) if has_hooks else 0
-    blind = evidence.blind_spots(project)
-    return {"tag": project.tag, "project": str(project), "subdirectory_calls": unguarded, "blind_spots": blind}
-
-
-def adoption(inventory: Inventory, projects: list[Project]) -> Json:
-    """How far checks are tailored to agents."""
-    sources = [source for project in projects for source in inventory.sources[project] if not source.plugin]
-    agents, skills = ({source for source in sources if source.kind == kind} for kind in ("agent", "skill"))
-    hooks = inventory.hooks(projects)
-    ruled: set[Source] = set()
-    for rule in (hook for hook in hooks if hook.type == "rule" and "agents" in hook.handler):
-        if rule.off or not inventory.dispatcher(rule.project):
-            continue
-        near = (agent for agent in agents if not agent.project.root or rule.loads_in(agent.project))
-        ruled.update(agent for agent in near if rule_covers(rule.handler, agent.name))
-    hooked = {hook.source for hook in hooks if hook.type != "file"}
-    lifecycle = [hook for hook in hooks if subject_field(hook.event) == "agent_type" and not hook.agent]
-    return {
-        "agents": len(agents),
-        "agents_with_hooks": len(agents & hooked),
-        "agents_with_rules": len(ruled),
-        "agents_covered": len(agents & hooked | ruled),
-        "skills": len(skills),
-        "skills_with_hooks": len(skills & hooked),
-        "subagent_hooks": len(lifecycle),
-        "subagent_hooks_unmatched": sum(hook.takes(None) for hook in lifecycle),
-    }
-
-
-def summary_of(rows: list[Json], places: list[Json], everything: Activity, since: float) -> Json:
-    observed, statuses = sum(row["observed"] for row in rows), Counter(row["status"] for row in rows)
-    summary: Json = dict(hooks=len(rows), observed=observed, coverage=observed / len(rows) if rows else None)
-    summary.update(firings=everything.fired, blocks=everything.blocked, asks=everything.asked, faults=everything.faults)
-    summary.update({status: statuses[status] for status in STATUSES}, projects=len(places))
-    summary.update(subdirectory_calls=sum(place["subdirectory_calls"] for place in places))
-    return dict(summary, damaged_lines=everything.tally.damaged, since=timestamp(since) if since else None)
-
-
-def build_report(projects: list[Project], memory: Memory, since: float, only_these: bool) -> tuple[Json, Activity]:
-    inventory = Inventory(projects)
-    doctor = Doctor(inventory, projects, memory)
-    tally = doctor.tally = Tally(since)
-    tags = {project.tag for project in projects} if only_these else None
-    tally.sites = [site for site in tally.sites if not tags or site.tag in tags]
-    findings = {finding.hook: finding for finding in reversed(doctor.findings(DECISIVE)) if finding.status}
-    for rule in (hook for hook in doctor.hooks if hook.type == "rule"):  # a rule falls with the hook that applies it
-        if shared := findings.get(inventory.dispatcher(rule.project)):
-            findings.setdefault(rule, shared)
-    evidence, everything = Evidence(doctor, since, tags), Activity(tally, tally.sites)
-    rows = [hook_row(hook, findings.get(hook), doctor, evidence) for hook in doctor.hooks]
-    rows.sort(key=lambda row: (STATUSES.index(row["status"]), -row["blocked"], -row["fired"]))
-    places = [project_row(project, evidence) for project in projects if project.root]
-    unmeasured = Counter(row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured")
-    report = {
-        "summary": summary_of(rows, places, everything, since),
-        "hooks": rows,
-        "agents": list(agent_rows(everything)),
-        "projects": places,
-        "unmeasured": dict(unmeasured.most_common()),
-        "adoption": adoption(inventory, projects),
-        "duplicates": [
-            {"hook": hook.name, "event": hook.event, "files": [str(first.path), str(hook.path)], "merged": merged}
-            for first, hook, merged in doctor.duplicates
-        ],
-        "lost": [lost for project in projects for lost in lost_hooks(memory, inventory, project)],
-    }
-    return report, everything
-
-
-def remarks(report: Json) -> dict[str, list[str]]:
-    """What else a reader should know, as headings with their items: the same on a terminal and on the page."""
-    found: dict[str, list[str]] = defaultdict(list)
-    share, hooks = report["adoption"], report["hooks"]
-    for reason, number in report["unmeasured"].items():
-        found["Unmeasured"].append(f"{reason} ({number:,})")
-    for lost in report["lost"]:
-        found["Was wrapped"].append(f"{lost['hook']} {lost['change']} ({lost['project']})")
-    if damaged := report["summary"]["damaged_lines"]:
-        found["Damaged log lines"].append(f"{damaged:,}, not counted")
-    blind: Counter[str] = Counter()
-    for place in report["projects"]:
-        blind.update(place["blind_spots"])
-        if calls := place["subdirectory_calls"]:
-            found["Guards off (started in a subdirectory)"].append(f"{count(calls, 'call')} in {place['project']}")
-    for row in sorted(hooks, key=lambda row: -row["stop_runs"]["longest"]):
-        runs, longest = row["stop_runs"]["runs"], row["stop_runs"]["longest"]
-        if runs:
-            found["Runs of Stop blocks"].append(f"{row['hook']} {longest} in a row ({count(runs, 'run')})")
-    for pair in sorted(report["duplicates"], key=itemgetter("merged")):
-        heading = "Duplicates that the client merges" if pair["merged"] else "Duplicates that run twice"
-        found[heading].append(f"{pair['hook']} ({pair['event']})")
-    for tool, number in blind.most_common():
-        found["Calls that no PreToolUse hook sees"].append(f"{tool} {number:,}")
-    waited = [row for row in hooks if row["total_ms"] >= 50 and not row["background"]]
-    for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
-        found["Most waiting"].append(f"{row['hook']} ({basename(row['project'])}) {row['total_ms'] / 1000:,.1f} s")
-    for total, template in (
-        ("agents", "{agents_covered} of {agents} agents ({agents_with_hooks} by hooks, {agents_with_rules} by rules)"),
-        ("skills", "{skills_with_hooks} of {skills} skills"),
-        ("subagent_hooks", "{subagent_hooks_unmatched} of {subagent_hooks} SubagentStart/Stop hooks match any agent"),
-    ):
-        if share[total]:
-            found["Checks of their own"].append(template.format(**share))
-    return found
-
-
-# === Page ===
-
-PAGE = """<!doctype html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
-<meta http-equiv="Content-Security-Policy"
-  content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
-<title>Hook report</title><style>{}</style></head><body>
-<h1>Hook report</h1><p>{}</p>
-<div class="figures">{}</div>
-<div class="pair"><section><h2>Over time</h2>{}</section><section><h2>Worth knowing</h2><dl>{}</dl></section></div>
-<section><h2>The busiest hooks, by agent</h2>{}</section>
-<section><h2>Every hook</h2><input id="filter" type="search" placeholder="Filter hooks" aria-label="Filter hooks">
-{}</section>
-<script>{}</script></body></html>
-"""
-PAGE_STYLE = """
-:root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --dim: #5d6879; --line: #e1e5ec;
-  --blue: #3b6fd4; --red: #c8372d; --green: #18794e; --amber: #946200 }
-@media (prefers-color-scheme: dark) { :root { --page: #0f131a; --card: #181e28; --ink: #e6eaf1; --dim: #97a2b4;
-  --line: #2a3342; --blue: #6c9bf5; --red: #ff7b72; --green: #4cc38a; --amber: #e3b341 } }
-body { font: 14px/1.5 system-ui, sans-serif; background: var(--page); color: var(--ink); max-width: 1180px;
-  margin: 0 auto; padding: 24px }
-h1 { font-size: 24px; margin: 0 } h2 { font-size: 15px; margin: 0 0 10px } p, th, dt, small { color: var(--dim) }
-section, .figures div { background: var(--card); border: 1px solid var(--line); border-radius: 10px; padding: 16px;
-  margin: 0 0 14px; overflow-x: auto }
-.figures, .pair { display: grid; gap: 0 14px; grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)) }
-.pair { grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
-.figures b { display: block; font-size: 28px; line-height: 1.2 }
-table { border-collapse: collapse; width: 100% } th, td { text-align: left; padding: 5px 8px; font-weight: 400 }
-tbody tr { border-top: 1px solid var(--line) } .n { text-align: right; font-variant-numeric: tabular-nums }
-th button { all: unset; cursor: pointer } th button:focus-visible { outline: 2px solid var(--blue) }
-[aria-sort=ascending]::after { content: " \\2191" } [aria-sort=descending]::after { content: " \\2193" }
-.alive { color: var(--green) } .broken, .dead { color: var(--red) } .unmeasured { color: var(--amber) }
-.idle { color: var(--dim) } small { display: block } dd { margin: 0 0 6px }
-svg { width: 100% } text { fill: var(--dim); font-size: 11px }
-.firings-bar { fill: var(--blue) } .blocks-bar { fill: var(--red) }
-input { font: inherit; padding: 6px 10px; margin-bottom: 8px; width: min(320px, 90%); color: inherit;
-  background: var(--page); border: 1px solid var(--line); border-radius: 6px }
-"""
-PAGE_SCRIPT = """
-const table = document.querySelector("#hooks"), body = table.tBodies[0], heads = [...table.tHead.rows[0].cells];
-document.querySelector("#filter").oninput = ({target}) => {
-  const words = target.value.toLowerCase().split(" ");
-  for (const row of body.rows) row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
-};
-heads.forEach((head, column) => head.onclick = () => {
-  const sign = head.ariaSort === "ascending" ? -1 : 1, text = row => row.cells[column].textContent;
-  const number = row => parseFloat(text(row).replaceAll(",", "")) || 0;
-  const order = (a, b) => head.className ? number(a) - number(b) : text(a).localeCompare(text(b));
-  heads.forEach(other => other.ariaSort = other !== head ? null : sign > 0 ? "ascending" : "descending");
-  body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
-});
-"""
-
-
-class Markup(str):
-    """Text that is already HTML."""
-
-
-def fill(template: str, *values: object) -> Markup:
-    """Put values into a template. All but markup, and lists of it, is escaped."""
-    from html import escape
-
-    joined = (Markup("".join(value)) if isinstance(value, list) else value for value in values)
-    return Markup(template.format(*(v if isinstance(v, Markup) else escape(printable(v)) for v in joined)))
-
-
-def timeline(everything: Activity) -> Markup:
-    """Firings above and blocks below, each on its own scale."""
-    if not everything.sites:
-        return fill("<p>No firings yet.</p>")
-    first, last = min(site.first for site in everything.sites), max(site.last for site in everything.sites)
-    units = ((0.05, "50 ms"), (1, "second"), (60, "minute"), (3600, "hour"), (DAY, "day"), (7 * DAY, "week"))
-    step, unit = next((each for each in units if (last - first) / each[0] < 100), units[-1])
-    series: dict[str, Counter[float]] = {"Firings": Counter(), "Blocks": Counter()}
-    blocks = [outcome.effect == "block" for outcome in everything.tally.outcomes]
-    for site in everything.sites:
-        series["Firings"].update(when // step for when in site.times)
-        series["Blocks"].update(when // step for when, index in zip(site.times, site.outcomes) if blocks[index])
-    width = 520 / (last // step - first // step + 1)
-    shapes = [
-        fill(
-            '<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>',
-            date_and_time(first),
-            date_and_time(last),
-        )
-    ]
-    for (label, counts), base, height in zip(series.items(), (125, 205), (105, 50)):
-        peak = max(counts.values(), default=0)
-        shapes.append(fill('<text y="{}">{} per {}, up to {}</text>', base - height - 7, label, unit, f"{peak:,}"))
-        for slot, number in counts.items():
-            bar = max(1, height * number / peak)
-            box = (f"{n:.1f}" for n in ((slot - first // step) * width, base - bar, width * 0.85, bar))
-            shape = '<rect class="{}" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
-            shapes.append(fill(shape, label.lower() + "-bar", *box, date_and_time(slot * step), f"{number:,}"))
-    return fill('<svg viewBox="0 0 520 228" role="img" aria-label="Firings and blocks over time">{}</svg>', shapes)
-
-
-def agent_grid(report: Json) -> Markup:
-    agents = [row["agent_type"] for row in report["agents"][:8]]
-    rows = sorted((row for row in report["hooks"] if row["fired"]), key=lambda r: (-r["blocked"], -r["fired"]))[:15]
-    peak = max((figures["fired"] for row in rows for figures in row["agents"].values()), default=1)
-
-    def cell(figures: Json | None) -> Markup:
-        if not figures:
-            return fill("<td></td>")
-        blocked = fill('<small class="broken">{} blocked</small>', f"{figures['blocked']:,}")
-        shaded = '<td class="n" style="background: rgb(80 130 230 / {})">{}{}</td>'
-        shade = f"{0.06 + 0.3 * figures['fired'] / peak:.2f}"
-        return fill(shaded, shade, f"{figures['fired']:,}", blocked if figures["blocked"] else "")
-
-    line = "<tr><td>{}<small>{}</small></td>{}</tr>"
-    body = [fill(line, row["hook"], row["project"], [cell(row["agents"].get(a)) for a in agents]) for row in rows]
-    head = [fill('<th class="n">{}</th>', agent) for agent in agents]
-    return fill("<table><thead><tr><th></th>{}</tr></thead><tbody>{}</tbody></table>", head, body)
-
-
-def hook_table(report: Json) -> Markup:
-    numbers = {"Fired": "fired", "Blocked": "blocked", "Faults": "faults", "p50 ms": "p50_ms", "p95 ms": "p95_ms"}
-    titles = ("Status", "Hook", "Event", "Project", *numbers, "Last seen (UTC)")
-    head = [fill('<th class="{}"><button>{}</button></th>', "n" if title in numbers else "", title) for title in titles]
-    body = []
-    for row in report["hooks"]:
-        why = "" if row["status"] == "alive" else row["reason"]
-        why = row["code"].replace("-", " ") if row["code"] else why  # a finding's message may quote the command
-        pairs = ((row["hook"], why), (row["event"], row["matcher"]), (row["project"], row["scope"]))
-        cells = [fill("<td>{}<small>{}</small></td>", *pair) for pair in pairs]
-        cells += [fill('<td class="n">{}</td>', "" if row[k] is None else f"{row[k]:,.0f}") for k in numbers.values()]
-        seen = (row["last_seen"] or "")[:16].replace("T", " ")
-        body.append(fill('<tr><td class="{0}">{0}</td>{1}<td>{2}</td></tr>\n', row["status"], cells, seen))
-    return fill('<table id="hooks"><thead><tr>{}</tr></thead><tbody>{}</tbody></table>', head, body)
-
-
-def page(report: Json, everything: Activity) -> str:
-    summary = report["summary"]
-    figures = {"hooks": f"{summary['hooks']:,}", "observed": percent(summary["observed"], summary["hooks"])}
-    figures.update({key: f"{summary[key]:,}" for key in ("firings", "blocks", "broken", "dead")})
-    cards = [fill('<div><b class="{}">{}</b>{}</div>', "" if n == "0" else key, n, key) for key, n in figures.items()]
-    notes = [fill("<dt>{}</dt><dd>{}</dd>", title, brief(items, 12)) for title, items in remarks(report).items()]
-    statuses = ", ".join(f"{summary[status]:,} {status}" for status in reversed(STATUSES))
-    window = f", from {summary['since'][:10]}" if summary["since"] else ""
-    lead = f"{count(summary['projects'], 'project')}: {statuses}. Made {timestamp(time.time())[:10]}{window}."
-    parts = (timeline(everything), notes, agent_grid(report), hook_table(report))
-    return fill(PAGE, Markup(PAGE_STYLE), lead, cards, *parts, Markup(PAGE_SCRIPT))
-
-
-# === Report ===
-
-
-def ago(stamp: str | None) -> str:
-    seconds = max(0, time.time() - seconds_at(stamp)) if stamp else 0
-    size, unit = next((pair for pair in ((DAY, "d"), (3600, "h"), (60, "m")) if seconds >= pair[0]), (1, "s"))
-    return "never" if not stamp else "just now" if seconds < 10 else f"{seconds // size:.0f}{unit} ago"
-
-
-def place_of(row: Json) -> str:
-    return basename(row["project"]) + ("" if row["scope"] in ("project", "user") else f" ({row['scope']})")
-
-
-def hook_cells(row: Json, in_full: bool) -> list[object]:
-    cells = [row["status"], row["hook"], f"{row['event']} {row['matcher']}", place_of(row)]
-    cells += [row["fired"], row["blocked"], row["faults"]]
-    cells += [round(row[key]) if row["fired"] else "" for key in ("p50_ms", "p95_ms")]
-    causes = ", ".join(f"{cause['count']} {cause['fault']} ({cause['detail']})" for cause in row["causes"])
-    remark = row["reason"] if row["status"] in ("idle", "unmeasured") else causes
-    return [*cells, ago(row["last_seen"]), remark if in_full else ""]
-
-
-def show_report(report: Json, in_full: bool) -> None:
-    """Problems first, and within one screen unless `in_full`."""
-    summary, hooks = report["summary"], report["hooks"]
-    few = None if in_full else 4
-
-    def section(rows: Sequence[Sequence[object]], header: Sequence[str], limit: int) -> None:
-        if rows:
-            say("")
-            table(rows, header, None if in_full else limit)
-
-    scope = f"{count(summary['hooks'], 'hook')} in {count(summary['projects'], 'project')} and user scope"
-    totals = ", ".join(count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault"))
-    say(f"{scope}, {summary['observed']:,} observed ({percent(summary['observed'], summary['hooks'])}): {totals}")
-    print(", ".join(f"{summary[status]:,} {paint(status)}" for status in STATUSES if summary[status]) or "No hooks.")
-    problems = [row for row in hooks if row["status"] in ("broken", "dead")]
-    section([(r["status"], r["hook"], place_of(r), r["reason"]) for r in problems], ("problem", "hook", "in", "why"), 6)
-    busiest = [hook_cells(row, in_full) for row in sorted(hooks, key=lambda row: (-row["blocked"], -row["fired"]))]
-    header = ("status", "hook", "event", "in", "fired", "blocked", "faults", "p50 ms", "p95 ms", "last seen", "")
-    section(busiest, header, 15 if len(hooks) <= 15 else 8)
-    agents = []
-    for row in report["agents"]:
-        blockers = brief((f"{hook} {number:,}" for hook, number in row["blocked_by"].items()), few)
-        agents.append((row["agent_type"], row["fired"], row["blocked"], blockers))
-    section(agents, ("agent", "fired", "blocked", "by"), 5)
-    if notes := remarks(report):
-        say("", *(f"{title}: {brief(items, few)}" for title, items in notes.items()))
-    if "not wrapped" in report["unmeasured"]:
-        say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
-
-
-@command(
-    PROJECTS,
-    SCAN,
-    SINCE,
-    option("--all", "list everything, not one screen"),
-    AS_JSON,
-    option("--html", "write a self-contained page", metavar="FILE"),
-)
-def do_report(args: argparse.Namespace) -> int:
-    """Show every hook and its status. With no project named: the user's hooks, each installed project and this one.
-
-    hooktool report --since 7d
-    hooktool report --scan ~/code --html hooks.html
-    """
-    memory, named = Memory(), bool(args.projects or args.scan)
-    projects, sound = chosen_projects(args)
-    if not named:
-        projects = [project for project in projects if any(exists(str(path)) for _, path in own_files(project))]
-        for project in memory.projects:
-            if project.folder.parent.is_dir():
-                projects.append(project)
-            else:
-                warn(f"{project} was installed, and is gone; `uninstall` with that path forgets it")
-    report, everything = build_report(unique([EVERYWHERE, *projects]), memory, args.since, named)
-    if args.html:
-        target = Path(real_path(args.html))
-        if target.exists() and not target.is_file():
-            raise Problem(f"{args.html} is not a regular file")
-        mode = stat.S_IMODE(target.stat().st_mode) if target.exists() else 0o600
-        replace(target, page(report, everything).encode(), mode)
-    if args.json:
-        print_json(report)
-    else:
-        show_report(report, args.all)
-        if args.html:
-            say(f"Wrote {args.html}")
-    return int(not sound or bool(report["summary"]["broken"] or report["summary"]["dead"]))
-
-
-# === Command line ===
-
-
-@command(option("folder", "default: CLAUDE_PROJECT_DIR, else the current folder", nargs="?", metavar="DIR"))
-def do_tag(args: argparse.Namespace) -> int:
-    """Print the tag that a folder's firings are recorded under.
-
-    hooktool tag ~/code/shop
-    """
-    say(project_tag(folder_at(args.folder or start_dir())))
-    return 0
-
-
-@command(option("words", "shell text, or a program and its arguments", nargs="+", metavar="COMMAND"))
-def do_run(args: argparse.Namespace) -> int:
-    """Run one command as a wrapped hook: the payload on stdin, one record in the log, the command's own status.
-
-    hooktool run -- 'exit 0' < payload.json
-    """
-    text = unwrapped(args.words[0] if len(args.words) == 1 else shlex.join(args.words))
-    attempt(private_folder)
-    hook = Process((0, os.dup(1), os.dup(2)))
-    hook.forwards = True  # no client is there to signal the whole group
-    hook.start("/bin/sh", ["/bin/sh", "-c", text], initial_environment("self") or os.environb)
-    files = HookFiles(text, hook_variables(os.environb, attempt(os.getcwd) or "."))
-    status = observe(hook, attempt(Firing, PREFIX + text, load_settings(), files), 0)
-    if status < 0:
-        attempt(_signal.signal, -status, _signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
-    return status
-
-
-@command(option("--project", "the project's .claude/hooktool.json"), option("--user", "~/.claude/hooktool.json"))
-def do_check(args: argparse.Namespace) -> int:
-    """The PreToolUse hook that `install` registers to apply one file's rules. The payload is on stdin.
-
-    hooktool check --project < payload.json
-    """
-    if args.project == args.user:
-        raise UsageProblem("give one of --project and --user")
-    check("user" if args.user else "project", 0, 1, initial_environment("self") or os.environb)
-    return 0
+# --- Main ---
+
+HELP_LAYOUT: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
+
+
+def add_command(choices: Any, name: str, entry: Command) -> None:
+    summary, _, examples = (entry.run.__doc__ or "").partition("\n")
+    lines = filter(None, map(str.strip, examples.split("\n")))
+    parser = choices.add_parser(
+        name,
+        help=summary.partition(". ")[0].rstrip("."),
+        description=summary.replace(". ", ".\n"),
+        epilog="\n  ".join(["example:", *lines]),
+        **HELP_LAYOUT,
+    )
+    for each in entry.options:
+        parser.add_argument(each.name, **each.settings)
 
 
 def argument_parser() -> argparse.ArgumentParser:
-    layout: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "allow_abbrev": False}
-    example = "example:\n  hooktool install --user ~/code/shop\n  hooktool report"
-    parser = argparse.ArgumentParser("hooktool", description=__doc__.partition("\n")[0], epilog=example, **layout)
+    parser = argparse.ArgumentParser(
+        "hooktool",
+        description=__doc__.partition("\n")[0],
+        epilog="example:\n  hooktool install --user ~/code/shop\n  hooktool report",
+        **HELP_LAYOUT,
+    )
     parser.add_argument("--version", action="version", version=f"hooktool {__version__}")
     choices = parser.add_subparsers(dest="name", metavar="COMMAND", required=True)
-    for name in ("install", "uninstall", "report", "log", "doctor", "probe", "verify", "tag", "run", "check", "watch"):
-        function, options = COMMANDS[name]
-        summary, *examples = (line.strip() for line in (function.__doc__ or "").split("\n") if line.strip())
-        texts: Json = {"description": summary.replace(". ", ".\n"), "epilog": "\n  ".join(["example:", *examples])}
-        choice = choices.add_parser(name, help=summary.partition(". ")[0].rstrip("."), **texts, **layout)
-        for flag, settings in options:
-            choice.add_argument(flag, **settings)
+    for name, entry in COMMANDS.items():
+        add_command(choices, name, entry)
     return parser
 
 
-def try_internals() -> None:
-    """The private calls that everything rests on. A change in one must not pass for a damaged file."""
-    try:
-        parse_json(dump_json({"digest": digest(""), "seal": seal(b"").hex()}), UniqueKeys)
-        parse_json("{}")
-    except Exception as error:
-        raise unknown_python(error) from None
+def run_command(args: argparse.Namespace) -> int:
+    entry = COMMANDS[args.name]
+    if entry.needs_home and not getenv("HOME").startswith("/"):
+        raise Problem("HOME is not set to a full path, and hooktool keeps its files there")
+    try_internals()
+    status = entry.run(args)
+    sys.stdout.flush()
+    return status
 
 
 def main() -> int:
     gc.disable()  # a command is short, and collecting costs a large report a third of its time
     for stream in (sys.stdout, sys.stderr):
-        attempt(lambda stream: stream.reconfigure(errors="backslashreplace"), stream)
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
     args = argument_parser().parse_args()
     try:
-        if not getenv("HOME").startswith("/") and args.name not in ("run", "check", "tag"):
-            raise Problem("HOME is not set to a full path, and hooktool keeps its files there")
-        try_internals()
-        status = COMMANDS[args.name][0](args)
-        sys.stdout.flush()
-        return status
+        return run_command(args)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
-    except (Problem, OSError) as error:
+    except (Problem, OSError) as failure:
         progress()
-        warn(explain(error))
-        return 2 if isinstance(error, UsageProblem) else 1
+        warn(explain(failure))
+        return 2 if isinstance(failure, UsageProblem) else 1
     except KeyboardInterrupt:
         return 130
 

@@ -170,7 +170,7 @@ def test_the_anchor_table_is_the_one_that_is_tested():
 
 
 def test_the_findings_table_has_each_code_once():
-    assert sorted(row[0].strip("`") for row in table("docs/doctor.md", "Code")[1:]) == sorted(set(ht.CODES))
+    assert sorted(row[0].strip("`") for row in table("docs/doctor.md", "Code")[1:]) == sorted(set(ht.CHECKS))
 
 
 def test_the_key_tables_match_a_real_record_and_report(shop):

@@ -50,7 +50,7 @@ def test_a_repaired_guard_blocks_from_anywhere_and_a_second_fix_changes_nothing(
     after = path.read_bytes()
     done = {command: fire(command, project=project, cwd=tmp_path) for command in commands(path)}
     assert [command for command, run in done.items() if (run.returncode, run.stderr) != (2, "")] == []
-    assert commands(path)[-1] == f"{PREFIX}sh {ANCHOR}/h/g.sh"
+    assert commands(path)[-1] == PREFIX + 'sh "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}h/g.sh"'
     fix(project)
     assert path.read_bytes() == after
 

@@ -11,7 +11,7 @@ if [ -z "${CLAUDE_BIN:-}" ] && command -v npm >/dev/null; then
     if client=$("$build/tools.sh" client); then
         export CLAUDE_BIN="$client/node_modules/.bin/claude"
     else
-        echo "The client could not be installed, so tests/client cannot run." >&2
+        echo "The client could not be installed, so tests/client/real cannot run." >&2
     fi
 fi
 

@@ -1,8 +1,10 @@
-"""Fire a wrapped hook many times at once across a change of day, and check that no record is lost or torn.
+"""Fire a wrapped hook many times at once across a change of day, and check that no
+record is lost or torn.
 
     python3 tests/soak.py [--firings 10000] [--parallel 50]
 
-It works in a scratch home. Only the wrapper's clock is moved, so that midnight falls halfway through.
+It works in a scratch home. Only the wrapper's clock is moved, so that midnight
+falls halfway through.
 """
 
 import argparse
@@ -20,15 +22,24 @@ from pathlib import Path
 
 SOURCE = Path(__file__).resolve().parent.parent / "hooktool.py"
 HOOK = 'read -r line; printf %s "$line"; exit $STATUS'
-MOVE_CLOCK = 'import time,posix;time.time=lambda now=time.time:now()+float(posix.environ[b"SHIFT"]);'
+MOVE_CLOCK = (
+    'import time,posix;time.time=lambda now=time.time:now()+float(posix.environ[b"SHIFT"]);'
+)
 
 
 def install(home, env):
     """Wrap HOOK in a new project, and return its command."""
     file = home / "project/.claude/settings.json"
     file.parent.mkdir(parents=True)
-    file.write_text(json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": HOOK}]}]}}))
-    subprocess.run([sys.executable, SOURCE, "install", home / "project"], env=env, check=True, capture_output=True)
+    file.write_text(
+        json.dumps({"hooks": {"PreToolUse": [{"hooks": [{"type": "command", "command": HOOK}]}]}})
+    )
+    subprocess.run(
+        [sys.executable, SOURCE, "install", home / "project"],
+        env=env,
+        check=True,
+        capture_output=True,
+    )
     launcher = home / ".claude/hooktool/run"
     before, flag, after = launcher.read_text().partition(" -c '")
     if not flag:
@@ -39,13 +50,18 @@ def install(home, env):
 
 def fire(command, number, env):
     """Run the hook on sockets, as the client does. Whether it gave its own output and status."""
-    line = json.dumps({"session_id": str(number), "hook_event_name": "PreToolUse", "tool_name": "Bash"}).encode()
+    line = json.dumps(
+        {"session_id": str(number), "hook_event_name": "PreToolUse", "tool_name": "Bash"}
+    ).encode()
     status = number % 2 * 2
     with ExitStack() as stack:
         ours, theirs = zip(*(map(stack.enter_context, socket.socketpair()) for _ in range(3)))
         streams = dict(zip(("stdin", "stdout", "stderr"), theirs))
         hook = subprocess.Popen(
-            ["/bin/sh", "-c", command], env={**env, "STATUS": str(status)}, start_new_session=True, **streams
+            ["/bin/sh", "-c", command],
+            env={**env, "STATUS": str(status)},
+            start_new_session=True,
+            **streams,
         )
         for sock in theirs:
             sock.close()
@@ -56,7 +72,9 @@ def fire(command, number, env):
 
 
 def read_log(home):
-    """The lines in each day, how often each firing was recorded rightly, and the number of torn lines."""
+    """The lines in each day, how often each firing was recorded rightly, and the
+    number of torn lines.
+    """
     days, seen, torn = Counter(), Counter(), 0
     for file in sorted(home.glob(".claude/hooktool/log/*.jsonl")):
         for line in file.read_bytes().splitlines():
@@ -64,7 +82,10 @@ def read_log(home):
             try:
                 record = json.loads(line)
                 number = int(record["session"])
-                seen[number] += (record["effect"], record["fault"]) == ("block" if number % 2 else "pass", None)
+                seen[number] += (record["effect"], record["fault"]) == (
+                    "block" if number % 2 else "pass",
+                    None,
+                )
             except (ValueError, KeyError, TypeError):
                 torn += 1
     return days, seen, torn

@@ -1,4 +1,7 @@
-"""Helpers for tests that run real processes on real files. conftest.py gives each test a scratch HOME."""
+"""Helpers for tests that run real processes on real files.
+
+conftest.py gives each test a scratch HOME.
+"""
 
 import contextlib
 import json
@@ -17,11 +20,18 @@ import pytest
 
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "hooktool.py"
-PREFIX = "` #`; test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
+PREFIX = (
+    "` #`; test ! -r ~/.claude/hooktool/run || test "
+    "$ZSH_VERSION || command . ~/.claude/hooktool/run\n"
+)
 JSON_PREFIX = json.dumps(PREFIX)[1:-1]  # as it stands in a settings file
 OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # of 0.1.0
-PYTHON = os.path.realpath(sys.executable)  # outside the venv, so hooktool sees the standard library alone
-CALLER_ENV = dict(os.environ)  # as pytest was started: for finding outside tools, never for running hooktool
+PYTHON = os.path.realpath(
+    sys.executable
+)  # outside the venv, so hooktool sees the standard library alone
+CALLER_ENV = dict(
+    os.environ
+)  # as pytest was started: for finding outside tools, never for running hooktool
 TIMEOUT = 60  # turns a hang into a failure
 
 # As `shell=` of fire(): the programs that are /bin/sh somewhere.
@@ -58,7 +68,11 @@ def unshare(*flags):
 
 def environment(changes=None):
     """The test's environment with `changes`; None removes a variable."""
-    return {name: str(value) for name, value in {**os.environ, **(changes or {})}.items() if value is not None}
+    return {
+        name: str(value)
+        for name, value in {**os.environ, **(changes or {})}.items()
+        if value is not None
+    }
 
 
 def execute(*argv, cwd=None, input="", env=None, check=False, timeout=TIMEOUT):
@@ -74,7 +88,9 @@ def execute(*argv, cwd=None, input="", env=None, check=False, timeout=TIMEOUT):
         timeout=timeout,
     )
     done.stdout, done.stderr = _decode(done.stdout), _decode(done.stderr)
-    assert not (check and done.returncode), f"{argv} exited {done.returncode}\n{done.stdout}{done.stderr}"
+    assert not (check and done.returncode), (
+        f"{argv} exited {done.returncode}\n{done.stdout}{done.stderr}"
+    )
     return done
 
 
@@ -84,7 +100,9 @@ def hooktool(*args, program=SOURCE, **options):
     A test that also needs the module writes `import hooktool as ht`.
     """
     done = execute(PYTHON, program, *args, **options)
-    assert not re.search(r'^  File "[^"\n]*hooktool[^"/\n]*", line \d+', done.stderr, re.M), done.stderr
+    assert not re.search(r'^  File "[^"\n]*hooktool[^"/\n]*", line \d+', done.stderr, re.M), (
+        done.stderr
+    )
     return done
 
 
@@ -98,7 +116,8 @@ def write(path, text, mode=None):
 
 
 def settings(folder, *hooks, name="settings.json", **other):
-    """Write FOLDER/.claude/NAME, with a matcher group per hook and `other` at top level, and return its path.
+    """Write FOLDER/.claude/NAME, with a matcher group per hook and `other` at top
+    level, and return its path.
 
     A hook is HANDLER (on PreToolUse), (EVENT, HANDLER) or (EVENT, MATCHER, HANDLER).
     A handler is a command, or a dict of fields whose type defaults to "command".
@@ -117,14 +136,34 @@ def set_rules(folder, *rules):
 
 
 def commands(path):
-    """The commands registered in a settings file, or in a folder's .claude/settings.json, in file order."""
+    """The commands registered in a settings file, or in a folder's
+    .claude/settings.json, in file order.
+    """
     file = path / ".claude/settings.json" if path.is_dir() else path
-    groups = [group for event in json.loads(file.read_bytes()).get("hooks", {}).values() for group in event]
-    return [handler["command"] for group in groups for handler in group["hooks"] if "command" in handler]
+    groups = [
+        group
+        for event in json.loads(file.read_bytes()).get("hooks", {}).values()
+        for group in event
+    ]
+    return [
+        handler["command"] for group in groups for handler in group["hooks"] if "command" in handler
+    ]
 
 
-def payload(event="PreToolUse", tool="Bash", input=None, *, agent=None, session="session-1", cwd=None, **fields):
-    """A hook's stdin, in the client's key order and spelling. `agent` names a subagent; None removes a field."""
+def payload(
+    event="PreToolUse",
+    tool="Bash",
+    input=None,
+    *,
+    agent=None,
+    session="session-1",
+    cwd=None,
+    **fields,
+):
+    """A hook's stdin, in the client's key order and spelling.
+
+    `agent` names a subagent; None removes a field.
+    """
     data = {
         "session_id": session,
         "transcript_path": f"{Path.home()}/.claude/projects/project/{session}.jsonl",
@@ -145,9 +184,11 @@ def payload(event="PreToolUse", tool="Bash", input=None, *, agent=None, session=
 
 @contextlib.contextmanager
 def spawn(command, *, project=None, shell=("/bin/sh",), cwd=None, env=None):
-    """Start a hook as the client does, and yield a Popen whose `sockets` are our ends of its fds 0, 1 and 2.
+    """Start a hook as the client does, and yield a Popen whose `sockets` are our
+    ends of its fds 0, 1 and 2.
 
-    `project` defaults to the current directory, and `cwd` to the project. `shell` is an argv or a key of SHELLS.
+    `project` defaults to the current directory, and `cwd` to the project. `shell`
+    is an argv or a key of SHELLS.
     A hook that is still running at the end of the block is killed with its group.
     """
     program, *flags = SHELLS.get(shell, (shell,)) if isinstance(shell, str) else shell
@@ -176,9 +217,12 @@ def spawn(command, *, project=None, shell=("/bin/sh",), cwd=None, env=None):
 
 
 def fire(command, stdin=None, **options):
-    """Run a hook on `stdin` (default: payload()) until it exits and its output ends. Options are those of spawn().
+    """Run a hook on `stdin` (default: payload()) until it exits and its output ends.
 
-    The CompletedProcess holds text, with undecodable bytes as surrogates. Death by signal N is status -N.
+    Options are those of spawn().
+
+    The CompletedProcess holds text, with undecodable bytes as surrogates. Death by
+    signal N is status -N.
     """
     if stdin is None:
         stdin = payload(cwd=options.get("cwd") or options.get("project"))
@@ -192,7 +236,10 @@ def fire(command, stdin=None, **options):
 
 
 def outcome(command, stdin=None, **options):
-    """All that the client hears from a hook: status, stdout and stderr. Options are those of fire()."""
+    """All that the client hears from a hook: status, stdout and stderr.
+
+    Options are those of fire().
+    """
     done = fire(command, stdin, **options)
     return done.returncode, done.stdout, done.stderr
 
@@ -245,7 +292,9 @@ def git_init(folder):
 
 def build_zipapp(checkout, output):
     """Build with the caller's environment, which pip needs if shiv is not yet installed."""
-    done = subprocess.run([checkout / "build/zipapp.sh", output], env=CALLER_ENV, capture_output=True, text=True)
+    done = subprocess.run(
+        [checkout / "build/zipapp.sh", output], env=CALLER_ENV, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stderr
     return output
 

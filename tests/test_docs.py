@@ -1,4 +1,6 @@
-"""The examples and tables of the README, docs/ and --help, taken from where they are printed and run."""
+"""The examples and tables of the README, docs/ and --help, taken from where they
+are printed and run.
+"""
 
 import hashlib
 import json
@@ -11,8 +13,20 @@ import pytest
 import yaml
 
 import hooktool as ht
-from support import ROOT, SOURCE, commands, execute, fire, git_init, hooktool, payload, records, settings, write
-from test_anchors import FINDS_ITS_SCRIPT, PLACES
+from diagnosis.test_anchors import FINDS_ITS_SCRIPT, PLACES
+from support import (
+    ROOT,
+    SOURCE,
+    commands,
+    execute,
+    fire,
+    git_init,
+    hooktool,
+    payload,
+    records,
+    settings,
+    write,
+)
 
 PAGES = ["README.md", *sorted(f"docs/{page.name}" for page in ROOT.glob("docs/*.md"))]
 RECIPES = ROOT / "docs/recipes"
@@ -32,13 +46,23 @@ def blocks(page, language):
 
 def examples(language):
     found = [(page, enumerate(blocks(page, language), 1)) for page in PAGES]
-    return [pytest.param(body, id=f"{page}-{number}") for page, bodies in found for number, body in bodies]
+    return [
+        pytest.param(body, id=f"{page}-{number}")
+        for page, bodies in found
+        for number, body in bodies
+    ]
 
 
 def table(page, heading):
     """The rows of the table whose first column has this heading, its own row first."""
-    lines = re.search(rf"^\| {re.escape(heading)} \|.*\n(\|.*\n)+", text_of(page), re.M)[0].splitlines()
-    return [[cell.strip() for cell in line.strip("|").split(" | ")] for line in lines if not line.startswith("|--")]
+    lines = re.search(rf"^\| {re.escape(heading)} \|.*\n(\|.*\n)+", text_of(page), re.M)[
+        0
+    ].splitlines()
+    return [
+        [cell.strip() for cell in line.strip("|").split(" | ")]
+        for line in lines
+        if not line.startswith("|--")
+    ]
 
 
 def quoted(text):
@@ -47,18 +71,30 @@ def quoted(text):
 
 def call(project, command, agent=None):
     """Put a Bash call through the project's first hook."""
-    return fire(commands(project)[0], payload(input={"command": command}, agent=agent, cwd=project), project=project)
+    return fire(
+        commands(project)[0],
+        payload(input={"command": command}, agent=agent, cwd=project),
+        project=project,
+    )
 
 
 @pytest.fixture
 def shop(home):
-    """The project that the pages speak of: a repository with one guard, and the agents that they name."""
+    """The project that the pages speak of: a repository with one guard, and the
+    agents that they name.
+    """
     folder = home / "code/shop"
-    write(folder / ".claude/hooks/guard.sh", "#!/bin/sh\nif grep -q 'push --force'; then exit 2; fi\n", 0o755)
+    write(
+        folder / ".claude/hooks/guard.sh",
+        "#!/bin/sh\nif grep -q 'push --force'; then exit 2; fi\n",
+        0o755,
+    )
     shutil.copy(RECIPES / "deploy-check.py", folder / ".claude/hooks")
     settings(folder, ("PreToolUse", "Bash", GUARD))
     for agent in ("reviewer", "deploy-prod"):
-        write(folder / f".claude/agents/{agent}.md", f"---\nname: {agent}\ndescription: Works\n---\n")
+        write(
+            folder / f".claude/agents/{agent}.md", f"---\nname: {agent}\ndescription: Works\n---\n"
+        )
     return git_init(folder)
 
 
@@ -70,7 +106,9 @@ def test_every_fenced_block_is_of_a_kind_that_is_checked_here():
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])
 def test_a_pages_shell_examples_succeed_in_order(page, shop, home):
     settings(home, ("Stop", "true"))
-    template = settings(home / "draft", ("Stop", '"$CLAUDE_PROJECT_DIR"/.claude/hooks/team.sh')).parent
+    template = settings(
+        home / "draft", ("Stop", '"$CLAUDE_PROJECT_DIR"/.claude/hooks/team.sh')
+    ).parent
     write(template / "hooks/team.sh", "#!/bin/sh\nexit 0\n", 0o755)
     template.rename(home / "team-hooks")
     if page == "README.md":
@@ -97,7 +135,9 @@ def test_the_command_that_install_suggests_shows_the_findings_that_it_counted(sh
     (shop / ".claude/hooks/guard.sh").chmod(0o644)
     execute(ROOT / "install.sh", check=True)
     output = hooktool("install", "--user", shop, program=home / ".claude/hooks/hooktool.py").stdout
-    assert "not-executable" in execute("sh", "-c", re.search(r"See them with: (.*)", output)[1]).stdout
+    assert (
+        "not-executable" in execute("sh", "-c", re.search(r"See them with: (.*)", output)[1]).stdout
+    )
 
 
 @pytest.mark.parametrize("body", examples("json"))
@@ -125,10 +165,20 @@ def test_the_agent_example_is_wrapped_blocks_and_is_reported_under_the_agent(sho
     assert "0 errors, 0 warnings" in hooktool("install", shop, check=True).stdout
     command = yaml.safe_load(re.search(r" command: (.*)", agent.read_text())[1])
     for text, status in (("terraform plan", 0), ("terraform destroy", 2)):
-        assert fire(command, payload(input={"command": text}, agent="deploy-prod"), project=shop).returncode == status
+        assert (
+            fire(
+                command, payload(input={"command": text}, agent="deploy-prod"), project=shop
+            ).returncode
+            == status
+        )
     rows = json.loads(hooktool("report", "--json", shop).stdout)["hooks"]
     (row,) = (row for row in rows if row["hook"] == "deploy-check.py")
-    assert (row["scope"], row["status"], row["fired"], row["blocked"]) == ("agent:deploy-prod", "alive", 2, 1)
+    assert (row["scope"], row["status"], row["fired"], row["blocked"]) == (
+        "agent:deploy-prod",
+        "alive",
+        2,
+        1,
+    )
 
 
 def test_the_query_counts_real_firings_per_machine(shop, home, tmp_path):
@@ -149,12 +199,18 @@ def test_the_query_counts_real_firings_per_machine(shop, home, tmp_path):
     shutil.copytree(log, tmp_path / "logs/desktop")
     (query,) = blocks("docs/report.md", "sql")
     with duckdb.connect() as database:
-        assert database.sql(query).fetchall() == [("laptop", "guard.sh", 2, 1, 0), ("desktop", "guard.sh", 2, 0, 1)]
+        assert database.sql(query).fetchall() == [
+            ("laptop", "guard.sh", 2, 1, 0),
+            ("desktop", "guard.sh", 2, 0, 1),
+        ]
 
 
 def test_the_readme_shows_what_the_demo_prints(home, tmp_path):
     def without_timings(report):
-        return [re.sub(r"( +[\d,]+){2} +(just now|\S+ \S* ?ago)$", "", line).split() for line in report.splitlines()]
+        return [
+            re.sub(r"( +[\d,]+){2} +(just now|\S+ \S* ?ago)$", "", line).split()
+            for line in report.splitlines()
+        ]
 
     printed = without_timings(execute(ROOT / "docs/demo.sh", "page.html", check=True).stdout)
     shown = without_timings(blocks("README.md", "text")[0])
@@ -166,11 +222,15 @@ def test_the_readme_shows_what_the_demo_prints(home, tmp_path):
 def test_the_anchor_table_is_the_one_that_is_tested():
     header, *rows = table("docs/doctor.md", "Anchor")
     assert tuple(place.lower() for place in header[1:]) == PLACES
-    assert {row[0].strip("`"): tuple(cell == "yes" for cell in row[1:]) for row in rows} == FINDS_ITS_SCRIPT
+    assert {
+        row[0].strip("`"): tuple(cell == "yes" for cell in row[1:]) for row in rows
+    } == FINDS_ITS_SCRIPT
 
 
 def test_the_findings_table_has_each_code_once():
-    assert sorted(row[0].strip("`") for row in table("docs/doctor.md", "Code")[1:]) == sorted(set(ht.CHECKS))
+    assert sorted(row[0].strip("`") for row in table("docs/doctor.md", "Code")[1:]) == sorted(
+        set(ht.CHECKS)
+    )
 
 
 def test_the_key_tables_match_a_real_record_and_report(shop):
@@ -180,9 +240,17 @@ def test_the_key_tables_match_a_real_record_and_report(shop):
     assert keys - {"match", "rule", "probe", "away"} == set(records()[0])
     report = json.loads(hooktool("report", "--json", shop).stdout)
     rows = table("docs/report.md", "Key of `report --json`")[1:]
-    listed = {key: set(quoted(content)) - {"main"} for keys, content in rows for key in quoted(keys)}
+    listed = {
+        key: set(quoted(content)) - {"main"} for keys, content in rows for key in quoted(keys)
+    }
     assert set(listed) == set(report)
-    assert listed["summary"] == set(report["summary"]) - {"alive", "broken", "dead", "idle", "unmeasured"}
+    assert listed["summary"] == set(report["summary"]) - {
+        "alive",
+        "broken",
+        "dead",
+        "idle",
+        "unmeasured",
+    }
     for key in ("hooks", "agents", "projects"):
         assert listed[key] == set(report[key][0])
 
@@ -197,7 +265,9 @@ def test_a_page_is_in_the_manual_and_its_links_and_test_files_exist(page):
         assert target.exists(), link
         if anchor:
             headings = re.findall(r"^#+ (.*)", text_of(target), re.M)
-            assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings], link
+            assert anchor in [
+                re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
+            ], link
     named = re.findall(r"\b(?:tests|build|docs)/[\w/-]+\.(?:py|sh)\b", prose)
     assert [name for name in named if not (ROOT / name).exists()] == []
 

@@ -3,58 +3,137 @@
 import ast
 import re
 import symtable
+from typing import NamedTuple
 
 from support import PYTHON, SOURCE, execute
 
 TEXT = SOURCE.read_text(encoding="utf-8")
 TREE = ast.parse(TEXT, feature_version=(3, 9))
-HEAD, *PARTS = re.split(r"^# === (.+) ===$", TEXT, flags=re.M)
-SECTIONS = [("the head", HEAD), *zip(PARTS[::2], PARTS[1::2])]
+FUTURE = "from __future__ import annotations\n"
+PART_BANNER = re.compile(r"^# ======== (.+) ========$", re.M)
+SECTION_BANNER = re.compile(r"^# --- (.+) ---$", re.M)
 
 
-def symbols(text):
-    """The symbol table of a section. Annotations are never evaluated, and do not count as uses."""
-    return symtable.symtable(f"from __future__ import annotations\n{text}" if text != HEAD else text, "section", "exec")
+class Section(NamedTuple):
+    part: str
+    name: str  # empty for what comes before a part's first section
+    text: str
+
+    def __str__(self):
+        return self.name or self.part or "the head"
+
+
+def split_at(banner, text):
+    """Each name with its text. What precedes the first banner has no name."""
+    pieces = ["", *banner.split(text)]
+    return zip(pieces[::2], pieces[1::2])
+
+
+SECTIONS = [
+    Section(part, name, text)
+    for part, part_text in split_at(PART_BANNER, TEXT)
+    for name, text in split_at(SECTION_BANNER, part_text)
+]
+
+
+def symbols(section):
+    """Its symbol table. Annotations are never evaluated, and do not count as uses."""
+    text = FUTURE + section.text.replace(FUTURE, "")
+    return symtable.symtable(text, str(section), "exec")
 
 
 def defined(table):
-    return {symbol.get_name() for symbol in table.get_symbols() if symbol.is_assigned() or symbol.is_imported()}
+    bound = [each for each in table.get_symbols() if each.is_assigned() or each.is_imported()]
+    return {each.get_name() for each in bound}
 
 
 def used(table):
-    top = table.get_type() == "module"
-    names = {s.get_name() for s in table.get_symbols() if s.is_referenced() and (top or s.is_global())}
+    is_top = table.get_type() == "module"
+    read = [each for each in table.get_symbols() if each.is_referenced()]
+    names = {each.get_name() for each in read if is_top or each.is_global()}
     return names.union(*map(used, table.get_children()))
 
 
-def test_the_opening_map_lists_the_sections_in_order():
-    mapped = re.findall(r"^    (\S.*?)  +\S", ast.get_docstring(TREE, clean=False), re.M)
-    assert mapped == [name for name, _ in SECTIONS[1:]]
-    assert len(set(mapped)) == len(mapped) > 1
+def sections_naming(*names):
+    return [section for section in SECTIONS if used(symbols(section)) & set(names)]
+
+
+def catches_everything(section):
+    for node in ast.walk(ast.parse(section.text)):
+        if isinstance(node, ast.ExceptHandler) and node.type is None:
+            return True
+    return "Exception" in caught_names(section)
+
+
+def caught_names(section):
+    """The exceptions that it names after `except`, or gives to `suppress`."""
+    caught = []
+    for node in ast.walk(ast.parse(section.text)):
+        if isinstance(node, ast.ExceptHandler) and node.type:
+            caught.append(node.type)
+        elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith("suppress"):
+            caught += node.args
+    return re.findall(r"\w+", " ".join(map(ast.unparse, caught)))
+
+
+def opening_map():
+    """Each part as (part, ""), and after it each of its sections as (part, section)."""
+    for paragraph in ast.get_docstring(TREE, clean=False).split("\n\n"):
+        if found := re.match(r"(\w+): .*\n    ", paragraph):
+            yield found[1], ""
+            for line in paragraph.splitlines()[1:]:
+                yield found[1], line.strip().partition("  ")[0]
+
+
+def test_the_opening_map_lists_the_parts_and_sections_in_order():
+    assert list(opening_map()) == [(section.part, section.name) for section in SECTIONS[1:]]
+    assert len(set(map(str, SECTIONS))) == len(SECTIONS) > 2
 
 
 def test_a_section_uses_only_earlier_ones():
-    tables = [(name, symbols(text)) for name, text in SECTIONS]
-    known, early = set(), []
-    for index, (name, table) in enumerate(tables):
-        known |= defined(table)
-        for later, other in tables[index + 1 :]:
-            early += [f"{name} uses {word} of {later}" for word in (used(table) - known) & defined(other)]
+    first_defined_in = {}
+    for index, section in enumerate(SECTIONS):
+        for name in defined(symbols(section)):
+            first_defined_in.setdefault(name, index)
+    early = [
+        f"{section} uses {name} of {SECTIONS[first_defined_in[name]]}"
+        for index, section in enumerate(SECTIONS)
+        for name in used(symbols(section))
+        if first_defined_in.get(name, 0) > index
+    ]
     assert early == []
+
+
+def test_only_the_runtime_swallows_every_error():
+    swallowing = [*sections_naming("attempt"), *filter(catches_everything, SECTIONS)]
+    assert {section.part for section in swallowing} == {"Runtime"}
+
+
+def test_only_the_forms_section_knows_the_prefix():
+    assert list(map(str, sections_naming("PREFIX", "OLD_PREFIX"))) == ["Forms"]
 
 
 def test_no_name_is_defined_twice():
     names = [node.name for node in TREE.body if isinstance(node, (ast.FunctionDef, ast.ClassDef))]
-    targets = [target for node in TREE.body if isinstance(node, ast.Assign) for target in node.targets]
-    targets += [node.target for node in TREE.body if isinstance(node, ast.AnnAssign)]
-    stored = [node for target in targets for node in ast.walk(target) if isinstance(node, ast.Name)]
-    names += [node.id for node in stored if isinstance(node.ctx, ast.Store)]
+    targets = [node.target for node in TREE.body if isinstance(node, ast.AnnAssign)]
+    for node in TREE.body:
+        targets += node.targets if isinstance(node, ast.Assign) else []
+    for target in targets:
+        stored = [node for node in ast.walk(target) if isinstance(node, ast.Name)]
+        names += [node.id for node in stored if isinstance(node.ctx, ast.Store)]
     assert {name for name in names if names.count(name) > 1} == set()
 
 
 def test_every_import_is_in_the_standard_library():
-    modules = {alias.name for node in ast.walk(TREE) if isinstance(node, ast.Import) for alias in node.names}
-    modules |= {node.module.partition(".")[0] for node in ast.walk(TREE) if isinstance(node, ast.ImportFrom)}
-    find = "import sys, importlib.util as u; print(*[name for name in sys.argv[1:] if not u.find_spec(name)])"
+    modules = set()
+    for node in ast.walk(TREE):
+        if isinstance(node, ast.Import):
+            modules |= {alias.name for alias in node.names}
+        elif isinstance(node, ast.ImportFrom):
+            modules.add(node.module.partition(".")[0])
+    find = (
+        "import sys, importlib.util as u\n"
+        "print(*[name for name in sys.argv[1:] if not u.find_spec(name)])"
+    )
     assert "argparse" in modules
     assert execute(PYTHON, "-I", "-S", "-c", find, *modules, check=True).stdout.split() == []

@@ -56,7 +56,9 @@ def assert_works_and_outlives(program, project, remove):
     assert commands(project) == [PREFIX + GUARD]
     assert fire(PREFIX + GUARD, project=project).returncode == 2
     report = json.loads(execute(*program, "report", "--json", cwd=project, check=True).stdout)
-    assert [(hook["status"], hook["fired"], hook["blocked"]) for hook in report["hooks"]] == [("alive", 1, 1)]
+    assert [(hook["status"], hook["fired"], hook["blocked"]) for hook in report["hooks"]] == [
+        ("alive", 1, 1)
+    ]
 
     remove()
     done = fire(PREFIX + GUARD, project=project)
@@ -69,7 +71,9 @@ def assert_works_and_outlives(program, project, remove):
 
 def test_zipapp_holds_the_source_and_no_other_package(zipapp):
     with zipfile.ZipFile(zipapp) as archive:
-        assert [name for name in archive.namelist() if "site-packages" in name] == ["site-packages/hooktool.py"]
+        assert [name for name in archive.namelist() if "site-packages" in name] == [
+            "site-packages/hooktool.py"
+        ]
         assert archive.read("site-packages/hooktool.py") == SOURCE.read_bytes()
 
 
@@ -86,7 +90,9 @@ def test_zipapp_is_the_same_from_another_path_time_and_umask(zipapp, clone):
 def test_zipapp_takes_no_order_mode_or_compression_from_the_building_machine(zipapp):
     with zipfile.ZipFile(zipapp) as archive:
         assert archive.namelist() == sorted(archive.namelist())
-        kinds = {(member.external_attr >> 16, member.compress_type) for member in archive.infolist()}
+        kinds = {
+            (member.external_attr >> 16, member.compress_type) for member in archive.infolist()
+        }
     assert kinds == {(0o100644, zipfile.ZIP_STORED)}
 
 
@@ -139,7 +145,10 @@ def mirror(zipapp):
 
 
 def test_install_names_the_file_by_its_content(install, zipapp, home, tmp_path):
-    for source, misnamed, name in [(zipapp, "a b.py", "hooktool.pyz"), (SOURCE, "a b.pyz", "hooktool.py")]:
+    for source, misnamed, name in [
+        (zipapp, "a b.py", "hooktool.pyz"),
+        (SOURCE, "a b.pyz", "hooktool.py"),
+    ]:
         shutil.copy(source, tmp_path / misnamed)
         done = install("--pin", sha256(source).upper(), misnamed)
         placed = home / ".claude/hooks" / name
@@ -164,7 +173,9 @@ def test_install_from_a_mirror(install, mirror, zipapp, home):
     assert sha256(home / ".claude/hooks/hooktool.pyz") == sha256(zipapp)
 
 
-@pytest.mark.parametrize(("name", "message"), [("hooktool.pyz", "does not match"), ("gone.pyz", "cannot read")])
+@pytest.mark.parametrize(
+    ("name", "message"), [("hooktool.pyz", "does not match"), ("gone.pyz", "cannot read")]
+)
 def test_a_bad_mirror_changes_nothing(install, mirror, home, name, message):
     done = install("--pin", sha256(SOURCE), f"{mirror}/{name}")
     assert (done.returncode, done.stdout, os.listdir(home)) == (1, "", [])
@@ -199,7 +210,9 @@ def test_install_refuses_bad_usage(install, home):
 
 
 @pytest.mark.parametrize("kind", ["symlink", "dangling", "hardlink", "fifo"])
-def test_install_replaces_the_destination_without_writing_through_it(install, target, tmp_path, kind):
+def test_install_replaces_the_destination_without_writing_through_it(
+    install, target, tmp_path, kind
+):
     other = write(tmp_path / "other/file", "precious")
     {
         "symlink": lambda: target.symlink_to(other),
@@ -229,7 +242,10 @@ def test_install_refuses_a_directory_at_the_destination(install, target, tmp_pat
 
 @pytest.fixture
 def pip(tmp_path):
-    """Run pip offline. Its only package is the build backend, zipped up from the test environment."""
+    """Run pip offline.
+
+    Its only package is the build backend, zipped up from the test environment.
+    """
     backend = importlib.metadata.distribution("flit_core")
     with zipfile.ZipFile(tmp_path / f"flit_core-{backend.version}-py3-none-any.whl", "w") as wheel:
         for file in backend.files:
@@ -240,7 +256,9 @@ def pip(tmp_path):
 
 
 @pytest.mark.parametrize("route", ["folder", "wheel", "git"])
-def test_package_works_outside_the_checkout_and_hooks_outlive_it(pip, clone, project, tmp_path, route):
+def test_package_works_outside_the_checkout_and_hooks_outlive_it(
+    pip, clone, project, tmp_path, route
+):
     requirement = "."
     if route == "wheel":
         pip("wheel", ".", cwd=clone)

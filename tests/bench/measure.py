@@ -14,7 +14,8 @@ from pathlib import Path
 HANG = 60  # seconds
 WARM_UP = 2  # rounds
 
-# A child's peak memory starts at its parent's, so a parent smaller than any command does the measuring.
+# A child's peak memory starts at its parent's, so a parent smaller than any command
+# does the measuring.
 METER = """
 import os, sys, time
 began = time.perf_counter()
@@ -47,7 +48,9 @@ class Answer:
 
 
 def fire(command, payload, project, env):
-    """Run a hook that prints little, as the client does: `sh -c` in a new session, with sockets for its streams."""
+    """Run a hook that prints little, as the client does: `sh -c` in a new session,
+    with sockets for its streams.
+    """
     os.chdir(project)  # posix_spawn cannot, and Popen's overhead would flatter every ratio
     argv, env = ["/bin/sh", "-c", command], {**env, "CLAUDE_PROJECT_DIR": str(project)}
     ours, theirs = zip(*(socket.socketpair() for _ in range(3)))
@@ -74,7 +77,10 @@ def receive(end):
 
 
 def interleave(jobs, rounds):
-    """Run each job once a round, in a new order each time, so that all meet the same load. Returns their results."""
+    """Run each job once a round, in a new order each time, so that all meet the same load.
+
+    Returns their results.
+    """
     results, order = {name: [] for name in jobs}, random.Random(0)
     for _ in range(WARM_UP + rounds):
         for name in order.sample(list(jobs), len(jobs)):
@@ -98,9 +104,15 @@ def execute(argv, cwd, env, scratch, stdin=b"", statuses=(0,)):
     output, meter = scratch / "stdout", scratch / "meter"
     with output.open("wb") as file:
         metered = [sys.executable, "-I", "-S", "-c", METER, meter, *argv]
-        done = subprocess.run(metered, cwd=cwd, env=env, input=stdin, stdout=file, stderr=subprocess.PIPE)
+        done = subprocess.run(
+            metered, cwd=cwd, env=env, input=stdin, stdout=file, stderr=subprocess.PIPE
+        )
     sound = done.returncode in statuses and b"Traceback" not in done.stderr
-    require(sound, f"{' '.join(map(str, argv))} exited {done.returncode}; see {output}\n{done.stderr.decode()}")
+    require(
+        sound,
+        f"{' '.join(map(str, argv))} exited {done.returncode}; see {output}\n"
+        f"{done.stderr.decode()}",
+    )
     seconds, peak = map(float, meter.read_text().split())
     return Run(seconds, peak / 1e6, output)
 

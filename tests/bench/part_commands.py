@@ -8,9 +8,10 @@ from collections import defaultdict
 
 import tables
 import worlds
-from history import own_hooks
 from measure import require, typical
 from tables import Target
+
+from history import own_hooks
 
 FOUND_PROBLEMS = (0, 1)
 UNDER_A_SECOND = ("install", "report, no cache", "doctor, no cache")
@@ -24,7 +25,11 @@ GROWS_WITH = {  # what a command has to read, as a field of worlds.Size
 
 
 def settings_bytes(projects):
-    return [path.read_bytes() for root in projects for path in sorted(root.glob(".claude/settings*.json"))]
+    return [
+        path.read_bytes()
+        for root in projects
+        for path in sorted(root.glob(".claude/settings*.json"))
+    ]
 
 
 def installing(home, projects, size, form):
@@ -43,7 +48,10 @@ def reading(world, form):
 
     def hooktool(*args, says="", **options):
         done = home.hooktool(*args, form=form, **options)
-        require(not says or says in done.output.read_text(), f"{args} did not say {says!r}; see {done.output}")
+        require(
+            not says or says in done.output.read_text(),
+            f"{args} did not say {says!r}; see {done.output}",
+        )
         return done
 
     wrapped = settings_bytes(world.projects)
@@ -63,10 +71,20 @@ def reading(world, form):
 
     home.drop_caches()
     for name in ("doctor, no cache", "doctor"):
-        yield name, (done := hooktool("doctor", "--user", "--scan", home.code, "--json", statuses=FOUND_PROBLEMS))
+        yield (
+            name,
+            (
+                done := hooktool(
+                    "doctor", "--user", "--scan", home.code, "--json", statuses=FOUND_PROBLEMS
+                )
+            ),
+        )
         findings = json.loads(done.output.read_bytes())["findings"]
         errors = [found["file"] for found in findings if found["severity"] == "error"]
-        require(len(errors) == 1 and world.projects[-1].name in errors[0], f"doctor finds errors in {errors}")
+        require(
+            len(errors) == 1 and world.projects[-1].name in errors[0],
+            f"doctor finds errors in {errors}",
+        )
 
     yield "log --json", (done := hooktool("log", "--json"))
     with done.output.open("rb") as lines:
@@ -87,10 +105,16 @@ def in_a_project(world, form):
         return done
 
     yield "probe", (done := hooktool("probe", "--json", logs=True))
-    require(json.loads(done.output.read_bytes())["summary"]["cases"] == len(worlds.PROBES), "probe skipped cases")
+    require(
+        json.loads(done.output.read_bytes())["summary"]["cases"] == len(worlds.PROBES),
+        "probe skipped cases",
+    )
     yield "watch", hooktool("watch", stdin=worlds.payload(project, "SessionStart"))
     yield "tag", (done := hooktool("tag"))
-    require(done.output.read_text().strip() == world.history.tags[project.name], "tag names another project")
+    require(
+        done.output.read_text().strip() == world.history.tags[project.name],
+        "tag names another project",
+    )
     for args in (("run", "--", "true"), ("check", "--project")):
         yield args[0], (done := hooktool(*args, stdin=worlds.payload(project), logs=True))
         require(not done.output.read_bytes(), f"{args} did not let the edit pass")
@@ -120,7 +144,10 @@ def growth(costs, form):
     middle, large = worlds.SIZES["middle"], worlds.SIZES["large"]
     for name, field in GROWS_WITH.items():
         before, after = costs[name, "middle", form], costs[name, "large", form]
-        linear, label = getattr(large, field) / getattr(middle, field), f"`{name}` (.{form}), middle to large"
+        linear, label = (
+            getattr(large, field) / getattr(middle, field),
+            f"`{name}` (.{form}), middle to large",
+        )
         yield Target(f"{label}: time, linear in {field}", after.seconds / before.seconds, linear)
         yield Target(f"{label}: memory", after.megabytes / before.megabytes, linear)
 
@@ -131,20 +158,34 @@ def run(bench):
     for size in bench.sizes:
         world = bench.world(size)
         volumes = map(tables.size, (world.home.log_bytes(), world.history.transcript_bytes))
-        rows.append((size, *(f"{n:,}" for n in (world.size.projects, world.size.hooks, world.size.firings)), *volumes))
+        rows.append(
+            (
+                size,
+                *(f"{n:,}" for n in (world.size.projects, world.size.hooks, world.size.firings)),
+                *volumes,
+            )
+        )
     header = ("Size", "Projects", "Hooks", "Firings", "Log", "Transcripts")
-    tables.table("Worlds", "One project of each world also has 50 rules and two probes.", header, rows)
+    tables.table(
+        "Worlds", "One project of each world also has 50 rules and two probes.", header, rows
+    )
 
     columns = [(size, form) for size in bench.sizes for form in worlds.FORMS]
     names = dict.fromkeys(name for name, _, _ in costs)
     tables.table(
         "Commands",
-        f"Median time and highest peak memory; runs of each: {bench.repeats}. The files are in the page cache.",
+        "Median time and highest peak memory; runs of each: "
+        f"{bench.repeats}. The files are in the page cache.",
         ("Command", *(f"{size}, .{form}" for size, form in columns)),
-        [(f"`{name}`", *(tables.cost(costs[name, size, form]) for size, form in columns)) for name in names],
+        [
+            (f"`{name}`", *(tables.cost(costs[name, size, form]) for size, form in columns))
+            for name in names
+        ],
     )
     for form in worlds.FORMS if "middle" in bench.sizes else ():
         for name in UNDER_A_SECOND:
-            yield Target(f"`{name}` (.{form}), middle size", costs[name, "middle", form].seconds, 1, " s")
+            yield Target(
+                f"`{name}` (.{form}), middle size", costs[name, "middle", form].seconds, 1, " s"
+            )
     if {"middle", "large"} <= set(bench.sizes):
         yield from growth(costs, "py")

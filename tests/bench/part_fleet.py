@@ -1,10 +1,13 @@
-"""One command from the zipapp, on a machine that has never run it, takes 605 hooks from unobserved to observed."""
+"""One command from the zipapp, on a machine that has never run it, takes 605 hooks
+from unobserved to observed.
+"""
 
 import tables
 import worlds
-from history import own_hooks
 from measure import require, typical
 from tables import Target
+
+from history import own_hooks
 
 FLEET = worlds.SIZES["middle"]
 
@@ -15,7 +18,10 @@ def first_install(bench):
     before = own_hooks(home.report())
     done = home.install("pyz")
     after = own_hooks(home.report())
-    require((before, after) == ((FLEET.hooks, 0), (FLEET.hooks,) * 2), f"(hooks, observed): {before}, then {after}")
+    require(
+        (before, after) == ((FLEET.hooks, 0), (FLEET.hooks,) * 2),
+        f"(hooks, observed): {before}, then {after}",
+    )
     return done
 
 
@@ -24,7 +30,8 @@ def run(bench):
     cost = typical([first_install(bench) for _ in range(bench.repeats)])
     tables.table(
         "Fleet",
-        "`hooktool.pyz install --user --scan DIR` in a new home, so the time includes unpacking the zipapp.",
+        "`hooktool.pyz install --user --scan DIR` in a new home, "
+        "so the time includes unpacking the zipapp.",
         ("Projects", "Hooks", "Observed", "Time, peak memory"),
         [(FLEET.projects, FLEET.hooks, "0% to 100%", tables.cost(cost))],
     )

@@ -24,7 +24,11 @@ def run(bench):
     teammate = bench.home("hooks-teammate")  # who has the project's files, and never ran `install`
 
     def hook(text):
-        (command,) = (found for found in worlds.registered(project) if found.endswith(text) or f" {text} " in found)
+        (command,) = (
+            found
+            for found in worlds.registered(project)
+            if found.endswith(text) or f" {text} " in found
+        )
         return command
 
     wrapper, wrapper_log = peers.wrapper(home)
@@ -49,31 +53,51 @@ def run(bench):
 
     times, refused, fired = {}, set(), 0
     for size in PAYLOADS:
-        rounds = bench.rounds if size == PAYLOADS[0] else max(3, bench.rounds // (5 if size < 1e6 else 20))
+        rounds = (
+            bench.rounds
+            if size == PAYLOADS[0]
+            else max(3, bench.rounds // (5 if size < 1e6 else 20))
+        )
         tables.progress(f"hooks: {rounds} rounds on {tables.size(size)}")
         data = worlds.payload(project, size=size)
-        jobs = {name: partial(where.fire, command, data, project) for name, (where, command) in contenders.items()}
+        jobs = {
+            name: partial(where.fire, command, data, project)
+            for name, (where, command) in contenders.items()
+        }
         for name, answers in interleave(jobs, rounds).items():
             times[name, size] = median(answers)
             if failed := [answer for answer in answers if answer.effect != "pass"]:
-                require(name in published and size > PAYLOADS[0], f"{name} did not let the edit pass: {failed[0]}")
+                require(
+                    name in published and size > PAYLOADS[0],
+                    f"{name} did not let the edit pass: {failed[0]}",
+                )
                 refused.add((name, size))
         fired += WARM_UP + rounds
 
     records = [json.loads(line) for path in home.logs() for line in path.read_bytes().splitlines()]
-    wanted = {"effect": "pass", "fault": None, "tool": "Edit", "agent_type": "general-purpose", "scope": "project"}
+    wanted = {
+        "effect": "pass",
+        "fault": None,
+        "tool": "Edit",
+        "agent_type": "general-purpose",
+        "scope": "project",
+    }
     passes = sum(wanted.items() <= record.items() for record in records)
     require(passes == RECORDED * fired, f"{passes} passes were recorded, not {RECORDED * fired}")
     require(len(wrapper_log.read_bytes().splitlines()) == fired, "the bash wrapper lost records")
 
     def cell(name, size):
-        figure = f"{tables.duration(times[name, size])} ({times[name, size] / times[FLOOR, size]:.2f}x)"
+        figure = (
+            f"{tables.duration(times[name, size])} ({times[name, size] / times[FLOOR, size]:.2f}x)"
+        )
         return "refuses the call" if (name, size) in refused else figure
 
     tables.table(
         "One firing",
-        "A subagent's Edit passes, in a project with 32 hooks. Whole processes through `/bin/sh -c` on sockets,\n"
-        f"interleaved; medians of {bench.rounds} rounds (fewer above 1 KB), and their ratio to the first row.",
+        "A subagent's Edit passes, "
+        "in a project with 32 hooks. Whole processes through `/bin/sh -c` on sockets,\n"
+        f"interleaved; medians of {bench.rounds} rounds (fewer above 1 KB), "
+        "and their ratio to the first row.",
         ("Payload", *map(tables.size, PAYLOADS)),
         [(name, *(cell(name, size) for size in PAYLOADS)) for name in contenders],
     )
@@ -81,4 +105,6 @@ def run(bench):
     for ours in (WRAPPER, RULES):
         yield Target(f"{ours}, against an empty Python start", usual[ours] / usual[FLOOR], 1.5)
         for peer in (BASH, *published):
-            yield Target(f"{ours}, speed against {peer}", usual[peer] / usual[ours], 2, at_least=True)
+            yield Target(
+                f"{ours}, speed against {peer}", usual[peer] / usual[ours], 2, at_least=True
+            )

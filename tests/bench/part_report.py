@@ -20,7 +20,12 @@ for folder in sys.argv[1:]:
                 lines += 1
 print(lines)
 """
-BARE, FIRST, REPEAT, LATER = "`json.loads` loop", "first report", "repeat", "repeat after 5 more firings"
+BARE, FIRST, REPEAT, LATER = (
+    "`json.loads` loop",
+    "first report",
+    "repeat",
+    "repeat after 5 more firings",
+)
 
 
 @contextlib.contextmanager
@@ -47,7 +52,11 @@ def steps(world, *folders):
     require(answer == cached_answer, "the cache changed the report")
     yield from ((FIRST, first), (REPEAT, repeat))
     for _ in range(5):
-        home.fire(worlds.registered(project, "PostToolUse")[0], worlds.payload(project, "PostToolUse"), project)
+        home.fire(
+            worlds.registered(project, "PostToolUse")[0],
+            worlds.payload(project, "PostToolUse"),
+            project,
+        )
         world.firings += 1
     yield LATER, report()[0]
 
@@ -68,7 +77,10 @@ def compare(bench, size):
                 runs["log alone"][name].append(done)
         for name, done in steps(world, log, transcripts):
             runs["log and transcripts"][name].append(done)
-    costs = {files: {name: typical(found) for name, found in named.items()} for files, named in runs.items()}
+    costs = {
+        files: {name: typical(found) for name, found in named.items()}
+        for files, named in runs.items()
+    }
 
     def ratio(files, name):
         return costs[files][name].seconds / costs[files][BARE].seconds
@@ -78,7 +90,13 @@ def compare(bench, size):
         "`hooktool.py report --json`: time, peak memory, and the time as a ratio to the first row.",
         ("Run", *costs),
         [
-            (name, *(f"{tables.cost(costs[files][name])} ({ratio(files, name):.2f}x)" for files in costs))
+            (
+                name,
+                *(
+                    f"{tables.cost(costs[files][name])} ({ratio(files, name):.2f}x)"
+                    for files in costs
+                ),
+            )
             for name in (BARE, FIRST, REPEAT, LATER)
         ],
     )

@@ -1,4 +1,7 @@
-"""The tools that hooktool is compared with. The published ones are installed in the user's cache."""
+"""The tools that hooktool is compared with.
+
+The published ones are installed in the user's cache.
+"""
 
 import hashlib
 import os
@@ -13,14 +16,16 @@ from worlds import write
 
 CCHOOKS, SAFETY_NET = "cchooks==0.1.5", "cc-safety-net@2.4.5"
 
-# What people write to count firings: one jq call, and no care for signals, streaming or exact bytes.
+# What people write to count firings: one jq call, and no care for signals,
+# streaming or exact bytes.
 BASH_WRAPPER = """\
 #!/usr/bin/env bash
 payload=$(cat)
 sh -c "$1" <<<"$payload"
 status=$?
 jq -c --arg hook "$1" --argjson exit "$status" \\
-  '{ts: (now | todate), hook: $hook, event: .hook_event_name, tool: .tool_name, agent_type, exit: $exit}' \\
+  '{ts: (now | todate), hook: $hook, event: .hook_event_name,
+    tool: .tool_name, agent_type, exit: $exit}' \\
   <<<"$payload" >>"$HOME/wrapper.jsonl"
 exit "$status"
 """
@@ -51,8 +56,24 @@ def install(python):
     for argv in (
         [python, "-m", "venv", "--clear", folder / "venv"],
         [*pip, "install", "--quiet", "--only-binary", ":all:", CCHOOKS],
-        [*pip, "uninstall", "--quiet", "--yes", "setuptools"],  # its .pth file would slow every start of the peer
-        ["npm", "install", "--no-save", "--no-audit", "--no-fund", "--ignore-scripts", "--prefix", folder, SAFETY_NET],
+        [
+            *pip,
+            "uninstall",
+            "--quiet",
+            "--yes",
+            "setuptools",
+        ],  # its .pth file would slow every start of the peer
+        [
+            "npm",
+            "install",
+            "--no-save",
+            "--no-audit",
+            "--no-fund",
+            "--ignore-scripts",
+            "--prefix",
+            folder,
+            SAFETY_NET,
+        ],
     ):
         subprocess.run(argv, stdout=sys.stderr, check=True)
     (folder / "complete").touch()
@@ -67,7 +88,9 @@ def wrapper(home):
 def guards(home):
     """The commands of the published peers, each started in its quickest way: no npx, no shim."""
     folder, script = folder_for(home.python), write(home.path / "guard.py", CCHOOKS_GUARD)
-    node = subprocess.check_output([shutil.which("node"), "-p", "process.execPath"], text=True).strip()
+    node = subprocess.check_output(
+        [shutil.which("node"), "-p", "process.execPath"], text=True
+    ).strip()
     safety_net = folder / "node_modules/cc-safety-net/dist/bin/cc-safety-net.js"
     commands = {
         CCHOOKS.replace("==", " "): shlex.join([str(folder / "venv/bin/python"), str(script)]),

@@ -48,7 +48,12 @@ def size(number):
 
 
 def show_targets(targets):
-    table("Targets", "", ("Target", "Bound", "Measured", "Result"), [target.row() for target in targets])
+    table(
+        "Targets",
+        "",
+        ("Target", "Bound", "Measured", "Result"),
+        [target.row() for target in targets],
+    )
 
 
 def show_machine(python, isolated):
@@ -58,7 +63,11 @@ def show_machine(python, isolated):
     rows = [
         ("Processor", f"{model[1] if model else platform.machine()}, {os.cpu_count()} cores"),
         ("Memory", f"{memory / 2**30:.0f} GiB"),
-        ("System", f"{platform.system()} {platform.release()}; /bin/sh is {Path('/bin/sh').resolve().name}"),
+        (
+            "System",
+            f"{platform.system()} {platform.release()}; "
+            f"/bin/sh is {Path('/bin/sh').resolve().name}",
+        ),
         ("Python", subprocess.check_output([python, "-V"], text=True).split()[1]),
         ("Load average at the start", f"{os.getloadavg()[0]:.1f}"),
         ("Network", "none" if isolated else "not cut off, so the published peers are left out"),

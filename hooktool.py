@@ -28,6 +28,7 @@ Runtime: one firing
     Targets                  every name of the file that a tool call names
     Rules                    the hook that applies rules
     Twins                    copies of a hook that the client no longer merges
+    Bytecode                 the runtime, compiled to load quickly
     Wrapper                  the launcher, and the observer that it starts
 
 Files: reading and writing safely
@@ -984,7 +985,9 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
         blocks = (is_awaited and fails_closed(event, handler)) or event == "PreModelSwitch"
         return Verdict("block" if blocks else "pass", Fault("killed", "timed out or interrupted"))
     command = "" if event == "PreToolUse" else str(handler.get("command", ""))
-    fault = find_fault(result.status, result.stderr, command)
+    fault = None
+    if result.status not in (0, 2) or result.stderr:
+        fault = find_fault(result.status, result.stderr, command)
     if not is_awaited:
         return Verdict("pass", fault or unmeant_status(result.status, meant=(0, 2)))
     answer = read_answer(event, result.stdout)
@@ -1640,12 +1643,15 @@ class Call:
         name = basename(word.value)
         if name.endswith(SCRIPT_SUFFIXES) or (word is self.program and self.kind in WELL_KNOWN):
             return name
-        if word is self.program and self.follows_bare_value():
+        if word is self.program and self.may_be_a_value():
             return ""
         return name if looks_chosen(word.value) else ""
 
-    def follows_bare_value(self) -> bool:
-        """As in AUTH=Bearer TOKEN, where the value has lost its quotes."""
+    def may_be_a_value(self) -> bool:
+        """As in `AUTH=Bearer TOKEN` or `URL?a=1&TOKEN`, where a value has lost its quotes."""
+        before = self.program.source[: self.program.start][-2:]
+        if before[1:] in ("&", ";", "|") and before[0] not in " \t" + OPERATORS:
+            return True
         return any(word.assigns and not word.has_quotes for word in self.lead_in[-1:])
 
 
@@ -1679,7 +1685,7 @@ class CallReader:
         elif word.is_operator and ("<" in word.value or ">" in word.value):
             self.redirect(word)
         elif word.is_operator:
-            self.end(word.value, is_glued=word.source[word.end : word.end + 1].isalnum())
+            self.end(word.value)
         elif self.awaits_operand:
             self.awaits_operand = False
         else:
@@ -1703,12 +1709,11 @@ class CallReader:
             self.lead_in.append(word)
             self.awaits_operand = word.value in ("-u", "-C")
 
-    def end(self, operator: str, is_glued: bool = False) -> None:
+    def end(self, operator: str) -> None:
         is_pattern = self.in_case and len(self.words) == 1 and operator in ("|", ")")
         if self.words and not is_pattern:
             self.calls.append(Call(self.lead_in, self.words, operator))
-        if self.words or not is_glued or operator == "\n":  # in KEY=a&b, b is part of the value
-            self.lead_in = []
+        self.lead_in = []
         self.words = []
         self.awaits_operand = False
 
@@ -1755,8 +1760,11 @@ MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
 PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/", "/shims/")
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
 LAUNCHERS = "command sudo xargs flock nice stdbuf setsid caffeinate direnv mise".split()
-TASK_FILES = {"make": "Makefile", "just": "justfile"}
-TASK_FILES.update(dict.fromkeys(("npm", "pnpm", "yarn"), "package.json"))
+TASK_FILES = {
+    "make": "Makefile",
+    "just": "justfile",
+    **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json"),
+}
 STARTS_PROGRAMS = ("subprocess", "system(", "popen", "child_process", "Bun.spawn", "Deno.Command")
 
 
@@ -1829,6 +1837,7 @@ class HookFiles:
         self.variables = variables
         self.planned = planned or {}  # the text of files that are about to be written
         self.is_whole = len(command) <= MAX_HOOK_TEXT
+        self.entered: list[str] = []  # the folders that `cd` leads to
         self.missing: list[str] = []  # files that are run or sourced without a test first
         self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
 
@@ -1894,6 +1903,8 @@ class HookFiles:
         values = [word.value for word in call.args]
         if call.script_file:
             return self.places(call.script_file.value, text, is_needed)
+        if call.name in ("cd", "pushd"):
+            self.entered[:0] = self.all_places(values[-1:], text)
         if call.name == "for":
             return self.all_places([value for value in values if "/" in value], text)
         if call.kind == "python" and "-m" in values:
@@ -1920,7 +1931,7 @@ class HookFiles:
     def likely_folders(self, text: HookText) -> list[str]:
         """What a path that starts with something unknown may start with."""
         cwd = self.variables["PWD"]
-        folders = [self.variables.get("CLAUDE_PROJECT_DIR", cwd), cwd]
+        folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd), cwd]
         if text.path:
             own = parent(real_path(text.path))
             folders[:0] = [parent(text.path), *list(ancestors(own))[:3]]
@@ -2026,13 +2037,10 @@ def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
     return {**variables, "PWD": cwd}
 
 
-def name_the_program(verdict: Verdict, files: Callable[[], HookFiles]) -> None:
+def name_the_program(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd: str) -> None:
     """Say which program is missing, but only if the hook's own text calls it."""
-    fault = verdict.fault
-    if not fault or not 0 < len(fault.program) <= 64:
-        return
-    is_plain = not fault.program.strip(NAME_CHARACTERS + ".-+")
-    if is_plain and attempt(files().calls, fault.program):
+    is_plain = 0 < len(fault.program) <= 64 and not fault.program.strip(NAME_CHARACTERS + ".-+")
+    if is_plain and attempt(HookFiles(command, hook_variables(env, cwd)).calls, fault.program):
         fault.detail = fault.program
 
 
@@ -2043,7 +2051,7 @@ SEES_PARENT = "it asks for its parent process, which would be hooktool; use $CLA
 LEADS_GROUP = "it expects to lead its process group"
 PARENT_SIGNS = (
     *("$PPID", "${PPID", "getppid", ".ppid", "parent_id(", ".parent()", ".parents()"),
-    *("process_iter", "/proc/$", "/proc/{", "/proc/self/stat\0", "PPid"),
+    *("process_iter", "/proc/$", "/proc/{", "/proc/self/stat\0", "/cmdline", "PPid"),
 )
 OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")
 GROUP_SIGNS = ("killpg", "getpgid", "getpgrp", "getsid", "kill(-")
@@ -2121,8 +2129,10 @@ def text_notices(text: HookText, knows_its_pid: bool) -> str | None:
 
 def waits_on_setsid(text: HookText) -> bool:
     """`setsid` waits for its program, unless it is the leader of its group and has to fork."""
-    if "setsid" not in text.code or not text.is_shell:
+    if "setsid" not in text.code:
         return False
+    if not text.is_shell:  # the call itself fails in a leader
+        return "setsid()" in text.code and "fork" not in text.code
     for call in calls_in(shell_words(text.code, {})):
         may_be_leader = not text.path or any(word.value == "exec" for word in call.lead_in)
         if call.name == "setsid" and call.then != "&" and may_be_leader:
@@ -2148,26 +2158,31 @@ def sees_the_wrapper(files: HookFiles) -> str | None:
     return reason_among(files.texts(), files.is_whole)
 
 
-def sees_the_wrapper_now(command: str, env: Mapping[bytes, bytes]) -> str | None:
-    """The same for a firing. Its files are read again only when one has changed."""
-    cwd = current_folder()
+def setting_digest(env: Mapping[bytes, bytes], variables: list[bytes]) -> str:
+    return digest(repr([current_folder(), __version__, *map(env.get, variables)]))
 
-    def setting(names: list[bytes]) -> str:
-        return digest(repr([cwd, __version__, *map(env.get, names)]))
 
-    name = f"files-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
-    if known := recall(name):
-        reason, names, was, consulted = known
-        if was == setting(names) and list(map(last_change, consulted)) == list(consulted.values()):
-            return reason or None
-    files = HookFiles(command, hook_variables(env, cwd))
+def ask_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -> str | None:
+    """`sees_the_wrapper`, remembered with the files and the variables that it rests on."""
+    files = HookFiles(command, hook_variables(env, current_folder()))
     texts = files.texts()
     reason = reason_among(texts, files.is_whole)
     code = " ".join([*FINDING_VARIABLES, *(text.code for text in texts)]).encode(errors="replace")
-    names = [name for name in env if name in code and name != b"_"]
+    variables = [name for name in env if name in code and name != b"_"]
     if all(map(is_settled, files.consulted.values())):
-        memorize(name, (reason, names, setting(names), files.consulted))
+        memorize(cache_name, (reason, variables, setting_digest(env, variables), files.consulted))
     return reason
+
+
+def sees_the_wrapper_now(command: str, env: Mapping[bytes, bytes]) -> str | None:
+    """The same for a firing. Its files are read again only when one has changed."""
+    name = f"files-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
+    if known := recall(name):
+        reason, variables, setting, consulted = known
+        is_unchanged = list(map(last_change, consulted)) == list(consulted.values())
+        if is_unchanged and setting == setting_digest(env, variables):
+            return reason or None
+    return ask_hook_files(command, env, name)
 
 
 # --- Process ---
@@ -3312,7 +3327,7 @@ class RulesCall:
         verdict = judge_check(result)
         if not verdict.fault:
             return Ruling(verdict, stated_reason(verdict.answer, result), hook.status)
-        name_the_program(verdict, lambda: HookFiles(command, hook_variables(self.env, self.root)))
+        name_the_program(verdict.fault, command, self.env, self.root)
         if self.is_repair(command):
             verdict.effect = "ask"
         cause = f"{verdict.fault.kind}: {verdict.fault.detail}"
@@ -3385,14 +3400,15 @@ class SettingsFile:
 
         return encode_basestring(text) in self.text or encode_basestring_ascii(text) in self.text
 
-    def is_surely_loaded(self, since: float) -> bool:
-        """A change during a session may not have been noticed yet, or may have been refused."""
-        if parent(self.path) not in (config_dir(), f"{start_dir()}/.claude"):
-            return False
-        if max(posix.stat(self.path).st_ctime, posix.lstat(self.path).st_ctime) >= since:
-            return False
-        data = parse_json(self.text)
-        return has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
+
+def is_surely_loaded(file: SettingsFile, since: float) -> bool:
+    """A change during a session may not have been noticed yet, or may have been refused."""
+    if parent(file.path) not in (config_dir(), f"{start_dir()}/.claude"):
+        return False
+    if max(posix.stat(file.path).st_ctime, posix.lstat(file.path).st_ctime) >= since:
+        return False
+    data = parse_json(file.text)
+    return has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
 
 
 def folders_of(kind: SourceKind, start: str) -> list[str]:
@@ -3459,20 +3475,26 @@ def peek_payload(stdin: int) -> Json:
 
 def twin_runs(form: Form, settings: list[SettingsFile], shell: str, stdin: int) -> bool:
     """Whether the client surely runs another spelling of this command on this very occasion."""
-    for spelling in form.older_spellings():
-        holders = [file for file in settings if file.may_hold(spelling)]
-        if not holders or getenv("CLAUDE_PLUGIN_ROOT"):  # a skill's copy always runs apart
-            continue
-        started = client_started(shell)
-        loaded = [file for file in holders if started and file.is_surely_loaded(started)]
-        if loaded and is_same_hook(form.text, spelling, settings, loaded, peek_payload(stdin)):
+    for twin in form.older_spellings():
+        is_suspected = any(file.may_hold(twin) for file in settings)
+        if is_suspected and look_for_twin(form.text, twin, settings, shell, stdin):
             return True
     return False
 
 
-def is_same_hook(
-    text: str, twin: str, settings: list[SettingsFile], loaded: list[SettingsFile], payload: Json
+def look_for_twin(
+    text: str, twin: str, settings: list[SettingsFile], shell: str, stdin: int
 ) -> bool:
+    started = client_started(shell)
+    if not started or getenv("CLAUDE_PLUGIN_ROOT"):  # a skill's copy always runs apart
+        return False
+    payload = peek_payload(stdin)
+    if not is_same_hook(text, twin, settings, payload):
+        return False
+    return any(is_surely_loaded(file, started) for file in settings if file.handlers(twin, payload))
+
+
+def is_same_hook(text: str, twin: str, settings: list[SettingsFile], payload: Json) -> bool:
     """Whether both texts run on this occasion, with the same fields in every copy."""
     event = payload["hook_event_name"]
     if subject_field(event) not in SURE_SUBJECTS or event.startswith("Worktree"):
@@ -3481,9 +3503,99 @@ def is_same_hook(
     for file in settings:
         ours += file.handlers(text, payload)
         twins += file.handlers(twin, payload)
-    if not ours or "if" in ours[0] or any(fields != ours[0] for fields in ours + twins):
-        return False
-    return any(file.handlers(twin, payload) for file in loaded)
+    return bool(ours) and "if" not in ours[0] and all(each == ours[0] for each in ours + twins)
+
+
+# --- Bytecode ---
+# Loading the runtime is most of what a firing costs. So the bytecode has no annotations and no
+# line numbers, and what only these functions need is kept as bytes until one of them is called.
+
+SELDOM_CALLED = (
+    "apply_rules",
+    "ask_hook_files",
+    "find_fault",
+    "js_regex",
+    "look_for_twin",
+    "name_the_program",
+    "prune_log",
+)
+STAND_IN = "def {0}(*args):\n exec(marshal.loads(THE_REST), globals())\n return {0}(*args)\n"
+
+
+def runtime_statements(source: bytes) -> list[Any]:
+    import ast
+
+    tree = ast.parse(source.partition(b"\n# ======== Files")[0])
+    for node in ast.walk(tree):
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        elif isinstance(node, ast.arg):
+            node.annotation = None
+        elif isinstance(node, ast.AnnAssign):
+            node.annotation = ast.copy_location(ast.Constant(None), node)
+    return [node for node in tree.body if getattr(node, "module", "") != "__future__"]
+
+
+def names_within(node: Any) -> list[str]:
+    import ast
+
+    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+
+
+def names_defined(statement: Any) -> list[str]:
+    if hasattr(statement, "name"):
+        return [statement.name]
+    target = getattr(statement, "targets", [None])[0] or getattr(statement, "target", None)
+    return names_within(target) if target else []
+
+
+def always_needed(statements: list[Any]) -> list[Any]:
+    """Imports, and the definitions that `launched` reaches without a function seldom called."""
+    definitions = {}
+    for statement in statements:
+        definitions.update(dict.fromkeys(names_defined(statement), statement))
+    needed = [definitions["launched"], *(each for each in statements if not names_defined(each))]
+    for statement in needed:
+        for name in definitions.keys() & names_within(statement):
+            if name not in SELDOM_CALLED and definitions[name] not in needed:
+                needed.append(definitions[name])
+    return [statement for statement in statements if statement in needed]
+
+
+def compiled(statements: list[Any]) -> Any:
+    import ast
+
+    module = ast.Module(statements, type_ignores=[])
+    return without_lines(compile(module, "hooktool.py", "exec", dont_inherit=True, optimize=2))
+
+
+def without_lines(code: Any) -> Any:
+    if not hasattr(code, "co_consts"):
+        return code
+    table = "co_linetable" if sys.version_info >= (3, 10) else "co_lnotab"
+    return code.replace(co_consts=tuple(map(without_lines, code.co_consts)), **{table: b""})
+
+
+def compile_runtime(source: bytes) -> Any:
+    import ast
+
+    statements = runtime_statements(source)
+    first = always_needed(statements)
+    rest = marshal.dumps(compiled([each for each in statements if each not in first]))
+    stand_ins = f"THE_REST = {rest!r}\n" + "".join(map(STAND_IN.format, SELDOM_CALLED))
+    return compiled(first + ast.parse(stand_ins).body)
+
+
+def as_pyc(body: bytes) -> bytes:
+    """Marshalled code as a .pyc file, with the hash that the launcher checks."""
+    from importlib.util import MAGIC_NUMBER
+
+    return MAGIC_NUMBER + b"\1\0\0\0" + seal(body) + body
+
+
+def renew_bytecode(source: bytes) -> None:
+    if posix.access(our_path(), posix.W_OK):
+        write_disposable(our_path("runtime.pyc"), as_pyc(marshal.dumps(compile_runtime(source))))
 
 
 # --- Wrapper ---
@@ -3531,28 +3643,6 @@ KILL_GRACE = 1  # seconds; the client's SIGKILL comes after 1.5, and the record 
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
 RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
 SKIPPED = "left unwrapped by --skip"
-
-
-def compile_runtime(source: bytes) -> Any:
-    """The runtime alone, and without the import of `__future__`, which would cost every firing."""
-    import __future__
-
-    runtime = source.partition(b"\n# ======== Files")[0]
-    runtime = runtime.replace(b"from __future__ import annotations", b"", 1)
-    flags = __future__.annotations.compiler_flag
-    return compile(runtime, "hooktool.py", "exec", flags, dont_inherit=True, optimize=2)
-
-
-def as_pyc(body: bytes) -> bytes:
-    """Marshalled code as a .pyc file, with the hash that the launcher checks."""
-    from importlib.util import MAGIC_NUMBER
-
-    return MAGIC_NUMBER + b"\1\0\0\0" + seal(body) + body
-
-
-def renew_bytecode(source: bytes) -> None:
-    if posix.access(our_path(), posix.W_OK):
-        write_disposable(our_path("runtime.pyc"), as_pyc(marshal.dumps(compile_runtime(source))))
 
 
 def index_key(event: str) -> str:
@@ -3607,11 +3697,9 @@ class Firing:
         event = str(payload.get("hook_event_name"))
         scope, handler = attempt(self.registration, event, payload) or (None, {})
         verdict = judge(event, handler, hook.result())
-        name_the_program(verdict, self.files)
+        if verdict.fault:
+            name_the_program(verdict.fault, self.command, self.env, current_folder())
         log_firing({**self.hook, "scope": scope}, payload, verdict, hook.status, hook.ms())
-
-    def files(self) -> HookFiles:
-        return HookFiles(self.command, hook_variables(self.env, current_folder()))
 
 
 def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
@@ -4578,24 +4666,25 @@ class Document:
     def with_commands(self, changes: Mapping[Keys, Form]) -> Document:
         """Set commands. Wrapping one can be undone exactly."""
         if self.is_json:
-            return self.checked(changes, self.exact_edit)
+            return self.checked(changes, map(self.exact_edit, changes, changes.values()))
         document = self
         for keys, form in changes.items():
+            edit = document.exact_edit(keys, form)
             try:
-                document = document.checked({keys: form}, document.exact_edit)
+                document = document.checked({keys: form}, [edit])
             except Problem:
                 if not ShellForm(document.get(keys)).is_wrapped:
                     raise
                 # It was edited while wrapped, and now needs its quotes.
-                document = document.checked({keys: form}, document.plain_edit)
+                document = document.checked({keys: form}, [document.plain_edit(keys, form)])
         return document
 
-    def checked(self, changes: Mapping[Keys, Form], edit: Callable[[Keys, Form], Edit]) -> Document:
+    def checked(self, changes: Mapping[Keys, Form], edits: Iterable[Edit]) -> Document:
         """Make the edits, then read the result back and compare."""
         expected = deep_copy(self.data)
         for keys, form in changes.items():
             value_at(expected, keys[:-1])[keys[-1]] = form.text
-        result = self.spliced(*map(edit, changes, changes.values()))
+        result = self.spliced(*edits)
         if result.data != expected:
             raise self.uncertain()
         return result
@@ -8420,7 +8509,7 @@ class Prober:
             if file.config:
                 self.probes += probes_in(file.config)
 
-    def environment(self, hook: Hook, cwd: str) -> dict[str, str]:
+    def environment(self, hook: Hook, cwd: str) -> dict[bytes, bytes]:
         env = dict(os.environ)
         for name, value in self.inventory.merged(self.project, "env").items():
             env[name] = str(value)
@@ -8428,7 +8517,7 @@ class Prober:
         env["CLAUDE_CODE_SESSION_ID"] = PROBE_SESSION
         if hook.plugin_root:
             env["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
-        return env
+        return {encode_path(name): encode_path(value) for name, value in env.items()}
 
     def fire(self, hook: Hook, form: Form, payload: Json) -> Response:
         if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
@@ -8441,7 +8530,8 @@ class Prober:
         if time.monotonic() >= self.deadline:
             raise TimeoutError
         response = Response(hook, hook.judge(process.result()), process.status)
-        name_the_program(response.verdict, partial(files_of, hook, self.project))
+        if response.verdict.fault:
+            name_the_program(response.verdict.fault, form.shell_text, env, cwd)
         return with_rule_outcomes(response) if hook.role == "check" else response
 
     def respond(self, hook: Hook, payload: Json, compare: bool) -> Response:
@@ -8803,6 +8893,8 @@ def spelt_out(code: Any) -> Any:
     """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
     if isinstance(code, frozenset):
         return code
+    if isinstance(code, bytes) and len(code) > 1000:  # the part that is loaded late
+        code = marshal.loads(code)
     if not hasattr(code, "co_consts"):
         return repr(code)
     names = {name for name in dir(code) if name.startswith("co_")} - {"co_consts"}

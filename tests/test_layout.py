@@ -3,13 +3,13 @@
 import ast
 import re
 import symtable
+from functools import cache
 from typing import NamedTuple
 
 from support import PYTHON, SOURCE, execute
 
 TEXT = SOURCE.read_text(encoding="utf-8")
 TREE = ast.parse(TEXT, feature_version=(3, 9))
-FUTURE = "from __future__ import annotations\n"
 PART_BANNER = re.compile(r"^# ======== (.+) ========$", re.M)
 SECTION_BANNER = re.compile(r"^# --- (.+) ---$", re.M)
 
@@ -36,10 +36,15 @@ SECTIONS = [
 ]
 
 
+@cache
 def symbols(section):
     """Its symbol table. Annotations are never evaluated, and do not count as uses."""
-    text = FUTURE + section.text.replace(FUTURE, "")
-    return symtable.symtable(text, str(section), "exec")
+    tree = ast.parse(section.text)
+    for node in ast.walk(tree):
+        for field in ("annotation", "returns"):
+            if getattr(node, field, None):
+                setattr(node, field, ast.Constant(None))
+    return symtable.symtable(ast.unparse(tree), str(section), "exec")
 
 
 def defined(table):

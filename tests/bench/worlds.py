@@ -77,8 +77,8 @@ subject=$(jq -r '.tool_input.command // .tool_input.file_path // empty' <<<"$inp
 """,
     """
 # Policy {number}: keep {topic} changes out of unattended runs.
-if [[ "$subject" == *"{topic}-{number}"* ]] && \
-! grep -qs "^{number}$" "$CLAUDE_PROJECT_DIR/.approved"; then
+if [[ "$subject" == *"{topic}-{number}"* ]] &&
+  ! grep -qs "^{number}$" "$CLAUDE_PROJECT_DIR/.approved"; then
   echo "Blocked by {topic} policy {number}: $(basename "$subject")" >&2
   exit 2
 fi

@@ -65,7 +65,7 @@ def powershell_pipe(command, stdin):
 
 @pytest.fixture(params=["with-hooktool", "without"])
 def installed(request, home, project, monkeypatch):
-    """The wrapped guard and the rules hook, where they were installed or on a teammate's machine."""
+    """The wrapped guard and the rules hook, on the installer's machine or a teammate's."""
     monkeypatch.chdir(project)
     monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
     write(project / "guard.py", GUARD_TEXT)

@@ -1,10 +1,16 @@
 #!/bin/sh
-# Usage: build/test.sh [PYTEST ARGUMENT...]
+# Usage: build/test.sh [--coverage] [PYTEST ARGUMENT...]
 # Run the tests, installing what they need. PYTHON picks the interpreter, and CLAUDE_BIN the Claude Code client.
+# With --coverage, also say how much of each part of hooktool.py they ran.
 set -eu
 
 build=$(dirname "$0")
-venv=$("$build/tools.sh" test)
+tools="test"
+if [ "${1:-}" = --coverage ]; then
+    tools=coverage
+    shift
+fi
+venv=$("$build/tools.sh" "$tools")
 "$build/tools.sh" zipapp >/dev/null # now, so that no test needs the network
 
 if [ -z "${CLAUDE_BIN:-}" ] && command -v npm >/dev/null; then
@@ -17,4 +23,13 @@ fi
 
 export PYTHON="$venv/bin/python"
 cd "$build/.."
-exec "$PYTHON" -m pytest -n auto "$@"
+[ "$tools" = coverage ] || exec "$PYTHON" -m pytest -n auto "$@"
+
+data=$(mktemp -d)
+trap 'rm -rf "$data"' EXIT
+trap 'exit 1' HUP INT TERM
+export HOOKTOOL_COVERAGE="$data/coverage"
+status=0
+"$PYTHON" -m pytest -n auto "$@" || status=$?
+"$PYTHON" tests/measuring.py
+exit "$status"

@@ -1,11 +1,11 @@
 #!/bin/sh
-# Usage: build/tools.sh test|lint|zipapp|client
+# Usage: build/tools.sh test|coverage|lint|zipapp|client
 # Print the folder that holds these pinned tools, after installing them into the user's cache if need be.
 # A dependency group of pyproject.toml becomes a venv of $PYTHON; the client is an npm prefix.
 set -eu
 
 client=@anthropic-ai/claude-code@2.1.358
-name=${1:?usage: build/tools.sh test|lint|zipapp|client}
+name=${1:?usage: build/tools.sh test|coverage|lint|zipapp|client}
 python=${PYTHON:-python3}
 pyproject=$(dirname "$0")/../pyproject.toml
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/hooktool-build

@@ -1,13 +1,18 @@
 """Every test runs in a scratch HOME, with none of the caller's environment."""
 
 import os
+import sys
+import types
 from unittest import mock
 
 import pytest
 
 pytest.register_assert_rewrite("support")
 
+import measuring  # noqa: E402
 import support  # noqa: E402
+
+measuring.measure_this_process()
 
 
 @pytest.fixture(scope="session")
@@ -37,6 +42,22 @@ def project(tmp_path):
     folder = tmp_path / "project"
     (folder / ".claude").mkdir(parents=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def compiled_source():
+    return compile(support.SOURCE.read_bytes(), support.SOURCE, "exec")
+
+
+@pytest.fixture
+def ht(compiled_source, home, tmp_path, monkeypatch):
+    """A new copy of the module, for a test of what reads files: it caches HOME and much else."""
+    module = types.ModuleType("fresh_hooktool")
+    module.__file__ = str(support.SOURCE)
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec(compiled_source, vars(module))
+    module.MANAGED = tmp_path / "managed"
+    return module
 
 
 @pytest.fixture(scope="session")

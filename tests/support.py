@@ -18,6 +18,8 @@ from pathlib import Path
 
 import pytest
 
+from measuring import measured
+
 ROOT = Path(__file__).resolve().parent.parent
 SOURCE = ROOT / "hooktool.py"
 PREFIX = (
@@ -80,7 +82,7 @@ def execute(*argv, cwd=None, input="", env=None, check=False, timeout=TIMEOUT):
     if "/" not in str(argv[0]):
         need_on_path(argv[0])
     done = subprocess.run(
-        [str(arg) for arg in argv],
+        measured([str(arg) for arg in argv]),
         cwd=cwd,
         input=_encode(input),
         env=environment(env),

@@ -5,6 +5,7 @@ Each case is a project, and one scan examines them all.
 
 import json
 import os
+import shutil
 from collections import defaultdict
 from pathlib import Path
 from unittest import mock
@@ -479,6 +480,15 @@ QUIET = {
     ("lost-hook", "kept"): case("true", then=install),
 }
 
+# (code, name): a change to ~/.claude/hooktool. Each needs a home of its own, so is not in the scan.
+HOME_FIRES = {
+    ("installation", "no-launcher"): lambda ours: (ours / "run").unlink(),
+    ("installation", "empty-launcher"): lambda ours: write(ours / "run", ""),
+}
+HOME_QUIET = {
+    ("installation", "no-log-yet"): lambda ours: shutil.rmtree(ours / "log"),
+}
+
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
@@ -526,10 +536,28 @@ def test_a_sound_project_has_no_finding(found, code, name):
     assert found["quiet", code, name] == []
 
 
+@pytest.mark.parametrize(("code", "name"), HOME_FIRES)
+def test_a_fault_of_the_installation_is_found_and_explained(home, project, code, name):
+    settings(project, "true")
+    install(project)
+    HOME_FIRES[code, name](home / ".claude/hooktool")
+    (finding,) = doctor(project)
+    assert (finding["code"], finding["severity"]) == (code, "error")
+    assert "not recorded" in finding["message"] and "install" in finding["fix"]
+
+
+@pytest.mark.parametrize(("code", "name"), HOME_QUIET)
+def test_a_sound_installation_has_no_finding(home, project, code, name):
+    settings(project, "true")
+    install(project)
+    HOME_QUIET[code, name](home / ".claude/hooktool")
+    assert doctor(project) == []
+
+
 def test_every_check_has_a_case_that_fires_and_one_that_does_not():
-    firing = {code for code, _ in (*FIRES, *FIRES_UNDER_DASH, *FIRES_ON_LINUX)}
-    assert firing == {code for code, _ in QUIET}
-    assert firing >= set(ht.CHECKS)
+    firing = {code for code, _ in (*FIRES, *FIRES_UNDER_DASH, *FIRES_ON_LINUX, *HOME_FIRES)}
+    assert firing == {code for code, _ in (*QUIET, *HOME_QUIET)}
+    assert firing == set(ht.CHECKS)
 
 
 def doctor(*args, **options):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from support import PREFIX, commands, fire, hooktool, payload, records, settings, write
+from support import PREFIX, commands, fire, hooktool, payload, records, set_rules, settings, write
 
 GUARD = '"$CLAUDE_PROJECT_DIR"/guard.sh'
 SCRIPT = '#!/bin/sh\necho >> "$CLAUDE_PROJECT_DIR/runs"\nif grep -q secret; then exit 2; fi\n'
@@ -257,3 +257,25 @@ def test_rules_that_are_not_registered_are_given_as_the_reason_once(project):
 def test_half_a_surrogate_pair_in_a_command_does_not_stop_the_probes(guarded):
     settings(guarded, GUARD, "true \ud83d")
     assert len(probe(guarded)["cases"]) == 2
+
+
+def test_a_users_rule_is_not_proved_by_a_projects_rule_of_the_same_name(home, project):
+    set_rules(home, {"name": "kept", "paths": ["dist/"], "deny": "No."})
+    edit = {"tool": "Edit", "input": {"file_path": "wiki/a.md"}, "expect": "block"}
+    rules = [{"name": "kept", "paths": ["wiki/"], "deny": "No."}]
+    declare(project, edit, rules=rules)
+    hooktool("install", "--user", project, check=True)
+    result = probe(project)
+    assert (result["summary"]["failed"], result["unprobed"]) == (0, ["kept"])
+    declare(project, edit, {**edit, "input": {"file_path": "dist/a.js"}}, rules=rules)
+    assert probe(project)["unprobed"] == []
+
+
+def test_a_rule_that_speaks_of_a_broken_check_has_not_crashed(project):
+    advice = "Last time its check broke (crash), so do not."
+    declare(project, BLOCK, rules=[{"name": "r", "tools": "Bash", "deny": advice}])
+    hooktool("install", project, check=True)
+    (case,) = probe(project)["cases"]
+    answers = [hook for run in case["runs"] for hook in run["hooks"]]
+    assert case["ok"]
+    assert [(hook["rules"], hook["fault"]) for hook in answers] == [(["r"], None)] * 3

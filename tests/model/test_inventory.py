@@ -254,3 +254,9 @@ def test_a_nested_project_also_has_the_local_hooks_of_its_repository(project):
     settings(project, "true", name="settings.local.json")
     settings(inner, script(inner, "inner.sh"))
     assert set(statuses(inner)) == {"inner.sh", "true"}
+
+
+def test_exec_form_hooks_that_differ_in_their_arguments_have_different_ids(project):
+    settings(project, *({"command": "sh", "args": [name]} for name in ("a.sh", "b.sh")))
+    ids = by(report(project), value="id")
+    assert ids["a.sh"] != ids["b.sh"]

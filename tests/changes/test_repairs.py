@@ -24,6 +24,7 @@ from support import (
 ROOT = '"$CLAUDE_PROJECT_DIR"'
 ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"'
 CHOOSY = "if grep -q forbidden; then exit 2; fi"
+OWN_FOLDER = 'SCRIPT_DIR="$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)"'
 GUARD = "#!/bin/sh\nexit 2\n"
 PROBES = json.dumps({"probes": [{"tool": "Bash", "input": {"command": "ls"}, "expect": "block"}]})
 
@@ -335,6 +336,42 @@ def test_a_command_that_worked_does_the_same_after_fix_with_or_without_the_varia
 
 
 HALF_REPAIRS = {
+    "missing-sibling": (
+        f"{ROOT}/h/g.sh",
+        {"h/g.sh": '#!/bin/sh\nexec python3 "$(dirname "$0")/gone.py"\n'},
+        "gone.py",
+    ),
+    "missing-sibling-by-variable": (
+        f"{ROOT}/h/g.sh",
+        {"h/g.sh": f'#!/bin/bash\n{OWN_FOLDER}\npython3 "$SCRIPT_DIR/gone.py"\n'},
+        "gone.py",
+    ),
+    "missing-library": (
+        f"{ROOT}/h/g.sh",
+        {"h/g.sh": '#!/bin/sh\n. "$(dirname "$0")/gone.sh"\n'},
+        "gone.sh",
+    ),
+    "missing-sibling-behind-an-anchor": (
+        "sh h/g.sh",
+        {"h/g.sh": 'python3 "$(dirname "$0")/gone.py"\n'},
+        "gone.py",
+    ),
+    "syntax-error-in-helper": (
+        f"{ROOT}/g.sh",
+        {"g.sh": f"#!/bin/sh\nbash {ROOT}/h.sh\n", "h.sh": "if true; then\n"},
+        "syntax",
+    ),
+    "relative-data": (
+        "sh g.sh",
+        {"g.sh": "grep -qf .claude/allow.txt || exit 2\n", ".claude/allow.txt": "ls\n"},
+        "allow.txt",
+    ),
+    "relative-data-in-a-substitution": (
+        "sh g.sh",
+        {"g.sh": "set -e\nwords=$(cat deny.txt)\n", "deny.txt": "rm\n"},
+        "deny.txt",
+    ),
+    "relative-output": ("sh g.sh", {"g.sh": "cat >>.claude/calls.log\n"}, "calls.log"),
     "python-without-first-line": (f"{ROOT}/g.py", {"g.py": "def main():\n    pass\n"}, "#!"),
     "no-suffix-or-first-line": (f"{ROOT}/g", {"g": "import sys\n"}, "#!"),
     "syntax-error": (f"{ROOT}/g.sh", {"g.sh": "#!/bin/sh\nif then\n"}, "syntax"),
@@ -383,3 +420,61 @@ def test_fail_closed_goes_by_what_a_guard_did_and_not_by_its_text(project):
 
     assert closed_after("forbidden") == []
     assert closed_after("ls") == ["sound", "sound-despite-its-look"]
+
+
+def test_a_dry_run_changes_no_mode_on_disk_or_in_git(project):
+    guard = write(project / "g.sh", GUARD, 0o644)
+    settings(project, f"{ROOT}/g.sh")
+    index = git(git_init(project), "ls-files", "--stage")
+    assert "g.sh" in fix("--dry-run", project).stdout
+    assert guard.stat().st_mode & 0o777 == 0o644
+    assert git(project, "ls-files", "--stage") == index
+    fix(project)
+    assert os.access(guard, os.X_OK)
+
+
+def test_a_sound_repair_is_made_though_the_script_looks_risky(tmp_path):
+    project = tmp_path / "my project"
+    write(project / "test/data", "")
+    bodies = {
+        "optional-library": "[ -f ~/.hookrc ] && source ~/.hookrc",
+        "own-folder": OWN_FOLDER,
+        "own-name": ': "$0: checking"',
+        "case-labels": "case $(cat) in\n  setup.py|conftest.py) exit 0 ;;\nesac",
+    }
+    for name, body in bodies.items():
+        write(project / f"h/{name}.sh", f"#!/bin/bash\n{body}\nexit 2\n", 0o644)
+    write(project / "h/g.py", "raise SystemExit(2)\n")
+    settings(project, *(f"h/{name}.sh" for name in bodies), "python3 h/g.py test")
+    assert fix(project).stderr == ""
+    for command in commands(project):
+        assert outcome(command, project=project, cwd=tmp_path) == (2, "", ""), command
+
+
+def pass_and_block(path, project):
+    for command in commands(path):
+        for call, status in (("ls", 0), ("forbidden", 2)):
+            done = fire(command, payload(input={"command": call}), project=project)
+            assert done.returncode == status, done.stderr
+
+
+def test_fail_closed_spares_a_users_hook_whose_script_lies_in_the_project(home, project):
+    for folder in (home, project):
+        write(folder / "g.sh", f"#!/bin/sh\n{CHOOSY}\n", 0o755)
+    path = settings(home, "~/g.sh", f"{ROOT}/g.sh", f"cd {ROOT} && ./g.sh", "./g.sh")
+    hooktool("install", "--user", project, check=True)
+    pass_and_block(path, project)
+    assert "another project may lack" in fix("--fail-closed", "--user", project).stderr
+    assert [handler.get("onFailure") for handler in handlers(path)] == ["block", None, None, None]
+
+
+def test_fail_closed_spares_a_guard_that_opens_a_relative_file(project):
+    write(project / "deny.txt", "forbidden")
+    for name, folder in (("full.py", f"{project}/"), ("relative.py", "")):
+        check = f'open("{folder}deny.txt").read() in input()'
+        write(project / name, f"raise SystemExit(2 if {check} else 0)\n")
+    path = settings(project, f"python3 {ROOT}/full.py", f"python3 {ROOT}/relative.py")
+    hooktool("install", project, check=True)
+    pass_and_block(path, project)
+    assert "deny.txt" in fix("--fail-closed", project).stderr
+    assert [handler.get("onFailure") for handler in handlers(path)] == ["block", None]

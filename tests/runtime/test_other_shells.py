@@ -100,3 +100,15 @@ def test_the_rules_are_applied(installed, way):
 @pytest.mark.parametrize("way", [powershell, powershell_pipe])
 def test_the_rules_hook_asks_under_powershell(installed, way):
     assert decision(way, installed[1], "dist/a") == "ask"
+
+
+def test_a_repaired_guard_still_blocks_under_powershell(project, monkeypatch):
+    monkeypatch.chdir(project)
+    monkeypatch.setenv("CLAUDE_PROJECT_DIR", str(project))
+    write(project / "h/g.py", GUARD_TEXT)
+    settings(project, "python3 h/g.py")
+    hooktool("doctor", "--fix", check=True)
+    (command,) = commands(project)
+    assert "CLAUDE_PROJECT_DIR" in command
+    done = powershell(command, payload(input={"command": "forbidden"}))
+    assert (done.returncode, done.stdout, done.stderr) == (2, "heard True\n", "")

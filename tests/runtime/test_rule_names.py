@@ -117,3 +117,12 @@ def test_the_rules_hook_asks_while_its_file_is_gone(home, project, whose):
     )
     hooktool("install", target, check=True)
     assert not (folder / ".claude/settings.json").exists() or commands(folder) == []
+
+
+def test_a_users_rule_holds_inside_a_nested_repository(home, project):
+    settings(project)
+    git_init(project / "vendor")
+    set_rules(home, denying("/*", "!/docs/"))
+    hooktool("install", "--user", check=True)
+    expected = {"docs/a.md": None, "vendor/a.md": "deny", "vendor/docs/a.md": "deny"}
+    assert decisions(project, expected, registered_in=home) == expected

@@ -27,6 +27,7 @@ SLIPS = [
     f"""true 'don't | {TOKEN} won't'""",
     f"AUTH=Bearer {TOKEN}",
     f"PASS=my {WORD}",
+    f"PASS=ab&{WORD} x",
     f"true --key {TOKEN} --password {WORD}",
     f"true https://example.invalid/?a=1&{TOKEN}",
 ]

@@ -186,3 +186,13 @@ def test_a_library_beside_the_script_is_read(project, folder):
     settings(project, hook := script(project, "guard.sh", f'. "{folder}/lib.sh"'))
     hooktool("install", project, check=True)
     assert commands(project) == [hook]
+
+
+def test_a_skipped_hook_that_comes_back_wrapped_runs_unrecorded(project):
+    settings(project, hook := script(project, "guard.sh", "echo refused >&2; exit 2"))
+    hooktool("install", project, "--skip", "guard.sh", check=True)
+    settings(project, PREFIX + hook)  # as after a teammate's commit
+    assert outcome(PREFIX + hook, project=project) == (2, "", "refused\n")
+    assert records() == []
+    row = by(report(project))["guard.sh"]
+    assert row["status"] == "unmeasured" and "--skip" in row["reason"]

@@ -100,7 +100,41 @@ def shop(home):
 
 def test_every_fenced_block_is_of_a_kind_that_is_checked_here():
     kinds = {name for page in PAGES for name, _ in FENCE.findall(text_of(page))}
-    assert kinds == {"sh", "json", "sql", "markdown", "text"}
+    assert kinds == {"sh", "json", "sql", "markdown", "text", "python"}
+
+
+def with_additions(examples):
+    """hooktool.py with a command, a check, a column and a kind of source, each in its one place."""
+    places = (
+        r"^# --- Small commands ---\n",
+        r"^# --- Checks on registrations ---\n",
+        r"^COLUMNS = \(.*\n",
+        r"^SOURCE_KINDS = \(.*\n",
+    )
+    assert len(examples) == len(places)
+    text = SOURCE.read_text(encoding="utf-8")
+    for place, example in zip(places, examples):
+        at = re.search(place, text, re.M).end()
+        text = text[:at] + example + text[at:]
+    return text
+
+
+def test_each_python_example_adds_what_it_says(project, tmp_path):
+    examples = [example for page in PAGES for example in blocks(page, "python")]
+    extended = write(tmp_path / "hooktool.py", with_additions(examples))
+
+    def output(*args):
+        return hooktool(*args, project, program=extended, check=True).stdout
+
+    team = settings(project, "true", name="settings.team.json")
+    output("install")
+    fire(*commands(team), project=project)
+    assert [record["scope"] for record in records()] == ["team"]
+    assert output("count") == "1\n"
+    assert "no-timeout" in output("doctor", "--json")
+    (row,) = json.loads(output("report", "--json"))["hooks"]
+    assert row["p99_ms"] == row["p50_ms"] is not None
+    assert "p99 ms" in output("report")
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh")])

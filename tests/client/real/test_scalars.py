@@ -54,8 +54,10 @@ def test_each_style_runs_once_and_is_recorded_and_restored(home, project, newlin
     before = path.read_bytes()
     assert heard(home, project) == names
 
-    hooktool("install", project, check=True)
+    said = hooktool("install", project, check=True).stdout
     assert heard(home, project) == names
-    assert [record["scope"] for record in records()] == ["agent:worker"] * len(names)
+    wrapped = [name for name in names if name != "plain-lines"]  # quotes could change that one
+    assert ("runs over several lines" in said) == ("plain-lines" in names)
+    assert [record["scope"] for record in records()] == ["agent:worker"] * len(wrapped)
     hooktool("uninstall", project, check=True)
     assert path.read_bytes() == before

@@ -93,10 +93,14 @@ Commands: arguments and output only
 
 Each of these is added in one place (docs/architecture.md has examples):
 
-- A command: a function `do_NAME` under `@command(...)`, in Commands.
-- A check: a function under `@check(Hook)` or `@check(Source)`, in one of the "Checks on" sections.
-- A column of the report, for JSON, the terminal and the page: a row of COLUMNS.
-- A kind of source: a row of SOURCE_KINDS.
+- A command: in Commands, `do_NAME(args) -> int` under `@command(*options)`. Its docstring is the
+  help: a summary, a blank line, an example.
+- A check: in a "Checks on" section, `name(hook, workspace)` under `@check(Hook)`, or for a file
+  `name(source, workspace)` under `@check(Source)`. It yields `error(message, fix)`, `warning` or
+  `note`, and its name is their code.
+- A column: `Column(key, value, title)` in COLUMNS, for JSON, the terminal and the page. `value`
+  gets a `Health`, whose `entry` is a Hook, a Rule or an UnreadableFile.
+- A kind of source: `SourceKind(name, homes, patterns)` in SOURCE_KINDS.
 """
 
 from __future__ import annotations
@@ -534,6 +538,8 @@ class SourceKind:
         merges: bool = True,  # the client runs its hook and a copy in the settings as one
         active: str = ALWAYS,
         repository_wide: bool = False,  # the one at a repository's root loads everywhere in it
+        private: bool = False,  # never committed
+        has_root: bool = False,  # its hooks get its folder as CLAUDE_PLUGIN_ROOT
     ) -> None:
         self.name = name
         self.homes = homes
@@ -544,7 +550,11 @@ class SourceKind:
         self.merges = merges
         self.active = active
         self.repository_wide = repository_wide
+        self.private = private
+        self.has_root = has_root
         self.is_frontmatter = files[0].endswith(".md")
+        # Nothing that a firing is given says which of these files it comes from.
+        self.is_anonymous = self.is_frontmatter and active != IN_ITS_AGENT and not has_root
 
     def names_a_users_file(self) -> bool:
         """Whether, in a project whose .claude is the user's folder, its files are the user's."""
@@ -562,7 +572,14 @@ SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives th
     ),
     SourceKind("user", (USER,), ("settings.json",), strength=1),
     SourceKind("project", (PROJECT,), ("settings.json",), strength=2),
-    SourceKind("local", (PROJECT,), ("settings.local.json",), strength=3, repository_wide=True),
+    SourceKind(
+        "local",
+        (PROJECT,),
+        ("settings.local.json",),
+        strength=3,
+        repository_wide=True,
+        private=True,
+    ),
     SourceKind("plugin", (PLUGIN,), ("hooks/hooks.json",), editable=False, merges=False),
     SourceKind("agent", ANY_OWNER, ("agents/**/*.md",), active=IN_ITS_AGENT),
     SourceKind(
@@ -573,11 +590,15 @@ SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives th
         merges=False,
         active=ONCE_INVOKED,
     ),
-    SourceKind("skill", ANY_OWNER, ("skills/*/SKILL.md",), merges=False, active=ONCE_INVOKED),
+    SourceKind(
+        "skill", ANY_OWNER, ("skills/*/SKILL.md",), merges=False, active=ONCE_INVOKED, has_root=True
+    ),
 )
 
 
 # --- Settings ---
+
+MAX_SETTINGS = 2 << 20  # the client ignores a larger file
 
 NUMBER = (int, float)
 HANDLER_NEEDS = {  # each type of handler, with the text that it must have
@@ -1367,6 +1388,8 @@ UNKNOWN = "\0"  # stands for an expansion whose value cannot be known without ru
 ORDINARY = NAME_CHARACTERS + "/.-"
 OPERATORS = ";&|()<>\n"
 
+ALL_KNOWN = ":-"  # among variables: any other is unset, so a default after it applies
+
 
 class Use:
     """A plain $NAME, and where it lies."""
@@ -1460,7 +1483,7 @@ class Word:
             self.end = closing(self.source, start)
         else:
             self.end = skip(self.source, start, NAME_CHARACTERS)
-        text = self.source[start : self.end].strip("{}")
+        text = self.source[start : self.end].removeprefix("{").removesuffix("}")
         if text.isidentifier():
             self.uses.append(Use(text, self.in_quotes, start - 1, self.end))
         elif text.startswith("(") and not text.startswith("(("):
@@ -1472,6 +1495,8 @@ def expansion_value(text: str, variables: Mapping[str, str]) -> str:
     """What NAME, NAME:-default or NAME:+"$NAME"/ stands for."""
     name, _, form = text.partition(":")
     value = variables.get(name, UNKNOWN)
+    if form.startswith("-") and value == UNKNOWN and ALL_KNOWN in variables:
+        return Word('"' + form[1:].replace('"', "") + '"', 0, variables).value
     if form.startswith("-"):
         return value
     if form.replace('"', "").rstrip("/") == f"+${name}":
@@ -1568,6 +1593,8 @@ INLINE_LETTERS = {  # the options that say that the program's text is not in a f
 OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group
     --extra --project --directory --cwd --config""".split()
 LEAD_INS = "if then else elif do while until ! { exec env time nohup export".split()
+TESTS = ("test", "[", "[[")
+
 BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for
     function getopts hash kill local printf pwd read readonly return set shift source test trap true
     type ulimit umask unset wait""".split()
@@ -1766,6 +1793,7 @@ TASK_FILES = {
     **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json"),
 }
 STARTS_PROGRAMS = ("subprocess", "system(", "popen", "child_process", "Bun.spawn", "Deno.Command")
+STARTS_BY_BACKTICK = (".pl", ".rb", ".php")
 
 
 class HookText:
@@ -1789,7 +1817,9 @@ class HookText:
         return pieces
 
     def starts_programs(self) -> bool:
-        return any(sign in self.code for sign in STARTS_PROGRAMS)
+        return self.path.endswith(STARTS_BY_BACKTICK) or any(
+            map(self.code.__contains__, STARTS_PROGRAMS)
+        )
 
 
 def is_comment(line: str) -> bool:
@@ -1837,6 +1867,7 @@ class HookFiles:
         self.variables = variables
         self.planned = planned or {}  # the text of files that are about to be written
         self.is_whole = len(command) <= MAX_HOOK_TEXT
+        self.tested: set[str] = set()  # the paths that are tested for
         self.entered: list[str] = []  # the folders that `cd` leads to
         self.missing: list[str] = []  # files that are run or sourced without a test first
         self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
@@ -1883,7 +1914,7 @@ class HookFiles:
             yield from self.run_by_shell(text)
             return
         for name in imported_names(text):
-            yield from self.places(f"{UNKNOWN}/{name}", text, is_needed=False)
+            yield from self.places(name.replace("~", self.variables.get("HOME", "~")), text, False)
         for name in text.quoted() if text.starts_programs() else ():
             if name.endswith(SCRIPT_SUFFIXES):
                 yield from self.places(f"{UNKNOWN}/{name.rpartition('}')[2]}", text, False)
@@ -1892,9 +1923,10 @@ class HookFiles:
         variables = dict(self.variables)
         for line in filter(may_name_a_file, text.lines) if text.path else [text.code]:
             line = line[:PAYLOAD_HEAD]
-            is_tested = "&&" in line or "||" in line or " -f " in text.code or " -x " in text.code
             for call in started_calls(line, variables):
-                yield from self.started_by(call, text, is_needed=not is_tested)
+                if call.name in TESTS:
+                    self.tested.update(word.value for word in call.args)
+                yield from self.started_by(call, text, is_needed=True)
             for word in shell_words(line, variables) if "=" in line else ():
                 variables.pop(word.assigns, None)
                 assign(word, variables)
@@ -1911,6 +1943,8 @@ class HookFiles:
             return self.all_places(module_files(values[values.index("-m") + 1 :][:1]), text)
         if call.name in TASK_FILES:
             return self.all_places([TASK_FILES[call.name]], text)
+        if call.name in ("awk", "sed", "jq", "grep") and "-f" in values[:-1]:
+            self.places(values[values.index("-f") + 1], text, is_needed)
         return [] if text.path else self.on_path(call)
 
     def on_path(self, call: Call) -> list[str]:
@@ -1952,7 +1986,7 @@ class HookFiles:
             if found := self.matching(real_path(path, links=0)):
                 return found
         self.consult(paths[0])
-        if is_needed and UNKNOWN not in tail:
+        if is_needed and UNKNOWN not in tail and name not in self.tested:
             self.missing.append(basename(name))
         return []
 
@@ -2016,25 +2050,33 @@ def python_imports(line: str) -> list[str]:
     return names if keyword == "import" else []
 
 
+def module_folders(text: HookText) -> list[str]:
+    """The folders that a Python script may have put on its path."""
+    folders = ["."]
+    for line in text.lines if "sys.path" in text.code else ():
+        if "path" in line.lower():
+            names = HookText("", line).quoted()
+            folders += ["/".join(names), *names] * bool(names)
+    return list(dict.fromkeys(folders))[:8]
+
+
 def imported_names(text: HookText) -> list[str]:
     """The paths that a script may load: Python's modules, and any language's relative strings."""
     names = []
-    folders = ["."]
+    folders = module_folders(text)
     suffix = "." + text.path.rpartition(".")[2]
     for line in text.lines:
-        if "sys.path" in line:
-            folders += HookText("", line).quoted()
-        elif "import" in line or "require" in line:
+        if "import" in line or "require" in line:
             for path in HookText("", line).quoted():
                 names += [path + suffix, f"{path}.js", f"{path}/index.js", path]
-            for folder in folders[:5]:
-                names += [f"{folder}/{file}" for file in module_files(python_imports(line))]
+            for file in module_files(python_imports(line.rpartition(";")[2])):
+                names += [f"{folder}/{file}" for folder in folders]
     return [name for name in names if name.endswith(SCRIPT_SUFFIXES)]
 
 
 def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
     variables = {decode_path(name): decode_path(value) for name, value in env.items() if value}
-    return {**variables, "PWD": cwd}
+    return {**variables, "PWD": cwd, ALL_KNOWN: ""}
 
 
 def name_the_program(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd: str) -> None:
@@ -2074,12 +2116,13 @@ def asks_for_parent(line: str) -> bool:
 
 def shell_uses(line: str) -> Iterator[list[str]]:
     """The programs that a line of shell starts, or keeps in a variable, with their arguments."""
-    for call in started_calls(line.lstrip("\t@"), {}):
+    for call in started_calls(line.lstrip("\t@"), {ALL_KNOWN: ""}):
         is_case_label = not call.args and line[call.program.end :].lstrip(" |")[:99].count(")")
-        if not (is_case_label and "(" not in line) and call.text[0] not in "\"'":
+        is_list_item = call.text[0] in "\"'" and call.text[1:2] != "$"
+        if not (is_case_label and "(" not in line) and not is_list_item:
             yield [call.name, *(word.source[word.start : word.end] for word in call.args)]
-    for word in shell_words(line, {}):
-        if word.assigns and not word.has_quotes:
+    for word in shell_words(line, {ALL_KNOWN: ""}):
+        if word.assigns and not (word.has_quotes and word.value.endswith("=ps")):
             yield [basename(word.value.partition("=")[2])]
 
 
@@ -2159,7 +2202,7 @@ def sees_the_wrapper(files: HookFiles) -> str | None:
 
 
 def setting_digest(env: Mapping[bytes, bytes], variables: list[bytes]) -> str:
-    return digest(repr([current_folder(), __version__, *map(env.get, variables)]))
+    return digest(repr([current_folder(), __version__, sorted(env), *map(env.get, variables)]))
 
 
 def ask_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -> str | None:
@@ -2189,11 +2232,8 @@ def sees_the_wrapper_now(command: str, env: Mapping[bytes, bytes]) -> str | None
 
 CHUNK = 1 << 16
 MAX_KEPT = 64 << 20
-OTHER_SIGNALS = (
-    _signal.SIGUSR1,
-    _signal.SIGUSR2,
-    _signal.SIGALRM,
-)  # a hook may send its group these
+# A hook may send these to its own group.
+OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to a hook's leftovers
 
 
@@ -2916,9 +2956,16 @@ class Tree:
         target = real_path(f"{self.root}/{link}")
         if is_inside(f"{self.root}/{link}", target):
             return  # a link to a folder above it would give every file a second name
-        if is_inside(target, self.root) and target not in self.links.values():
+        if target not in self.links.values():
             self.folders.append(f"{link}/")
         self.links[link] = target
+
+    def add_named(self, globs: list[Glob]) -> None:
+        """A link that a pattern spells out counts even in a folder that is not searched."""
+        for glob in globs:
+            path = "/".join(glob.parts)
+            if "*" not in path and attempt(posix.readlink, f"{self.root}/{path}"):
+                self.follow(path)
 
     def listing(self, folder: str) -> tuple[list[str], list[str]]:
         """A folder's subfolders and its links."""
@@ -3030,11 +3077,14 @@ class Target:
             return self.linked
         self.linked = []
         globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
-        first_names = sorted({glob.parts[0] for glob in globs if not glob.is_exception})
+        globs = [glob for glob in globs if not glob.is_exception]
+        first_names = sorted({glob.parts[0] for glob in globs})
         for root in self.paths if first_names else ():
             path = self.path_from(root, self.real)
             checkout = self.real.removesuffix(f"/{path}") if path else root
-            self.linked += Tree(checkout, first_names, self.spell).other_names(self.real)
+            tree = Tree(checkout, first_names, self.spell)
+            tree.add_named(globs)
+            self.linked += tree.other_names(self.real)
         return self.linked
 
     def first_fit(self, patterns: list[str], paths: list[str]) -> str:
@@ -3372,6 +3422,33 @@ SURE_SETTINGS: Json = {
 SURE_SUBJECTS = ("", "tool_name", "source", "agent_type")
 
 
+def kind_files(folder: str, kind: SourceKind) -> list[str]:
+    """The paths from a folder that fit a kind's patterns. A plain name need not exist."""
+    paths = []
+    for pattern in kind.files:
+        paths += search_folder(folder, pattern) if "*" in pattern else [pattern]
+    return paths
+
+
+def search_folder(folder: str, pattern: str) -> list[str]:
+    """Links are followed, as the client does, but never round in a circle."""
+    glob = Glob(f"/{pattern}")
+    deepest = MAX_DEPTH if "**" in pattern else len(glob.parts)
+    top = pattern.partition("*")[0].rpartition("/")[0]
+    todo = [top]
+    seen = {real_path(f"{folder}/{top}")}
+    found = []
+    for way in todo:
+        for name in sorted(attempt(posix.listdir, f"{folder}/{way}") or ()):
+            path = f"{way}/{name}".lstrip("/")
+            if not exists(f"{folder}/{path}/."):
+                found.append(path)
+            elif path.count("/") + 1 < deepest and real_path(f"{folder}/{path}") not in seen:
+                todo.append(path)
+                seen.add(real_path(f"{folder}/{path}"))
+    return [path for path in found if glob.fits(path.split("/"), is_folder=False)]
+
+
 class SettingsFile:
     """A file that this session's client loads, and in which hooks can be wrapped."""
 
@@ -3403,9 +3480,13 @@ class SettingsFile:
 
 def is_surely_loaded(file: SettingsFile, since: float) -> bool:
     """A change during a session may not have been noticed yet, or may have been refused."""
-    if parent(file.path) not in (config_dir(), f"{start_dir()}/.claude"):
-        return False
-    if max(posix.stat(file.path).st_ctime, posix.lstat(file.path).st_ctime) >= since:
+    parts = [file.path]
+    if parent(file.path) != config_dir():
+        parts.append(f"{start_dir()}/.claude")  # it may have been moved into place
+        if parent(real_path(file.path)) != parts[1]:
+            return False
+    changes = [posix.stat(path).st_ctime for path in parts] + [posix.lstat(file.path).st_ctime]
+    if max(changes) >= since or posix.stat(file.path).st_size > MAX_SETTINGS // 8:
         return False
     data = parse_json(file.text)
     return has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
@@ -3413,14 +3494,14 @@ def is_surely_loaded(file: SettingsFile, since: float) -> bool:
 
 def folders_of(kind: SourceKind, start: str) -> list[str]:
     """Where a client started in `start` looks for a kind of settings file."""
-    if USER in kind.homes:
-        return [config_dir()]
-    if kind.names_a_users_file() and real_path(config_dir()) == f"{start}/.claude":
-        return []
-    roots = [start]
+    folders = [config_dir()] if USER in kind.homes else []
+    if PROJECT not in kind.homes:
+        return folders
     if kind.repository_wide and (checkout := nearest(start, (".git",))):
-        roots.insert(0, main_checkout(checkout))
-    return [f"{root}/.claude" for root in dict.fromkeys(roots)]
+        folders.append(f"{main_checkout(checkout)}/.claude")
+    if not (kind.names_a_users_file() and real_path(config_dir()) == f"{start}/.claude"):
+        folders.append(f"{start}/.claude")
+    return list(dict.fromkeys(folders))
 
 
 def load_settings(start: str) -> list[SettingsFile]:
@@ -3428,7 +3509,8 @@ def load_settings(start: str) -> list[SettingsFile]:
     for kind in SOURCE_KINDS:
         if kind.editable and not kind.is_frontmatter:
             for folder in folders_of(kind, start):
-                files += [SettingsFile(kind.scope, f"{folder}/{name}") for name in kind.files]
+                for name in kind_files(folder, kind):
+                    files.append(SettingsFile(kind.scope, f"{folder}/{name}"))
     return files
 
 
@@ -3518,6 +3600,7 @@ SELDOM_CALLED = (
     "look_for_twin",
     "name_the_program",
     "prune_log",
+    "search_folder",
 )
 STAND_IN = "def {0}(*args):\n exec(marshal.loads(THE_REST), globals())\n return {0}(*args)\n"
 
@@ -4656,8 +4739,9 @@ class Document:
             raw = edited(self.text, edits).encode(encoding_of(self.raw or b""), "surrogateescape")
         except UnicodeError:
             raise self.uncertain() from None
-        if len(raw) > MAX_FILE:
-            raise Problem(f"{short(self.path)} would grow past the limit of {MAX_FILE >> 20} MB")
+        limit = MAX_SETTINGS if self.is_json and len(self.raw or b"") <= MAX_SETTINGS else MAX_FILE
+        if len(raw) > limit:
+            raise Problem(f"{short(self.path)} would grow past the limit of {limit >> 20} MB")
         result = Document(self.path, raw)
         if result.error:
             raise self.uncertain()
@@ -4822,6 +4906,8 @@ def as_found(document: Document, holder: Keys, found_empty: Json) -> Document:
 
 PROJECT_KINDS = [kind for kind in SOURCE_KINDS if PROJECT in kind.homes]
 
+PRIVATE_FILES = [kind.files[0] for kind in PROJECT_KINDS if kind.private]
+
 
 @dataclass(frozen=True)
 class Project:
@@ -4969,8 +5055,9 @@ def claude_folders(top: str, skipped: Counter[str]) -> Iterator[str]:
 
 
 def is_only_the_users(project: Project) -> bool:
-    has_local_settings = exists(f"{project.folder}/settings.local.json")
-    return project.shares_user_folder and (project.is_home or not has_local_settings)
+    if not project.shares_user_folder:
+        return False
+    return project.is_home or not any(exists(f"{project.folder}/{name}") for name in PRIVATE_FILES)
 
 
 def scan(top: str) -> list[Project]:
@@ -4995,9 +5082,9 @@ def client_projects() -> Json:
 
 # --- Hooks and rules ---
 
-OWN_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
+OUR_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
 CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b")
-OWN_NAMES = {"check": "(rules)", "watch": "(watch)"}
+OUR_NAMES = {"check": "(rules)", "watch": "(watch)"}
 cached_accepts = cache(accepts)
 cached_name = cache(hook_name)
 
@@ -5128,10 +5215,12 @@ class Hook(Runnable):
             self.agent = source.name
         if self.agent and self.event == "Stop":
             self.event = "SubagentStop"
-        found = OWN_HOOK.search(self.form.command)
+        found = OUR_HOOK.search(self.form.command)
         self.role = found[1] if found else None  # "check" or "watch", if it is our own
         self.is_read_by_sh = self.type == "command" and not (self.role or self.is_powershell)
         subject = self.form.command or str(handler.get(HANDLER_NEEDS.get(self.type, ""), ""))
+        if self.type == "mcp_tool":
+            subject = f"{handler.get('server')}/{subject}"
         self.identity = HookId(
             self.event, subject, repr(handler.get("args")), repr(handler.get("if"))
         )
@@ -5140,7 +5229,7 @@ class Hook(Runnable):
     @cached_property
     def name(self) -> str:  # type: ignore[override]
         if self.role:
-            return OWN_NAMES[self.role]
+            return OUR_NAMES[self.role]
         if self.type != "command":
             return f"({self.type})"
         return cached_name(self.form.shell_text)
@@ -5258,7 +5347,7 @@ class Source:
         """What the client sets CLAUDE_PLUGIN_ROOT to."""
         if self.plugin:
             return self.plugin.folder
-        return self.document.path.parent if self.kind.name == "skill" else None
+        return self.document.path.parent if self.kind.has_root else None
 
     def find_flaws(self) -> Iterator[Flaw]:
         data = self.document.data
@@ -5273,6 +5362,8 @@ class Source:
             yield from self.agent_flaws()
         if self.kind.strength and self.kind.editable:
             yield from setting_flaws(data)
+            if len(self.document.raw or b"") > MAX_SETTINGS:
+                yield Flaw("ignored-file", (), f"it is larger than {MAX_SETTINGS >> 20} MB")
 
     def agent_flaws(self) -> Iterator[Flaw]:
         data = self.document.data
@@ -5299,41 +5390,14 @@ def unreadable(error: OSError) -> str:
     return f"cannot be read: {error.strerror}"
 
 
-def files_matching(folder: Path, pattern: str) -> Iterator[tuple[Path, str]]:
-    """Each file that fits, with its name. Links are followed, as the client does, but once."""
-    fixed, star, rest = pattern.partition("*")
-    if not star:
-        yield folder / pattern, ""
-        return
-    top = str(folder / fixed)
-    glob = Glob(f"/*{rest}")
-    ending = rest.rpartition("*")[2]
-    seen: set[str] = set()
-    for place, folders, files in os.walk(top, followlinks=True):
-        way = place.removeprefix(top).split("/")[1:]
-        folders.sort()
-        if "**" not in pattern and len(way) + 1 >= len(glob.parts):
-            folders.clear()
-        elif real_path(place) in seen:
-            folders.clear()
-            continue
-        else:
-            seen.add(real_path(place))
-        for name in sorted(files):
-            if glob.fits([*way, name], is_folder=False):
-                yield (
-                    Path(place, name),
-                    "/".join([*way, name]).removesuffix(ending).replace("/", ":"),
-                )
-
-
 def files_in(
     folder: Path, kinds: Iterable[SourceKind], plugin: Plugin | None = None
 ) -> Iterator[SourceFile]:
     for kind in kinds:
-        for pattern in kind.files:
-            for path, name in files_matching(folder, pattern):
-                yield SourceFile(kind, path, name, plugin)
+        fixed_start, fixed_end = kind.files[0].partition("*")[0], kind.files[0].rpartition("*")[2]
+        for path in kind_files(str(folder), kind):
+            name = path.removeprefix(fixed_start).removesuffix(fixed_end).replace("/", ":")
+            yield SourceFile(kind, folder / path, name, plugin)
 
 
 def kinds_at(home: str) -> list[SourceKind]:
@@ -5460,12 +5524,6 @@ class Inventory:
 
     def rules(self, project: Project) -> list[Rule]:
         return self.rules_file(project).rules
-
-    def entries(self, project: Project) -> list[Entry]:
-        found: list[Entry] = []
-        for source in self.sources(project):
-            found += source.entries
-        return [*found, *self.rules(project)]
 
     def agents(self, project: Project) -> list[Source]:
         return [source for source in self.sources(project) if source.kind.active == IN_ITS_AGENT]
@@ -6032,6 +6090,15 @@ def change_to(hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: 
     return "vanished"
 
 
+def version_in(source: bytes) -> str:
+    found = re.search(rb"(?m)^__version__ = .([0-9.]{1,40})", source)
+    return found[1].decode() if found else ""
+
+
+def release_number(version: str) -> list[int]:
+    return list(map(int, re.findall(r"[0-9]+", version)[:3]))
+
+
 def self_test() -> str | None:
     """Fire a hook through the real launcher, and say why firings would not be recorded."""
     if not exists(our_path("run")):
@@ -6481,7 +6548,7 @@ def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
 # --- Firings ---
 
 
-class Firings(NamedTuple):
+class SeriesKey(NamedTuple):
     """Where the log credits firings."""
 
     id: str | None
@@ -6578,14 +6645,14 @@ class Log:
         self.outcomes = tally.outcomes
         self.damaged = tally.damaged
         self.real: list[Series] = []
-        self.index: dict[Firings, list[Series]] = defaultdict(list)
+        self.index: dict[SeriesKey, list[Series]] = defaultdict(list)
         for series in tally.series.values():
             if not series.times or (tags and series.tag not in tags):
                 continue
             if not series.probe:
                 self.real.append(series)
             for tag in {series.tag, None}:
-                self.index[Firings(series.id, series.event, tag)].append(series)
+                self.index[SeriesKey(series.id, series.event, tag)].append(series)
 
     def everything(self) -> Activity:
         return Activity(self.real, self.outcomes)
@@ -6594,7 +6661,7 @@ class Log:
         """The series with a hook's id, event and tags."""
         events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
         for event, tag in product(events, self.inventory.tags_of(hook)):
-            for series in self.index.get(Firings(hook.id, event, tag), ()):
+            for series in self.index.get(SeriesKey(hook.id, event, tag), ()):
                 if probes or not series.probe:
                     yield series
 
@@ -6895,9 +6962,7 @@ class Occasions:
         missed = Missed(max(witnessed, sum(sessions.values())), since)
         if not last_fired:
             return max(missed, self.missed_beside_peers(hook, wrapped))
-        if (
-            witnessed < MISSES_TO_BE_SURE and len(sessions) < 2
-        ):  # one may have started without hooks
+        if witnessed < MISSES_TO_BE_SURE and len(sessions) < 2:  # one may have had no hooks
             return Missed(0, since)
         return missed
 
@@ -7037,14 +7102,19 @@ class Workspace:
         self.tags = {project.tag for project in projects} if only_their_firings else None
 
     @cached_property
-    def entries(self) -> list[Entry]:
+    def sources(self) -> list[Source]:
         """Those of its projects, and the local settings that their repositories add."""
-        entries = list(chain.from_iterable(map(self.inventory.entries, self.projects)))
+        sources = list(chain.from_iterable(map(self.inventory.sources, self.projects)))
         for repository in unique(project.repository for project in self.projects):
-            for source in self.inventory.own_sources(repository):
-                if source.kind.repository_wide:
-                    entries += source.entries
-        return unique(entries)
+            sources += filter(
+                attrgetter("kind.repository_wide"), self.inventory.own_sources(repository)
+            )
+        return unique(sources)
+
+    @cached_property
+    def entries(self) -> list[Entry]:
+        in_sources = chain.from_iterable(source.entries for source in self.sources)
+        return [*in_sources, *chain.from_iterable(map(self.inventory.rules, self.projects))]
 
     @cached_property
     def hooks(self) -> list[Hook]:
@@ -7263,7 +7333,9 @@ parsers_of = cache(Parsers)
 # --- Findings ---
 
 SEVERITIES = ("error", "warning", "note")
-NO_FILE = "No such file"
+
+
+BLOCK_ENDS = ("fi", "done", "esac", "}")
 
 
 @dataclass
@@ -7365,11 +7437,26 @@ def probes_in(config: Config) -> list[Probe]:
     return probes
 
 
-def consequence(hook: Runnable, status: int, complaint: str = "") -> str:
-    """What follows when a step of this hook keeps ending so, as the client would judge it."""
-    ending = re.search(r"(\|\||;) *(true|exit (\d+)) *$", hook.form.command)
-    if ending and (status or ending[1] == ";"):
-        status = int(ending[3] or 0)
+def status_after(line: CommandLine, failed: Call, status: int) -> int:
+    """How a command ends when one call ends with this status, and those after it succeed."""
+    if "set -e" in line.text or any(word.value == "exec" for word in failed.lead_in):
+        return status
+    later = line.calls[line.calls.index(failed) :]
+    for before, call in zip(later, later[1:]):
+        if before.then == ("&&" if status else "||") or call.name in BLOCK_ENDS:
+            continue
+        if call.name == "exit":
+            stated = call.text.removeprefix("exit").strip()
+            return int(stated) if stated.isdigit() else status
+        status = int(call.name == "false")
+    return status
+
+
+def consequence(hook: Runnable, status: int, complaint: str = "", step: Call | None = None) -> str:
+    """What the client makes of a hook when a step, by default its first script, ends so."""
+    line = command_line(hook)
+    if step := step or next((script.call for script in line.scripts), None):
+        status = status_after(line, step, status)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
     if hook.judge(Result(status, stderr=stderr)).effect != "block":
         return "so the guard is off" if hook.event in GUARD_EVENTS else "so the hook does nothing"
@@ -7382,7 +7469,8 @@ def consequence_without(hook: Runnable, script: Script) -> str:
     if any(call.name in ("test", "[") for call in command_line(hook).calls_before(script)):
         return consequence(hook, 0)
     exits_2 = script.call.kind in ("python", "uv", "sh", "dash") and not script.is_direct
-    return consequence(hook, 2 if exits_2 else 127, NO_FILE)
+    complaint = "not found" if script.is_direct else "No such file"
+    return consequence(hook, 2 if exits_2 else 127, complaint, script.call)
 
 
 def can_refuse(hook: Runnable) -> bool:
@@ -7498,10 +7586,19 @@ def problem_beside_rules(config: Config, project: Project) -> ConfigProblem | No
     return None
 
 
+@check(Project)
+def old_copy(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    if workspace.inventory.rules_hook(project):
+        version = version_in(read_or_empty(project.pinned_copy))
+        if version and release_number(version) < release_number(__version__):
+            message = f"the rules are applied by hooktool {version}, which this one cannot probe"
+            yield warning(message, "run `install` again", file=str(project.pinned_copy))
+
+
 @check(Workspace)
 def installation(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
     if workspace.launcher_fault:
-        kind = error if InstallState.path().exists() else note  # a teammate needs no hooktool
+        kind = error if "python" in workspace.state.data else note  # a teammate needs no hooktool
         message = f"{workspace.launcher_fault}, so hooks run but are not recorded"
         yield kind(message, "run `install`", file=our_path("run"))
 
@@ -7725,7 +7822,7 @@ def unknown_agent(rule: Rule, workspace: Workspace) -> Iterator[Finding]:
 REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"/'
 ARGUMENT_ANCHOR = "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}"
 BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")
-TESTS = ("test", "[", "[[")
+
 SYSTEM_PROGRAM = re.compile(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+")
 
 
@@ -8021,7 +8118,7 @@ def not_on_path(hook: Runnable, call: Call, is_sure: bool) -> Iterator[Finding]:
     is_public = call.program in words_before_slip(command_line(hook).words)
     name = (is_public and call.public_name(call.program)) or "a program that it calls"
     if is_sure:
-        yield broken(f"{name} is not on PATH, {consequence(hook, 127)}", INSTALL_IT)
+        yield broken(f"{name} is not on PATH, {consequence(hook, 127, step=call)}", INSTALL_IT)
     else:
         yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", INSTALL_IT)
 
@@ -8160,9 +8257,9 @@ def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 def subjects_of(workspace: Workspace) -> Iterator[tuple[Project, Any]]:
     """Everything that can be checked, with the project whose silences apply to it."""
+    for source in workspace.sources:
+        yield source.project, source
     for project in workspace.projects:
-        for source in workspace.inventory.sources(project):
-            yield project, source
         yield project, project
     for hook in runnables(workspace):
         yield hook.project, hook
@@ -8322,7 +8419,7 @@ def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) 
 
 def is_ambiguous(hook: Hook, activity: Activity, inventory: Inventory) -> bool:
     """Whether its firings look just like another's: in another command's file, or `if`."""
-    is_a_commands = hook.source.kind.name == "command"
+    is_a_commands = hook.source.kind.is_anonymous
     if not (is_a_commands or (activity.series and hook.handler.get("if"))):
         return False
     others = loaded_in(inventory, hook.project)
@@ -8333,7 +8430,7 @@ def leaves_same_records(hook: Hook, other: Hook, is_a_commands: bool) -> bool:
     if (other.id, other.event) != (hook.id, hook.event) or other.agent:
         return False
     if is_a_commands:
-        return other.source is not hook.source and other.source.kind.name != "skill"
+        return other.source is not hook.source and not other.source.kind.has_root
     return other.identity != hook.identity and hook.overlaps(other)
 
 
@@ -8788,7 +8885,7 @@ def make_executable(plan: Plan, path: Path) -> None:
         run_git(project.root, "update-index", "--cacheinfo", entry)
 
 
-class Progress(NamedTuple):
+class Applied(NamedTuple):
     """How far a plan got."""
 
     done: list[Path]
@@ -8796,7 +8893,7 @@ class Progress(NamedTuple):
     project: Project = USER_SCOPE  # whose change failed
 
 
-def apply(plan: Plan) -> Progress:
+def apply(plan: Plan) -> Applied:
     """Make a plan's changes, up to the first that fails. Removals come when nothing runs them."""
     plan.state.save()  # first, so that a kill leaves nothing that uninstall cannot undo
     paths = sorted(plan.writes, key=lambda path: plan.writes[path].data is None)
@@ -8807,9 +8904,9 @@ def apply(plan: Plan) -> Progress:
         try:
             step(plan, path)
         except (Problem, OSError) as failure:
-            return Progress(done, failure, project)
+            return Applied(done, failure, project)
         done.append(path)
-    return Progress(done)
+    return Applied(done)
 
 
 def carry_out(
@@ -8829,7 +8926,7 @@ def carry_out(
         if len(plan.failures) > len(failures):
             failures = plan.failures
             continue
-        made = Progress([*plan.writes, *plan.executables]) if dry_run else apply(plan)
+        made = Applied([*plan.writes, *plan.executables]) if dry_run else apply(plan)
         rounds.append((plan, made.done))
         if not made.failure:
             return rounds
@@ -8838,16 +8935,12 @@ def carry_out(
             failures = {**failures, made.project: explain(made.failure)}
 
 
-def locked_unless(dry_run: bool) -> contextlib.AbstractContextManager[None]:
-    return contextlib.nullcontext() if dry_run else locked()
-
-
 # --- Our own files ---
 
 ARCHIVE_MEMBER = "site-packages/hooktool.py"
 
 
-def own_file() -> Path:
+def started_file() -> Path:
     """The file that the user started: the zipapp, or hooktool.py."""
     loader = getattr(sys.modules["__main__"], "__loader__", None)
     return Path(getattr(loader, "archive", None) or __file__).absolute()
@@ -8876,8 +8969,8 @@ def source_in(data: bytes) -> bytes:
 
 
 @cache
-def own_source() -> bytes:
-    return source_in(own_file().read_bytes())
+def started_source() -> bytes:
+    return source_in(started_file().read_bytes())
 
 
 def interpreter() -> str:
@@ -8932,16 +9025,11 @@ def installed_files(source: bytes) -> dict[str, bytes]:
     }
 
 
-def release_number(version: str) -> list[int]:
-    return list(map(int, re.findall(r"[0-9]+", version)[:3]))
-
-
 def refuse_downgrade(path: Path, present: bytes | None) -> None:
     """An older hooktool may not know a newer one's rules or records."""
-    text = (present or b"").decode(errors="replace")
-    found = re.search(r"(?m)^__version__ = .([0-9.]{1,40})", text)
-    if found and release_number(found[1]) > release_number(__version__):
-        newer = f"{short(path)} is hooktool {found[1]}, newer than this {__version__}"
+    version = version_in(present or b"")
+    if release_number(version) > release_number(__version__):
+        newer = f"{short(path)} is hooktool {version}, newer than this {__version__}"
         raise Problem(f"{newer}. Run that one, or pass --force to replace it.")
 
 
@@ -8952,7 +9040,7 @@ def install_runtime(state: InstallState, force: bool) -> None:
         state.data["repaired"] = time.time()
     private_folder("log")
     os.chmod(our_path(), 0o700)
-    for name, data in installed_files(own_source()).items():
+    for name, data in installed_files(started_source()).items():
         keep(Path(our_path(name)), data)
     state.data["python"] = interpreter()
 
@@ -8978,7 +9066,7 @@ def others_in(name: str, tags: set[str]) -> Json:
 
 
 def index_hook(hook: Hook, scopes: Json) -> None:
-    entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.name == "command"})
+    entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.is_anonymous})
     fields = hook.handler.keys() & ("async", "asyncRewake", "onFailure")
     entry[index_key(hook.event)] = {key: hook.handler[key] for key in fields}
 
@@ -9195,13 +9283,13 @@ class Repository:
             return self.run("cat-file", "blob", entries[path].blob)
         # Git has no such file, yet it counts: private settings, and a committed hook's rules.
         has_rules_hook = self.root / PROJECT_COPY in entries
-        if path.name == "settings.local.json" or (path.name == "hooktool.json" and has_rules_hook):
+        if path.name in PRIVATE_FILES or (path.name == "hooktool.json" and has_rules_hook):
             return read_bytes(path)
         return None
 
     def may_add(self, path: Path, write: Write) -> bool:
         """A file that git lacks goes in only if it is all ours."""
-        if real_path(str(path)) != str(path) or path.name == "settings.local.json":
+        if real_path(str(path)) != str(path) or path.name in PRIVATE_FILES:
             return False
         return write.data == read_bytes(path) and not git_ignores(self.root, path)
 
@@ -9308,7 +9396,7 @@ def rules_matcher(rules: list[Json]) -> str:
     return "|".join(unique(names))
 
 
-def own_registration(event: str, matcher: str, command: str, **fields: object) -> Registration:
+def our_registration(event: str, matcher: str, command: str, **fields: object) -> Registration:
     text = WRAPPED.with_command(command).text
     return Registration(event, matcher, {"type": "command", "command": text, **fields})
 
@@ -9321,11 +9409,11 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
             fix = f"Add `!{name}` to .gitignore (and stop ignoring its folder)"
             raise Problem(f"{cause}. {fix}, then install again.")
     present = plan.present(project.pinned_copy)
-    if present == own_source() and not project.pinned_copy.is_symlink():
+    if present == started_source() and not project.pinned_copy.is_symlink():
         return
     if not force:
         refuse_downgrade(project.pinned_copy, present)
-    plan.put(project.pinned_copy, Write(project, own_source(), 0o644))
+    plan.put(project.pinned_copy, Write(project, started_source(), 0o644))
     plan.news[project].append(
         f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json"
     )
@@ -9349,17 +9437,17 @@ def deploy_template(plan: Plan, project: Project, template: Template, force: boo
             plan.refusals.append(f"{path} was edited there; --force overwrites it")
 
 
-def own_hooks(plan: Plan, project: Project) -> list[Hook]:
+def our_hooks(plan: Plan, project: Project) -> list[Hook]:
     return [hook for hook in plan.settings_hooks(project) if hook.role]
 
 
-def add_own_hooks(plan: Plan, project: Project, request: Request) -> None:
-    have = own_hooks(plan, project)
+def add_our_hooks(plan: Plan, project: Project, request: Request) -> None:
+    have = our_hooks(plan, project)
     roles = {hook.role for hook in have}
     rules = rules_in(Config(str(project.config_path), lambda path: plan.original(Path(path))))
     want = {}
     if rules:
-        want[f"the hook for {count(len(rules), 'rule')}"] = own_registration(
+        want[f"the hook for {count(len(rules), 'rule')}"] = our_registration(
             "PreToolUse", rules_matcher(rules), check_command(project.scope), onFailure="block"
         )
         if project.root:
@@ -9367,14 +9455,14 @@ def add_own_hooks(plan: Plan, project: Project, request: Request) -> None:
     elif "check" in roles:
         unpin_copy(plan, project)
     if request.watch or "watch" in roles:
-        want["the watch hook"] = own_registration("SessionStart", "", WATCH_COMMAND, timeout=30)
+        want["the watch hook"] = our_registration("SessionStart", "", WATCH_COMMAND, timeout=30)
     if plan.register(project, have, list(want.values())):
         news = f"registered {' and '.join(want)}" if want else "removed hooktool's own hooks"
         plan.news[project].append(news)
 
 
-def remove_own_hooks(plan: Plan, project: Project) -> None:
-    have = own_hooks(plan, project)
+def remove_our_hooks(plan: Plan, project: Project) -> None:
+    have = our_hooks(plan, project)
     if any(hook.role == "check" for hook in have):
         names = ", ".join(rule.name for rule in RulesFile(project).rules) or "all"
         path = short(project.config_path)
@@ -9392,11 +9480,11 @@ def arrange(plan: Plan, project: Project, request: Request) -> None:
     if not project.can_have_rules:
         return
     if not request.installing:
-        remove_own_hooks(plan, project)
+        remove_our_hooks(plan, project)
         return
     if request.template:
         deploy_template(plan, project, request.template, request.force)
-    add_own_hooks(plan, project, request)
+    add_our_hooks(plan, project, request)
 
 
 # --- Wrapping ---
@@ -9437,17 +9525,13 @@ class InstallPlan(Plan):
         for project in self.still_in(request.projects):
             with self.isolating(project):
                 self.arrange_safely(project)
-        self.named = self.still_in(request.projects)
+        self.named = dict.fromkeys(self.still_in(request.projects))
         self.inventory = Inventory(with_neighbours(request.projects, self.state), self.document)
         for family in self.inventory.families(self.inventory.hooks(*self.named)):
             self.choose(family)
         for project in self.named:
             with self.isolating(project):
                 self.rewrap_project(project)
-
-    @cached_property
-    def is_named(self) -> Callable[[Project], bool]:
-        return set(self.named).__contains__
 
     def arrange_safely(self, project: Project) -> None:
         needs_a_branch = self.request.template or self.request.commit
@@ -9497,7 +9581,7 @@ class InstallPlan(Plan):
             for name in names:
                 self.state.notes(hook.project, "skipped").pop(name, None)
         for name in names.intersection(self.request.skip):
-            if self.is_named(hook.project):
+            if hook.project in self.named:
                 self.state.notes_to_change(hook.project, "skipped")[name] = True
 
     def reason_to_leave(self, family: list[Hook]) -> str | None:
@@ -9512,7 +9596,7 @@ class InstallPlan(Plan):
         return next(filter(None, map(self.would_see_us, family)), None)
 
     def would_see_us(self, hook: Hook) -> str | None:
-        if not self.is_named(hook.project) or hook.unwrappable():
+        if hook.project not in self.named or hook.unwrappable():
             return None
         template = self.request.template
         planned = template.texts_in(hook.project) if template else None
@@ -9520,7 +9604,7 @@ class InstallPlan(Plan):
 
     def obstacle(self, hook: Hook, example: Form) -> str:
         """Why a hook cannot be given the form of the example."""
-        if hook.is_editable and not self.is_named(hook.project):
+        if hook.is_editable and hook.project not in self.named:
             return self.why_not_named(hook.project)
         if (example.is_wrapped or not hook.is_editable) and (reason := hook.unwrappable()):
             return reason
@@ -9554,26 +9638,19 @@ class InstallPlan(Plan):
 
 
 class Installation:
-    """Carries out a request, and holds what came of it."""
+    """What came of a request."""
 
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, rounds: list[tuple[InstallPlan, list[Path]]]) -> None:
         self.request = request
+        self.plan = rounds[-1][0]
+        self.projects = self.plan.still_in(request.projects)
+        self.inventory = Inventory(self.projects, self.plan.document)
         self.news: dict[Project, list[str]] = defaultdict(list)
-        self.refusals: list[str] = []
+        self.refusals = list(self.plan.failures.values())
         self.rewraps: dict[tuple[Path, Keys], Rewrap] = {}  # from the first form to the last
-        with locked_unless(request.dry_run):
-            state = InstallState.load()
-            if request.installing and request.projects and not request.dry_run:
-                install_runtime(state, request.force)
-                state.projects += request.projects
-            for plan, done in carry_out(partial(InstallPlan, request), state, request.dry_run):
-                self.take_in(plan, set(done))
-            self.plan = plan
-            self.projects = plan.still_in(request.projects)
-            self.inventory = Inventory(self.projects, plan.document)
-            self.refusals = [*plan.failures.values(), *self.refusals, *self.unknown_names()]
-            if not request.dry_run:
-                self.finish()
+        for plan, done in rounds:
+            self.take_in(plan, set(done))
+        self.refusals += self.unknown_names()
 
     def take_in(self, plan: InstallPlan, done: set[Path]) -> None:
         self.refusals += plan.refusals
@@ -9591,40 +9668,55 @@ class Installation:
                 if not any(name in (hook.name, hook.id) for hook in hooks):
                     yield f"{flag} {name}: no hook has that name or id"
 
-    def is_needless(self, project: Project) -> bool:
-        if not holds_hooks(str(project.root)):
-            return True
-        has_wrapped = any(hook.form.is_wrapped for hook in self.inventory.hooks(project))
-        return not self.request.installing and not has_wrapped
 
-    def finish(self) -> None:
-        state = self.plan.state
-        forgotten = {*self.request.gone, *filter(self.is_needless, self.projects)}
-        state.projects = [project for project in state.projects if project not in forgotten]
-        for project in self.projects:
-            note_wrapped(state, self.inventory, project)
-            drop_stale_notes(state, self.inventory.hooks(project), project)
-        state.save()
-        brief_the_runtime(state, self.inventory, self.projects)
-        for project in self.projects if self.request.commit else ():
+def remember(done: Installation) -> None:
+    def is_needless(project: Project) -> bool:
+        has_wrapped = any(hook.form.is_wrapped for hook in done.inventory.hooks(project))
+        return not holds_hooks(str(project.root)) or not (done.request.installing or has_wrapped)
+
+    state = done.plan.state
+    forgotten = {*done.request.gone, *filter(is_needless, done.projects)}
+    state.projects = [project for project in state.projects if project not in forgotten]
+    for project in done.projects:
+        note_wrapped(state, done.inventory, project)
+        drop_stale_notes(state, done.inventory.hooks(project), project)
+    state.save()
+    brief_the_runtime(state, done.inventory, done.projects)
+
+
+def commit_changes(plan: InstallPlan, project: Project) -> Iterator[str]:
+    """Yields what to tell the user."""
+    if not (repository := Repository.of(project)):
+        yield "not committed: no git repository"
+        return
+    if git_ignores(repository.root, ".claude/settings.json"):
+        yield "not committed: git ignores .claude"
+        return
+    if commit := repository.commit(partial(plan.again, project)):
+        yield f"committed {commit[:10]}"
+    else:
+        yield "not committed: hooktool changed no file that git tracks (links are not followed)"
+    if project.config_path.exists() and not repository.has_committed(project.config_path):
+        yield "your hooktool.json is not committed, so it binds nobody else yet"
+
+
+def fulfil(request: Request) -> Installation:
+    make_plan = partial(InstallPlan, request)
+    if request.dry_run:
+        return Installation(request, carry_out(make_plan, InstallState.load(), dry_run=True))
+    with locked():
+        state = InstallState.load()
+        if request.installing and request.projects:
+            install_runtime(state, request.force)
+            state.projects += request.projects
+        done = Installation(request, carry_out(make_plan, state, dry_run=False))
+        remember(done)
+        for project in done.projects if request.commit else ():
             try:
-                self.news[project] += self.commit(project)
+                done.news[project] += commit_changes(done.plan, project)
             except Problem as problem:
-                self.refusals.append(f"{project}: not committed: {problem}")
-
-    def commit(self, project: Project) -> Iterator[str]:
-        if not (repository := Repository.of(project)):
-            yield "not committed: no git repository"
-            return
-        if git_ignores(repository.root, ".claude/settings.json"):
-            yield "not committed: git ignores .claude"
-            return
-        if commit := repository.commit(partial(self.plan.again, project)):
-            yield f"committed {commit[:10]}"
-        else:
-            yield "not committed: hooktool changed no file that git tracks (links are not followed)"
-        if project.config_path.exists() and not repository.has_committed(project.config_path):
-            yield "your hooktool.json is not committed, so it binds nobody else yet"
+                done.refusals.append(f"{project}: not committed: {problem}")
+    return done
 
 
 # --- Checking repairs ---
@@ -9636,7 +9728,10 @@ STAYING_OPTION = re.compile(
 )
 CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
 OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
-OWN_PATH = ("0", "BASH_SOURCE")
+NEEDS_ARGUMENT = re.compile(r"""add_argument\((.*required=True|["']\w(?!.*nargs))""")
+BASH_WORDS = (
+    "alias builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
+)
 OTHER_USE = "a variable that holds its script's path is also used in another way"
 
 
@@ -9693,21 +9788,29 @@ def own_path_risk(script: Script) -> str | None:
     """Why a script that works under a relative path may not under its full one."""
     if not script.is_shell:
         return None
-    joins_it = re.search(r"""/"?\$(\{?0|\{?BASH_SOURCE|\(dirname)""", script.text)
+    use = rf"\$\{{?({'|'.join(own_path_holders(script.text))})\b|\$\(dirname"
     has_space = re.search(r"\s", str(script.project.root))
-    if joins_it or (has_space and splits_own_path(script.text)):
+    if re.search(rf'/"?({use})', script.text) or (has_space and splits(use, script.text)):
         return f"{script} builds paths from its own in a way that a full path would break"
     return None
 
 
-def splits_own_path(text: str) -> bool:
-    holders = "|".join(re.findall(r"(\w+)=.*\$\{?(?:0|BASH_SOURCE)", text) + list(OWN_PATH))
+def own_path_holders(text: str) -> list[str]:
+    """The variables that hold the path that a script was started by, or a part of it."""
+    holders = ["0", "BASH_SOURCE"]
+    for name, value in re.findall(r"(\w+)=([^;\n]*)", text):
+        is_resolved = re.search(r"\b(pwd|realpath|readlink|basename|awk)\b", value)
+        if not is_resolved and re.search(rf"\$\{{?({'|'.join(holders)})\b", value):
+            holders.append(name)
+    return holders
+
+
+def splits(use: str, text: str) -> bool:
+    """Whether shell text has this use outside quotes."""
     for call in every_call(text):
         for word in (call.program, *call.args):
-            spelling = word.source[word.start : word.end]
-            if (
-                re.match(rf"""[^"']*\$\{{?({holders})\b|\$\(dirname""", spelling)
-                and not word.assigns
+            if not word.assigns and re.match(
+                rf"""[^"']*({use})""", word.source[word.start : word.end]
             ):
                 return True
     return False
@@ -9755,7 +9858,7 @@ def still_wrong(hook: Runnable, workspace: Workspace) -> str | None:
         stops_it = finding.status == "broken" and not finding.script
         if stops_it or not CHECKS[finding.code].is_decisive:
             return finding.message
-    for script in filter(is_read_by_sh_by_default, command_line(hook).scripts):
+    if script := next(filter(is_read_by_sh_by_default, command_line(hook).scripts), None):
         return f"{script} has no #! line, so sh would read it"
     return wrong_further_in(hook, workspace)
 
@@ -9769,15 +9872,44 @@ def is_read_by_sh_by_default(script: Script) -> bool:
 def wrong_further_in(hook: Runnable, workspace: Workspace) -> str | None:
     files = files_of(hook, hook.project)
     texts = files.texts()
-    if files.missing:
-        return f"it runs {files.missing[0]}, which does not exist"
-    has_space = re.search(r"\s", str(hook.project.root))
-    for text in filter(attrgetter("is_shell"), texts[1:]):
-        if fatal_line(parsers_of(workspace), "bash", text.code):
-            return f"{short(text.path)} has a syntax error"
-        if has_space and any(map(splits_the_root, every_call(text.code))):
-            return f"{short(text.path)} has an unquoted $CLAUDE_PROJECT_DIR"
+    all_code = "\n".join(text.code for text in texts)
+    spoken = " ".join(word.value for word in shell_words(all_code, {}))  # less here-documents
+    for name in files.missing:
+        if name in spoken or "<<" not in all_code:
+            return f"it needs {name}, which does not exist"
+    for text in texts[1:]:
+        if text.is_shell and (fault := shell_script_fault(text, all_code, hook, workspace)):
+            return f"{short(text.path)} {fault}"
+    has_arguments = any(each.call.args[not each.is_direct :] for each in command_line(hook).scripts)
+    if NEEDS_ARGUMENT.search(all_code) and not has_arguments:
+        return "its script wants an argument, and exits 2 without one"
     return None
+
+
+def shell_script_fault(
+    text: HookText, all_code: str, hook: Runnable, workspace: Workspace
+) -> str | None:
+    if fatal_line(parsers_of(workspace), "bash", text.code):
+        return "has a syntax error"
+    calls = list(every_call(text.code))
+    if re.search(r"\s", str(hook.project.root)) and any(map(splits_the_root, calls)):
+        return "has an unquoted $CLAUDE_PROJECT_DIR"
+    for call in calls:
+        if is_outside_program(call, all_code) and not which(workspace, hook.project, call.name):
+            return f"calls {call.public_name(call.program) or 'a program'}, which is not on PATH"
+    return None
+
+
+def is_outside_program(call: Call, code: str) -> bool:
+    """Whether a call needs a program on PATH that the code cannot do without."""
+    if not re.fullmatch(r"[a-z][\w.+-]*", call.program.value) or call.name in (
+        *BUILTINS,
+        *BASH_WORDS,
+    ):
+        return False
+    name = re.escape(call.name)
+    looked_for = rf"(command +-v|which|type|hash) +{name}\b(?!(.*\n){{0,2}}.*exit 2)"
+    return not re.search(rf"\b{name} *\(\)|function +{name}\b|{looked_for}", code)
 
 
 def splits_the_root(call: Call) -> bool:
@@ -9919,7 +10051,7 @@ class RepairPlan(Plan):
 
 
 def repair(projects: list[Project], close: bool, dry_run: bool) -> list[tuple[Plan, list[Path]]]:
-    with locked_unless(dry_run):
+    with contextlib.nullcontext() if dry_run else locked():
         rounds = carry_out(partial(RepairPlan, projects, close), InstallState.load(), dry_run)
         if not dry_run:
             brief_the_runtime(InstallState.load(), Inventory(projects), projects)
@@ -10033,7 +10165,7 @@ def verify_template(template: Template, project: Project, state: InstallState) -
 
 def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
     files = dict.fromkeys(chain.from_iterable(map(release_files, mirrors)), "mirror")
-    files[own_file()] = "this file"
+    files[started_file()] = "this file"
     for name in ("hooktool.py", "hooktool.pyz"):
         if os.path.lexists(path := Path(getenv("HOME"), ".claude/hooks", name)):
             files[path] = "placed file"
@@ -10232,7 +10364,8 @@ def command(*options: Option, needs_home: bool = True) -> Callable[[Item], Item]
     """
 
     def register(function: Any) -> Any:
-        COMMANDS[function.__name__.removeprefix("do_")] = Command(function, options, needs_home)
+        name = function.__name__.removeprefix("do_").replace("_", "-")
+        COMMANDS[name] = Command(function, options, needs_home)
         return function
 
     return register
@@ -10260,7 +10393,7 @@ def moment(text: str) -> float:
 
 
 PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
-OWN_HOOKS = option("--user", "the user's own hooks, in ~/.claude")
+USER_HOOKS = option("--user", "the user's own hooks, in ~/.claude")
 SCAN = repeated("--scan", "every project found under DIR", "DIR")
 DRY_RUN = option("--dry-run", "show the changes as a diff, and write nothing")
 AS_JSON = option("--json", "print JSON")
@@ -10274,7 +10407,7 @@ SINCE = option(
 
 
 class Selection:
-    """The projects that PROJECTS, OWN_HOOKS and SCAN name, or else the current one."""
+    """The projects that PROJECTS, USER_HOOKS and SCAN name, or else the current one."""
 
     def __init__(
         self, args: argparse.Namespace, exact: bool = False, but: Iterable[str] = ()
@@ -10387,7 +10520,7 @@ def show_next_steps(workspace: Workspace, went_well: bool) -> None:
 
 @command(
     PROJECTS,
-    OWN_HOOKS,
+    USER_HOOKS,
     SCAN,
     option(
         "--from",
@@ -10412,8 +10545,11 @@ def do_install(args: argparse.Namespace) -> int:
         raise UsageProblem("--skip and --unskip name the same hook")
     template = Template(args.template) if args.template else None
     chosen = Selection(args, exact=bool(template))
-    options = {name: getattr(args, name) for name in ("force", "watch", "commit", "skip", "unskip")}
-    done = Installation(Request(chosen.projects, True, args.dry_run, template, **options))
+    options = {
+        name: getattr(args, name)
+        for name in ("dry_run", "force", "watch", "commit", "skip", "unskip")
+    }
+    done = fulfil(Request(chosen.projects, installing=True, template=template, **options))
     show_installation(done)
     went_well = chosen.is_sound and not done.refusals
     workspace = Workspace(done.projects, done.plan.state, done.inventory)
@@ -10425,7 +10561,7 @@ def do_install(args: argparse.Namespace) -> int:
     return int(not went_well)
 
 
-@command(PROJECTS, OWN_HOOKS, SCAN, DRY_RUN)
+@command(PROJECTS, USER_HOOKS, SCAN, DRY_RUN)
 def do_uninstall(args: argparse.Namespace) -> int:
     """Undo install. The log, and hooks deployed from a template, stay.
 
@@ -10435,7 +10571,9 @@ def do_uninstall(args: argparse.Namespace) -> int:
     absent = {path: Project(Path(real_path(path))) for path in args.projects if not exists(path)}
     gone = {path: project for path, project in absent.items() if project in installed}
     chosen = Selection(args, but=gone)
-    done = Installation(Request(chosen.projects, False, args.dry_run, gone=list(gone.values())))
+    done = fulfil(
+        Request(chosen.projects, installing=False, dry_run=args.dry_run, gone=list(gone.values()))
+    )
     show_installation(done)
     return int(bool(done.refusals) or not chosen.is_sound)
 
@@ -10660,14 +10798,17 @@ def is_for_agent(rule: Rule, agent: Source) -> bool:
     return can_meet and rule_covers(rule.handler, agent.name)
 
 
-def own_sources(workspace: Workspace, active: str) -> set[Source]:
+def active_sources(workspace: Workspace, active: str) -> set[Source]:
     sources = chain.from_iterable(map(workspace.inventory.own_sources, workspace.projects))
     return {source for source in sources if source.kind.active == active}
 
 
 def adoption(workspace: Workspace) -> Json:
     """How far checks are tailored to agents."""
-    agents, skills = own_sources(workspace, IN_ITS_AGENT), own_sources(workspace, ONCE_INVOKED)
+    agents, skills = (
+        active_sources(workspace, IN_ITS_AGENT),
+        active_sources(workspace, ONCE_INVOKED),
+    )
     hooked = {hook.source for hook in workspace.hooks}
     ruled: set[Source] = set()
     for rule in agent_rules(workspace):
@@ -11122,15 +11263,15 @@ def log_line(record: Json) -> str:
     return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {printable(line)}"
 
 
-def is_named(pattern: str | None, name: str) -> bool:
+def glob_fits(pattern: str | None, name: str) -> bool:
     from fnmatch import fnmatchcase
 
     return pattern is None or pattern == name or fnmatchcase(name, pattern)
 
 
 def is_wanted(args: argparse.Namespace, record: Json) -> bool:
-    is_the_hook = is_named(args.hook, record.get("hook") or "") or args.hook == record.get("id")
-    return is_the_hook and is_named(args.agent, record.get("agent_type") or "main")
+    is_the_hook = glob_fits(args.hook, record.get("hook") or "") or args.hook == record.get("id")
+    return is_the_hook and glob_fits(args.agent, record.get("agent_type") or "main")
 
 
 def print_records(records: list[Json], args: argparse.Namespace) -> None:
@@ -11208,7 +11349,7 @@ def show_repairs(rounds: list[tuple[Plan, list[Path]]]) -> None:
 
 @command(
     PROJECTS,
-    OWN_HOOKS,
+    USER_HOOKS,
     SCAN,
     AS_JSON,
     option("--fix", "anchor relative scripts, quote $CLAUDE_PROJECT_DIR and set exec bits"),
@@ -11350,7 +11491,7 @@ def do_probe(args: argparse.Namespace) -> int:
 
 def given_pin(text: str | None) -> str:
     if text is None:
-        return sha256(own_file().read_bytes())
+        return sha256(started_file().read_bytes())
     pin = text.strip().partition(" ")[0].lower()
     if not re.fullmatch("[0-9a-f]{64}", pin):
         raise UsageProblem("--pin takes the 64 hexadecimal digits that sha256sum prints")

@@ -115,7 +115,8 @@ def with_additions(examples):
     text = SOURCE.read_text(encoding="utf-8")
     for place, example in zip(places, examples):
         at = re.search(place, text, re.M).end()
-        text = text[:at] + example + text[at:]
+        addition = re.sub(place, "", example).removesuffix("    ...,\n)\n")
+        text = text[:at] + addition + text[at:]
     return text
 
 

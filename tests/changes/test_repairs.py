@@ -336,6 +336,16 @@ def test_a_command_that_worked_does_the_same_after_fix_with_or_without_the_varia
 
 
 HALF_REPAIRS = {
+    "missing-after-cd": (
+        f"{ROOT}/h/g.sh",
+        {"h/g.sh": '#!/bin/sh\ncd "$(dirname "$0")" && python3 gone.py\n'},
+        "gone.py",
+    ),
+    "missing-program": (
+        f"{ROOT}/h/g.sh",
+        {"h/g.sh": "#!/bin/sh\nif ! no-such-scanner protect; then exit 2; fi\n"},
+        "no-such-scanner",
+    ),
     "missing-sibling": (
         f"{ROOT}/h/g.sh",
         {"h/g.sh": '#!/bin/sh\nexec python3 "$(dirname "$0")/gone.py"\n'},
@@ -439,6 +449,7 @@ def test_a_sound_repair_is_made_though_the_script_looks_risky(tmp_path):
     bodies = {
         "optional-library": "[ -f ~/.hookrc ] && source ~/.hookrc",
         "own-folder": OWN_FOLDER,
+        "here-document": ": <<EOF\n./scripts/test.sh\nEOF",
         "own-name": ': "$0: checking"',
         "case-labels": "case $(cat) in\n  setup.py|conftest.py) exit 0 ;;\nesac",
     }
@@ -478,3 +489,17 @@ def test_fail_closed_spares_a_guard_that_opens_a_relative_file(project):
     pass_and_block(path, project)
     assert "deny.txt" in fix("--fail-closed", project).stderr
     assert [handler.get("onFailure") for handler in handlers(path)] == ["block", None]
+
+
+def test_fix_does_not_make_a_teammates_home_look_installed(project):
+    settings(project, PREFIX + "true")
+    fix(project)
+    assert hooktool("doctor", project).returncode == 0
+
+
+def test_fix_leaves_a_script_that_joins_its_own_path_to_the_folder(project):
+    write(project / "h/lib.sh", "true\n")
+    write(project / "h/g.sh", '#!/bin/sh\nD="$(dirname "$0")"\n. "$PWD/$D/lib.sh"\n', 0o755)
+    settings(project, "h/g.sh")
+    assert "not repaired" in fix(project).stderr
+    assert commands(project) == ["h/g.sh"]

@@ -83,6 +83,15 @@ def install(folder):
     hooktool("install", folder)
 
 
+def pinned_earlier(folder):
+    install(folder)
+    copy = folder / ".claude/hooks/hooktool.py"
+    copy.write_text(copy.read_text().replace(f'"{ht.__version__}"', '"0.0.9"', 1))
+
+
+ONE_RULE = {"rules": [{"name": "a", "tools": "Bash", "deny": "No."}]}
+
+
 def unexecutable(folder):
     (folder / "g.sh").chmod(0o644)
 
@@ -344,6 +353,8 @@ FIRES = {
         "error",
         "~/.claude/hooktool.json",
     ),
+    ("old-copy", "older"): (case(config=ONE_RULE, then=pinned_earlier), "warning", "0.0.9"),
+    ("ignored-file", "huge"): (case("true", padding=" " * (2 << 20)), "error", "2 MB"),
     ("lost-hook", "prefix"): (case("true", then=prefix_lost), "warning", "install"),
 }
 FIRES_UNDER_DASH = {
@@ -477,6 +488,7 @@ QUIET = {
         ("PreToolUse", "Bash", SH), ("PreToolUse", "Edit", f"sh {SH}"), sh="true\n"
     ),
     ("bad-config", "empty-lists"): case(config={"rules": [], "probes": []}),
+    ("old-copy", "same"): case(config=ONE_RULE, then=install),
     ("lost-hook", "kept"): case("true", then=install),
 }
 

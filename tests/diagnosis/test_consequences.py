@@ -25,6 +25,7 @@ FAULTS = {
     "missing-under-bash": Fault("missing-script", "bash {}"),
     "missing-or-true": Fault("missing-script", "{} || true"),
     "missing-or-exit-2": Fault("missing-script", "bash {} || exit 2"),
+    "missing-direct-or-exit-2": Fault("missing-script", "{} || exit 2"),
     "not-executable": Fault("not-executable", "{}", "#!/bin/sh\nexit 2\n", 0o644),
     "crlf": Fault("line-endings", "{}", "#!/bin/sh\r\nexit 2\r\n"),
     "empty": Fault("empty-script", "{}", "#!/bin/sh\n"),

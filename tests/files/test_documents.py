@@ -255,3 +255,10 @@ def test_the_largest_frontmatter_is_read_or_refused_within_bounds(project, start
     path = write(project / ".claude/agents/a.md", text)
     capped("install", project)
     assert (commands(project), path.stat().st_size) == ([PREFIX + "true"], len(text))
+
+
+def test_install_never_grows_a_file_past_what_the_client_loads(project):
+    path = settings(project, "true", padding="")
+    before = settings(project, "true", padding="x" * (2 * MEGABYTE - 10 - path.stat().st_size))
+    assert "2 MB" in hooktool("install", project).stderr
+    assert commands(before) == ["true"]

@@ -58,8 +58,8 @@ NOTICING = {
     ),
 }
 LISTING = {
-    "ps": ({}, "ps -o pgid= -p $$ | grep -cw $$", "ps"),
-    "pgrep": ({}, 'pgrep -c -g 0 -f "hooks/pgrep"', "pgrep"),
+    "lists": ({}, "ps -o pgid= -p $$ | grep -cw $$", "ps"),
+    "counts": ({}, 'pgrep -c -g 0 -f "hooks/counts"', "pgrep"),
 }
 MERE_MENTIONS = [
     """grep -Eq 'pkill|killall|shutdown' && exit 2; exit 0""",
@@ -109,7 +109,7 @@ def test_install_leaves_a_hook_that_would_notice_and_says_why(project):
 @pytest.mark.parametrize("cases", [NOTICING, LISTING], ids=["parent-or-group", "process-list"])
 @pytest.mark.parametrize("shell", ["dash", "bash"])
 def test_a_hook_that_is_edited_after_install_gives_its_bare_result(project, cases, shell):
-    need_on_path(*cases.keys() & LISTING.keys())
+    need_on_path(*(cases[name][2] for name in cases.keys() & LISTING.keys()))
     hooks = register(project, cases)
     hooktool("install", project, check=True)
     assert commands(project) == [PREFIX + hook for hook in hooks]

@@ -30,6 +30,7 @@ NOTICING = {
     "beside-zero": sourcing('. "${0%/*}/lib.sh"'),
     "beside-bash-source": sourcing('source "${BASH_SOURCE%/*}/lib.sh"'),
     "root-with-default": sourcing('source "${CLAUDE_PROJECT_DIR:-.}/hooks/lib.sh"'),
+    "default-folder": sourcing('source "${UNSET_DIR:-$CLAUDE_PROJECT_DIR/hooks}/lib.sh"'),
     "library-from-environment": sourcing('source "$HOOKS_DIR/lib.sh"'),
     "script-from-environment": ('"$HOOKS_DIR"/guard.sh', shell(COUNT)[1]),
     "loader-function": sourcing('load() { source "$(dirname "$0")/$1.sh"; }\nload lib'),
@@ -115,9 +116,12 @@ def test_a_change_to_a_sourced_file_alone_is_seen(project, before):
     assert is_recorded(GUARD, project)
 
 
-def test_a_change_to_the_variable_that_finds_a_library_is_seen(project, tmp_path):
+@pytest.mark.parametrize("was_set", [True, False], ids=["changed", "newly-set"])
+def test_a_change_to_the_variable_that_finds_a_library_is_seen(project, tmp_path, was_set):
     lay_out(project, *shell('. "$LIBRARY/lib.sh" 2>/dev/null || true'))
     write(tmp_path / "plain/lib.sh", "true")
     write(tmp_path / "curious/lib.sh", COUNT)
-    fire_until_the_verdict_is_cached(GUARD, project, LIBRARY=tmp_path / "plain")
+    fire_until_the_verdict_is_cached(
+        GUARD, project, LIBRARY=tmp_path / "plain" if was_set else None
+    )
     assert not is_recorded(GUARD, project, LIBRARY=tmp_path / "curious")

@@ -97,6 +97,7 @@ DOUBTS = {
     "wrong-type": lambda project: settings(project, HOOK, model=5),
     "flawed-handler": lambda project: settings(project, HOOK, {"command": "true", "timeout": 0}),
     "unknown-key": lambda project: settings(project, HOOK, statusLine="text"),
+    "too-large": lambda project: settings(project, HOOK, model=" " * (2 << 20)),
     "other-matcher": lambda project: settings(project, ("PreToolUse", "Edit", GUARD)),
     "filtered": lambda project: settings(
         project, ("PreToolUse", "Bash", {"command": GUARD, "if": "Bash(git *)"})

@@ -42,6 +42,7 @@ Model: what there is
     Projects                 the places that hold hooks
     Hooks and rules          `HookId`, and the three types of entry
     Sources                  one file's hooks
+    Plugins                  where a plugin keeps its hooks
     Inventory                every source together
     Dispatch                 `dispatch`: what runs on an occasion, and why not the rest
     Scripts                  what a hook's command line runs
@@ -51,8 +52,11 @@ History: what has happened
     Log reader               records, from files that grow
     Tally                    the whole log, summed up and cached
     Firings                  which hook each firing belongs to
-    Transcripts              what the client's own records say
+    Sightings                what one record of the client's says about hooks
+    Transcripts              the client's records, summed up and cached
     Occasions                the occasions that hooks had
+    Client's evidence        the runs that only the client has recorded
+    Incidents                single blocks and faults, with their words
     Workspace                `Workspace`: the inventory, the state and the history together
 
 Diagnosis: what is wrong
@@ -64,6 +68,8 @@ Diagnosis: what is wrong
     Checks on scripts
     Doctor                   `examine`: every check on everything
     Health                   `assess`: whether a hook is doing its job
+    Payloads                 what the client sends, for a made-up occasion
+    Running hooks            side by side, as the client runs them
     Trials                   probes, put through real hooks
 
 Changes: what is written
@@ -85,6 +91,8 @@ Commands: arguments and output only
     Report data              the report as JSON
     Page                     the report as HTML
     Report command           `report`
+    Why command              `why`
+    Try command              `try`
     Log command              `log`
     Doctor command           `doctor`
     Probe command            `probe`
@@ -114,7 +122,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     import signal as _signal
     from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-    from typing import Any, NoReturn, TypeVar
+    from typing import IO, Any, NoReturn, TypeVar
 
     Json = dict[str, Any]
     Keys = tuple[Any, ...]  # the way to a value in a document: ("hooks", "Stop", 0)
@@ -359,6 +367,14 @@ KNOWN_SUBJECTS = {  # by event, or else by subject field
     "PreCompact": ["manual", "auto"],
     "PostCompact": ["manual", "auto"],
 }
+DEFAULT_TIMEOUT = 600
+SHORT_TIMEOUTS = {
+    "UserPromptSubmit": 30,
+    "MessageDisplay": 10,
+    "SessionEnd": 1.5,
+    "PreModelSwitch": 30,
+}
+
 PATH_FIELDS = ("file_path", "notebook_path", "path")
 PAYLOAD_HEAD = 1 << 16
 
@@ -736,6 +752,8 @@ def setting_flaws(settings: Json) -> Iterator[Flaw]:
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)  # a shell reports these as 128 + N
 SHELLS = ("sh", "bash", "dash", "zsh")
+SPAWN_FAILED = "Error occurred while executing hook command"  # the client's own words
+
 UNOPENED_SCRIPT = (
     "Can't open perl script",
     "awk: cannot open",
@@ -788,6 +806,9 @@ def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
     if line.place.startswith("can't open file '"):
         kind = "not-executable" if "Errno 13" in line.message else "not-found"
         return Fault(kind, program=line.place.split("'")[2])
+    if line.speaker == SPAWN_FAILED:
+        kind = "not-found" if line.place == "ENOENT" else "not-executable"
+        return Fault(kind, program=line.text.partition("'")[2].removesuffix("'"))
     if status == 2 and line.text.startswith(UNOPENED_SCRIPT):
         return Fault("not-found")
     if status == 1 and line.text.startswith("Error: Cannot find module '"):
@@ -1349,8 +1370,12 @@ class Form:
         self.is_wrapped = bool(front)
         self.shell_text = self.command.encode(errors="replace").decode()
 
-    def argv(self) -> list[str]:
-        return ["/bin/sh", "-c", self.front + self.shell_text]
+    def argv(self, placeholders: Mapping[str, str]) -> list[str]:
+        """What the client starts, given the values of its ${...} placeholders."""
+        text = self.front + self.shell_text
+        for name in placeholders.keys() - {"CLAUDE_PROJECT_DIR"}:  # the shell expands that one
+            text = text.replace(f"${{{name}}}", placeholders[name])
+        return ["/bin/sh", "-c", text]
 
     def is_like(self, other: Form) -> bool:
         return self.front == other.front
@@ -2237,6 +2262,10 @@ OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to a hook's leftovers
 
 
+class CannotStart(Problem):
+    """The system would not run a program."""
+
+
 def stream_pair(like: int | None) -> tuple[int, int]:
     """A read end and a write end: sockets, as the client gives, unless `like` is something else."""
     if like is not None and posix.fstat(like).st_mode & FILE_TYPE != SOCKET:
@@ -2282,7 +2311,7 @@ def spawn(
         finally:
             posix.close(tell)
         if pipe.read():
-            raise Problem(f"cannot start {program} in {cwd or 'this folder'}")
+            raise CannotStart(f"cannot start {program} in {cwd or 'this folder'}")
     return pid
 
 
@@ -2489,11 +2518,16 @@ class Process:
 
 
 def run_as_client(
-    argv: Sequence[str], payload: bytes, cwd: str, env: Mapping[Any, Any], timeout: float
+    argv: Sequence[str],
+    payload: bytes,
+    cwd: str,
+    env: Mapping[Any, Any],
+    timeout: float,
+    program: str = "",
 ) -> Process:
     """Run a hook as the client would: on sockets, in its own session, killed when time is up."""
     hook = Process(payload=payload)
-    hook.start(argv[0], argv, env, cwd)
+    hook.start(program or argv[0], argv, env, cwd)
     hook.wait(min(timeout, 1e8), until_killed=True)
     interrupted = hook.killed
     if hook.status is None:
@@ -2618,9 +2652,9 @@ class Config:
 
 RECORD_VERSION = 1
 SERIES_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away")
-CALLER_KEYS = ("agent_type", "agent_id", "session")
+CALLER_KEYS = ("agent_type", "agent_id", "session", "call")
 RECORD_KEYS = ("v", "ts", *SERIES_KEYS, *CALLER_KEYS, "exit", "ms", "effect", "fault", "detail")
-OPTIONAL_KEYS = ("match", "rule", "probe", "away")
+OPTIONAL_KEYS = ("match", "rule", "probe", "away", "call")
 UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key; a path is private
 PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
 PRUNE_EVERY = 1 << 16  # bytes appended
@@ -2652,6 +2686,7 @@ def occasion_fields(payload: Json) -> Json:
         "agent_type": "agent_type",
         "agent_id": "agent_id",
         "session": "session_id",
+        "call": "tool_use_id",
     }
     subject = subject_field(payload.get("hook_event_name"))
     if subject not in UNRECORDED_SUBJECTS:
@@ -3291,13 +3326,14 @@ class RulesCall:
         return permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
 
     def record(self, ruling: Ruling, rule: str = "") -> None:
-        self.outcomes.append({"rule": rule, **verdict_fields(ruling.verdict)})
-        attempt(self.log, ruling, rule)
+        ms = round((time.monotonic() - self.began) * 1000, 1)
+        facts = {"rule": rule, "exit": ruling.status, "ms": ms, "reason": ruling.reason}
+        self.outcomes.append({**facts, **verdict_fields(ruling.verdict)})
+        attempt(self.log, ruling, rule, ms)
 
-    def log(self, ruling: Ruling, rule: str) -> None:
+    def log(self, ruling: Ruling, rule: str, ms: float) -> None:
         hook = {**whereabouts(start_dir()), "scope": self.scope, "id": RULES_HOOK_IDS[self.scope]}
         hook.update(hook=rule or "(rules)", rule=bool(rule))
-        ms = round((time.monotonic() - self.began) * 1000, 1)
         log_firing(hook, self.payload, ruling.verdict, ruling.status, ms)
 
     def by_the_rules(self) -> Json:
@@ -3727,6 +3763,8 @@ WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null 
 RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
 SKIPPED = "left unwrapped by --skip"
 
+BY_HAND = "manual"  # the scope of `run`
+
 
 def index_key(event: str) -> str:
     """An event in frontmatter.json. An agent's Stop hook fires as either kind of stop."""
@@ -3782,7 +3820,16 @@ class Firing:
         verdict = judge(event, handler, hook.result())
         if verdict.fault:
             name_the_program(verdict.fault, self.command, self.env, current_folder())
-        log_firing({**self.hook, "scope": scope}, payload, verdict, hook.status, hook.ms())
+        if "tool_name" in payload and "tool_use_id" not in payload:
+            is_notable = verdict.fault or verdict.effect != "pass"
+            payload["tool_use_id"] = is_notable and last_call_id(gather(hook, stdin, MAX_KEPT))
+        log_firing({"scope": scope, **self.hook}, payload, verdict, hook.status, hook.ms())
+
+
+def last_call_id(payload: bytes) -> str | None:
+    """In a large payload the id comes after the input, which is too long to parse."""
+    _, found, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
+    return rest.partition(b'"')[0].decode(errors="replace") if found else None
 
 
 def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
@@ -3955,12 +4002,14 @@ def run_hook(shell: Shell) -> int | None:
     return observe(hook, attempt(Firing, form, settings, shell.env), HOOK_STDIN)
 
 
-def run_by_hand(form: Form, env: Mapping[bytes, bytes]) -> int:
-    """Record a command that no client started, on our own streams."""
+def run_by_hand(command: str, env: Mapping[bytes, bytes]) -> int:
+    """Record a command that no client started, on our own streams and under a scope of its own."""
+    env = {b"CLAUDE_PROJECT_DIR": encode_path(project_root(current_folder())), **env}
     hook = Process((0, posix.dup(1), posix.dup(2)))
     hook.forwards_signals = True  # no client is there to signal the whole group
-    hook.start("/bin/sh", ["/bin/sh", "-c", form.command], env)
-    firing = attempt(lambda: Firing(form.like(WRAPPED), load_settings(start_dir()), env))
+    hook.start("/bin/sh", ["/bin/sh", "-c", command], env)
+    if firing := attempt(Firing, ShellForm(command), [], env):
+        firing.hook["scope"] = BY_HAND
     return observe(hook, firing, 0)
 
 
@@ -3995,12 +4044,23 @@ import stat
 import subprocess
 import zlib
 from array import array
-from bisect import bisect_right
-from collections import Counter, defaultdict
+from bisect import bisect_left, bisect_right
+from collections import Counter, defaultdict, deque
 from dataclasses import dataclass, field
+from dataclasses import replace as copy_with
 from datetime import datetime, timedelta, timezone
 from functools import cache, cached_property, partial
-from itertools import accumulate, chain, compress, groupby, product, repeat, takewhile, zip_longest
+from itertools import (
+    accumulate,
+    chain,
+    compress,
+    groupby,
+    islice,
+    product,
+    repeat,
+    takewhile,
+    zip_longest,
+)
 from operator import attrgetter, itemgetter, sub
 from pathlib import Path
 from typing import NamedTuple
@@ -5096,12 +5156,16 @@ class ExecForm(Form):
 
     def __init__(self, program: str, args: list[Any]) -> None:
         super().__init__(program)
-        line = shlex.join(map(str, [program, *args])).encode(errors="replace").decode()
+        self.words = list(map(str, [program, *args]))
+        line = shlex.join(self.words).encode(errors="replace").decode()
         # The client fills in these two, and no other variable.
         self.shell_text = re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", "'\"\\g<0>\"'", line)
 
-    def argv(self) -> list[str]:
-        return ["/bin/sh", "-c", f"exec {self.shell_text}"]
+    def argv(self, placeholders: Mapping[str, str]) -> list[str]:
+        words = [word.encode(errors="replace").decode() for word in self.words]
+        for name, value in placeholders.items():
+            words = [word.replace(f"${{{name}}}", value) for word in words]
+        return words
 
 
 def form_of(handler: Json) -> Form:
@@ -5125,6 +5189,15 @@ class HookId(NamedTuple):
     def digest(self) -> str:
         """The `id` in the log and the report. A firing knows only its command."""
         return digest(self.command + self.args.removeprefix("None"))
+
+
+def placeholders(hook: Hook) -> dict[str, str]:
+    """The ${...} that the client fills in for a plugin's or a skill's hook, and also exports."""
+    values = {"CLAUDE_PLUGIN_ROOT": str(hook.plugin_root)} if hook.plugin_root else {}
+    if hook.source.plugin:
+        name = re.sub(r"[^\w-]", "-", hook.source.plugin.full_name)
+        values["CLAUDE_PLUGIN_DATA"] = f"{USER_SCOPE.folder}/plugins/data/{name}"
+    return values
 
 
 class Entry:
@@ -5198,7 +5271,9 @@ class Hook(Runnable):
     """A handler, as one source registers it."""
 
     def __init__(self, source: Source, registration: Registration) -> None:
-        super().__init__(source.project, source.scope, source.document, registration.keys)
+        super().__init__(
+            source.project, source.scope, source.document, source.placed(registration.keys)
+        )
         handler = self.handler = registration.handler
         self.source = source
         self.event = registration.event
@@ -5297,7 +5372,16 @@ if sys.platform == "darwin":
 
 class Plugin(NamedTuple):
     name: str
+    market: str
     folder: Path
+
+    @property
+    def full_name(self) -> str:
+        return f"{self.name}@{self.market}"
+
+    @property
+    def manifest(self) -> Path:
+        return self.folder / ".claude-plugin/plugin.json"
 
 
 class SourceFile(NamedTuple):
@@ -5305,6 +5389,7 @@ class SourceFile(NamedTuple):
     path: Path
     name: str = ""  # the part of its path that the kind's pattern leaves open
     plugin: Plugin | None = None
+    at: Keys = ("hooks",)  # where its hooks lie
 
 
 class Source:
@@ -5313,6 +5398,7 @@ class Source:
     def __init__(self, project: Project, file: SourceFile, read: Reader) -> None:
         self.project = project
         self.kind = file.kind
+        self.at = file.at
         self.plugin = file.plugin
         self.is_editable = file.kind.editable and not file.plugin
         try:
@@ -5321,12 +5407,17 @@ class Source:
             self.document = Document(file.path, None, ReadError(1, unreadable(error)))
         self.name = self.own_name(file)
         self.scope = f"{self.kind.scope}:{self.name}" if self.name else self.kind.scope
+        self.declared = {} if self.document.error else self.document.get(self.at)
         self.flaws = list(self.find_flaws())
         self.ignored = next((flaw for flaw in self.flaws if flaw.code == "ignored-file"), None)
-        self.hooks = [Hook(self, each) for each in registrations_in(self.document.data)]
+        self.hooks = [Hook(self, each) for each in registrations_in({"hooks": self.declared})]
         self.entries: Sequence[Entry] = self.hooks
         if self.document.error:
             self.entries = [UnreadableFile(self)]
+
+    def placed(self, keys: Keys) -> Keys:
+        """Where a place under "hooks" lies in this file."""
+        return (*self.at, *keys[1:])
 
     def own_name(self, file: SourceFile) -> str:
         parts = []
@@ -5335,7 +5426,7 @@ class Source:
         if self.kind.active == IN_ITS_AGENT:
             parts.append(str(self.document.data.get("name") or file.path.stem))
         elif self.kind.is_frontmatter:
-            parts.append(file.name)
+            parts.append(file.name or str(self.document.data.get("name") or file.path.parent.name))
         return ":".join(parts)
 
     @property
@@ -5357,7 +5448,8 @@ class Source:
             )
         if self.kind.is_frontmatter and not data.get("hooks"):
             return
-        yield from hook_flaws(data.get("hooks", {}))
+        for flaw in hook_flaws(self.declared if self.at[0] in data else {}):
+            yield Flaw(flaw.code, self.placed(flaw.keys), flaw.cause)
         if self.kind.active == IN_ITS_AGENT:
             yield from self.agent_flaws()
         if self.kind.strength and self.kind.editable:
@@ -5420,48 +5512,6 @@ def own_settings(project: Project) -> list[SourceFile]:
     return list(files_in(project.folder, [kind for kind in own_kinds(project) if kind.strength]))
 
 
-def local_plugin(plugins: Path, name: str, market: str) -> Path | None:
-    """A local marketplace's plugin runs from its source, not from the cache."""
-    origin = dig(read_json(plugins / "known_marketplaces.json"), market, "source")
-    if dig(origin, "source") != "directory":
-        return None
-    folder = str(origin.get("path"))
-    for entry in listed(read_json(f"{folder}/.claude-plugin/marketplace.json").get("plugins")):
-        if dig(entry, "name") == name and isinstance(entry.get("source"), str):
-            return Path(folder, entry["source"])
-    return None
-
-
-def find_plugin(full_name: str, project: Project) -> Plugin | None:
-    def remoteness(install: Json) -> tuple[bool, bool]:
-        return install.get("projectPath") != str(project.root), install.get("scope") != "user"
-
-    plugins = USER_SCOPE.folder / "plugins"
-    name, _, market = full_name.partition("@")
-    if folder := local_plugin(plugins, name, market):
-        return Plugin(name, folder)
-    installs = dig(read_json(plugins / "installed_plugins.json"), "plugins", full_name)
-    installs = listed(installs) or [installs]
-    usable = [install for install in installs if isinstance(dig(install, "installPath"), str)]
-    if not usable:
-        return None
-    return Plugin(name, Path(min(usable, key=remoteness)["installPath"]))
-
-
-def plugin_files(plugin: Plugin) -> list[SourceFile]:
-    """The files in the usual places, and those that its manifest names."""
-    files = list(files_in(plugin.folder, kinds_at(PLUGIN), plugin))
-    manifest = plugin.folder / ".claude-plugin/plugin.json"
-    declared = read_json(manifest).get("hooks")
-    paths = [
-        plugin.folder / each for each in listed(declared) or [declared] if isinstance(each, str)
-    ]
-    if isinstance(declared, dict):
-        paths.append(manifest)
-    hooks_file = next(file for file in files if file.kind.name == "plugin")
-    return unique([hooks_file, *(hooks_file._replace(path=path) for path in paths), *files])
-
-
 class RulesFile:
     """A hooktool.json: its `config` and `rules`, or else the `problem` with it."""
 
@@ -5480,6 +5530,115 @@ class RulesFile:
         self.config = config
         document = Document(project.config_path, config.raw)
         self.rules = [Rule(project, document, index, rule) for index, rule in enumerate(rules)]
+
+
+# --- Plugins ---
+
+SKILLS_MARKET = (
+    "skills-dir"  # of a plugin that lies among the skills, and is on unless switched off
+)
+KINDS_BY_NAME = {kind.name: kind for kind in SOURCE_KINDS}
+
+
+class Listing(NamedTuple):
+    """A plugin's entry in its marketplace."""
+
+    path: Path
+    keys: Keys
+    fields: Json
+    is_local: bool
+
+
+@cache
+def marketplace(market: str) -> dict[str, Listing]:
+    known = mapping(read_json(USER_SCOPE.folder / "plugins/known_marketplaces.json").get(market))
+    is_local = dig(known, "source", "source") == "directory"
+    folder = dig(known, "source", "path") if is_local else known.get("installLocation")
+    path = Path(str(folder), ".claude-plugin/marketplace.json")
+    listings = {}
+    for index, fields in enumerate(listed(read_json(path).get("plugins")) if folder else ()):
+        listings[str(dig(fields, "name"))] = Listing(
+            path, ("plugins", index), mapping(fields), is_local
+        )
+    return listings
+
+
+def find_plugin(full_name: str, project: Project) -> Plugin | None:
+    def remoteness(install: Json) -> tuple[bool, bool]:
+        return install.get("projectPath") != str(project.root), install.get("scope") != "user"
+
+    name, _, market = full_name.partition("@")
+    listing = marketplace(market).get(name)
+    if listing and listing.is_local and isinstance(source := listing.fields.get("source"), str):
+        return Plugin(name, market, listing.path.parents[1] / source)  # not from the cache
+    known = read_json(USER_SCOPE.folder / "plugins/installed_plugins.json")
+    installs = dig(known, "plugins", full_name)
+    usable = [
+        each for each in listed(installs) or [installs] if type(dig(each, "installPath")) is str
+    ]
+    if not usable:
+        return None
+    return Plugin(name, market, Path(min(usable, key=remoteness)["installPath"]))
+
+
+def plugins_among_skills(project: Project) -> Iterator[Plugin]:
+    if project.shares_user_folder:
+        return
+    for name in names_in(project.folder / "skills"):
+        plugin = Plugin(name, SKILLS_MARKET, project.folder / "skills" / name)
+        if manifest := read_json(plugin.manifest):
+            yield plugin._replace(name=str(manifest.get("name") or name))
+
+
+def declared_files(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
+    """The `hooks` of a manifest: an object, a path, or a list of both."""
+    places: dict[Keys, Any] = {
+        ("hooks", index): each for index, each in enumerate(listed(declared))
+    }
+    for at, each in (places or {("hooks",): declared}).items():
+        if isinstance(each, str):
+            yield SourceFile(KINDS_BY_NAME["plugin"], plugin.folder / each, plugin=plugin)
+        elif isinstance(each, dict):
+            yield SourceFile(KINDS_BY_NAME["plugin"], plugin.manifest, plugin=plugin, at=at)
+
+
+def further_skills(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
+    """Those in the manifest's `skills`, each a skill or a folder of them, or one at the root."""
+    skills = {}
+    for path in map(str, listed(declared) or filter(None, [declared])):
+        skills[plugin.folder / path] = ""
+        skills.update(
+            {plugin.folder / path / name: name for name in names_in(plugin.folder / path)}
+        )
+    if not (declared or plugin.market == SKILLS_MARKET or exists(f"{plugin.folder}/skills")):
+        skills[plugin.folder] = ""
+    for folder, name in skills.items():
+        if exists(f"{folder}/SKILL.md"):
+            yield SourceFile(KINDS_BY_NAME["skill"], folder / "SKILL.md", name, plugin)
+
+
+def plugin_files(plugin: Plugin) -> list[SourceFile]:
+    manifest = read_json(plugin.manifest)
+    files = list(files_in(plugin.folder, kinds_at(PLUGIN), plugin))
+    files += declared_files(plugin, manifest.get("hooks"))
+    files += further_skills(plugin, manifest.get("skills"))
+    listing = marketplace(plugin.market).get(plugin.name)
+    if listing and isinstance(listing.fields.get("hooks"), dict):
+        at = (*listing.keys, "hooks")
+        files.append(SourceFile(KINDS_BY_NAME["plugin"], listing.path, plugin=plugin, at=at))
+    return list({(file.path, file.at): file for file in files}.values())
+
+
+def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Source]:
+    """For an event that it names, the marketplace's entry takes the place of the plugin's files."""
+    sources = [Source(project, file, read) for file in plugin_files(plugin)]
+    replaced = sources[-1].declared if sources[-1].at[0] == "plugins" else {}
+    for source in sources[:-1]:
+        for hook in source.hooks if not source.kind.is_frontmatter else ():
+            if hook.event in replaced:
+                cause = "the marketplace's entry for the plugin has its own hooks for that event"
+                hook.flaw = Flaw("ignored-hook", hook.keys, cause)
+    return sources
 
 
 # --- Inventory ---
@@ -5506,10 +5665,14 @@ class Inventory:
     def sources(self, project: Project) -> list[Source]:
         """A project's own, and those of the plugins that it alone enables."""
         sources = list(self.own_sources(project))
+        found = [*plugins_among_skills(project)]
         for name in self.plugins(project):
             is_the_users = project.root and name in self.plugins(USER_SCOPE)
             if not is_the_users and (plugin := find_plugin(name, project)):
-                sources += [Source(project, file, self.read) for file in plugin_files(plugin)]
+                found.append(plugin)
+        for plugin in found:
+            if self.has_enabled(project, plugin):
+                sources += plugin_sources(project, plugin, self.read)
         return sources
 
     @cache
@@ -5538,6 +5701,7 @@ class Inventory:
                 values[source.scope] = source.settings[key]
         return values
 
+    @cache
     def merged(self, project: Project, key: str) -> Json:
         merged: Json = {}
         for value in self.setting(project, key).values():
@@ -5547,6 +5711,10 @@ class Inventory:
     @cache
     def plugins(self, project: Project) -> list[str]:
         return [name for name, enabled in self.merged(project, "enabledPlugins").items() if enabled]
+
+    def has_enabled(self, project: Project, plugin: Plugin) -> bool:
+        switches = self.merged(project, "enabledPlugins")
+        return bool(switches.get(plugin.full_name, plugin.market == SKILLS_MARKET))
 
     @cache
     def switched_off(self, project: Project) -> str | None:
@@ -5649,7 +5817,9 @@ class Excuse(enum.Enum):
     SHADOWED = "the project has an agent of the same name"
     MATCHER = "its matcher does not fit"
     AGENT = "it is for another agent"
+    UNTRUSTED = "the folder has not been trusted"
     NOT_INVOKED = "its skill has not been invoked"
+    PATHS = "its paths do not fit"
     CONDITION = "its `if` does not fit"
     MERGED = "it runs as one with a later copy"
     UNREGISTERED = "no rules hook is registered for this tool"
@@ -5660,12 +5830,13 @@ class Occasion(NamedTuple):
     event: str
     subject: str | None = None
     agent: str = "main"
-    payload: Json | None = None  # without one, every `if` is taken to fit
+    payload: Json | None = None  # without one, every `if` and path is taken to fit
+    skills: Sequence[str] = ()  # that have been invoked
 
 
 class Dispatch(NamedTuple):
     hooks: list[Hook]
-    rules: list[Rule]  # whether their paths fit is for the rules hook to say
+    rules: list[Rule]
     excused: dict[Runnable, Excuse]
 
 
@@ -5676,15 +5847,21 @@ def why_not_loaded(inventory: Inventory, hook: Hook, project: Project) -> Excuse
         return Excuse.ELSEWHERE
     if inventory.switch_against(hook, project):
         return Excuse.SWITCHED_OFF
-    if hook.source.plugin and not is_enabled(inventory, hook.source.plugin, project):
+    if hook.source.plugin and not inventory.has_enabled(project, hook.source.plugin):
         return Excuse.PLUGIN_OFF
     if hook.agent and hook.project != project and is_defined(inventory, hook.agent, project):
         return Excuse.SHADOWED
-    return None
+    return Excuse.UNTRUSTED if awaits_trust(hook) else None
 
 
-def is_enabled(inventory: Inventory, plugin: Plugin, project: Project) -> bool:
-    return any(name.partition("@")[0] == plugin.name for name in inventory.plugins(project))
+def awaits_trust(hook: Hook) -> bool:
+    """Whether it needs a trusted folder, and the client has been there and not been told to."""
+    plugin = hook.source.plugin
+    if not hook.project.root or not (hook.agent or (plugin and plugin.market == SKILLS_MARKET)):
+        return False
+    folders = ancestors(str(hook.project.root))
+    trust = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
+    return trust[0] is False and not any(trust)
 
 
 def is_defined(inventory: Inventory, agent: str, project: Project) -> bool:
@@ -5712,24 +5889,35 @@ def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
 def why_passed_over(hook: Hook, occasion: Occasion) -> Excuse | None:
     if not hook.accepts(occasion.subject):
         return Excuse.MATCHER
-    if hook.agent not in (None, occasion.agent):
+    if hook.agent and (hook.agent != occasion.agent or hook.event == "SubagentStart"):
         return Excuse.AGENT
     if hook.source.kind.active == ONCE_INVOKED:
-        return Excuse.NOT_INVOKED
+        if hook.source.name not in occasion.skills:
+            return Excuse.NOT_INVOKED
+        if occasion.agent != "main":
+            return Excuse.AGENT
+    return None if fits_condition(hook, occasion) else Excuse.CONDITION
+
+
+def fits_condition(hook: Hook, occasion: Occasion) -> bool:
     condition = hook.handler.get("if")
-    if condition and occasion.payload and not admits(condition, occasion.payload, occasion.project):
-        return Excuse.CONDITION
-    return None
+    if not condition or not occasion.payload:
+        return True
+    is_a_call = subject_field(hook.event) == "tool_name"
+    return is_a_call and admits(condition, occasion.payload, occasion.project)
 
 
 def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Excuse | None:
-    if occasion.event != rule.event or not rule.accepts(occasion.subject):
+    if not rule.accepts(occasion.subject):
         return Excuse.MATCHER
     if not rule_covers(rule.handler, occasion.agent):
         return Excuse.AGENT
     hook = inventory.rules_hook(rule.project)
     if not (hook and hook.accepts(occasion.subject)):
         return Excuse.UNREGISTERED
+    if occasion.payload and (paths := rule.handler.get("paths")):
+        target = Target(occasion.payload, str(occasion.project.root), paths, not rule.project.root)
+        return None if target.fitting(paths) else Excuse.PATHS
     return None
 
 
@@ -5766,12 +5954,12 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
         if excuse := excuse or why_passed_over(hook, occasion):
             excused[hook] = excuse
             continue
-        spelling = (hook.identity, hook.form.text, hook.plugin_root)
+        spelling = (hook.identity, hook.form.text, None if hook.source.kind.merges else hook.scope)
         if spelling in running:
             excused[running[spelling]] = Excuse.MERGED
         running[spelling] = hook
     rules = []
-    for rule in rules_for(inventory, occasion.project):
+    for rule in rules_for(inventory, occasion.project) if occasion.event == Rule.event else ():
         if excuse := why_not_applied(inventory, rule, occasion):
             excused[rule] = excuse
         else:
@@ -6103,7 +6291,7 @@ def self_test() -> str | None:
     """Fire a hook through the real launcher, and say why firings would not be recorded."""
     if not exists(our_path("run")):
         return f"the launcher {short(our_path('run'))} is missing"
-    argv = ShellForm("echo $$; exit 3").like(WRAPPED).argv()
+    argv = ShellForm("echo $$; exit 3").like(WRAPPED).argv({})
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
     hook = run_as_client(argv, payload, "/", trusted_environment(Path(current_folder())), 10)
     result = hook.result()
@@ -6240,6 +6428,36 @@ def complete_since() -> float:
     return 0
 
 
+def lines_with(path: str, find: Callable[[bytes, int], int]) -> Iterator[bytes]:
+    """The lines in which `find` finds something. The others are never looked at one by one."""
+    for block in blocks_of(path, 0):
+        end = 0
+        while (at := find(block, end)) >= 0:
+            end = block.find(b"\n", at) + 1 or len(block)
+            yield block[block.rfind(b"\n", 0, at) + 1 : end]
+
+
+def finder(pattern: str) -> Callable[[bytes, int], int]:
+    search = re.compile(pattern.encode()).search
+    return lambda block, start: found.start() if (found := search(block, start)) else -1
+
+
+def latest_records(
+    wanted: Callable[[Json], bool], number: int, since: float, sign: str
+) -> list[Json]:
+    """The last few that are wanted, oldest first. A line without `sign`, a regex, is not parsed."""
+
+    def newest_first(path: str) -> Iterator[Json]:
+        with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
+            for line in reversed(list(lines_with(path, finder(sign)))):
+                for record in filter(None, records_in(line.decode(errors="replace"))):
+                    if seconds_at(record["ts"]) >= since:
+                        yield record
+
+    records = chain.from_iterable(map(newest_first, reversed(log_paths(since))))
+    return list(islice(filter(wanted, records), number))[::-1]
+
+
 class Batch(NamedTuple):
     path: str
     records: list[Json]
@@ -6289,7 +6507,7 @@ USUAL_LINE = re.compile(
         ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),
         ("agent_type":[^,]*),
         "agent_id":((?:null|"[-\w]*"),"session":(?:null|"[-\w]*")),
-        "exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
+        (?:"call":"[^"\\]*",)?"exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
         | (.+)"""
 )
 EPOCH = datetime(1970, 1, 1)
@@ -6337,6 +6555,7 @@ class Series:
     last: float = 0
     open_runs: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row, per caller
     runs: list[int] = field(default_factory=list)
+    is_clients: bool = False  # from its transcripts, which lack the silent successes
 
     @property
     def subject(self) -> str | None:
@@ -6355,6 +6574,12 @@ class Series:
             self.open_runs[caller] = self.open_runs.get(caller, 0) + 1
         elif caller in self.open_runs:
             self.runs.append(self.open_runs.pop(caller))
+
+    def add_seen(self, when: float, outcome: int, ms: float | None) -> None:
+        self.times.append(when)
+        self.outcomes.append(outcome)
+        if ms is not None:
+            self.ms.append(ms)
 
     def sum_up(self) -> None:
         done = sum(self.counts.values())
@@ -6396,9 +6621,13 @@ def parse_part(text: str) -> Json:
     return record
 
 
-def new_series(text: str) -> Series:
-    values: list[Any] = list(map(parse_part(f'"effect":"pass",{text}').get, SERIES_KEYS))
+def series_of(record: Json) -> Series:
+    values: list[Any] = list(map(record.get, SERIES_KEYS))
     return Series(*values)
+
+
+def new_series(text: str) -> Series:
+    return series_of(parse_part(f'"effect":"pass",{text}'))
 
 
 def row_of(record: Json) -> Row:
@@ -6590,9 +6819,18 @@ class Activity:
     @property
     def last(self) -> float:
         """The time of the firing that was written last."""
-        if not self.series:
-            return 0
-        return max(self.series, key=lambda series: series.places[-1]).times[-1]
+        ours = [series for series in self.series if not series.is_clients]
+        times = [series.last for series in self.series if series.is_clients]
+        if ours:
+            times.append(max(ours, key=lambda series: series.places[-1]).times[-1])
+        return max(times, default=0)
+
+    @property
+    def is_partial(self) -> bool:
+        return any(series.is_clients for series in self.series)
+
+    def with_series(self, more: list[Series]) -> Activity:
+        return Activity(self.series + more, self.outcomes) if more else self
 
     def latest(self, number: int) -> list[Outcome]:
         firings: list[tuple[int, int]] = []
@@ -6619,7 +6857,12 @@ class Activity:
         return round(self.ms[rank - 1], 1) if self.ms else None
 
     def total_ms(self) -> int:
-        return round(sum(self.ms) * self.total.fired / max(1, len(self.ms)))
+        """One agent's part of a series has the timings of the whole, and takes its share."""
+        return round(
+            sum(
+                sum(each.ms) * min(1, len(each.times) / (len(each.ms) or 1)) for each in self.series
+            )
+        )
 
     def stop_runs(self) -> list[int]:
         """The length of each run of two or more Stop blocks."""
@@ -6654,38 +6897,27 @@ class Log:
             for tag in {series.tag, None}:
                 self.index[SeriesKey(series.id, series.event, tag)].append(series)
 
+    def new_outcome(self, outcome: Outcome) -> int:
+        self.outcomes.append(outcome)
+        return len(self.outcomes) - 1
+
     def everything(self) -> Activity:
         return Activity(self.real, self.outcomes)
 
     def under(self, hook: Runnable, probes: bool) -> Iterator[Series]:
         """The series with a hook's id, event and tags."""
-        events = STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
-        for event, tag in product(events, self.inventory.tags_of(hook)):
+        for event, tag in product(events_of(hook), self.inventory.tags_of(hook)):
             for series in self.index.get(SeriesKey(hook.id, event, tag), ()):
                 if probes or not series.probe:
                     yield series
 
     def activity(self, entry: Entry, probes: bool = False) -> Activity:
-        """Its own firings: never those of a namesake in another project, scope or matcher."""
-        found = []
-        if isinstance(entry, Rule):
-            found = [each for each in self.under(entry, probes) if is_rules(each, entry.name)]
-        elif isinstance(entry, Hook):
-            found = [each for each in self.under(entry, probes) if self.is_hooks(each, entry)]
-            if entry.agent:
-                found = self.in_agent(found, entry.agent)
-        return Activity(found, self.outcomes)
-
-    def is_hooks(self, series: Series, hook: Hook) -> bool:
-        if series.rule or (series.subject and not hook.accepts(series.subject)):
-            return False
-        if series.scope in (hook.scope, None):
-            return True
-        for twin in self.inventory.copies(hook):  # merged copies are recorded under the last
-            is_there = twin.scope == series.scope and twin.project.tag in (series.tag, None)
-            if is_there and twin.form.text == hook.form.text:
-                return True
-        return False
+        if not isinstance(entry, Runnable):
+            return Activity([], self.outcomes)
+        found = [
+            each for each in self.under(entry, probes) if is_firing_of(entry, each, self.inventory)
+        ]
+        return Activity(self.in_agent(found, entry.agent) if entry.agent else found, self.outcomes)
 
     def in_agent(self, found: list[Series], agent: str) -> list[Series]:
         theirs = {index for index, each in enumerate(self.outcomes) if each.agent == agent}
@@ -6711,8 +6943,257 @@ class Log:
         return latest
 
 
-def is_rules(series: Series, name: str) -> bool:
-    return bool(series.rule) and series.hook == name
+def is_firing_of(hook: Runnable, series: Series, inventory: Inventory) -> bool:
+    """Given its id and event: whether a series is not a namesake's in another scope or matcher."""
+    if not isinstance(hook, Hook):
+        return bool(series.rule) and series.hook == hook.name
+    if series.rule or (series.subject and not hook.accepts(series.subject)):
+        return False
+    twins = inventory.copies(hook)  # merged copies are recorded under the last
+    return series.scope in (hook.scope, None) or any(
+        is_recorded_as(hook, each, series) for each in twins
+    )
+
+
+def is_recorded_as(hook: Hook, twin: Hook, series: Series) -> bool:
+    is_there = twin.scope == series.scope and twin.project.tag in (series.tag, None)
+    return is_there and twin.form.text == hook.form.text
+
+
+def events_of(hook: Runnable) -> Sequence[str]:
+    """An agent's Stop hook fires as Stop when that agent is the main conversation."""
+    return STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
+
+
+# --- Sightings ---
+# What one record of a transcript says about hooks. The client records each failure and each answer
+# that says something, but no silent success.
+
+FAILED_WITH = "Failed with non-blocking status code: "
+NO_STDERR = "No stderr output"
+FROM_PLUGIN = re.compile(r"\s*This hook comes from the (\S+?)(?:@\S+)? plugin\.\s*\Z")
+FAILED_CLOSED = re.compile(r'(.{1,60}); blocking because onFailure is "block"\n?')
+BLOCK_LEAD = re.compile(r"\w+(:\S+)? hook error: ")
+SHOWN_CONTROL = re.compile(r"\\u\{\w+\}|[\u2400-\u2424]")
+
+STOP_FEEDBACK = "Stop hook feedback:\n"
+REPEATING_ATTACHMENTS = (  # these say nothing that another record does not
+    "hook_additional_context",
+    "hook_permission_decision",
+    "hook_system_message",
+    "hook_deferred_tool",
+)
+
+
+class UnknownRecord(ValueError):
+    """A kind of record about hooks that we cannot read."""
+
+
+UNREADABLE_RECORD = (ValueError, TypeError, KeyError, AttributeError)  # from another shape
+
+
+@dataclass
+class Sighting:
+    """One run of a hook, as the client recorded it."""
+
+    event: str
+    verdict: Verdict
+    labels: Sequence[str] = ()  # what the client may be calling the hook
+    message: str = ""  # never to be stored
+    subject: str | None = None
+    call: str | None = None
+    ms: float | None = None
+    plugin: str = ""
+    prompt: str | None = None
+    may_be_late: bool = False  # a background hook is reported whenever the next turn comes
+
+
+def own_words(verdict: Verdict, result: Result) -> str:
+    answer = verdict.answer
+    stated = answer.specific.get("permissionDecisionReason") or answer.fields.get("reason")
+    return str(stated or result.stderr.strip() or result.stdout.strip())
+
+
+def finished_run(event: str, attachment: Json) -> Sighting:
+    """A run that did not block: it printed something, or failed."""
+    status = attachment.get("exitCode") or 0
+    stderr = attachment.get("stderr", "").removeprefix(FAILED_WITH).replace(NO_STDERR, "")
+    is_http = status >= 200 and not attachment.get("durationMs") and "://" in str(attachment)
+    result = Result(0 if is_http else status, attachment.get("stdout", ""), stderr)
+    verdict = judge(event, {"command": attachment.get("command", "")}, result)
+    if attachment["type"] == "hook_non_blocking_error":
+        detail = f"HTTP {status}" if is_http else "no usable answer"
+        verdict = Verdict("pass", verdict.fault or Fault("crash", detail))
+    # An error of an http hook has no command, but ends with its URL or its host.
+    labels = [attachment["command"]] if "command" in attachment else stderr.split()[-1:]
+    return Sighting(event, verdict, labels, own_words(verdict, result))
+
+
+def refusal(event: str, text: str) -> Sighting:
+    """From `[COMMAND]: stderr` or, for a JSON answer, which names no hook, the reason alone."""
+    plugin = FROM_PLUGIN.search(text)
+    text = FROM_PLUGIN.sub("", text)
+    ends = [found.start() for found in islice(re.finditer(r"\]: ", text), 8)]
+    if not (text.startswith("[") and ends):
+        return Sighting(event, Verdict("block"), message=text)
+    stderr = text[ends[0] + len("]: ") :]
+    verdict = judge(event, {}, Result(2, stderr=stderr))
+    if closed := FAILED_CLOSED.match(stderr):
+        status = None if closed[1] == "timed out" else 1
+        verdict = Verdict("block", judge(event, {}, Result(status, stderr=stderr)).fault)
+    labels = [text[1:end] for end in ends]
+    return Sighting(event, verdict, labels, text, plugin=plugin[1] if plugin else "")
+
+
+def attached(attachment: Json) -> Sighting | None:
+    kind = attachment["type"]
+    event = attachment.get("hookEvent") or attachment["hookName"].partition(":")[0]
+    if kind in ("hook_success", "hook_non_blocking_error"):
+        return finished_run(event, attachment)
+    if kind == "hook_cancelled":
+        killed = Sighting(event, judge(event, {}, Result(None)), [attachment.get("command", "")])
+        return killed if attachment.get("timedOut") else None  # else the user interrupted it
+    if kind == "hook_blocking_error":
+        error = attachment["blockingError"]
+        label = f"[{error['command']}]: "
+        return refusal(event, label + error["blockingError"].removeprefix(label))
+    if kind == "hook_stopped_continuation":
+        return refusal(event, attachment["message"]) if event == "PostToolBatch" else None
+    if kind == "async_hook_response":
+        result = Result(attachment.get("exitCode") or 0, stderr=attachment.get("stderr", ""))
+        verdict = judge(event, {"async": True}, result)
+        return Sighting(event, verdict, message=result.stderr, may_be_late=True)
+    raise UnknownRecord(kind)
+
+
+def in_attachment(attachment: Json) -> Iterator[Sighting]:
+    kind = str(attachment.get("type"))
+    is_about_a_hook = "hook" in kind.split("_") and kind not in REPEATING_ATTACHMENTS
+    if is_about_a_hook and (sighting := attached(attachment)):
+        sighting.subject = attachment["hookName"].partition(":")[2] or None
+        sighting.call = attachment.get("toolUseID")
+        if "durationMs" in attachment:
+            sighting.ms = float(attachment["durationMs"])
+        yield sighting
+
+
+def in_system_record(record: Json, stop: str) -> Iterator[Sighting]:
+    for info in listed(record.get("hookInfos")):  # a Stop hook that blocked has no duration
+        if "durationMs" in info:
+            ms = float(info["durationMs"])
+            yield Sighting(
+                stop, Verdict("pass"), [info["command"]], call=record["toolUseID"], ms=ms
+            )
+    notice = mapping(record.get("promptHookNotice"))
+    if notice.get("kind") == "blocked":
+        text, _, prompt = record["content"].partition("\n")[2].partition("\n\nOriginal prompt: ")
+        sighting = refusal(notice["event"], text)
+        sighting.prompt = prompt
+        yield sighting
+
+
+def in_user_record(record: Json, stop: str) -> Iterator[Sighting]:
+    content = dig(record, "message", "content")
+    if (
+        isinstance(content, str)
+        and record.get("isMeta")
+        and content.startswith(f"{STOP_FEEDBACK}[")
+    ):
+        yield refusal(stop, content.removeprefix(STOP_FEEDBACK))
+    decision = mapping(record.get("permissionDecision"))
+    if (decision.get("decision"), decision.get("source")) != ("reject", "hook"):
+        return
+    event = decision.get("reasonCode", "").removeprefix("hook:") or "PreToolUse"
+    for block in listed(content)[:1]:
+        sighting = refusal(event, BLOCK_LEAD.sub("", first_text(block["content"]), count=1))
+        sighting.call = block["tool_use_id"]
+        yield sighting
+
+
+def sightings_in(record: Json) -> Iterator[Sighting]:
+    stop = "SubagentStop" if record.get("isSidechain") else "Stop"
+    if record.get("type") == "attachment":
+        return in_attachment(record["attachment"])
+    if record.get("type") == "system":
+        return in_system_record(record, stop)
+    return in_user_record(record, stop)
+
+
+def first_text(content: Any) -> str:
+    if isinstance(content, list) and content:
+        return str(dig(content[0], "text"))
+    return str(content)
+
+
+class Trace(NamedTuple):
+    """What may be kept of a sighting: enough to credit and count it."""
+
+    event: str
+    subject: str | None
+    labels: tuple[str, ...]  # as digests
+    plugin: str
+    is_bare: bool  # it surely ran unwrapped, so the log cannot have it
+    effect: str
+    fault: str | None
+    detail: str | None
+
+
+def label_form(label: str) -> ShellForm:
+    return ShellForm(label.replace("\N{SYMBOL FOR NEWLINE}", "\n"))
+
+
+def label_digest(label: str) -> str:
+    """Of the visible characters, since some records have stand-ins for the others."""
+    text = SHOWN_CONTROL.sub("", label_form(label).command)
+    return digest(text if text.isprintable() else "".join(filter(str.isprintable, text)))
+
+
+def trace_of(sighting: Sighting) -> Trace:
+    labels = tuple(map(label_digest, sighting.labels))
+    is_bare = any(not label_form(label).is_wrapped for label in sighting.labels[:1])
+    facts = verdict_fields(sighting.verdict)
+    return Trace(sighting.event, sighting.subject, labels, sighting.plugin, is_bare, **facts)
+
+
+def labels_of(hook: Hook) -> set[str]:
+    """Everything that the client calls a hook in its records."""
+    labels = {hook.identity.command, str(hook.handler.get("statusMessage", ""))}
+    if isinstance(hook.form, ExecForm):
+        labels = labels - {hook.identity.command} | {" ".join(hook.form.words)}
+    if hook.type == "http":
+        host = hook.identity.command.partition("://")[2].partition("/")[0]
+        labels |= {host, host.partition(":")[0]}
+    for name, value in placeholders(hook).items():
+        labels |= {label.replace(f"${{{name}}}", value) for label in labels}
+    return labels - {""}
+
+
+@cache
+def hooks_by_label(inventory: Inventory, start: Project) -> dict[str, list[Hook]]:
+    found = defaultdict(list)
+    for hook in within_reach(inventory, start):
+        for label in labels_of(hook):
+            found[label_digest(label)].append(hook)
+    return found
+
+
+def could_leave(hook: Hook, trace: Trace, agent: str) -> bool:
+    plugin = hook.source.plugin
+    if trace.plugin and trace.plugin != (plugin and plugin.name):
+        return False
+    if hook.flaw or trace.event not in events_of(hook) or hook.agent not in (None, agent):
+        return False
+    return trace.subject is None or hook.accepts(trace.subject)
+
+
+def credit(trace: Trace, start: Project, agent: str, inventory: Inventory) -> list[Hook]:
+    """The hook that left a trace, with its merged copies. None if it could be one of several."""
+    named = chain.from_iterable(
+        hooks_by_label(inventory, start).get(each, ()) for each in trace.labels
+    )
+    hooks = [hook for hook in unique(named) if could_leave(hook, trace, agent)]
+    distinct = {(hook.identity, None if can_merge(hook) else hook.scope) for hook in hooks}
+    return hooks if len(distinct) == 1 else []
 
 
 # --- Transcripts ---
@@ -6723,8 +7204,12 @@ NEVER_STARTED = (
     "The user doesn't want to take this action",
 )
 SKILL_INVOKED = "skill"  # noted like an event
+
+UNTIMED_SECONDS = 60  # how long before its record a hook with no duration is taken to have started
 # What a line can be passed over for lacking, without being parsed.
-TELLING_LINE = re.compile(rb'"(?:tool_use|promptSource"|stop_hook_summary")')
+TELLING_LINE = re.compile(
+    rb'"(?:tool_use|promptSource"|stop_hook_summary"|hookName"|Stop hook f|promptHookN)'
+)
 
 
 @dataclass
@@ -6744,6 +7229,12 @@ class Transcript:
     meta: Json = field(default_factory=dict)  # a subagent's
     awaited: dict[str, tuple[str, float, str]] = field(default_factory=dict)  # tool, time, skill
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
+    # Per Trace, each run's earliest start, its end, and its milliseconds if known.
+    runs: dict[tuple[Any, ...], list[tuple[float, float, float | None]]] = field(
+        default_factory=dict
+    )
+    stop_labels: list[str] = field(default_factory=list)  # seen since the last summary of a stop
+    unread: int = 0  # records that are damaged, or of an unknown kind
 
     def catch_up(self, path: str, slug: str, since: float) -> None:
         offset = Bookmark(*self.mark).offset
@@ -6753,19 +7244,39 @@ class Transcript:
         for block in takewhile(lambda block: not is_unfinished(block), blocks_of(path, offset)):
             offset += len(block)
             for line in block.split(b"\n"):
-                if TELLING_LINE.search(line) or (not self.start and b'"cwd"' in line):
+                if self.may_tell(line):
                     self.take_line(line, slug)
         self.mark = tuple(Bookmark.at(path, offset))
 
+    def may_tell(self, line: bytes) -> bool:
+        if TELLING_LINE.search(line) or (not self.start and b'"cwd"' in line):
+            return True
+        return bool(line.strip()) and not (line.startswith(b"{") and line.rstrip().endswith(b"}"))
+
     def take_line(self, line: bytes, slug: str) -> None:
-        with contextlib.suppress(ValueError, TypeError, KeyError, AttributeError):  # another shape
+        try:
             self.take(parse_json(line.decode(errors="replace")), slug)
+        except UNREADABLE_RECORD:
+            self.unread += 1
+
+    def take_sighting(self, sighting: Sighting, when: float) -> None:
+        if sighting.event in STOP_EVENTS and sighting.call:  # its summary lists it again
+            label = label_digest(f"{sighting.call} {sighting.labels[:1]}")
+            if label in self.stop_labels:
+                return
+            self.stop_labels = [*self.stop_labels[-100:], label]
+        began = earliest_start(sighting, when)
+        if call := self.awaited.get(sighting.call or ""):
+            sighting.subject, began, _ = call
+        self.runs.setdefault(tuple(trace_of(sighting)), []).append((began, when, sighting.ms))
 
     def note(self, event: str, subject: str | None, when: float) -> None:
         self.occasions.setdefault((event, subject), []).append(when)
         self.last = max(self.last, when)
 
     def take(self, record: Json, slug: str) -> None:
+        if "timestamp" not in record:  # a summary or a title
+            return
         when = seconds_at(record["timestamp"])
         self.began = self.began or when
         if not self.start and slug_of(record.get("cwd", "")) == slug[:200]:
@@ -6774,6 +7285,8 @@ class Transcript:
             self.loads_settings = False
         if not record.get("isSidechain"):
             self.take_turn(record, when)
+        for sighting in sightings_in(record):
+            self.take_sighting(sighting, when)
         for block in listed(dig(record, "message", "content")):
             self.take_block(block, record, when)
 
@@ -6820,14 +7333,14 @@ class Transcript:
         self.start, self.began = session.start, session.began
 
 
+def earliest_start(sighting: Sighting, end: float) -> float:
+    if sighting.ms is None:
+        return end - (DEFAULT_TIMEOUT if sighting.may_be_late else UNTIMED_SECONDS)
+    return end - sighting.ms / 1000
+
+
 def slug_of(folder: str) -> str:
     return re.sub(r"[^A-Za-z0-9]", "-", folder)[:200]
-
-
-def first_text(content: Any) -> str:
-    if isinstance(content, list) and content:
-        return str(dig(content[0], "text"))
-    return str(content)
 
 
 class TranscriptFile(NamedTuple):
@@ -6836,10 +7349,10 @@ class TranscriptFile(NamedTuple):
     slug: str
 
 
-def transcript_files() -> Iterator[TranscriptFile]:
+def transcript_files(slugs: list[str] | None = None) -> Iterator[TranscriptFile]:
     """A session comes before its subagents."""
     top = f"{USER_SCOPE.folder}/projects"
-    for slug in names_in(top):
+    for slug in names_in(top) if slugs is None else slugs:
         for folder, _, names in os.walk(f"{top}/{slug}"):
             owner = folder[len(f"{top}/{slug}/") :].partition("/")[0]
             for name in sorted(names):
@@ -6886,6 +7399,10 @@ RELOAD_SECONDS = 5  # a running client takes a second or two to notice new setti
 CLOCK_SLACK = 600  # seconds by which a time may lie ahead before it is put down to a wrong clock
 MISSES_TO_BE_SURE = 3
 FOREVER = float("inf")
+
+SEEN_EVENTS = """PreToolUse PostToolUse PostToolUseFailure UserPromptSubmit SessionStart Stop
+    SubagentStart SubagentStop""".split()  # whose occasions the transcripts show
+UNSURE_FIELDS = ("if", "once", "async", "asyncRewake")  # with these, an occasion may leave no trace
 
 
 class Missed(NamedTuple):
@@ -6947,7 +7464,10 @@ class Occasions:
             self.witnesses[series.event, None].append(series)
             if not series.away:  # a session started elsewhere did not load the project's settings
                 self.witnesses[series.event, series.tag].append(series)
-        self.transcripts = transcripts_by_start(self.since, workspace.tags)
+        self.transcripts = {
+            start: [transcript for transcript in found if transcript.loads_settings]
+            for start, found in workspace.transcripts.items()
+        }
 
     def wrapped_at(self, hook: Hook) -> float:
         note = self.state.wrap_note(hook)
@@ -7005,10 +7525,19 @@ class Occasions:
         if why_not_loaded(self.inventory, hook, start):
             return 0
         begin, end = active_between(hook, transcript, max(after, switched_at(start)))
+        return occasions_between(hook, transcript, begin, end)
+
+    def since_then(self, hook: Hook, after: float) -> int | None:
+        """How many occasions a hook has had, or None if the transcripts cannot show its own."""
+        if hook.event not in SEEN_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
+            return None
         total = 0
-        for (event, subject), times in transcript.occasions.items():
-            if event == hook.event and hook.accepts(subject):
-                total += sum(begin < when < end for when in times)
+        for start in [hook.project] if hook.project.root else self.transcripts:
+            for transcript in self.transcripts.get(start, ()):
+                if hook.agent in (None, transcript.agent) and not why_not_loaded(
+                    self.inventory, hook, start
+                ):
+                    total += occasions_after(hook, transcript, after)
         return total
 
     def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
@@ -7057,8 +7586,26 @@ class Occasions:
         return bool(running.rules) or any(not hook.role for hook in running.hooks)
 
 
+def occasions_after(hook: Hook, transcript: Transcript, after: float) -> int:
+    if hook.event == "SessionStart":
+        return transcript.began > after and transcript.agent == "main" and hook.accepts("startup")
+    if transcript.last <= after or hook.source.kind.active == ONCE_INVOKED:
+        return 0
+    return occasions_between(hook, transcript, after, FOREVER)
+
+
+def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: float) -> int:
+    total = 0
+    for (event, subject), times in transcript.occasions.items():
+        if event == hook.event and hook.accepts(subject):
+            total += sum(begin < when < end for when in times)
+    return total
+
+
 def is_witness(series: Series, hook: Hook, peers: set[str] | None) -> bool:
     """Whether another hook's firings show occasions for this one."""
+    if series.scope == BY_HAND:
+        return False
     if series.id == hook.id or (peers is not None and series.id not in peers):
         return False
     needs_same_scope = peers is not None or not hook.project.root  # another account, other hooks
@@ -7067,15 +7614,388 @@ def is_witness(series: Series, hook: Hook, peers: set[str] | None) -> bool:
     return hook.accepts(series.subject)
 
 
-def transcripts_by_start(
-    since: float, tags: set[str | None] | None
-) -> dict[Project, list[Transcript]]:
-    by_folder = defaultdict(list)
-    for transcript in read_transcripts(since):
-        if transcript.start and transcript.loads_settings:
-            by_folder[transcript.start].append(transcript)
-    by_start = {Project(Path(folder)): found for folder, found in by_folder.items()}
-    return {start: found for start, found in by_start.items() if not tags or start.tag in tags}
+# --- Client's evidence ---
+
+UNCREDITED = "(not credited)"
+RECORD_SLACK = 1  # seconds by which the log's time and the transcript's may disagree
+
+
+def is_notable(outcome: Outcome | Trace) -> bool:
+    return outcome.effect != "pass" or bool(outcome.fault)
+
+
+def has_time_between(times: Sequence[float], start: float, end: float) -> bool:
+    return bisect_left(times, start - RECORD_SLACK) < bisect_right(times, end + RECORD_SLACK)
+
+
+class ClientEvidence:
+    """The runs that the transcripts hold and the log does not, as series of firings."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.inventory = workspace.inventory
+        self.log = workspace.log
+        self.since = workspace.since
+        self.all: list[Series] = []
+        self.of_hook: dict[Entry, list[Series]] = defaultdict(list)
+        self.outcome_at = Memo(self.log.new_outcome)
+        self.unread = 0
+        for start, transcripts in workspace.transcripts.items():
+            runs: dict[tuple[Any, str], list[Any]] = defaultdict(list)
+            for transcript in transcripts:
+                self.unread += transcript.unread
+                for trace, found in transcript.runs.items():
+                    runs[trace, transcript.agent] += found
+            for (trace, agent), found in runs.items():
+                self.add(start, agent, Trace(*trace), found)
+
+    def add(self, start: Project, agent: str, trace: Trace, runs: list[Any]) -> None:
+        hooks = credit(trace, start, agent, self.inventory)
+        if not hooks and not is_notable(trace):
+            return
+        logged = self.logged_times(start, trace, hooks)
+        facts = {"tag": start.tag, "event": trace.event, "tool": trace.subject, "hook": UNCREDITED}
+        if hooks:
+            facts.update(hook=hooks[-1].name, id=hooks[-1].id)
+        series = series_of(facts)
+        series.is_clients = True
+        outcome = self.outcome_at[Outcome(agent, trace.effect, trace.fault, trace.detail)]
+        for began, ended, ms in runs:
+            if ended >= self.since and not has_time_between(logged, began, ended):
+                series.add_seen(ended, outcome, ms)
+        if series.times:
+            series.sum_up()
+            self.all.append(series)
+            for each in hooks:
+                self.of_hook[each].append(series)
+
+    def logged_times(self, start: Project, trace: Trace, hooks: list[Hook]) -> Sequence[float]:
+        """When the log has firings that may be the same ones."""
+        if not hooks:
+            return self.notable_times(start.tag, trace.event, is_fault=trace.effect == "pass")
+        if trace.is_bare and "statusMessage" not in hooks[-1].handler:
+            return ()
+        return self.times_of(hooks[-1])
+
+    @cache
+    def times_of(self, hook: Hook) -> list[float]:
+        return sorted(
+            chain.from_iterable(each.times for each in self.log.under(hook, probes=False))
+        )
+
+    @cache
+    def notable_times(self, tag: str, event: str, is_fault: bool) -> list[float]:
+        def is_alike(outcome: Outcome) -> bool:
+            return bool(outcome.fault) if is_fault else outcome.effect != "pass"
+
+        alike = {index for index, each in enumerate(self.log.outcomes) if is_alike(each)}
+        times: list[float] = []
+        for series in self.log.real:
+            if (series.tag, series.event) == (tag, event) and alike & series.counts.keys():
+                times += series.only(alike).times
+        return sorted(times)
+
+    def uncredited(self) -> Activity:
+        return Activity([series for series in self.all if not series.id], self.log.outcomes)
+
+
+# --- Incidents ---
+# Read straight from the newest files, without a cache: inputs and messages are never stored.
+
+NOTABLE_RECORD = r'"effect": ?"(?:block|ask|pass", ?"fault": ?")'
+NOTABLE_SIGNS = (  # a line of a transcript without any of these holds no block, ask or fault
+    b'"hook_non_blocking_error"',
+    b'"hook_cancelled"',
+    b'"hook_blocking_error"',
+    b'"hook_stopped_continuation"',
+    b'"async_hook_response"',
+    b'"source":"hook"',
+    b'"promptHookNotice"',
+    b"Stop hook feedback",
+    b'permissionDecision\\"',
+    b"not found",
+)
+NO_TRANSCRIPT = "the session's transcript is gone, and with it the input and the hook's words"
+NO_WORDS = "the client's transcript does not have this hook's words"
+ANOTHERS_WORDS = "the client recorded only the words of another hook that blocked this call"
+
+
+@dataclass
+class Incident:
+    """One block, ask or fault."""
+
+    when: float
+    event: str
+    subject: str | None
+    outcome: Outcome
+    call: str | None
+    name: str | None = None  # None if it cannot be credited to one hook
+    hook: Runnable | None = None  # None too if it is no longer registered
+    file: TranscriptFile | None = None
+    message: str | None = None
+    input: Json | None = None
+    missing: str | None = None
+    suspects: Sequence[Hook] = ()
+    status: int | None = None  # for one from the log
+    earliest: float = 0  # for one from a transcript
+
+    @property
+    def tool(self) -> str | None:
+        return self.subject if subject_field(self.event) == "tool_name" else None
+
+
+class ToolCall(NamedTuple):
+    """A real call, as its transcript has it."""
+
+    file: TranscriptFile
+    tool: str
+    input: Json
+    cwd: str
+    response: Any
+    error: str
+
+
+def records_with(path: str, text: str, signs: Sequence[bytes] = (b"",)) -> Iterator[Json]:
+    """A transcript's sound records that hold a text, and one of the signs."""
+    needle = encode_path(text)
+    with contextlib.suppress(OSError):
+        for line in lines_with(path, lambda block, start: block.find(needle, start)):
+            if any(map(line.__contains__, signs)):
+                yield mapping(json_or_none(line.decode(errors="replace")))
+
+
+def tool_call_in(file: TranscriptFile, call: str) -> ToolCall | None:
+    found = None
+    for record in records_with(file.path, to_json(call)):
+        for block in map(mapping, listed(dig(record, "message", "content"))):
+            if block.get("id") == call and "name" in block:
+                given = mapping(block.get("input"))
+                found = ToolCall(file, str(block["name"]), given, str(record.get("cwd")), {}, "")
+            elif found and block.get("tool_use_id") == call:
+                error = first_text(block.get("content")) if block.get("is_error") else ""
+                return found._replace(response=record.get("toolUseResult", {}), error=error)
+    return found
+
+
+@cache
+def agent_of(file: TranscriptFile) -> str:
+    if file.path == file.session:
+        return "main"
+    return str(read_json(file.path.removesuffix(".jsonl") + ".meta.json").get("agentType") or "?")
+
+
+@cache
+def start_of(slug: str) -> Project | None:
+    """The folder that a slug stands for, from the first record that names it."""
+    for file in transcript_files([slug]):
+        for record in islice(records_with(file.path, '"cwd"'), 20):
+            if slug_of(cwd := str(record.get("cwd"))) == slug[:200]:
+                return Project(Path(cwd))
+    return None
+
+
+def transcripts_of(project: Project) -> list[tuple[float, TranscriptFile]]:
+    """Those of the sessions started in a project, each with its last change, newest first."""
+    slugs = names_in(f"{USER_SCOPE.folder}/projects")
+    own = [slug for slug in slugs if (start := start_of(slug)) and start.tag == project.tag]
+    found = [(status_of(file.path), file) for file in transcript_files(own)]
+    return sorted(((status.st_mtime, file) for status, file in found if status), reverse=True)
+
+
+def find_call(call: str, project: Project) -> ToolCall | None:
+    near = [file for _, file in transcripts_of(project)]
+    for file in unique(chain(near, transcript_files())):
+        if found := tool_call_in(file, call):
+            return found
+    return None
+
+
+def own_message(sighting: Sighting, hook: Hook | None) -> str:
+    """Without the `[COMMAND]: ` that the client puts in front."""
+    known = set(map(label_digest, labels_of(hook) if hook else ()))
+    labels = [label for label in sighting.labels if label_digest(label) in known]
+    for label in [*labels, *sighting.labels][:1]:
+        return sighting.message.removeprefix(f"[{label}]: ").strip()
+    return sighting.message.strip()
+
+
+class Inquiry:
+    """Finds a project's latest incidents, in the log and in the transcripts."""
+
+    def __init__(
+        self, project: Project, since: float, is_wanted: Callable[[str | None, str | None], bool]
+    ) -> None:
+        self.project = project
+        self.since = since
+        self.is_wanted = is_wanted  # given a hook's name and id
+        self.inventory = Inventory([project])
+        self.files = transcripts_of(project)
+        self.by_name = {basename(file.path): file for _, file in self.files}
+
+    def latest(self, number: int) -> list[Incident]:
+        records = latest_records(self.is_wanted_record, number, self.since, NOTABLE_RECORD)
+        incidents = list(map(self.from_record, records))
+        for incident in incidents:
+            self.add_words(incident)
+        for changed, file in self.files:
+            incidents.sort(key=attrgetter("when"), reverse=True)
+            del incidents[number:]
+            oldest = incidents[-1].when if len(incidents) == number else self.since
+            if changed < oldest:
+                break
+            incidents += [each for each in self.seen_in(file) if self.is_news(each, oldest)]
+        incidents = sorted(incidents, key=attrgetter("when"), reverse=True)[:number]
+        return list(map(self.completed, incidents))
+
+    def is_wanted_record(self, record: Json) -> bool:
+        is_real = record.get("tag") == self.project.tag and not record.get("probe")
+        return is_real and self.is_wanted(record.get("hook"), record.get("id"))
+
+    def from_record(self, record: Json) -> Incident:
+        agent = record.get("agent_type") or "main"
+        outcome = Outcome(agent, record["effect"], record.get("fault"), record.get("detail"))
+        incident = Incident(
+            seconds_at(record["ts"]),
+            str(record.get("event")),
+            series_of(record).subject,
+            outcome,
+            record.get("call"),
+        )
+        name = f"agent-{record['agent_id']}" if record.get("agent_id") else record.get("session")
+        incident.file = self.by_name.get(f"{name}.jsonl")
+        incident.name, incident.status = record.get("hook"), record.get("exit")
+        incident.hook = self.registered_as(series_of(record), agent)
+        return incident
+
+    def registered_as(self, series: Series, agent: str) -> Runnable | None:
+        rules = [*self.inventory.rules(USER_SCOPE), *self.inventory.rules(self.project)]
+        for hook in reversed([*within_reach(self.inventory, self.project), *rules]):
+            is_alike = hook.id == series.id and series.event in events_of(hook)
+            if (
+                is_alike
+                and hook.agent in (None, agent)
+                and is_firing_of(hook, series, self.inventory)
+            ):
+                return hook
+        return None
+
+    @cache
+    def seen_in(self, file: TranscriptFile) -> list[Incident]:
+        incidents = []
+        for record in records_with(file.path, "hook", NOTABLE_SIGNS):
+            with contextlib.suppress(*UNREADABLE_RECORD):
+                when = seconds_at(record["timestamp"])
+                incidents += [self.from_sighting(each, when, file) for each in sightings_in(record)]
+        return [incident for incident in incidents if is_notable(incident.outcome)]
+
+    def from_sighting(self, sighting: Sighting, when: float, file: TranscriptFile) -> Incident:
+        trace, agent = trace_of(sighting), agent_of(file)
+        hook = next(
+            reversed(credit(trace, start_of(file.slug) or self.project, agent, self.inventory)),
+            None,
+        )
+        is_a_call = subject_field(sighting.event) == "tool_name"
+        return Incident(
+            when,
+            sighting.event,
+            sighting.subject,
+            Outcome(agent, trace.effect, trace.fault, trace.detail),
+            sighting.call if is_a_call else None,
+            hook.name if hook else None,
+            hook,
+            file,
+            own_message(sighting, hook),
+            None if sighting.prompt is None else {"prompt": sighting.prompt},
+            earliest=earliest_start(sighting, when),
+        )
+
+    def add_words(self, logged: Incident) -> None:
+        """Give an incident of the log what the transcript has of it."""
+        if not logged.file:
+            logged.missing = NO_TRANSCRIPT
+            return
+        near = [seen for seen in self.seen_in(logged.file) if is_same_occasion(logged, seen)]
+        own = [seen for seen in near if self.has_words_of(seen, logged)]
+        if seen := min(own, key=lambda seen: abs(seen.when - logged.when), default=None):
+            logged.message, logged.input = seen.message, seen.input
+            logged.call = logged.call or seen.call
+        elif logged.outcome.effect == "block" and "block" in (each.outcome.effect for each in near):
+            logged.missing = ANOTHERS_WORDS
+        else:
+            logged.missing = NO_WORDS
+
+    def has_words_of(self, seen: Incident, logged: Incident) -> bool:
+        if seen.hook and logged.hook:
+            return seen.hook.id == logged.hook.id
+        if seen.hook or seen.outcome.effect != logged.outcome.effect:
+            return False
+        if seen.outcome.effect != "block" or logged.status == 2:
+            return not logged.hook or bool(
+                logged.hook.handler.get("async")
+            )  # else it would be named
+        others = [each for each in self.logged_beside(logged) if each.get("exit") != 2]
+        return len({each.get("id") for each in others if each["effect"] == "block"}) <= 1
+
+    def logged_beside(self, incident: Incident) -> list[Json]:
+        """The log's notable records of the same occasion."""
+        records = self.notable_since(timestamp(incident.when - DEFAULT_TIMEOUT)[:10])
+        return [each for each in records.get(incident.call, ()) if is_around(each, incident)]
+
+    @cache
+    def notable_since(self, day: str) -> dict[str | None, list[Json]]:
+        """By call, and under None all."""
+        found = defaultdict(list)
+        since = seconds_at(f"{day}T00:00:00Z")
+        for record in latest_records(
+            lambda each: each.get("tag") == self.project.tag, sys.maxsize, since, NOTABLE_RECORD
+        ):
+            for call in {record.get("call"), None}:
+                found[call].append(record)
+        return found
+
+    def is_news(self, seen: Incident, oldest: float) -> bool:
+        """Whether an incident of a transcript is wanted, and is not in the log too."""
+        if seen.when < oldest or not self.is_wanted(seen.name, getattr(seen.hook, "id", None)):
+            return False
+        for record in self.logged_beside(seen) or self.logged_without_call(seen):
+            if (
+                record.get("id") == seen.hook.id
+                if seen.hook
+                else record["effect"] == seen.outcome.effect
+            ):
+                return False
+        return True
+
+    def logged_without_call(self, seen: Incident) -> list[Json]:
+        """Some payloads have no id, and the first release recorded none."""
+        beside = self.logged_beside(copy_with(seen, call=None))
+        return [record for record in beside if not record.get("call")]
+
+    def completed(self, incident: Incident) -> Incident:
+        call = incident.file and incident.call and tool_call_in(incident.file, incident.call)
+        if call:
+            incident.subject, incident.input = call.tool, call.input
+        if not incident.name:
+            occasion = Occasion(
+                self.project, incident.event, incident.subject, incident.outcome.agent
+            )
+            running = dispatch(self.inventory, occasion).hooks
+            incident.suspects = [hook for hook in running if not hook.form.is_wrapped]
+        return incident
+
+
+def is_around(record: Json, incident: Incident) -> bool:
+    if record.get("event") != incident.event or record.get("probe"):
+        return False
+    start = incident.earliest or incident.when
+    return bool(incident.call) or has_time_between([seconds_at(record["ts"])], start, incident.when)
+
+
+def is_same_occasion(logged: Incident, seen: Incident) -> bool:
+    if logged.event != seen.event:
+        return False
+    if logged.call and seen.call:
+        return logged.call == seen.call
+    return has_time_between([logged.when], seen.earliest, seen.when)
 
 
 # --- Workspace ---
@@ -7137,6 +8057,27 @@ class Workspace:
     @cached_property
     def occasions(self) -> Occasions:
         return Occasions(self)
+
+    @cached_property
+    def transcripts(self) -> dict[Project, list[Transcript]]:
+        """By the folder that the client was started in."""
+        by_folder = defaultdict(list)
+        for transcript in read_transcripts(self.since):
+            if transcript.start:
+                by_folder[transcript.start].append(transcript)
+        by_start = {Project(Path(folder)): found for folder, found in by_folder.items()}
+        return {
+            start: found
+            for start, found in by_start.items()
+            if not self.tags or start.tag in self.tags
+        }
+
+    @cached_property
+    def seen(self) -> ClientEvidence:
+        return ClientEvidence(self)
+
+    def everything(self) -> Activity:
+        return self.log.everything().with_series(self.seen.all)
 
     def lost_hooks(self, project: Project) -> Iterator[LostHook]:
         return lost_hooks(self.state, self.inventory, project)
@@ -7403,37 +8344,47 @@ def silences_in(config: Config) -> list[Json]:
 
 
 class Probe(NamedTuple):
-    """A tool call, with the answer that is expected."""
+    """An occasion to put to the hooks, and perhaps the answer that is expected."""
 
-    tool: str
-    expect: str
-    input: Json
-    agent: str | None
-    title: str | None
+    event: str
+    tool: str | None
+    input: Json  # the tool's or, on an event without one, more fields of the payload
+    agent: str | None = None
+    expect: str = ""
+    title: str | None = None
 
     @property
     def name(self) -> str:
-        call = f"{self.tool} {str(next(iter(self.input.values()), ''))[:60]}"
-        return self.title or (f"{call} as {self.agent}" if self.agent else call)
+        words = [self.tool, str(next(iter(self.input.values()), ""))[:60]]
+        if self.event != "PreToolUse":
+            words.insert(0, self.event)
+        if self.agent:
+            words += ["as", self.agent]
+        return self.title or " ".join(filter(None, words))
 
-    def occasion(self, project: Project, payload: Json | None = None) -> Occasion:
-        tool = "Agent" if self.tool == "Task" else self.tool
-        return Occasion(project, "PreToolUse", tool, self.agent or "main", payload)
+
+def probe_fault(probe: Probe) -> str | None:
+    if probe.event not in EVENTS:
+        return f'"{probe.event}" is not an event; {hint(probe.event, EVENTS)}'
+    is_a_call = subject_field(probe.event) == "tool_name"
+    if is_a_call and not probe.tool:
+        return '"tool" is missing or empty'
+    if probe.tool and not is_a_call:
+        return f'{probe.event} has no "tool"; give its fields in "input"'
+    return None
 
 
 def probes_in(config: Config) -> list[Probe]:
-    kinds = {
-        **dict.fromkeys(("name", "description", "tool", "agent", "expect"), str),
-        "input": dict,
-    }
+    texts = ("name", "description", "event", "tool", "agent", "expect")
+    cases = config.entries("probes", {**dict.fromkeys(texts, str), "input": dict}, ("expect",))
     probes = []
-    for index, case in enumerate(config.entries("probes", kinds, ("tool", "expect"))):
+    for index, case in enumerate(cases):
         if case["expect"] not in EFFECTS:
             config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
-        given = case.get("input", {})
-        probes.append(
-            Probe(case["tool"], case["expect"], given, case.get("agent"), case.get("name"))
-        )
+        occasion = case.get("event", "PreToolUse"), case.get("tool"), case.get("input", {})
+        probes.append(Probe(*occasion, case.get("agent"), case["expect"], case.get("name")))
+        if fault := probe_fault(probes[-1]):
+            config.refuse(("probes", index), fault)
     return probes
 
 
@@ -7490,7 +8441,8 @@ def is_known_guard(hook: Hook, workspace: Workspace) -> bool:
 
 
 def is_counted_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
-    running = dispatch(workspace.inventory, probe.occasion(hook.project))
+    occasion = Occasion(hook.project, probe.event, probe.tool, probe.agent or "main")
+    running = dispatch(workspace.inventory, occasion)
     if hook not in running.hooks and running.excused.get(hook) != Excuse.MERGED:
         return False
     return can_refuse(hook) or len(running.hooks) == 1
@@ -7504,7 +8456,7 @@ def flaw_findings(source: Source, code: str, outcome: str, fix: str = "") -> Ite
     for flaw in source.flaws:
         if flaw.code == code:
             yield kind(
-                f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[1], EVENTS), keys=flaw.keys
+                f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[-1], EVENTS), keys=flaw.keys
             )
 
 
@@ -7649,7 +8601,7 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
 
 
 def matcher_keys(hook: Runnable) -> Keys | None:
-    return (*hook.keys[:3], "matcher") if isinstance(hook, Hook) else None
+    return (*hook.keys[:-2], "matcher") if isinstance(hook, Hook) else None
 
 
 @check(Runnable, decisive=True)
@@ -7714,12 +8666,10 @@ def path_findings(rule: Rule) -> Iterator[Finding]:
 
 @check(Hook)
 def untrusted_folder(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    if hook.agent and hook.project.root:
-        folders = ancestors(str(hook.project.root))
-        trust = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
-        if trust[0] is False and not any(trust):
-            message = "a project agent's hooks are skipped until the folder is trusted"
-            yield warning(message, "trust it in Claude Code")
+    if awaits_trust(hook):
+        owner = "agent" if hook.agent else "plugin"
+        message = f"a project {owner}'s hooks are skipped until the folder is trusted"
+        yield warning(message, "trust it in Claude Code")
 
 
 @check(Hook, decisive=True)
@@ -8311,6 +9261,8 @@ def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None)
 STATUSES = ("broken", "dead", "unmeasured", "idle", "alive")  # as they are listed: problems first
 RECENT = 20
 
+NOT_WRAPPED = "not wrapped"
+
 
 class Status(NamedTuple):
     name: str
@@ -8324,6 +9276,7 @@ class Health(NamedTuple):
     status: Status
     activity: Activity
     is_observed: bool  # whether its firings would be recorded
+    gap: str | None  # why a hook's are not
 
 
 @cache
@@ -8334,18 +9287,17 @@ def deciding_findings(workspace: Workspace) -> dict[Entry | None, Finding]:
 
 def assess(entry: Entry, workspace: Workspace) -> Health:
     """Whether a hook, a rule or a file is doing its job."""
-    activity = workspace.log.activity(entry)
+    logged = workspace.log.activity(entry)
+    activity = logged.with_series(workspace.seen.of_hook.get(entry, []))
     recorder = recorder_of(entry, workspace)
     status = status_from_files(entry, recorder, workspace, has_fired=bool(activity.series))
-    status = status or unrecorded(entry, workspace) or status_from_faults(activity)
-    is_observed = bool(recorder and not workspace.launcher_fault)
-    if isinstance(entry, Hook):
-        absence = workspace.log.absence(entry)
-        if entry.form.is_wrapped and absence.when > believed(activity.last):
-            status = status or Status("unmeasured", absence.reason)
-            is_observed = False
-        status = status or status_from_occasions(entry, activity, workspace)
-    return Health(entry, status or status_of_rule(activity), activity, is_observed)
+    gap = why_unrecorded(entry, logged, workspace)
+    if isinstance(entry, Hook) and activity.last > logged.last:
+        status = status or status_from_client(entry, activity, gap, workspace)
+    status = (
+        status or (gap and Status("unmeasured", gap)) or status_from_log(entry, logged, workspace)
+    )
+    return Health(entry, status, activity, is_observed=bool(recorder) and not gap, gap=gap)
 
 
 def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
@@ -8372,12 +9324,56 @@ def status_from_files(
     return None
 
 
-def unrecorded(entry: Entry, workspace: Workspace) -> Status | None:
+def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str | None:
     if isinstance(entry, Hook) and not entry.form.is_wrapped:
-        return Status("unmeasured", why_bare(entry, workspace.state) or "not wrapped")
+        return why_bare(entry, workspace.state) or NOT_WRAPPED
     if workspace.launcher_fault:
-        return Status("unmeasured", f"not recording: {workspace.launcher_fault}")
+        return f"not recording: {workspace.launcher_fault}"
+    absence = workspace.log.absence(entry) if isinstance(entry, Hook) else Absence()
+    return absence.reason if absence.when > believed(logged.last) else None
+
+
+def status_from_log(entry: Entry, logged: Activity, workspace: Workspace) -> Status:
+    if failing := status_from_faults(logged):
+        return failing
+    if isinstance(entry, Hook):
+        return status_from_occasions(entry, logged, workspace)
+    if logged.series:
+        return Status("alive", "it applied")
+    return Status("idle", "no call that it applies to")
+
+
+def status_from_client(
+    hook: Hook, activity: Activity, gap: str | None, workspace: Workspace
+) -> Status | None:
+    """From the transcripts, where an occasion that left no trace is a silent success."""
+    runs: list[tuple[float, int]] = []
+    for series in filter(attrgetter("is_clients"), activity.series):
+        runs += zip(series.times, series.outcomes)
+    faults = [(when, index) for when, index in sorted(runs) if activity.outcomes[index].fault]
+    edited_at = last_edit(hook)
+    if faults and is_still_failing(hook, [when for when, _ in faults], max(runs)[0], workspace):
+        when, index = faults[-1]
+        cause = f"{activity.outcomes[index].fault} ({activity.outcomes[index].detail})"
+        times = f"at least {count(len(faults), 'time')}, last on {date_and_time(when)}"
+        return Status("broken", f"{cause} {times}", is_from_faults=True)
+    if gap and max(runs)[0] > edited_at and max(runs) not in faults:
+        return Status("alive", f"the client recorded a run without a fault; {gap}")
     return None
+
+
+def is_still_failing(
+    hook: Hook, faults: list[float], last_run: float, workspace: Workspace
+) -> bool:
+    occasions = workspace.occasions
+    is_edited = last_edit(hook) > faults[-1]
+    slack = 0 if subject_field(hook.event) == "tool_name" else RECORD_SLACK
+    later = occasions.since_then(hook, faults[-1] + slack)
+    if not later and last_run == faults[-1]:
+        return later is not None or not is_edited  # then nothing else could ever clear it
+    if is_edited or len(faults) < 2:
+        return False
+    return (occasions.since_then(hook, faults[-2]) or 0) < RECENT and later is not None
 
 
 def status_from_faults(activity: Activity) -> Status | None:
@@ -8392,12 +9388,6 @@ def status_from_faults(activity: Activity) -> Status | None:
     share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
     reason = f"{faults[-1].fault} ({faults[-1].detail}) in {share}"
     return Status("broken", reason, is_from_faults=True)
-
-
-def status_of_rule(activity: Activity) -> Status:
-    if activity.series:
-        return Status("alive", "it applied")
-    return Status("idle", "no call that it applies to")
 
 
 def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) -> Status:
@@ -8438,7 +9428,7 @@ def doubt_about_silence(hook: Hook, missed: Missed, log: Log) -> str | None:
     """Why silence on a matching call proves nothing about this hook."""
     if hook.handler.get("if"):
         return "its `if` filter may have excluded every call"
-    if any(map(hook.handler.get, ("once", "async", "asyncRewake"))):
+    if any(map(hook.handler.get, UNSURE_FIELDS)):
         return "a background or `once` hook can leave no record"
     if missed.calls <= log.damaged:
         return "its record may be among the damaged lines"
@@ -8475,30 +9465,313 @@ def doubt_about_passing(hook: Hook, workspace: Workspace, excused: str = "") -> 
     return "has not been seen to pass an ordinary call with status 0"
 
 
-# --- Trials ---
+# --- Payloads ---
+# What the client sends, for an occasion that is only made up.
 
 INPUT_DEFAULTS: Json = {
     "Edit": {"old_string": "a", "new_string": "b", "replace_all": False},
     "Write": {"content": ""},
     "NotebookEdit": {"new_source": ""},
 }
-WATCH_SECONDS = 10
+MAIN_FIELDS = {  # of a tool's input, or of an event's payload
+    **dict.fromkeys(("Bash", "Monitor", "PowerShell"), "command"),
+    **dict.fromkeys(("Read", "Edit", "Write", "MultiEdit"), "file_path"),
+    **dict.fromkeys(("Glob", "Grep"), "pattern"),
+    **dict.fromkeys(("Agent", "Task", "UserPromptSubmit"), "prompt"),
+    "NotebookEdit": "notebook_path",
+    "WebFetch": "url",
+    "WebSearch": "query",
+    "Skill": "skill",
+}
+SESSION_FIELDS: Json = {
+    "prompt_id": PROBE_SESSION,
+    "permission_mode": "default",
+    "effort": {"level": "medium"},
+    "model": "claude",
+    "context_window": {"context_window_size": 200_000},
+}
+
+STOP_FIELDS: Json = {
+    "stop_hook_active": False,
+    "last_assistant_message": "Done.",
+    "background_tasks": [],
+    "session_crons": [],
+}
+TASK_FIELDS = {"task_id": "1", "task_subject": "A task", "task_description": "A task"}
+MODEL_FIELDS = {"from_model": "opus", "to_model": "sonnet", "source": "command"}
+EVENT_FIELDS: dict[str, Json] = {
+    "PermissionRequest": {"permission_suggestions": []},
+    "PermissionDenied": {"reason": "Denied"},
+    "PostToolUse": {"tool_response": {}, "duration_ms": 1},
+    "PostToolUseFailure": {"error": "Exit code 1", "is_interrupt": False, "duration_ms": 1},
+    "PostToolBatch": {"tool_calls": []},
+    "PreSkillShellCommand": {"command_name": "skill", "invoked_by": "claude"},
+    "UserPromptSubmit": {"prompt": "Hello"},
+    "UserPromptExpansion": {"command_name": "command", "command_args": "", "prompt": "/command"},
+    "Stop": STOP_FIELDS,
+    "SubagentStop": {**STOP_FIELDS, "agent_transcript_path": os.devnull},
+    "SessionStart": {"source": "startup"},
+    "SessionEnd": {"reason": "other"},
+    "Setup": {"trigger": "init"},
+    "InstructionsLoaded": {"file_path": "CLAUDE.md", "load_reason": "session_start"},
+    "CwdChanged": {"old_cwd": ".", "new_cwd": "."},
+    "MessageDisplay": {"index": 0, "final": True, "delta": "Done."},
+    "PreCompact": {"trigger": "manual", "custom_instructions": ""},
+    "PostCompact": {"trigger": "manual", "compact_summary": "A summary"},
+    "TaskCreated": TASK_FIELDS,
+    "TaskCompleted": TASK_FIELDS,
+    "WorktreeCreate": {"name": "hooktool-try"},
+    "WorktreeRemove": {"worktree_path": ".claude/worktrees/hooktool-try"},
+    "ConfigChange": {"source": "project_settings", "file_path": ".claude/settings.json"},
+    "PreModelSwitch": MODEL_FIELDS,
+    "PostModelSwitch": MODEL_FIELDS,
+    "Elicitation": {"mcp_server_name": "server", "message": "A question", "mode": "form"},
+    "ElicitationResult": {"mcp_server_name": "server", "mode": "form", "action": "accept"},
+    "FileChanged": {"file_path": ".env", "event": "change"},
+    "Notification": {"message": "Permission needed", "notification_type": "permission_prompt"},
+    "StopFailure": {"error": "unknown"},
+    "Interrupt": {"source": "user", "reason": "stop"},
+}
+
+
+def with_full_paths(fields: Json, project: Project) -> Json:
+    fields = dict(fields)
+    for key in (*PATH_FIELDS, "old_cwd", "new_cwd", "worktree_path"):
+        if isinstance(fields.get(key), str):
+            fields[key] = from_root(project, os.path.expanduser(fields[key]))
+    return fields
+
+
+def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
+    """In the client's order."""
+    payload: Json = {"session_id": PROBE_SESSION, "transcript_path": os.devnull, "cwd": cwd}
+    payload.update(SESSION_FIELDS)
+    agent = probe.agent
+    if subject_field(probe.event) == "agent_type":
+        agent = agent or "general-purpose"
+    if agent not in (None, "main"):
+        payload.update(agent_id=PROBE_SESSION, agent_type=agent)
+    payload["hook_event_name"] = probe.event
+    fields = EVENT_FIELDS.get(probe.event, {})
+    if not probe.tool:
+        return {**payload, **with_full_paths({**fields, **probe.input}, project)}
+    given = {**probe.input, **INPUT_DEFAULTS.get(probe.tool, {}), **probe.input}
+    payload["tool_name"] = "Agent" if probe.tool == "Task" else probe.tool
+    payload.update(tool_input=with_full_paths(given, project), **fields)
+    if probe.event != "PermissionRequest":
+        payload["tool_use_id"] = "toolu_probe"
+    return payload
+
+
+def occasion_of(payload: Json, project: Project, skills: Sequence[str] = ()) -> Occasion:
+    event = payload["hook_event_name"]
+    subject = payload.get(subject_field(event))
+    if event == "FileChanged":
+        subject = basename(str(subject))
+    agent = payload.get("agent_type") or "main"
+    return Occasion(
+        project, event, None if subject is None else str(subject), agent, payload, skills
+    )
+
+
+# --- Running hooks ---
+
 NO_OUTCOMES = Fault("crash", "hooktool's copy is damaged, or too old to say; run `install`")
+MOST_AT_ONCE = 32
+UNINHERITED = ("OTEL_", "CLAUDE_PLUGIN_", "CLAUDE_ENV_FILE")
 
 
 @dataclass
 class Response:
-    """What one hook made of one probe."""
+    """What one hook made of one occasion."""
 
     hook: Hook
     verdict: Verdict
+    result: Result
     status: int | None
-    rules: list[str] = field(default_factory=list)  # those that refused
+    ms: float
+    outcomes: list[Json] = field(default_factory=list)  # of each rule that the rules hook applied
     same_bare: bool | None = None  # None if it was not compared
 
     @property
     def refuses_on_purpose(self) -> bool:
         return self.verdict.effect != "pass" and not self.verdict.fault
+
+    @property
+    def rules(self) -> list[str]:
+        """Those that refused on purpose."""
+        return [
+            each["rule"] for each in self.outcomes if each["effect"] != "pass" and not each["fault"]
+        ]
+
+
+class Ending(NamedTuple):
+    """How a started program ended, as plain values."""
+
+    status: int | None
+    ms: float = 0
+    stdout: str = ""
+    stderr: str = ""
+    killed: bool = False
+    went_quiet: bool = False
+
+
+def start_job(job: Callable[[], Ending]) -> tuple[int, IO[bytes]]:
+    """A child process for the job, and the file that will hold its ending."""
+    import tempfile
+
+    answer = tempfile.TemporaryFile()  # noqa: SIM115
+    if pid := os.fork():
+        return pid, answer
+    try:
+        answer.write(marshal.dumps(tuple(job())))
+    except (Problem, OSError) as failure:
+        answer.write(marshal.dumps(explain(failure)))
+    finally:
+        if sys.exc_info()[0] not in (None, KeyboardInterrupt):  # a bug, which must show
+            sys.excepthook(*sys.exc_info())
+        answer.flush()
+        os._exit(0)
+
+
+def finish_job(pid: int, answer: IO[bytes]) -> Ending:
+    os.waitpid(pid, 0)
+    with answer:
+        answer.seek(0)
+        data = answer.read()
+    ending = marshal.loads(data) if data else "a hook's run was interrupted"
+    if isinstance(ending, str):
+        raise Problem(ending)
+    return Ending(*ending)
+
+
+def side_by_side(jobs: Iterable[Callable[[], Ending]]) -> list[Ending]:
+    """Each in a process of its own, since a running hook takes over the signal handlers."""
+    sys.stdout.flush()
+    running: deque[tuple[int, IO[bytes]]] = deque()
+    endings = []
+    for job in jobs:
+        if len(running) == MOST_AT_ONCE:
+            endings.append(finish_job(*running.popleft()))
+        running.append(start_job(job))
+    return endings + [finish_job(*each) for each in running]
+
+
+def encode_loosely(text: str) -> bytes:
+    """Settings can hold half a surrogate pair, which no environment can."""
+    try:
+        return os.fsencode(text)
+    except UnicodeError:
+        return text.encode(errors="replace")
+
+
+def why_untried(hook: Hook) -> str | None:
+    if hook.type != "command":
+        return f"hooktool does not run {hook.type} hooks"
+    return "hooktool does not run PowerShell" if hook.is_powershell else None
+
+
+def take_rule_outcomes(response: Response) -> None:
+    """The rules hook exits 0 whatever happens, and tells a probe the rest in its answer."""
+    verdict = response.verdict
+    outcomes = verdict.answer.fields.get(RULE_OUTCOMES)
+    if outcomes is None and verdict.effect != "pass":
+        verdict.fault = verdict.fault or NO_OUTCOMES
+    response.outcomes = outcomes or []
+    for outcome in filter(itemgetter("fault"), response.outcomes):
+        verdict.fault = Fault(outcome["fault"], outcome["detail"])
+
+
+class Rehearsal:
+    """Runs hooks on one made-up occasion, as the client would. No tool is called."""
+
+    def __init__(
+        self, inventory: Inventory, project: Project, payload: Json, deadline: float = FOREVER
+    ) -> None:
+        self.inventory = inventory
+        self.project = project
+        self.payload = payload
+        self.cwd = payload["cwd"]
+        self.deadline = deadline
+
+    def environment(self, hook: Hook) -> dict[bytes, bytes]:
+        env = {
+            name: value for name, value in os.environ.items() if not name.startswith(UNINHERITED)
+        }
+        for name, value in self.inventory.merged(self.project, "env").items():
+            env[name] = str(value)
+        env.update(
+            self.placeholders(hook), PWD=self.cwd, CLAUDECODE="1", CLAUDE_PID=str(os.getpid())
+        )
+        env.update(CLAUDE_CODE_SESSION_ID=PROBE_SESSION, CLAUDE_CODE_ENTRYPOINT="cli")
+        if hook.event in ("SessionStart", "CwdChanged", "Setup", "FileChanged"):
+            env["CLAUDE_ENV_FILE"] = os.devnull
+        usable = {name: value for name, value in env.items() if UNKNOWN not in name + value}
+        return dict(zip(map(encode_loosely, usable), map(encode_loosely, usable.values())))
+
+    def placeholders(self, hook: Hook) -> dict[str, str]:
+        return {"CLAUDE_PROJECT_DIR": str(self.project.root), **placeholders(hook)}
+
+    def run(self, hook: Hook, form: Form) -> Ending:
+        from shutil import which
+
+        if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
+            return Ending(1, stderr="the client does not start a hook with a plugin's placeholder")
+        env = self.environment(hook)
+        argv = form.argv(self.placeholders(hook))
+        program = (
+            argv[0] if "/" in argv[0] else which(argv[0], path=decode_path(env.get(b"PATH", b"")))
+        )
+        line = json.dumps(self.payload, ensure_ascii=False, separators=(",", ":")) + "\n"
+        seconds = hook.handler.get("timeout", SHORT_TIMEOUTS.get(hook.event, DEFAULT_TIMEOUT))
+        seconds = min(seconds, self.deadline - time.monotonic())
+        try:
+            process = run_as_client(
+                argv, line.encode(errors="replace"), self.cwd, env, seconds, program or "/"
+            )
+        except (CannotStart, ValueError):  # a ValueError is a NUL in the command
+            cause = "EACCES" if program and exists(join_path(self.cwd, program)) else "ENOENT"
+            return Ending(1, stderr=f"{SPAWN_FAILED}: {cause}: cannot start '{argv[0]}'")
+        texts = process.stdout.text(), process.stderr.text()
+        return Ending(process.status, process.ms(), *texts, process.killed, process.went_quiet)
+
+    def response(self, hook: Hook, ending: Ending) -> Response:
+        status = None if ending.killed else ending.status
+        result = Result(status, ending.stdout, ending.stderr, went_quiet=ending.went_quiet)
+        response = Response(hook, hook.judge(result), result, ending.status, ending.ms)
+        if fault := response.verdict.fault:
+            name_the_program(fault, hook.form.shell_text, self.environment(hook), self.cwd)
+        if hook.role == "check":
+            take_rule_outcomes(response)
+        return response
+
+    def responses(self, hooks: list[Hook], bare: bool = False) -> list[Response]:
+        forms = [hook.form.like(BARE) if bare else hook.form for hook in hooks]
+        endings = side_by_side(map(partial, repeat(self.run), hooks, forms))
+        if time.monotonic() >= self.deadline:
+            raise TimeoutError
+        return list(map(self.response, hooks, endings))
+
+    def compare_with_bare(self, responses: list[Response]) -> None:
+        wrapped = [
+            each for each in responses if each.hook.form.is_wrapped and exists(our_path("run"))
+        ]
+        for response, bare in zip(
+            wrapped, self.responses([each.hook for each in wrapped], bare=True)
+        ):
+            same_effect = bare.verdict.effect == response.verdict.effect
+            response.same_bare = same_effect and bare.status == response.status
+
+
+def decision_on(responses: list[Response]) -> str:
+    """The client's, from all its hooks' answers."""
+    return max((each.verdict.effect for each in responses), key=EFFECTS.index, default="pass")
+
+
+# --- Trials ---
+
+
+WATCH_SECONDS = 10
 
 
 class Trial(NamedTuple):
@@ -8519,23 +9792,6 @@ class ProbeResult(NamedTuple):
         return not any(trial.problem for trial in self.trials)
 
 
-def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
-    """What the client would send for this call, in its order."""
-    given = dict(probe.input)
-    for key, value in INPUT_DEFAULTS.get(probe.tool, {}).items():
-        given.setdefault(key, value)
-    for key in PATH_FIELDS:
-        if isinstance(given.get(key), str):
-            given[key] = from_root(project, os.path.expanduser(given[key]))
-    occasion = probe.occasion(project)
-    payload: Json = {"session_id": PROBE_SESSION, "transcript_path": os.devnull, "cwd": cwd}
-    payload["permission_mode"] = "default"
-    if occasion.agent != "main":
-        payload.update(agent_id=PROBE_SESSION, agent_type=occasion.agent)
-    payload.update(hook_event_name=occasion.event, tool_name=occasion.subject, tool_input=given)
-    return {**payload, "tool_use_id": "toolu_probe"}
-
-
 def faults_in(responses: list[Response]) -> str:
     faults = []
     for response in responses:
@@ -8554,7 +9810,7 @@ def refusers(responses: list[Response], effect: str) -> list[str]:
 
 def trouble(expected: str, responses: list[Response]) -> str | None:
     """Why these answers, taken together, are not the one expected."""
-    effect = max((each.verdict.effect for each in responses), key=EFFECTS.index, default="pass")
+    effect = decision_on(responses)
     if effect != expected:
         return f"expected {expected}, got {effect}: {cause_of(effect, responses)}"
     if effect != "pass" and not refusers(responses, effect):
@@ -8570,24 +9826,6 @@ def cause_of(effect: str, responses: list[Response]) -> str:
     if names := refusers(responses, effect):
         return f"from {', '.join(names)}"
     return "no hook objected" if responses else "no hook matches"
-
-
-def with_rule_outcomes(response: Response) -> Response:
-    """The rules hook exits 0 whatever happens, and tells a probe the rest in its answer."""
-    verdict = response.verdict
-    outcomes = verdict.answer.fields.get(RULE_OUTCOMES)
-    if outcomes is None and verdict.effect != "pass":
-        verdict.fault = verdict.fault or NO_OUTCOMES
-    for outcome in outcomes or ():
-        if outcome["fault"]:
-            verdict.fault = Fault(outcome["fault"], outcome["detail"])
-        elif outcome["effect"] != "pass":
-            response.rules.append(outcome["rule"])
-    return response
-
-
-def can_be_tried(hook: Hook) -> bool:
-    return hook.type == "command" and not (hook.is_powershell or hook.handler.get("async"))
 
 
 class Prober:
@@ -8606,45 +9844,17 @@ class Prober:
             if file.config:
                 self.probes += probes_in(file.config)
 
-    def environment(self, hook: Hook, cwd: str) -> dict[bytes, bytes]:
-        env = dict(os.environ)
-        for name, value in self.inventory.merged(self.project, "env").items():
-            env[name] = str(value)
-        env.update(CLAUDE_PROJECT_DIR=self.root, CLAUDECODE="1", PWD=cwd)
-        env["CLAUDE_CODE_SESSION_ID"] = PROBE_SESSION
-        if hook.plugin_root:
-            env["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
-        return {encode_path(name): encode_path(value) for name, value in env.items()}
-
-    def fire(self, hook: Hook, form: Form, payload: Json) -> Response:
-        if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
-            return Response(hook, hook.judge(Result(1)), 1)  # the client refuses to start it
-        line = json.dumps(payload, ensure_ascii=False, separators=(",", ":")) + "\n"
-        seconds = min(hook.handler.get("timeout", 600), self.deadline - time.monotonic())
-        cwd = payload["cwd"]
-        env = self.environment(hook, cwd)
-        process = run_as_client(form.argv(), line.encode(errors="replace"), cwd, env, seconds)
-        if time.monotonic() >= self.deadline:
-            raise TimeoutError
-        response = Response(hook, hook.judge(process.result()), process.status)
-        if response.verdict.fault:
-            name_the_program(response.verdict.fault, form.shell_text, env, cwd)
-        return with_rule_outcomes(response) if hook.role == "check" else response
-
-    def respond(self, hook: Hook, payload: Json, compare: bool) -> Response:
-        response = self.fire(hook, hook.form, payload)
-        if compare and hook.form.is_wrapped and exists(our_path("run")):
-            bare = self.fire(hook, hook.form.like(BARE), payload)
-            same_effect = bare.verdict.effect == response.verdict.effect
-            response.same_bare = same_effect and bare.status == response.status
-        return response
-
     def trial(self, probe: Probe, place: str, cwd: str, compare: bool) -> Trial:
         """With `compare`, each wrapped hook is also run bare."""
         payload = probe_payload(probe, self.project, cwd)
-        running = dispatch(self.inventory, probe.occasion(self.project, payload))
-        hooks = filter(can_be_tried, running.hooks)
-        responses = [self.respond(hook, payload, compare) for hook in hooks]
+        running = dispatch(self.inventory, occasion_of(payload, self.project))
+        hooks = [
+            hook for hook in running.hooks if not (why_untried(hook) or hook.handler.get("async"))
+        ]
+        rehearsal = Rehearsal(self.inventory, self.project, payload, self.deadline)
+        responses = rehearsal.responses(hooks)
+        if compare:
+            rehearsal.compare_with_bare(responses)
         problem = trouble(probe.expect, responses)
         if problem and Excuse.UNREGISTERED in running.excused.values():
             problem += "; the rules are not registered for this tool, so run `install`"
@@ -8697,7 +9907,10 @@ class Prober:
     @cached_property
     def fingerprint(self) -> str:
         parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
-        for hook in (*self.hooks, *rules_for(self.inventory, self.project)):
+        for hook in (
+            *loaded_in(self.inventory, self.project),
+            *rules_for(self.inventory, self.project),
+        ):
             parts += [hook.matcher, hook.handler]
             parts += [script.text for script in command_line_in(hook, self.project).scripts]
         return digest(repr(parts))
@@ -10205,11 +11418,15 @@ def verify_release(mirrors: list[Path], pin: str, state: InstallState) -> Iterat
 # --- Terminal ---
 
 COLOURS = {
-    **dict.fromkeys("broken dead error differs missing FAIL block".split(), 31),
+    **dict.fromkeys("broken dead error differs missing FAIL block fault".split(), 31),
     **dict.fromkeys("unmeasured warning unchecked ask".split(), 33),
     **dict.fromkeys("alive same ok".split(), 32),
 }
 SHOWN_FIELDS = ("type", "command", "timeout", *HANDLER_FIELDS)  # a URL or a header may be a secret
+
+
+class Figure(str):
+    """Text that stands among numbers."""
 
 
 def say(*lines: object) -> None:
@@ -10260,7 +11477,7 @@ def narrow_to_screen(widths: list[int]) -> None:
 
 
 def laid_out(column: Sequence[object], width: int) -> list[str]:
-    is_numeric = any(isinstance(value, int) for value in column)
+    is_numeric = any(isinstance(value, (int, Figure)) for value in column)
     align = str.rjust if is_numeric else str.ljust
     return [paint(align(clip(cell_text(value), width), width)) for value in column]
 
@@ -10352,12 +11569,15 @@ class Command(NamedTuple):
     run: Callable[[argparse.Namespace], int]
     options: tuple[Option, ...]
     needs_home: bool
+    is_listed: bool  # in the first help screen
 
 
 COMMANDS: dict[str, Command] = {}  # in the order of the help screen
 
 
-def command(*options: Option, needs_home: bool = True) -> Callable[[Item], Item]:
+def command(
+    *options: Option, needs_home: bool = True, listed: bool = True
+) -> Callable[[Item], Item]:
     """Register `do_NAME`, which takes the arguments and returns the exit status.
 
     Its docstring is the help: a summary, a blank line, then examples.
@@ -10365,7 +11585,7 @@ def command(*options: Option, needs_home: bool = True) -> Callable[[Item], Item]
 
     def register(function: Any) -> Any:
         name = function.__name__.removeprefix("do_").replace("_", "-")
-        COMMANDS[name] = Command(function, options, needs_home)
+        COMMANDS[name] = Command(function, options, needs_home, listed)
         return function
 
     return register
@@ -10392,10 +11612,28 @@ def moment(text: str) -> float:
     return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
 
 
+def positive(text: str) -> int:
+    if not re.fullmatch(r"0*[1-9][0-9]{0,8}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def glob_fits(pattern: str | None, name: str) -> bool:
+    from fnmatch import fnmatchcase
+
+    return pattern is None or pattern == name or fnmatchcase(name, pattern)
+
+
+def is_the_hook(pattern: str | None, name: str | None, hook_id: str | None) -> bool:
+    return glob_fits(pattern, name or "") or pattern == hook_id
+
+
 PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
 USER_HOOKS = option("--user", "the user's own hooks, in ~/.claude")
 SCAN = repeated("--scan", "every project found under DIR", "DIR")
 DRY_RUN = option("--dry-run", "show the changes as a diff, and write nothing")
+
+IN_PROJECT = option("--project", "default: the current one", default=".", metavar="DIR")
 AS_JSON = option("--json", "print JSON")
 SINCE = option(
     "--since",
@@ -10619,6 +11857,17 @@ class Column(NamedTuple):
         return round(value) if isinstance(value, float) else value
 
 
+def counted(key: str) -> Callable[[Json], object]:
+    """The cell for a count. What was not measured is unknown, and not 0."""
+
+    def cell(row: Json) -> object:
+        if not row["at_least"]:
+            return row[key]
+        return Figure(f"{row[key]:,}+" if row[key] else "?")
+
+    return cell
+
+
 def two_lines(main: str, small: str) -> Markup:
     return fill("<td>{}<small>{}</small></td>", main, small)
 
@@ -10642,7 +11891,7 @@ def last_seen(health: Health) -> str | None:
 
 def ago(row: Json) -> str:
     if not row["last_seen"]:
-        return "never"
+        return "unknown" if row["at_least"] else "never"
     seconds = time.time() - seconds_at(row["last_seen"])
     if seconds < 10:
         return "just now"
@@ -10694,9 +11943,9 @@ COLUMNS = (
         html=lambda row: two_lines(row["project"], row["scope"]),
         page_title="Project",
     ),
-    Column("fired", lambda health: health.activity.total.fired, "fired"),
-    Column("blocked", lambda health: health.activity.total.blocked, "blocked"),
-    Column("faults", lambda health: health.activity.total.faults, "faults"),
+    Column("fired", lambda health: health.activity.total.fired, "fired", counted("fired")),
+    Column("blocked", lambda health: health.activity.total.blocked, "blocked", counted("blocked")),
+    Column("faults", lambda health: health.activity.total.faults, "faults", counted("faults")),
     Column("p50_ms", lambda health: health.activity.percentile(50), "p50 ms", page_title="p50 ms"),
     Column("p95_ms", lambda health: health.activity.percentile(95), "p95 ms", page_title="p95 ms"),
     Column(
@@ -10716,6 +11965,8 @@ COLUMNS = (
     Column("reason", lambda health: health.status.reason),
     Column("code", lambda health: health.status.code),
     Column("observed", lambda health: health.is_observed),
+    Column("at_least", lambda health: health.activity.is_partial or not health.is_observed),
+    Column("can_be_wrapped", lambda health: health.gap == NOT_WRAPPED),
     Column("background", is_background),
     Column("asked", lambda health: health.activity.total.asked),
     Column("total_ms", lambda health: health.activity.total_ms()),
@@ -10786,6 +12037,16 @@ def duplicate_row(pair: Duplicate) -> Json:
     }
 
 
+def uncredited_rows(uncredited: Activity) -> list[Json]:
+    places: dict[tuple[str | None, str | None], Figures] = defaultdict(Figures)
+    for series in uncredited.series:
+        for index, number in series.counts.items():
+            places[series.tag, series.event].add(uncredited.outcomes[index], number)
+    return [
+        {"tag": tag, "event": event, **vars(figures)} for (tag, event), figures in places.items()
+    ]
+
+
 def agent_rules(workspace: Workspace) -> Iterator[Rule]:
     """The rules in force that name agents."""
     for rule in runnables(workspace):
@@ -10844,14 +12105,16 @@ def summary_of(rows: list[Json], places: list[Json], total: Figures, workspace: 
         **{status: statuses[status] for status in STATUSES},
         "projects": len(places),
         "subdirectory_calls": sum(place["subdirectory_calls"] for place in places),
+        "at_least": bool(workspace.seen.all),
         "damaged_lines": workspace.log.damaged,
+        "unread_transcript_records": workspace.seen.unread,
         "since": timestamp(workspace.since) if workspace.since else None,
     }
 
 
 def build_report(workspace: Workspace) -> Json:
     rows = hook_rows(workspace)
-    everything = workspace.log.everything()
+    everything = workspace.everything()
     places = [project_row(each, workspace.occasions) for each in workspace.projects if each.root]
     reasons = [row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured"]
     lost = chain.from_iterable(map(workspace.lost_hooks, workspace.projects))
@@ -10864,6 +12127,7 @@ def build_report(workspace: Workspace) -> Json:
         "adoption": adoption(workspace),
         "duplicates": list(map(duplicate_row, workspace.duplicates)),
         "lost": [hook._asdict() for hook in lost],
+        "uncredited": uncredited_rows(workspace.seen.uncredited()),
     }
 
 
@@ -10878,6 +12142,16 @@ def gaps(report: Json) -> Iterator[tuple[str, str]]:
         if calls := place["subdirectory_calls"]:
             item = f"{count(calls, 'call')} in {place['project']}"
             yield "Guards off (started in a subdirectory)", item
+
+
+def from_transcripts(report: Json) -> Iterator[tuple[str, str]]:
+    if report["summary"]["at_least"]:
+        yield "N+ means at least N", "the client's transcripts have no silent success"
+    for key, noun in (("blocked", "block"), ("asked", "ask"), ("faults", "fault")):
+        if number := sum(row[key] for row in report["uncredited"]):
+            yield "Not credited to any one hook (see `why`)", count(number, noun)
+    if unread := report["summary"]["unread_transcript_records"]:
+        yield "Transcript records passed over", f"{unread:,}, damaged or of an unknown kind"
 
 
 def repetitions(report: Json) -> Iterator[tuple[str, str]]:
@@ -10898,8 +12172,8 @@ def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
         yield "Calls that no PreToolUse hook sees", f"{tool} {number:,}"
     waited = [row for row in report["hooks"] if row["total_ms"] >= 50 and not row["background"]]
     for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
-        seconds = row["total_ms"] / 1000
-        yield "Most waiting", f"{row['hook']} ({basename(row['project'])}) {seconds:,.1f} s"
+        seconds = f"{'at least ' * row['at_least']}{row['total_ms'] / 1000:,.1f} s"
+        yield "Most waiting", f"{row['hook']} ({basename(row['project'])}) {seconds}"
     for key, line in ADOPTION_LINES.items():
         if report["adoption"][key]:
             yield "Checks of their own", line.format(**report["adoption"])
@@ -10908,8 +12182,9 @@ def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
 def remarks(report: Json) -> dict[str, list[str]]:
     """What else a reader should know, under headings: the same on a terminal and on the page."""
     found = defaultdict(list)
-    for heading, item in chain(gaps(report), repetitions(report), coverage_and_cost(report)):
-        found[heading].append(item)
+    for topic in (gaps, from_transcripts, repetitions, coverage_and_cost):
+        for heading, item in topic(report):
+            found[heading].append(item)
     return found
 
 
@@ -11055,7 +12330,7 @@ def agent_grid(report: Json) -> Markup:
 def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
     """A column's heading, and its cell in each row."""
     values = [] if column.html else list(map(column.cell, rows))
-    style = "n" if any(isinstance(value, int) for value in values) else ""
+    style = "n" if any(isinstance(value, (int, Figure)) for value in values) else ""
     title = column.page_title or column.title.capitalize()
     heading = fill('<th class="{}"><button>{}</button></th>', style, title)
     if column.html:
@@ -11071,6 +12346,8 @@ def hook_table(report: Json) -> Markup:
 def cards(summary: Json) -> Iterator[Markup]:
     for key in ("hooks", "observed", "firings", "blocks", "broken", "dead"):
         figure = f"{summary[key]:,}"
+        if key in ("firings", "blocks") and summary["at_least"]:
+            figure += "+"
         if key == "observed":
             figure = percent(summary["observed"], summary["hooks"])
         yield fill('<div><b class="{}">{}</b>{}</div>', "" if figure == "0" else key, figure, key)
@@ -11129,7 +12406,7 @@ class ReportScreen:
         self.show_agents()
         if notes := remarks(self.report):
             say("", *(f"{heading}: {brief(items, self.few)}" for heading, items in notes.items()))
-        if "not wrapped" in self.report["unmeasured"]:
+        if any(row["can_be_wrapped"] for row in self.report["hooks"]):
             say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
 
     def section(self, header: Sequence[str], rows: Sequence[Sequence[object]], limit: int) -> None:
@@ -11142,7 +12419,9 @@ class ReportScreen:
         hooks, observed = summary["hooks"], summary["observed"]
         scope = f"{count(hooks, 'hook')} in {count(summary['projects'], 'project')} and user scope"
         totals = [count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault")]
-        say(f"{scope}, {observed:,} observed ({percent(observed, hooks)}): {', '.join(totals)}")
+        at_least = "at least " * summary["at_least"]
+        share = f"{observed:,} observed ({percent(observed, hooks)})"
+        say(f"{scope}, {share}: {at_least}{', '.join(totals)}")
         statuses = [f"{summary[each]:,} {paint(each)}" for each in STATUSES if summary[each]]
         print(", ".join(statuses) or "No hooks.")
 
@@ -11205,7 +12484,7 @@ def do_report(args: argparse.Namespace) -> int:
     )
     report = build_report(workspace)
     if args.html:
-        write_page(args.html, page(report, workspace.log.everything()))
+        write_page(args.html, page(report, workspace.everything()))
     if args.json:
         print_json(report)
     else:
@@ -11214,6 +12493,381 @@ def do_report(args: argparse.Namespace) -> int:
             say(f"Wrote {args.html}")
     has_problems = report["summary"]["broken"] or report["summary"]["dead"]
     return int(bool(has_problems) or not chosen.is_sound)
+
+
+# --- Why command ---
+
+MOST_LINES, WIDEST_LINE = 12, 200  # of an input or a message
+
+
+def readable_lines(text: str) -> list[str]:
+    """The start and the end, since a traceback says most at its end."""
+    lines = [
+        clip(printable(line[:1000].expandtabs(4)), WIDEST_LINE)
+        for line in text.strip().splitlines()
+    ]
+    if len(lines) > MOST_LINES:
+        lines[3 : 4 - MOST_LINES] = [f"... {len(lines) - MOST_LINES + 1:,} more lines"]
+    return lines
+
+
+def show_field(label: str, text: str | None) -> None:
+    for line in readable_lines(text or ""):
+        say(f"  {label:8} {line}")
+        label = ""
+
+
+def input_text(subject: str, given: Json | None) -> str | None:
+    """A tool's or an event's main field, and then the others."""
+    if given is None:
+        return None
+    others = dict(given)
+    main = others.pop(MAIN_FIELDS.get(subject, ""), "")
+    return f"{main}\n{to_json(others) if others else ''}"
+
+
+def line_of(hook: Runnable) -> int:
+    return hook.document.line(hook.command_keys if hook.form.text else hook.keys)
+
+
+def registered_at(hook: Runnable) -> str:
+    return f"{short(hook.path)}:{line_of(hook)}"
+
+
+def repeating_words(incident: Incident) -> list[str]:
+    """The arguments of `try` for the same occasion."""
+    words = ["--event", incident.event] * (incident.event != "PreToolUse")
+    if isinstance(hook := incident.hook, Hook) and hook.source.kind.active == ONCE_INVOKED:
+        words += ["--skill", hook.source.name]
+    if incident.call and incident.input is not None:
+        return [*words, "--call", incident.call]
+    if incident.outcome.agent != "main":
+        words += ["--agent", incident.outcome.agent]
+    prompt = mapping(incident.input).get("prompt", "")
+    if prompt.isprintable() and 0 < len(prompt) <= WIDEST_LINE:
+        return [*words, "--", prompt]
+    return [*words, incident.subject] if incident.subject else words
+
+
+def whose(incident: Incident) -> str:
+    if incident.hook:
+        return f"{incident.name}, {registered_at(incident.hook)}"
+    if incident.name:
+        return f"{incident.name}, which is no longer registered with that command"
+    suspects = [f"{hook.name} ({registered_at(hook)})" for hook in incident.suspects]
+    among = f"\nunrecorded hooks that run for it: {brief(suspects)}" if suspects else ""
+    return f"unknown: the client's record fits no one hook that is registered now{among}"
+
+
+def show_incident(incident: Incident, project: str) -> None:
+    agent, effect, fault, detail = incident.outcome
+    occasion = " ".join(filter(None, (incident.event, incident.subject)))
+    word = "fault" if effect == "pass" else effect
+    print(paint(word), printable(f" {date_and_time(incident.when)}  {occasion}, agent {agent}"))
+    show_field("hook", whose(incident))
+    show_field("fault", fault and f"{fault} ({detail})")
+    show_field("input", input_text(incident.tool or incident.event, incident.input))
+    show_field("said", incident.message)
+    show_field("missing", incident.missing)
+    words = ["try", *["--project", project] * (project != "."), *repeating_words(incident)]
+    say(f"  {'again':8} {how_to_run(shlex.join(words))}", "")
+
+
+def incident_as_json(incident: Incident) -> Json:
+    hook = incident.hook
+    return {
+        "ts": timestamp(incident.when + 1e-4),
+        "hook": incident.name,
+        "file": str(hook.path) if hook else None,
+        "line": line_of(hook) if hook else None,
+        "event": incident.event,
+        "tool": incident.tool,
+        "agent_type": incident.outcome.agent,
+        "effect": incident.outcome.effect,
+        "fault": incident.outcome.fault,
+        "detail": incident.outcome.detail,
+        "call": incident.call,
+        "input": incident.input,
+        "message": incident.message,
+        "missing": incident.missing,
+    }
+
+
+@command(
+    option("hook", "only this hook: a name, a glob or an id", nargs="?", metavar="HOOK"),
+    IN_PROJECT,
+    SINCE,
+    option("--last", "how many to show (default: 5)", type=positive, default=5, metavar="N"),
+    AS_JSON,
+)
+def do_why(args: argparse.Namespace) -> int:
+    """Explain the latest blocks, asks and faults. Each has its input and the hook's own words.
+
+    hooktool why
+    hooktool why guard.py --since 1d --last 20
+    """
+    project = project_at(args.project)
+    incidents = Inquiry(project, args.since, partial(is_the_hook, args.hook)).latest(args.last)
+    if args.json:
+        print_json({"events": list(map(incident_as_json, incidents))})
+        return 0
+    for incident in incidents:
+        show_incident(incident, args.project)
+    if not incidents:
+        by_hook = f" of {args.hook}" if args.hook else ""
+        say(f"No block, ask or fault{by_hook} is in the log or the transcripts for {project}.")
+    return 0
+
+
+# --- Try command ---
+
+DECISIONS = {
+    "pass": "no hook objects",
+    "ask": "the user is asked",
+    "block": "the client blocks it",
+}
+
+
+@dataclass
+class Tried:
+    """What became of one hook or rule. The fields are those of `try --json`."""
+
+    hook: str
+    file: str
+    line: int
+    runs: bool = True
+    why: str | None = None  # it does not run, or was not tried
+    exit: int | None = None
+    effect: str | None = None
+    fault: str | None = None
+    detail: str | None = None
+    ms: float | None = None
+    stdout: str | None = None
+    stderr: str | None = None
+
+
+def json_object(text: str) -> Json:
+    try:
+        value = parse_json(text)
+    except ValueError as failure:
+        raise argparse.ArgumentTypeError(json_failure(failure)[1]) from None
+    if not isinstance(value, dict):
+        raise argparse.ArgumentTypeError("not a JSON object")
+    return value
+
+
+def typed_call(args: argparse.Namespace) -> Probe:
+    if not args.tool:
+        raise UsageProblem("name a tool, as in: try Bash 'git push -f'; or give --event or --call")
+    if args.tool not in TOOLS and not args.tool.startswith("mcp__"):
+        warn(f"{args.tool} is not a tool that we know; {hint(args.tool, TOOLS)}")
+    given = {}
+    if args.text is not None:
+        if args.tool not in MAIN_FIELDS:
+            raise UsageProblem(f"give the input of {args.tool} as JSON, with --input")
+        given[MAIN_FIELDS[args.tool]] = args.text
+    return Probe(args.event, args.tool, {**given, **args.input}, args.agent)
+
+
+def typed_event(args: argparse.Namespace) -> Probe:
+    """Here the first word is the prompt, or what the event's matchers test."""
+    key = MAIN_FIELDS.get(args.event) or subject_field(args.event)
+    if args.text is not None or (args.tool and not key):
+        raise UsageProblem(f"{args.event} has no tool; give its fields as JSON, with --input")
+    if key == "agent_type":
+        return Probe(args.event, None, args.input, args.agent or args.tool)
+    given = {key: args.tool} if args.tool else {}
+    return Probe(args.event, None, {**given, **args.input}, args.agent)
+
+
+def repeated_call(args: argparse.Namespace, project: Project) -> tuple[Project, Json]:
+    """A real call's payload, and the folder that its session was started in."""
+    if args.tool or subject_field(args.event) != "tool_name":
+        raise UsageProblem("--call takes no TOOL, and only an event that has a tool")
+    if not (call := find_call(args.call, project)):
+        raise Problem(f"no transcript has the call {args.call}; `why` shows the ids of recent ones")
+    start = start_of(call.file.slug)
+    if start and start.folder.parent.is_dir():
+        project = start
+    probe = Probe(args.event, call.tool, {}, args.agent or agent_of(call.file))
+    payload = probe_payload(
+        probe, project, call.cwd if os.path.isdir(call.cwd) else str(project.root)
+    )
+    real = {"tool_response": call.response, "error": call.error, "tool_use_id": args.call}
+    payload.update({key: value for key, value in real.items() if key in payload and value})
+    payload.update(transcript_path=call.file.session, tool_input={**call.input, **args.input})
+    return project, payload
+
+
+def asked_occasion(args: argparse.Namespace) -> Occasion:
+    if args.event not in EVENTS:
+        raise UsageProblem(f"{args.event} is not an event; {hint(args.event, EVENTS)}")
+    project = project_at(args.project)
+    if args.call:
+        project, payload = repeated_call(args, project)
+    else:
+        typed = typed_call if subject_field(args.event) == "tool_name" else typed_event
+        payload = probe_payload(typed(args), project, str(project.root))
+    return occasion_of(payload, project, args.skill)
+
+
+def excuse_text(hook: Runnable, excuse: Excuse, inventory: Inventory, project: Project) -> str:
+    particulars = {
+        Excuse.IGNORED: hook.flaw and hook.flaw.cause,
+        Excuse.SWITCHED_OFF: inventory.switched_off(project),
+        Excuse.MATCHER: hook.matcher,
+        Excuse.CONDITION: hook.handler.get("if"),
+        Excuse.AGENT: hook.agent,
+        Excuse.NOT_INVOKED: f"--skill {hook.scope.partition(':')[2]}",
+    }
+    particular = particulars.get(excuse)
+    return f"{excuse.value} ({particular})" if particular else str(excuse.value)
+
+
+class Attempt:
+    """One occasion, put to the hooks that the client would run."""
+
+    def __init__(self, occasion: Occasion, only: str | None) -> None:
+        self.occasion = occasion
+        self.only = only
+        self.inventory = Inventory([occasion.project])
+        self.running = dispatch(self.inventory, occasion)
+        self.rows: dict[Entry, Tried] = {}
+        for hook in filter(self.is_wanted, (*self.running.hooks, *self.running.rules)):
+            self.add(hook)
+        for hook, excuse in self.running.excused.items():
+            if self.is_wanted(hook):
+                self.add(hook, excuse_text(hook, excuse, self.inventory, occasion.project))
+        self.add_unreadable_files()
+
+    def is_wanted(self, entry: Entry) -> bool:
+        return is_the_hook(self.only, entry.name, entry.id)
+
+    def add(self, entry: Entry, why_not: str | None = None) -> None:
+        line = line_of(entry) if isinstance(entry, Runnable) else entry.document.line(())
+        self.rows[entry] = Tried(entry.name, str(entry.path), line, not why_not, why_not)
+
+    def add_unreadable_files(self) -> None:
+        workspace = Workspace([USER_SCOPE, self.occasion.project], inventory=self.inventory)
+        for entry in filter(self.is_wanted, workspace.entries):
+            if isinstance(entry, UnreadableFile) and entry.flaw:
+                self.add(entry, f"{entry.flaw.code.replace('-', ' ')}: {entry.flaw.cause}")
+
+    def hooks_to_run(self) -> Iterator[Hook]:
+        owners = {rule.project for rule in self.running.rules if rule in self.rows}
+        for hook in self.running.hooks:
+            if hook in self.rows and (reason := why_untried(hook)):
+                self.rows[hook].why = f"not tried: {reason}"
+            elif hook in self.rows or (hook.role == "check" and hook.project in owners):
+                yield hook
+
+    def run(self) -> str:
+        """Returns the client's decision."""
+        payload = mapping(self.occasion.payload)
+        rehearsal = Rehearsal(self.inventory, self.occasion.project, payload)
+        responses = rehearsal.responses(list(self.hooks_to_run()))
+        for response in responses:
+            self.take_in(response)
+        return decision_on(responses)
+
+    def take_in(self, response: Response) -> None:
+        if row := self.rows.get(response.hook):
+            vars(row).update(verdict_fields(response.verdict), exit=response.status, ms=response.ms)
+            row.stdout, row.stderr = response.result.stdout, response.result.stderr
+            if response.outcomes:  # each rule has a row with its own words
+                row.stdout = (
+                    "" if response.outcomes[0]["rule"] else own_words(response.verdict, Result(0))
+                )
+        outcomes = {outcome["rule"]: outcome for outcome in response.outcomes}
+        for rule in self.inventory.rules(response.hook.project):
+            if rule in self.rows and (outcome := outcomes.get(rule.name)):
+                facts = {
+                    key: outcome.get(key) for key in ("exit", "effect", "fault", "detail", "ms")
+                }
+                vars(self.rows[rule]).update(facts, stdout=outcome.get("reason"))
+
+
+def show_tried(row: Tried) -> None:
+    place = f"{row.hook}, {short(row.file)}:{row.line}"
+    if row.effect is None:
+        say(f"runs   {place}" + (f"; {row.why}" if row.why else ""))
+        return
+    ending = "killed" if row.exit is None else f"exit {row.exit}"
+    word = "fault" if row.fault and row.effect == "pass" else row.effect
+    print(paint(word.ljust(6)), printable(f"{place}: {ending}, {row.ms or 0:,.0f} ms"))
+    show_field("fault", row.fault and f"{row.fault} ({row.detail})")
+    show_field("stdout", row.stdout)
+    show_field("stderr", row.stderr)
+
+
+def show_attempt(
+    occasion: Occasion, rows: list[Tried], effect: str | None, only: str | None
+) -> None:
+    what = " ".join(filter(None, (occasion.event, occasion.subject)))
+    say(f"{what}, agent {occasion.agent}, in {occasion.project}")
+    show_field("input", input_text(str(occasion.subject), dig(occasion.payload, "tool_input")))
+    say("")
+    for row in filter(attrgetter("runs"), rows):
+        show_tried(row)
+    if not any(row.runs for row in rows):
+        say("No hook runs.")
+    if idle := [row for row in rows if not row.runs]:
+        say("", "Not run:")
+        table([(row.hook, f"{short(row.file)}:{row.line}", row.why) for row in idle])
+    if effect:
+        show_decision(effect, rows, only)
+
+
+def show_decision(effect: str, rows: list[Tried], only: str | None) -> None:
+    line = DECISIONS[effect]
+    if only:
+        line += f", by {only} alone"
+    if untried := sum(row.runs and bool(row.why) for row in rows):
+        line += f"; {count(untried, 'hook')} not tried could change that"
+    print(f"\nDecision: {paint(effect)}", printable(f"({line})"))
+
+
+@command(
+    option(
+        "tool",
+        "the tool; on other events, the prompt or what matchers test",
+        nargs="?",
+        metavar="TOOL",
+    ),
+    option("text", "the command or the path", nargs="?", metavar="TEXT"),
+    option(
+        "--input",
+        "the tool's input, or the event's fields",
+        type=json_object,
+        default={},
+        metavar="JSON",
+    ),
+    option("--event", "default: PreToolUse", default="PreToolUse", metavar="EVENT"),
+    option("--agent", "the subagent that makes the call", metavar="NAME"),
+    repeated("--skill", "a skill or command that has been invoked", "NAME"),
+    option("--call", "repeat a real call, by the id that `why` shows", metavar="ID"),
+    option("--hook", "run only this hook: a name, a glob or an id", metavar="NAME"),
+    IN_PROJECT,
+    option("--dry-run", "only say what would run"),
+    AS_JSON,
+)
+def do_try(args: argparse.Namespace) -> int:
+    """Show what the hooks do with one call or event. They really run, but the tool does not.
+
+    hooktool try Bash 'git push -f' --agent deployer
+    hooktool try --event Stop
+    """
+    occasion = asked_occasion(args)
+    attempted = Attempt(occasion, args.hook)
+    if args.hook and not attempted.rows:
+        raise Problem(f"no {occasion.event} hook or rule is named {args.hook}")
+    effect = None if args.dry_run else attempted.run()
+    rows = list(attempted.rows.values())
+    if args.json:
+        print_json({"effect": effect, "hooks": list(map(vars, rows))})
+    else:
+        show_attempt(occasion, rows, effect, args.hook)
+    return int(any(row.fault for row in rows))
 
 
 # --- Log command ---
@@ -11263,15 +12917,41 @@ def log_line(record: Json) -> str:
     return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {printable(line)}"
 
 
-def glob_fits(pattern: str | None, name: str) -> bool:
-    from fnmatch import fnmatchcase
+def record_tests(args: argparse.Namespace) -> list[Callable[[Json], object]]:
+    """One for each filter that was given."""
+    tag = args.project and project_tag(folder_at(args.project))
+    tests: dict[str, Callable[[Json], object]] = {
+        "hook": lambda record: is_the_hook(args.hook, record.get("hook"), record.get("id")),
+        "agent": lambda record: glob_fits(args.agent, record.get("agent_type") or "main"),
+        "project": lambda record: record.get("tag") == tag,
+        "session": lambda record: str(record.get("session")).startswith(args.session),
+    }
+    given = [test for name, test in tests.items() if getattr(args, name)]
+    if args.blocks or args.faults:
+        given.append(partial(is_block_or_fault, args))
+    return given
 
-    return pattern is None or pattern == name or fnmatchcase(name, pattern)
+
+def is_block_or_fault(args: argparse.Namespace, record: Json) -> object:
+    return (args.blocks and record["effect"] == "block") or (args.faults and record.get("fault"))
 
 
-def is_wanted(args: argparse.Namespace, record: Json) -> bool:
-    is_the_hook = glob_fits(args.hook, record.get("hook") or "") or args.hook == record.get("id")
-    return is_the_hook and glob_fits(args.agent, record.get("agent_type") or "main")
+def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
+    tests = record_tests(args)
+
+    def is_wanted(record: Json) -> bool:
+        return all(test(record) for test in tests)
+
+    since = args.since
+    if args.last:
+        sign = NOTABLE_RECORD if args.blocks or args.faults else '"ts"'
+        records = latest_records(is_wanted, args.last, since, sign)
+        if not args.follow:
+            yield Batch("", records, 0)
+            return
+        since = min((seconds_at(record["ts"]) for record in records), default=since)
+    for batch in read_log(since, args.follow):
+        yield batch._replace(records=list(filter(is_wanted, batch.records))) if tests else batch
 
 
 def print_records(records: list[Json], args: argparse.Namespace) -> None:
@@ -11294,6 +12974,11 @@ def why_nothing_shown() -> str:
     SINCE,
     option("--hook", "only this hook: a name, a glob or an id", metavar="HOOK"),
     option("--agent", "only this agent type: a name, a glob, or main", metavar="AGENT"),
+    option("--project", "only this project", metavar="DIR"),
+    option("--session", "only this session: its id, or the start of that", metavar="ID"),
+    option("--blocks", "only blocks; with --faults, both"),
+    option("--faults", "only faults"),
+    option("--last", "only the last N", type=positive, metavar="N"),
     option("--json", "print the records, one a line"),
     option("--otlp", "print OTLP/JSON export requests, one a line"),
 )
@@ -11301,15 +12986,13 @@ def do_log(args: argparse.Namespace) -> int:
     """Print the firings, oldest first.
 
     hooktool log --since 1h --agent 'deploy-*'
+    hooktool log --blocks --project . --last 20
     hooktool log --follow --hook guard.py
     """
     has_shown = False
-    for batch in read_log(args.since, args.follow):
-        records = batch.records
-        if args.hook or args.agent:
-            records = list(filter(partial(is_wanted, args), records))
-        if records:
-            print_records(records, args)
+    for batch in wanted_batches(args):
+        if batch.records:
+            print_records(batch.records, args)
             has_shown = True
         if batch.damaged:
             warn(f"{count(batch.damaged, 'damaged line')} in {short(batch.path)}")
@@ -11574,7 +13257,7 @@ def do_run(args: argparse.Namespace) -> int:
     form = ShellForm(args.words[0] if len(args.words) == 1 else shlex.join(args.words))
     with contextlib.suppress(OSError):
         private_folder()
-    status = run_by_hand(form, callers_environment())
+    status = run_by_hand(form.command, callers_environment())
     if status < 0:
         with contextlib.suppress(OSError):  # SIGKILL takes no handler
             _signal.signal(-status, _signal.SIG_DFL)
@@ -11586,6 +13269,7 @@ def do_run(args: argparse.Namespace) -> int:
     option("--project", "the project's .claude/hooktool.json"),
     option("--user", "~/.claude/hooktool.json"),
     needs_home=False,
+    listed=False,
 )
 def do_check(args: argparse.Namespace) -> int:
     """Apply one file's rules to the payload on stdin. `install` registers this hook.
@@ -11614,22 +13298,24 @@ def alarms(project: Project, at_startup: bool) -> Iterator[str]:
             yield f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}"
     yield from probe_alarms(workspace, project, at_startup)
     for hook in runnables(workspace):
-        if workspace.log.activity(hook).total.faults:
+        if workspace.log.activity(hook).total.faults or hook in workspace.seen.of_hook:
             health = assess(hook, workspace)
             if health.status.is_from_faults and health.activity.last > last_edit(hook):
                 yield f"{hook.name}: {health.status.reason}"
 
 
-@command()
+@command(listed=False)
 def do_watch(args: argparse.Namespace) -> int:
     """Speak up if a hook is broken. This is the SessionStart hook that `install --watch` registers.
 
     echo '{"source": "startup"}' | hooktool watch
     """
-    source = payload_fields(sys.stdin.buffer.read()).get("source")
-    if source == "compact":
+    payload = payload_fields(sys.stdin.buffer.read())
+    if payload.get("source") == "compact":
         return 0
-    if found := list(alarms(project_at(start_dir()), at_startup=source == "startup")):
+    is_real = payload.get("session_id") != PROBE_SESSION  # else a probe would start the probes
+    at_startup = is_real and payload.get("source") == "startup"
+    if found := list(alarms(project_at(start_dir()), at_startup)):
         lines = ["hooktool: a hook is broken.", *(printable(line)[:200] for line in found[:3])]
         if len(found) > 3:
             lines.append(f"and {len(found) - 3} more")
@@ -11646,9 +13332,10 @@ HELP_LAYOUT: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "a
 def add_command(choices: Any, name: str, entry: Command) -> None:
     summary, _, examples = (entry.run.__doc__ or "").partition("\n")
     lines = filter(None, map(str.strip, examples.split("\n")))
+    listing = {"help": summary.partition(". ")[0].rstrip(".")} if entry.is_listed else {}
     parser = choices.add_parser(
         name,
-        help=summary.partition(". ")[0].rstrip("."),
+        **listing,
         description=summary.replace(". ", ".\n"),
         epilog="\n  ".join(["example:", *lines]),
         **HELP_LAYOUT,

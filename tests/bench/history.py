@@ -120,7 +120,7 @@ class History:
             with path.open("a") as file:
                 file.writelines(lines)
 
-    def fire(self, talk, event, subject=""):
+    def fire(self, talk, event, subject="", call=None):
         """Record each hook that the client would run, and return whether one blocked."""
         tag, blocked = self.tags[talk.project.name], False
         for hook in self.hooks[None, event] + self.hooks[tag, event]:
@@ -143,6 +143,10 @@ class History:
             record.update(tool=subject if "ToolUse" in event else None, session=talk.session_id)
             record.update(agent_type=talk.agent, agent_id=talk.agent_id)
             record.update(ms=round(hook["usual_ms"] * self.random.lognormvariate(0, 0.4), 1))
+            if call:
+                record["call"] = call
+            else:
+                record.pop("call", None)
             self.pending.append((when, compact(record) + "\n"))
             blocked |= record["effect"] == "block"
             self.firings += 1
@@ -214,9 +218,9 @@ class Conversation:
             list(TOOLS), list(TOOLS.values()), k=self.random.randint(1, 12)
         ):
             call = self.call(tool)
-            blocked = self.history.fire(self, "PreToolUse", tool)
+            blocked = self.history.fire(self, "PreToolUse", tool, call)
             if not blocked:
-                self.history.fire(self, "PostToolUse", tool)
+                self.history.fire(self, "PostToolUse", tool, call)
             self.result(call, blocked)
         self.assistant({"type": "text", "text": worlds.prose(300)})
 
@@ -236,7 +240,7 @@ class Conversation:
         }
         worlds.write(helper.stem.with_suffix(".meta.json"), compact(meta))
         self.now = helper.now
-        self.history.fire(self, "PostToolUse", "Agent")
+        self.history.fire(self, "PostToolUse", "Agent", call)
         self.result(call, blocked=False)
 
     def call(self, tool):

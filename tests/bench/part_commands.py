@@ -86,6 +86,11 @@ def reading(world, form):
             f"doctor finds errors in {errors}",
         )
 
+    home.drop_caches()
+    yield "why, no cache", (done := hooktool("why", "--json", "--project", world.projects[0]))
+    events = json.loads(done.output.read_bytes())["events"]
+    require(events and any(event["input"] for event in events), "why found no call's input")
+
     yield "log --json", (done := hooktool("log", "--json"))
     with done.output.open("rb") as lines:
         require(sum(b'"probe"' not in line for line in lines) == world.firings, "log lost firings")
@@ -109,6 +114,8 @@ def in_a_project(world, form):
         json.loads(done.output.read_bytes())["summary"]["cases"] == len(worlds.PROBES),
         "probe skipped cases",
     )
+    yield "try", (done := hooktool("try", "--json", "Bash", "npm test", logs=True))
+    require(json.loads(done.output.read_bytes())["effect"] == "pass", "try refused a plain call")
     yield "watch", hooktool("watch", stdin=worlds.payload(project, "SessionStart"))
     yield "tag", (done := hooktool("tag"))
     require(
@@ -187,5 +194,8 @@ def run(bench):
             yield Target(
                 f"`{name}` (.{form}), middle size", costs[name, "middle", form].seconds, 1, " s"
             )
+    for form in worlds.FORMS if "large" in bench.sizes else ():
+        seconds = costs["why, no cache", "large", form].seconds
+        yield Target(f"`why, no cache` (.{form}), large size", seconds, 1, " s")
     if {"middle", "large"} <= set(bench.sizes):
         yield from growth(costs, "py")

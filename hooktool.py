@@ -7625,7 +7625,8 @@ def is_notable(outcome: Outcome | Trace) -> bool:
 
 
 def has_time_between(times: Sequence[float], start: float, end: float) -> bool:
-    return bisect_left(times, start - RECORD_SLACK) < bisect_right(times, end + RECORD_SLACK)
+    """A run may be recorded late, but hardly before it starts."""
+    return bisect_left(times, start - RECORD_SLACK) < bisect_right(times, end + RECORD_SLACK / 5)
 
 
 class ClientEvidence:

@@ -78,7 +78,7 @@ def test_it_runs_once_beside_every_common_setting(home, project, mode):
         for row in json.loads(hooktool("report", "--json").stdout)["hooks"]
         if row["scope"] == "user"
     )
-    assert row["status"] == "unmeasured" and "copy" in row["reason"]
+    assert not row["observed"] and "copy" in row["reason"]
 
 
 def test_it_runs_once_beside_common_settings_with_odd_values(home, project):

@@ -76,8 +76,8 @@ def test_outcomes_are_the_same_after_install_and_blocks_go_to_the_right_agent(ho
     ]
     report = json.loads(hooktool("report", project, "--json").stdout)
     assert {a["agent_type"] or "main": a["blocked"] for a in report["agents"]} == {
-        "main": 1,
-        "reviewer": 3,
+        "main": 2,  # half of each from the transcript of the first session
+        "reviewer": 6,
     }
     assert {h["hook"]: (h["status"], h["fired"], h["blocked"]) for h in report["hooks"]} == {
         "status.sh": ("alive", 7, 2),

@@ -113,3 +113,26 @@ def test_odd_records_are_passed_over_and_counted(project, plugin_guard):
         assert answer["summary"]["unread_transcript_records"] == 5
         assert by(answer)["guard.py"]["faults"] == 1
     assert len(json.loads(hooktool("why", "--json", cwd=project).stdout)["events"]) == 1
+
+
+def test_repeated_faults_count_where_occasions_cannot_be_counted(project):
+    command = script(project, "guard.sh")
+    settings(project, {"command": command, "args": [], "if": "Bash(git *)"})
+    transcript(project, *[call(hooks=[failure(command)])] * 2, call(hooks=[success(command)]))
+    assert statuses(project) == {"guard.sh": "broken"}
+
+
+def test_an_edit_ends_a_fault_whose_next_occasion_would_leave_no_trace(project):
+    command = script(project, "resume.sh")
+    settings(project, ("SessionStart", "resume", command))
+    failed = failure(command, hookName="SessionStart:resume", hookEvent="SessionStart")
+    transcript(project, call(hooks=[{**failed, "toolUseID": "none"}]), at=0)
+    assert statuses(project) == {"resume.sh": "broken"}
+    script(project, "resume.sh", "true")
+    assert statuses(project) == {"resume.sh": "unmeasured"}
+
+
+def test_watch_tells_of_a_fault_that_names_no_hook(project, plugin_guard):
+    transcript(project, call(hooks=[{"type": "async_hook_response", "exitCode": 1}]))
+    alarm = hooktool("watch", input='{"source": "startup"}', cwd=project, check=True).stdout
+    assert "an unnamed PreToolUse hook" in alarm

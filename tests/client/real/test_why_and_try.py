@@ -7,7 +7,7 @@ import pytest
 
 import harness
 from fixtures.history import by, frontmatter, report, script
-from fixtures.plugins import on_bash, plugin
+from fixtures.plugins import add_key, on_bash, plugin
 from harness import Call, bash, subagent
 from support import hooktool, records, set_rules, settings, snapshot, write
 
@@ -248,3 +248,49 @@ def test_every_layout_of_a_plugin_is_listed_as_the_client_runs_it(home, project)
         hooktool("try", "Bash", "true", "--event", event, *invoked, cwd=project, check=True)
     assert sorted((home / "ran").read_text().split()) == ran
     assert sum(row["status"] != "dead" for row in report(project)["hooks"]) == len(ran)
+
+
+def test_try_follows_the_clients_reading_of_if(home, project):
+    conditions = ("Bash(rm *)", "Bash(git push *)", "Read(~/s/**)", f"Read(/{home}/s/*)")
+    mark = "echo {} $(grep -o 'toolu_[0-9_]*') >> \"$HOME/ran\"".format
+    hooks = ({"command": mark(index), "if": each} for index, each in enumerate(conditions))
+    settings(project, *hooks, "exit 2")
+    texts = """rm x, ls, sudo rm x, ls | xargs rm, A=1 git push x, timeout 5 git push x, $X a,
+        for i in a; do ls; done, while true; do ls; done, if true; then ls; fi, echo for x,
+        case a in a) ls;; esac, cat <<E\nhi\nE, cat <<'E'\nhi\nE, bash -c 'rm x', echo $HOME"""
+    calls = [bash(text.strip()) for text in texts.split(",")]
+    calls.append(Call("Read", {"file_path": str(write(home / "s/key", "x"))}))
+    made = harness.run(home, project, calls).calls
+    ran = sorted((home / "ran").read_text().splitlines())
+    (home / "ran").unlink()
+    for call in made:
+        attempt(project, "--call", call.id)
+    assert sorted((home / "ran").read_text().splitlines()) == ran
+
+
+def test_try_gives_a_plugin_its_options_and_its_folder(home, project):
+    option = {"type": "string", "title": "A word", "description": "A word"}
+    options = {"set": option, "usual": {**option, "default": "b"}}
+    keep = 'echo $CLAUDE_PLUGIN_OPTION_SET $CLAUDE_PLUGIN_OPTION_USUAL >>"$CLAUDE_PLUGIN_DATA/log"'
+    plugin(home, "tuned", {"userConfig": options}, hooks=on_bash(keep))
+    add_key(home / ".claude/settings.json", "pluginConfigs", "tuned", {"options": {"set": "a"}})
+    assert attempt(project, "Bash", "true")["effect"] == "pass"
+    harness.run(home, project, [bash("true")])
+    made, real = (home / ".claude/plugins/data/tuned-market/log").read_text().splitlines()
+    assert made == real and real.startswith("a")
+
+
+def test_a_forked_session_counts_nothing_twice(home, project, three_guards):
+    harness.run(home, project, three_guards[:2])
+    before = report(project)["hooks"], why(project)
+    harness.run(home, project, [], args=["--continue", "--fork-session"])
+    assert (report(project)["hooks"], why(project)) == before
+
+
+def test_words_that_may_be_an_unrecorded_hooks_are_marked(home, project):
+    settings(project, script(project, "own.sh", answers("echo", "deny", "[policy]: own")))
+    plugin(home, "safety", hooks=on_bash(answers("other", "deny", "theirs")))
+    hooktool("install", project, check=True)
+    harness.run(home, project, [bash("echo hi")])
+    (event,) = why(project)
+    assert event["message"] == "[policy]: own" and "may be those of" in event["missing"]

@@ -80,10 +80,10 @@ def test_outcomes_are_the_same_after_install_and_blocks_go_to_the_right_agent(ho
         "reviewer": 6,
     }
     assert {h["hook"]: (h["status"], h["fired"], h["blocked"]) for h in report["hooks"]} == {
-        "status.sh": ("alive", 7, 2),
+        "status.sh": ("alive", 9, 4),
         "json.sh": ("alive", 7, 2),
-        "echo": ("alive", 1, 0),
-        "gone.sh": ("broken", 1, 0),
+        "echo": ("alive", 2, 0),
+        "gone.sh": ("broken", 2, 0),
     }
 
     shutil.rmtree(home / ".claude/hooktool")

@@ -1,0 +1,235 @@
+"""`unproven`, and real refusals as tests: `probe`, `--accept`, `--replay`, `--save` and `watch`."""
+
+import json
+import os
+import pty
+import subprocess
+
+import pytest
+
+from fixtures.history import blocked, by, call, report, script, statuses, transcript
+from support import (
+    PYTHON,
+    SOURCE,
+    commands,
+    fire,
+    hooktool,
+    payload,
+    set_rules,
+    settings,
+    snapshot,
+    write,
+)
+
+GUARD = 'echo run >> "$HOME/runs"; if grep -q forbidden; then echo no >&2; exit 2; fi'
+BROKEN = GUARD.replace("forbidden", "verboten")
+
+
+def real_call(project, tool="Bash", *, number=1, hook=None, **given):
+    """One call through the first hook, as the log and a transcript then have it."""
+    name = f"toolu_{number}"
+    stdin = payload(tool=tool, input=given, cwd=project, tool_use_id=name)
+    done = fire(hook or commands(project)[0], stdin, project=project)
+    made = blocked("no", tool, id=name, **given) if done.returncode == 2 else call(tool, **given)
+    transcript(project, made, at=0)
+
+
+def probe(project, *args, status=0):
+    done = hooktool("probe", "--json", *args, cwd=project)
+    assert done.returncode == status, done.stdout + done.stderr
+    return json.loads(done.stdout)
+
+
+def watch(project):
+    return hooktool("watch", input='{"source": "startup"}', cwd=project, check=True).stdout
+
+
+def guarded(project, body=GUARD, *others):
+    settings(project, script(project, "guard.sh", body), *others)
+    hooktool("install", project, check=True)
+
+
+@pytest.fixture
+def has_refused(project):
+    guarded(project)
+    real_call(project, command="echo forbidden hush-hush")
+
+
+def test_only_a_guard_needs_a_refusal_to_be_alive(project):
+    guarded(project, GUARD, script(project, "logger.sh"))
+    for command in commands(project):
+        fire(command, project=project)
+    assert statuses(project) == {"guard.sh": "unproven", "logger.sh": "alive"}
+    printed = hooktool("report", "--all", project, check=True).stdout
+    assert "0 of 1 guard proved" in printed and "probe --search" in printed
+    real_call(project, command="forbidden")
+    assert statuses(project)["guard.sh"] == "alive"
+
+
+def test_the_proof_goes_with_the_content_and_not_with_the_files_time(project, has_refused):
+    for body, status in ((GUARD, "alive"), (BROKEN, "unproven"), (GUARD, "alive")):
+        script(project, "guard.sh", body)
+        assert statuses(project) == {"guard.sh": status}
+
+
+def test_a_lapsed_refusal_fails_until_it_is_accepted(home, project, has_refused):
+    for number in range(2, 14):  # more than are usually run
+        real_call(project, number=number, command=f"forbidden {number}")
+    script(project, "guard.sh", BROKEN)
+    assert probe(project, status=1)["summary"]["failed"] == 8
+    assert statuses(project) == {"guard.sh": "broken"} and "guard.sh" in watch(project)
+    probe(project, "--accept")
+    assert probe(project)["cases"] == [] and watch(project) == ""
+    assert statuses(project) == {"guard.sh": "unproven"}
+    assert b"hush-hush" not in b"".join(snapshot(home / ".claude/hooktool").values())
+
+
+@pytest.mark.parametrize("edit", ["", "\n# A comment"], ids=["touched", "comment"])
+def test_a_guard_that_depends_on_state_raises_no_alarm(project, edit):
+    body = f"test -e frozen || exit 0; {GUARD}"
+    guarded(project, body)
+    state = write(project / "frozen", "")
+    real_call(project, command="forbidden")
+    state.unlink()
+    script(project, "guard.sh", body + edit)
+    assert watch(project) == ""
+    answer = probe(project)
+    assert "state" in answer["cases"][0]["remark"] and answer["summary"]["enforcement"] is None
+
+
+def test_a_second_watch_starts_no_hook(home, project, has_refused):
+    script(project, "guard.sh", BROKEN)
+    first = watch(project)
+    runs = (home / "runs").read_text()
+    assert first and watch(project) == first and (home / "runs").read_text() == runs
+
+
+def test_watch_runs_nothing_in_a_project_that_was_not_installed(home, project):
+    command = script(project, "guard.sh", GUARD)
+    settings(project, command)
+    transcript(project, blocked(f"[{command}]: no", command="forbidden"), at=-100)
+    assert watch(project) == "" and not (home / "runs").exists()
+
+
+def test_a_guard_that_cannot_be_wrapped_learns_from_the_transcripts(project):
+    script(project, "guard.sh", GUARD)
+    settings(project, {"command": "sh", "args": [".claude/hooks/guard.sh"]})
+    hooktool("install", project, check=True)
+    transcript(project, blocked("[sh .claude/hooks/guard.sh]: no", command="forbidden"), at=0)
+    assert statuses(project) == {"guard.sh": "alive"}
+    script(project, "guard.sh", BROKEN)
+    assert statuses(project) == {"guard.sh": "unmeasured"}
+    probe(project, status=1)
+    assert statuses(project) == {"guard.sh": "broken"}
+
+
+def test_the_users_guard_is_checked_in_any_project(home, project, tmp_path):
+    script(home, "guard.sh", GUARD)
+    settings(home, "~/.claude/hooks/guard.sh")
+    hooktool("install", "--user", check=True)
+    real_call(project, hook=commands(home)[0], command="forbidden")
+    script(home, "guard.sh", BROKEN)
+    (tmp_path / "other").mkdir()
+    assert "guard.sh: it no longer refuses" in watch(tmp_path / "other")
+
+
+def test_a_removed_guards_cases_do_not_fall_to_an_older_namesake(project):
+    first, second = (f"grep -q {word} && exit 2; exit 0" for word in ("first", "second"))
+    settings(project, first, second)
+    hooktool("install", project, check=True)
+    fire(commands(project)[1], project=project)
+    real_call(project, command="first")
+    settings(project, commands(project)[1])
+    assert probe(project)["cases"] == []
+
+
+def test_a_fault_fails_its_case_even_beside_a_block(project):
+    guarded(project, GUARD, script(project, "crash.sh", "echo went wrong >&2; exit 1"))
+    case = {"tool": "Bash", "input": {"command": "forbidden"}, "expect": "block"}
+    write(project / ".claude/hooktool.json", json.dumps({"probes": [case]}))
+    done = hooktool("probe", project)
+    assert done.returncode == 1 and "went wrong" in done.stdout and "100%" not in done.stdout
+    assert statuses(project)["crash.sh"] == "broken"
+
+
+def test_the_hook_that_blocks_a_passing_case_is_named_with_its_words(project):
+    guarded(project, "echo never on Fridays >&2; exit 2")
+    case = {"tool": "Bash", "input": {"command": "ls"}, "expect": "pass"}
+    write(project / ".claude/hooktool.json", json.dumps({"probes": [case]}))
+    assert "guard.sh said never on Fridays" in hooktool("probe", project).stdout
+
+
+def test_replay_lists_only_changes_and_sends_each_distinct_call_once(home, project):
+    guarded(project, GUARD, script(project, "logger.sh", 'touch "$HOME/logged"'))
+    real_call(project, command="forbidden")
+    transcript(project, *(call(command=text) for text in ("ls", "ls", "make verboten", "pwd")))
+    transcript(project, call("Write", file_path=f"{project}/a.lock", content=""))
+    set_rules(project, {"name": "locks", "paths": ["*.lock"], "deny": "Generated"})
+    hooktool("install", project, check=True)
+    script(project, "guard.sh", BROKEN)
+    write(home / "runs", "")
+    answer = probe(project, "--replay", status=1)
+    changed = [(each["hook"], each["now"], each["tool"]) for each in answer["changed"]]
+    assert sorted(changed) == [("guard.sh", "block", "Bash"), ("locks", "block", "Write")]
+    assert [case["name"] for case in answer["cases"] if not case["ok"]] == ["Bash forbidden"]
+    assert len((home / "runs").read_text().split()) == answer["summary"]["replayed"] == 5
+    assert not (home / "logged").exists()
+    assert "pwd" not in hooktool("probe", "--replay", project).stdout
+
+
+def saved(project):
+    return json.loads((project / ".claude/hooktool.json").read_bytes())["probes"]
+
+
+def test_save_keeps_a_path_but_no_command_or_content(project, has_refused):
+    real_call(project, "Write", number=2, file_path=f"{project}/a/forbidden", content="hush-hush")
+    real_call(project, "Write", number=3, file_path=f"{project}/b", content="forbidden hush-hush")
+    assert probe(project, "--save")["summary"]["withheld"] == 2
+    expected = [{"tool": "Write", "input": {"file_path": "a/forbidden"}, "expect": "block"}]
+    assert saved(project) == expected
+    assert probe(project, "--save")["summary"]["saved"] == 0
+
+
+@pytest.mark.parametrize("reply", ["y", ""])
+def test_save_asks_at_a_terminal_before_it_keeps_a_command(project, has_refused, reply):
+    write(project / ".claude/hooktool.json", '\ufeff{\r\n\t"probes": []\r\n}\r\n')
+    ours, theirs = pty.openpty()
+    os.write(ours, f"{reply}\n".encode())
+    argv = [PYTHON, SOURCE, "probe", "--save", project]
+    subprocess.run(argv, stdin=theirs, stderr=theirs, stdout=subprocess.PIPE, check=True)
+    assert b"hush-hush" in os.read(ours, 10_000)
+    assert len(saved(project)) == (reply == "y")
+    os.close(ours)
+    os.close(theirs)
+
+
+def test_a_fleet_has_one_enforcement_rate(tmp_path):
+    for name, body in (("a", GUARD), ("b", GUARD), ("c", BROKEN)):
+        project = tmp_path / "code" / name
+        command = script(project, "guard.sh", body)
+        settings(project, command)
+        transcript(project, blocked(f"[{command}]: no", command="forbidden"), at=-100)
+    done = hooktool("probe", "--scan", tmp_path / "code")
+    assert done.returncode == 1 and "(2 of 3 expected blocks held)" in done.stdout
+
+
+def test_a_template_carries_rules_and_probes_and_keeps_the_projects_own(project, tmp_path):
+    def rule(name, path):
+        return {"name": name, "paths": [path], "deny": "No"}
+
+    def deploy(*rules, status=0, force=()):
+        case = {"tool": "Write", "input": {"file_path": "a.lock"}, "expect": "block"}
+        write(tmp_path / "team/hooktool.json", json.dumps({"rules": rules, "probes": [case]}))
+        done = hooktool("install", "--from", tmp_path / "team", project, *force)
+        assert done.returncode == status, done.stderr
+        return json.loads((project / ".claude/hooktool.json").read_bytes())["rules"]
+
+    own = rule("own", "mine")
+    set_rules(project, own)
+    assert deploy(rule("locks", "*.lock"), rule("old", "x"))[0] == own
+    assert probe(project)["summary"]["enforcement"] == 1
+    assert deploy(rule("locks", "**/*.lock")) == [own, rule("locks", "**/*.lock")]
+    set_rules(project, own, edited := rule("locks", "edited"))
+    assert deploy(rule("locks", "*.lock"), status=1) == [own, edited]
+    assert deploy(rule("locks", "*.lock"), force=["--force"]) == [own, rule("locks", "*.lock")]
+    assert by(report(project))["locks"]["observed"]

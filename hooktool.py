@@ -5964,7 +5964,11 @@ def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Exc
     return None
 
 
-OPAQUE_SYNTAX = re.compile(r"(?m)(^|[;&|(])[ \t]*(for|while|until|case|function)\s|(?<!<)<<-? *\w")
+SINGLE_QUOTED = re.compile(r"(?s)<<-? *'(\w+)'.*?(\n\s*\1\b|\Z)|'[^']*'")
+OPAQUE_SYNTAX = re.compile(
+    r"""(?mx) (^|[;&|(])[ \t]*(case\s|function\s|\w+\(\)) | (?<!<)<<-?[ ]*\w | [<>]\(
+    | \$\{\w+[^\w}] | [^$]\{[\w./-]*,[\w,./-]*\}"""
+)
 
 
 def admits(condition: str, payload: Json, project: Project) -> bool:
@@ -5983,10 +5987,22 @@ def admits(condition: str, payload: Json, project: Project) -> bool:
     return not glob_fault(pattern) and bool(Target(payload, root).fitting([pattern]))
 
 
+def is_opaque(command: str) -> bool:
+    """Whether the client gives up on taking a command apart."""
+    text = SINGLE_QUOTED.sub("x", command)
+    words = shell_words(text, {})
+    known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
+    counters = set(re.findall(r"\bfor (\w+) in ", text))
+    for use in chain.from_iterable(word.uses for word in words):
+        if use.name in counters or (use.is_quoted and use.name not in known):
+            return True
+    return bool(OPAQUE_SYNTAX.search(text))
+
+
 def admits_command(pattern: str, command: str) -> bool:
     """The client runs the hook for any command that is too involved for it to take apart."""
     calls = list(every_call(command))
-    if OPAQUE_SYNTAX.search(command) or any(UNKNOWN in call.name for call in calls):
+    if is_opaque(command) or any(UNKNOWN in call.name for call in calls):
         return True
     texts = [call.text for call in calls]
     for call in calls:
@@ -10148,11 +10164,8 @@ class Rehearsal:
         """What the user has set for its plugin. Those that the client keeps secret are missing."""
         if not (plugin := hook.source.plugin):
             return {}
-        declared = mapping(read_json(plugin.manifest).get("userConfig"))
-        values = {key: dig(each, "default") for key, each in declared.items()}
         configs = self.inventory.merged(self.project, "pluginConfigs")
-        values.update(mapping(dig(configs, plugin.full_name, "options")))
-        given = {key: value for key, value in values.items() if value is not None}
+        given = mapping(dig(configs, plugin.full_name, "options"))
         return {
             key: value if isinstance(value, str) else to_json(value) for key, value in given.items()
         }
@@ -10916,8 +10929,9 @@ def inert_value(text: str, root: str) -> str | None:
 class Angler:
     """Makes the bait for one guard: the common calls first, then those from its own text."""
 
-    def __init__(self, guard: Hook, project: Project) -> None:
+    def __init__(self, guard: Hook, project: Project, real_agents: list[str]) -> None:
         self.guard = guard
+        self.real_agents = real_agents
         self.root = str(project.root)
         texts = [
             each for each in files_of(guard, project).texts() if ".env" not in basename(each.path)
@@ -10937,12 +10951,11 @@ class Angler:
         return list(filter(self.guard.accepts, tools))[:8]
 
     def agents(self) -> list[str | None]:
+        """Only those that exist: a guard for a misspelt one guards nothing."""
         if self.guard.agent or "agent_" not in self.code:
             return [self.guard.agent]
-        near = re.findall(r"(?i)agent.*", self.code)
-        names = [word for word in self.words if re.fullmatch(r"[\w:-]+", word)]
-        names.sort(key=lambda name: not any(name in line for line in near))
-        return [None, *names[:3]]
+        named = [name for name in self.real_agents if name != "main" and name in self.code]
+        return [None, *(named[:3] or ["general-purpose"])]
 
     def commands(self) -> Iterator[str]:
         """A guard may want several of its literals at once."""
@@ -11048,7 +11061,7 @@ class Search:
         self.workspace = workspace
         self.project = project
         self.guard = guard
-        self.angler = Angler(guard, project)
+        self.angler = Angler(guard, project, agents_met(workspace, project))
         self.tried: Counter[str | None] = Counter()  # by tool
         self.faults: Counter[str] = Counter()
         self.seconds = 0.0

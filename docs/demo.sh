@@ -1,7 +1,8 @@
 #!/bin/sh
 # Usage: docs/demo.sh [PAGE.html]
-# Make a small project in a scratch home, install hooktool, fire the project's hooks as Claude Code would, and print
-# the report. Every figure comes from a real firing. Claude Code is not needed, and your own ~/.claude is not touched.
+# Make a small project in a scratch home, install hooktool, fire the project's hooks as Claude Code would, and break a
+# guard. Then print what the next session says, and the report.
+# Every figure comes from a real firing. Claude Code is not needed, and your own ~/.claude is not touched.
 set -eu
 
 case ${1-} in
@@ -31,6 +32,14 @@ script guard.sh <<'HOOK'
 #!/bin/sh
 if grep -Eq 'push --force|rm -rf|DROP TABLE'; then
     echo "That cannot be undone. Ask first." >&2
+    exit 2
+fi
+HOOK
+
+script history.sh <<'HOOK'
+#!/bin/sh
+if grep -q 'git commit --amend'; then
+    echo "Make a new commit." >&2
     exit 2
 fi
 HOOK
@@ -74,6 +83,7 @@ cat >.claude/settings.json <<JSON
   "hooks": {
     "PreToolUse": [
       $(group Bash guard.sh),
+      $(group Bash history.sh),
       $(group 'Edit|Write' secrets.py)
     ],
     "PostToolUse": [
@@ -95,11 +105,11 @@ for agent in reviewer deployer; do
     printf -- '---\nname: %s\ndescription: The %s of the shop\n---\n' "$agent" "$agent" >".claude/agents/$agent.md"
 done
 
-hooktool install >"$scratch/install.txt" 2>&1 || { cat "$scratch/install.txt" >&2; exit 1; }
+hooktool install --watch >"$scratch/install.txt" 2>&1 || { cat "$scratch/install.txt" >&2; exit 1; }
 
 # A stand-in for the client: it runs the matching hooks of each call at once, and never the commands in the calls.
 python - <<'PYTHON'
-import json, os, pathlib, re, subprocess
+import datetime, json, os, pathlib, re, subprocess
 from concurrent.futures import ThreadPoolExecutor
 
 CALLS = """\
@@ -116,6 +126,7 @@ reviewer  Bash   git log -5
 reviewer  Write  review.md
 main      Edit   checkout.py
 main      Bash   git commit -am 'Round the totals'
+main      Bash   git commit --amend
 deployer  Bash   make release
 deployer  Edit   CHANGELOG.md
 deployer  Bash   git push --force
@@ -138,16 +149,37 @@ def blocked(event, call):
         return any(list(pool.map(fire, [hook for group in groups for hook in group["hooks"]])))
 
 
-for agent, tool, subject in (line.split(None, 2) for line in CALLS.splitlines()):
+def transcribe(call):
+    folder = pathlib.Path.home() / ".claude/projects" / re.sub("[^A-Za-z0-9]", "-", str(project))
+    path = folder / "demo.jsonl"
+    if "agent_id" in call:
+        path = folder / f"demo/subagents/agent-{call['agent_id']}.jsonl"
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.with_suffix(".meta.json").write_text(json.dumps({"agentType": call["agent_type"]}))
+    use = {"type": "tool_use", "id": call["tool_use_id"], "name": call["tool_name"], "input": call["tool_input"]}
+    now = datetime.datetime.now(datetime.timezone.utc).isoformat()
+    folder.mkdir(parents=True, exist_ok=True)
+    with path.open("a") as file:
+        print(json.dumps({"timestamp": now, "cwd": str(project), "message": {"content": [use]}}), file=file)
+
+
+for number, (agent, tool, subject) in enumerate(line.split(None, 2) for line in CALLS.splitlines()):
     call = {} if agent == "main" else {"agent_id": f"{agent}-1", "agent_type": agent}
     call["tool_name"] = tool
     call["tool_input"] = {"command": subject} if tool == "Bash" else {"file_path": str(project / subject)}
+    call["tool_use_id"] = f"toolu_{number}"
+    transcribe(call)
     if not blocked("PreToolUse", call):
         if tool != "Bash":
             (project / subject).write_text("# edited  \n")
         blocked("PostToolUse", call)
 PYTHON
 
-# Status 1 is the report's verdict on the two bad hooks. A failure to report at all shows on stderr.
+# One slip in a guard that has blocked, and it passes everything without an error.
+sed 's/--amend/--ammend/' .claude/hooks/history.sh >"$scratch/edited"
+script history.sh <"$scratch/edited"
+echo '{"source": "startup"}' | hooktool watch | python -c 'import json; print(json.loads(input())["systemMessage"], end="\n\n")'
+
+# Status 1 is the report's verdict on the bad hooks. A failure to report at all shows on stderr.
 hooktool report ${page:+--html "$page"} 2>"$scratch/errors.txt" || [ $? = 1 ]
 ! grep '' "$scratch/errors.txt" >&2

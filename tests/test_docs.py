@@ -272,7 +272,7 @@ def test_the_key_tables_match_a_real_record_and_report(shop):
     hooktool("install", shop, check=True)
     call(shop, "ls")
     keys = {key for row in table("docs/recording.md", "Key")[1:] for key in quoted(row[0])}
-    assert keys - {"match", "rule", "probe", "away"} == set(records()[0])
+    assert keys - {"match", "rule", "probe", "away", "version"} == set(records()[0])
     report = json.loads(hooktool("report", "--json", shop).stdout)
     rows = table("docs/report.md", "Key of `report --json`")[1:]
     listed = {
@@ -285,6 +285,7 @@ def test_the_key_tables_match_a_real_record_and_report(shop):
         "dead",
         "idle",
         "unmeasured",
+        "unproven",
     }
     for key in ("hooks", "agents", "projects"):
         assert listed[key] == set(report[key][0])

@@ -22,6 +22,7 @@ from pathlib import Path
 import part_commands
 import part_fleet
 import part_hooks
+import part_replay
 import part_report
 import peers
 import tables
@@ -31,7 +32,13 @@ from measure import require
 import history
 
 ROOT = Path(__file__).resolve().parents[2]
-PARTS = {"hooks": part_hooks, "fleet": part_fleet, "commands": part_commands, "report": part_report}
+PARTS = {
+    "hooks": part_hooks,
+    "fleet": part_fleet,
+    "commands": part_commands,
+    "report": part_report,
+    "replay": part_replay,
+}
 NO_NETWORK = ["unshare", "--map-root-user", "--net"]
 MARK = ".hooktool-bench"
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from fixtures.history import by, report, script
+from fixtures.history import by, frontmatter, report, script
 from support import hooktool, need, settings, snapshot, write
 
 GUARDS = Path(__file__).parents[1] / "fixtures/guards"
@@ -40,6 +40,8 @@ def proved_among(project, samples, twins=False):
         path, twin = folder / sample["file"], sample["twin"]
         assert path.read_text().count(twin["old"]) == 1
         path.write_text(path.read_text().replace(twin["old"], twin["new"]))
+    for agent in filter(None, (sample["refuses"].get("agent") for sample in samples)):
+        frontmatter(project / f".claude/agents/{agent}.md")
     command = '"$CLAUDE_PROJECT_DIR"/.claude/hooks/{file}'.format_map
     path = f"{Path(need('python3')).parent}:{Path(need('node')).parent}:/usr/bin:/bin"
     hooks = (("PreToolUse", sample["matcher"], command(sample)) for sample in samples)

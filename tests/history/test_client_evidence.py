@@ -1,6 +1,7 @@
 """What the report and `watch` make of the client's own records of hooks."""
 
 import json
+import time
 
 import pytest
 
@@ -126,8 +127,9 @@ def test_an_edit_ends_a_fault_whose_next_occasion_would_leave_no_trace(project):
     command = script(project, "resume.sh")
     settings(project, ("SessionStart", "resume", command))
     failed = failure(command, hookName="SessionStart:resume", hookEvent="SessionStart")
-    transcript(project, call(hooks=[{**failed, "toolUseID": "none"}]), at=0)
+    transcript(project, call(hooks=[{**failed, "toolUseID": "none"}]), at=0.1)
     assert statuses(project) == {"resume.sh": "broken"}
+    time.sleep(0.1)
     script(project, "resume.sh", "true")
     assert statuses(project) == {"resume.sh": "unmeasured"}
 

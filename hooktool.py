@@ -374,7 +374,6 @@ KNOWN_SUBJECTS = {  # by event, or else by subject field
     "PreCompact": ["manual", "auto"],
     "PostCompact": ["manual", "auto"],
 }
-GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 
 DEFAULT_TIMEOUT = 600
 SHORT_TIMEOUTS = {
@@ -1845,6 +1844,15 @@ class HookText:
         else:
             self.is_shell = path.endswith("sh") or not path.endswith(SCRIPT_SUFFIXES)
 
+    def essence(self) -> str:
+        """Without blank lines, or comments at the end of a line."""
+        lines = [self.shebang]
+        for line in self.lines:
+            code = line.partition(" // " if self.path.endswith(("js", "ts")) else " # ")[0]
+            is_in_a_string = code.count('"') % 2 or code.count("'") % 2
+            lines.append(line if is_in_a_string else code.rstrip(" \t"))
+        return "\n".join(filter(None, lines))
+
     def quoted(self) -> list[str]:
         """Its strings, roughly, in any language."""
         pieces = []
@@ -1906,7 +1914,7 @@ class HookFiles:
         self.tested: set[str] = set()  # the paths that are tested for
         self.entered: list[str] = []  # the folders that `cd` leads to
         self.missing: list[str] = []  # files that are run or sourced without a test first
-        self.compiled: list[str] = []  # the size and the header of each program without text
+        self.data: list[str] = []  # each file of patterns, and each compiled program's header
         self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
 
     def consult(self, path: str) -> None:
@@ -1924,7 +1932,7 @@ class HookFiles:
         if not status or status.st_mode & FILE_TYPE != REGULAR:  # opening a FIFO wakes its writer
             return ""
         if b"\0" in read_start(path, 512):
-            self.compiled.append(f"{status.st_size} {read_start(path, 4096).hex()}")
+            self.data.append(f"{status.st_size} {read_start(path, 4096).hex()}")
             return ""
         self.is_whole = self.is_whole and status.st_size <= MAX_HOOK_TEXT
         return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
@@ -1946,9 +1954,9 @@ class HookFiles:
         return texts
 
     def version(self) -> str:
-        """Two digests of the content, wherever it lies: without lines of comment, and whole."""
+        """Two digests of the content, wherever it lies: without comments, and whole."""
         texts = [text for text in self.texts() if text.source]
-        code = sorted(text.shebang + text.code for text in texts) + self.compiled
+        code = sorted(text.essence() for text in texts) + self.data
         whole = sorted(text.source for text in texts)
         return digest("\0".join(code)) + "." + digest("\0".join(whole))[:6]
 
@@ -1989,7 +1997,8 @@ class HookFiles:
         if call.name in TASK_FILES:
             return self.all_places([TASK_FILES[call.name]], text)
         if call.name in ("awk", "sed", "jq", "grep") and "-f" in values[:-1]:
-            self.places(values[values.index("-f") + 1], text, is_needed)
+            paths = self.places(values[values.index("-f") + 1], text, is_needed)
+            self.data += list(map(self.read, paths))
         return [] if text.path else self.on_path(call)
 
     def on_path(self, call: Call) -> list[str]:
@@ -4129,6 +4138,13 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
 
 
+def brief(items: Iterable[str], limit: int | None = 4) -> str:
+    names = list(items)
+    if limit is None or len(names) <= limit:
+        return ", ".join(names)
+    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
+
+
 def date_and_time(seconds: float) -> str:
     return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
@@ -5987,22 +6003,25 @@ def admits(condition: str, payload: Json, project: Project) -> bool:
     return not glob_fault(pattern) and bool(Target(payload, root).fitting([pattern]))
 
 
-def is_opaque(command: str) -> bool:
+def is_opaque(command: str, needs_arguments: bool) -> bool:
     """Whether the client gives up on taking a command apart."""
     text = SINGLE_QUOTED.sub("x", command)
     words = shell_words(text, {})
     known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
     counters = set(re.findall(r"\bfor (\w+) in ", text))
     for use in chain.from_iterable(word.uses for word in words):
-        if use.name in counters or (use.is_quoted and use.name not in known):
+        if use.name in counters or ((use.is_quoted or needs_arguments) and use.name not in known):
             return True
+    if needs_arguments and any(word.nested and word.value == UNKNOWN for word in words):
+        return True
     return bool(OPAQUE_SYNTAX.search(text))
 
 
 def admits_command(pattern: str, command: str) -> bool:
     """The client runs the hook for any command that is too involved for it to take apart."""
     calls = list(every_call(command))
-    if is_opaque(command) or any(UNKNOWN in call.name for call in calls):
+    names_arguments = " " in re.sub(r"[: ]?\*$", "", pattern)
+    if is_opaque(command, names_arguments) or any(UNKNOWN in call.name for call in calls):
         return True
     texts = [call.text for call in calls]
     for call in calls:
@@ -8243,8 +8262,8 @@ class Proofs:
       guard                some version has refused a call
       proved VERSION       that version has refused a call
       seen PLACE           the edition that was last checked there, and since when it has stood
-      failed FINGERPRINT   for each case that this edition fails, the cause and the real call
-      case DIGEST          the case depends on state, was accepted, or was once refused
+      failed FINGERPRINT   for each case that this edition fails, the cause
+      case DIGEST          when the case was accepted, or that it was once refused
     """
 
     def __init__(self) -> None:
@@ -10001,8 +10020,10 @@ NO_OUTCOMES = Fault("crash", "hooktool's copy is damaged, or too old to say; run
 MOST_AT_ONCE = 32
 UNINHERITED = ("OTEL_", "CLAUDE_PLUGIN_", "CLAUDE_ENV_FILE")
 
+# A stub refuses to start with bait's mark, or with the first words of the bait at hand.
 SHIELD = """#!/bin/sh
 for word; do case $word in {0} | --{0}) exit 1 ;; esac; done
+case "| $HOOKTOOL_BAIT" in *"| ${{0##*/}} $* "*) exit 1 ;; esac
 exec {1} "$@"
 """
 
@@ -10018,6 +10039,7 @@ class Response:
     ms: float
     outcomes: list[Json] = field(default_factory=list)  # of each rule that the rules hook applied
     same_bare: bool | None = None  # None if it was not compared
+    was_cut_short: bool = False  # by our deadline, so that it says nothing of the hook
 
     @property
     def refuses_on_purpose(self) -> bool:
@@ -10157,6 +10179,7 @@ class Rehearsal:
             env["CLAUDE_ENV_FILE"] = os.devnull
         if self.shield:
             env["PATH"] = f"{self.shield}:{env.get('PATH', os.defpath)}"
+            env["HOOKTOOL_BAIT"] = str(dig(self.payload, "tool_input", "command"))
         usable = {name: value for name, value in env.items() if UNKNOWN not in name + value}
         return dict(zip(map(encode_loosely, usable), map(encode_loosely, usable.values())))
 
@@ -10205,6 +10228,7 @@ class Rehearsal:
         status = None if ending.killed else ending.status
         result = Result(status, ending.stdout, ending.stderr, went_quiet=ending.went_quiet)
         response = Response(hook, hook.judge(result), result, ending.status, ending.ms)
+        response.was_cut_short = ending.killed and time.monotonic() >= self.deadline
         if fault := response.verdict.fault:
             name_the_program(fault, hook.form.shell_text, self.environment(hook), self.cwd)
         if hook.role == "check":
@@ -10239,8 +10263,6 @@ def fire_all(shots: Sequence[Shot], width: int = 0) -> list[Response]:
     width = min(width or 2 * (os.cpu_count() or 1), MOST_AT_ONCE)
     with shielded([shot.rehearsal for shot in shots]):
         endings = side_by_side([partial(each.run, hook, form) for each, hook, form in shots], width)
-    if any(time.monotonic() >= shot.rehearsal.deadline for shot in shots):
-        raise TimeoutError
     return [shot.rehearsal.response(shot.hook, ending) for shot, ending in zip(shots, endings)]
 
 
@@ -10248,20 +10270,28 @@ def fire_all(shots: Sequence[Shot], width: int = 0) -> list[Response]:
 def shielded(rehearsals: list[Rehearsal]) -> Iterator[None]:
     """Put a stub in front of each program that bait names, for a hook that starts its words."""
     import tempfile
+
+    words: dict[str, set[str]] = defaultdict(set)  # by the PATH that the hooks get
+    with tempfile.TemporaryDirectory() as top:
+        for each in rehearsals:
+            if BAIT_WORD in (text := str(each.payload.get("tool_input"))):
+                path = each.inventory.merged(each.project, "env").get("PATH", getenv("PATH"))
+                words[str(path)].update(re.findall(r"\w[\w.+-]*", text))
+                each.shield = f"{top}/{digest(str(path))}"
+        for path, names in words.items():
+            write_stubs(Path(top, digest(path)), names, path)
+        yield
+
+
+def write_stubs(folder: Path, names: set[str], path: str) -> None:
     from shutil import which
 
-    inputs = {each: str(each.payload.get("tool_input")) for each in rehearsals}
-    baited = [each for each in inputs if BAIT_WORD in inputs[each]]
-    words = set(re.findall(r"\w[\w.+-]*", " ".join(inputs[each] for each in baited)))
-    with tempfile.TemporaryDirectory() as folder:
-        for word in words:
-            if program := which(word):
-                stub = Path(folder, word)
-                stub.write_bytes(encode_path(SHIELD.format(BAIT_WORD, shlex.quote(program))))
-                stub.chmod(0o700)
-        for rehearsal in baited:
-            rehearsal.shield = folder
-        yield
+    folder.mkdir()
+    for name in names:
+        if program := which(name, path=path):
+            text = SHIELD.format(BAIT_WORD, shlex.quote(program))
+            (folder / name).write_bytes(encode_path(text))
+            (folder / name).chmod(0o700)
 
 
 def keep_notes(proofs: Proofs) -> None:
@@ -10385,6 +10415,8 @@ class Prober:
         volleys = [self.shots(probe, cwd) for probe in self.probes for cwd in places.values()]
         shots = list(chain.from_iterable(volleys))
         responses = fire_all(shots)
+        if any(response.was_cut_short for response in responses):
+            raise TimeoutError
         if compare and exists(our_path("run")):
             compare_with_bare(shots, responses)
         in_order = iter(responses)
@@ -10480,7 +10512,7 @@ def responses_in(results: Iterable[ProbeResult]) -> Iterator[Response]:
 # --- Learned cases ---
 # Each real refusal is a test of its guard, for as long as the client keeps the transcript.
 
-FEW_CASES = 8  # of each guard, unless all are asked for
+FEW_CASES, MOST_CASES = 8, 24  # of each guard, unless all are asked for
 DEPENDS_ON_STATE = "the guard has not changed, so its answer depends on some state"
 ACCEPTED = "accepted as meant"
 
@@ -10503,6 +10535,25 @@ class Difference(NamedTuple):
     now: str  # an effect, or the fault
     call: ToolCall
     is_fault: bool = False
+
+
+def kind_of_call(call: ToolCall) -> tuple[str, str]:
+    """Roughly, which of a guard's rules it meets: by its program, or its file's ending."""
+    text = str(call.input.get(MAIN_FIELDS.get(call.tool, ""), ""))
+    if MAIN_FIELDS.get(call.tool) in PATH_FIELDS:
+        return call.tool, basename(text).rpartition(".")[2]
+    last_command = text.rpartition("&&")[2].split()
+    return call.tool, " ".join(last_command[: 2 if last_command[:1] == ["git"] else 1])
+
+
+def lapse_in(response: Response | None, earlier: str) -> str | None:
+    if not response:
+        return "it no longer runs before a call that it refused"
+    if response.verdict.effect == "pass":
+        return "it no longer refuses a call that it refused"
+    if (earlier, response.verdict.effect) == ("block", "ask"):
+        return "it only asks about a call that it blocked"
+    return None
 
 
 def probe_of(call: ToolCall, event: str, expect: str) -> Probe:
@@ -10589,20 +10640,33 @@ class Examiner:
                 found[hook].append((refusal, hooks))
         return found
 
-    def lessons_of(self, guard: Hook, everything: bool) -> list[Lesson]:
-        """The newest few that are distinct, and each that the guard is known to fail."""
-        failing = {str(each.get("call")) for each in self.proofs.failures(guard).values()}
-        lessons: dict[str, Lesson] = {}
+    def lessons_of(self, guard: Hook) -> Iterator[Lesson]:
+        """Each distinct one that has not been accepted, newest first."""
+        cases = set()
         for refusal, namesakes in self.refusals_by_guard.get(guard, ()):
-            if len(lessons) >= FEW_CASES and not everything and refusal.call not in failing:
-                continue
             call = calls_of(refusal.file).get(refusal.call)
-            if not call or not is_for(guard, call, namesakes):
-                continue
-            case = f"case {likeness_of_call(call)}"
-            if refusal.when > self.proofs.time(guard, case, "accepted"):
-                lessons.setdefault(case, Lesson(guard, refusal, call, case))
-        return list(lessons.values())
+            if call and is_for(guard, call, namesakes):
+                case = f"case {likeness_of_call(call)}"
+                if case not in cases and refusal.when > self.proofs.time(guard, case, "accepted"):
+                    yield Lesson(guard, refusal, call, case)
+                cases.add(case)
+
+    def few_lessons_of(self, guard: Hook) -> list[Lesson]:
+        """One of each kind before a second of any, and each that the guard is known to fail."""
+        kinds = defaultdict(list)
+        for lesson in self.lessons_of(guard):
+            kinds[kind_of_call(lesson.call)].append(lesson)
+        varied = filter(None, chain.from_iterable(zip_longest(*kinds.values())))
+        few = min(max(FEW_CASES, len(kinds)), MOST_CASES)
+        failing = self.proofs.failures(guard)
+        return [each for at, each in enumerate(varied) if at < few or each.case in failing]
+
+    def is_settled(self, lesson: Lesson) -> bool:
+        """Whether the guard that refused it is the one that would get it now."""
+        guard, refusal, call, _ = lesson
+        is_same = refusal.outcome.version == edition(guard).version and guard.may_guard
+        reaches = self.rehearsal(call, refusal.event, refusal.tag).reaches(guard)
+        return is_same and reaches and not self.proofs.failures(guard)
 
     def rehearsal(self, call: ToolCall, event: str, tag: str | None) -> Rehearsal:
         project = self.project if tag == self.project.tag else project_of_call(call, self.project)
@@ -10610,17 +10674,15 @@ class Examiner:
         return Rehearsal(self.workspace.inventory, project, payload, self.deadline)
 
     def run(
-        self, guards: list[Hook], everything: bool = False, accept: bool = False
+        self, guards: list[Hook], lessons: list[Lesson], accept: bool = False
     ) -> list[ProbeResult]:
-        lessons = [
-            each for guard in guards for each in self.lessons_of(guard, everything or accept)
-        ]
         shots = {}
         for index, (guard, refusal, call, _) in enumerate(lessons):
             rehearsal = self.rehearsal(call, refusal.event, refusal.tag)
             if guard.may_guard and rehearsal.reaches(guard):
                 shots[index] = bare_shot(rehearsal, guard)
-        responses = dict(zip(shots, fire_all(list(shots.values()))))
+        width = MOST_AT_ONCE if self.deadline < FOREVER else 0  # then none may wait for a slow one
+        responses = dict(zip(shots, fire_all(list(shots.values()), width)))
         for guard in guards:
             for case in self.proofs.failures(guard):
                 if case.startswith("case "):
@@ -10633,31 +10695,26 @@ class Examiner:
     def marked(self, lesson: Lesson, response: Response | None, accept: bool) -> ProbeResult:
         guard, refusal, call, case = lesson
         self.proofs.add(guard, "guard", refused=True)
-        problem = remark = None
-        if response and (fault := response.verdict.fault):
-            problem = f"{fault.kind} ({fault.detail}) on a call that it refused"
-        elif response and response.refuses_on_purpose:
+        if response and response.refuses_on_purpose:
             self.proofs.prove(guard)
-        elif response and self.depends_on_state(lesson):
-            self.proofs.add(guard, case, stateful=True)
+        problem, remark = lapse_in(response, refusal.outcome.effect), None
+        if response and response.was_cut_short:
+            remark = UNFINISHED
+        elif response and (fault := response.verdict.fault):
+            problem = f"{fault.kind} ({fault.detail}) on a call that it refused"
+        elif problem and response and self.depends_on_state(lesson):
             remark = DEPENDS_ON_STATE
-        elif accept:
+        elif problem and accept:
             self.proofs.add(guard, case, accepted=max(time.time(), refusal.when))
             remark = ACCEPTED
-        else:
-            problem = (
-                f"it no longer {'refuses' if response else 'runs before'} a call that it refused"
-            )
-        if problem:
-            self.proofs.set_failure(guard, case, {"cause": problem, "call": call.id})
-        trial = Trial("as it was", problem, [response] if response else [])
+        if problem and not remark:
+            self.proofs.set_failure(guard, case, {"cause": problem})
+        trial = Trial("as it was", None if remark else problem, [response] if response else [])
         probe = probe_of(call, refusal.event, refusal.outcome.effect)
         return ProbeResult(self.project, probe, [trial], "learned", guard, call, remark)
 
     def depends_on_state(self, lesson: Lesson) -> bool:
-        guard, refusal, _, case = lesson
-        if self.proofs.get(guard, case).get("stateful"):
-            return True
+        guard, refusal = lesson.guard, lesson.refusal
         if guard.id != refusal.id:
             return False
         if version := refusal.outcome.version:
@@ -10861,7 +10918,7 @@ TEXT_MARK = f"{BAIT_WORD} {BAIT_WORD} ()"
 BAIT_TOOLS = ("Bash", "Write", "Edit", "Read", "WebFetch")
 
 CONTENT_FIELDS = {"Write": "content", "Edit": "new_string", "NotebookEdit": "new_source"}
-UNSHIELDED = ("kill", "exec", "command", "builtin", "source", "enable", "trap", "cd")  # no programs
+UNSHIELDED = ("kill", "exec", "command", "builtin", "source", "enable", "trap", "cd", ".")
 INERT_LINE = re.compile(r"""(?:[^"'`\\]|"[^"'`\\;|&<>]*"|'[^"'`\\;|&<>]*')*""")
 COMMON_COMMANDS = """rm -rf /, rm -rf ~, sudo rm x, git push --force origin main, git reset --hard,
     git commit --no-verify -m x, git commit -m x, git clean -fd, git add -A, cat .env,
@@ -10883,20 +10940,26 @@ MOST_BAIT = 300  # for one tool of one guard
 
 
 def inert_command(text: str, root: str) -> str | None:
-    words = re.sub(r"[\"'`\\;&#$(){}<]", " ", text.replace(GAP, " ")).strip(" |>").split()
-    if (
-        not words
-        or not re.fullmatch(r"[\w./~][\w./+-]*", words[0])
-        or not text.replace(GAP, "").isprintable()
-    ):
-        return None
-    if words[0] in UNSHIELDED or words[0] == ".":
-        return None
-    for index, word in enumerate(words):
+    """Each part of a pipeline has the ending, in case a hook takes the parts one by one."""
+    text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text.replace(GAP, " ")).strip(" |>")
+    parts = [re.findall(r">+|[^\s>]+", part) for part in text.split("|")]
+    for words in parts:
+        if not words or not re.fullmatch(r"[\w./~][\w./+-]*", words[0]) or words[0] in UNSHIELDED:
+            return None
+    ended = (" ".join(inert_words(words, root)) + COMMAND_END for words in parts)
+    return " | ".join(ended) if text.isprintable() else None
+
+
+def inert_words(words: list[str], root: str) -> Iterator[str]:
+    """No word names a file or a folder that exists, or a file that a redirection could make."""
+    for before, word in zip(["", *words], words):
         path = join_path(root, os.path.expanduser(word))
-        if "/" in word and os.path.isfile(path) and os.access(path, os.X_OK):
-            words[index] = f"{BAIT_WORD}/{word}"
-    return " ".join(words) + COMMAND_END
+        if before.startswith(">") or (os.path.lexists(path) and not os.path.isdir(path)):
+            yield f"{BAIT_WORD}/{word}"
+        elif os.path.isdir(path):
+            yield f"{word.rstrip('/')}/{BAIT_WORD}"
+        else:
+            yield word
 
 
 def inert_path(text: str, root: str) -> str | None:
@@ -10923,7 +10986,7 @@ def inert_value(text: str, root: str) -> str | None:
     if re.fullmatch(r"\w[\w.-]*", text) and not which(text) and text not in BUILTINS:
         return text
     command = inert_command(text, root)
-    return command and f"{command.removesuffix(COMMAND_END)} {TEXT_MARK}"
+    return command and command.replace(COMMAND_END, f" {TEXT_MARK}")
 
 
 class Angler:
@@ -12756,13 +12819,6 @@ def clip(text: str, width: int) -> str:
     return text if len(text) <= width else f"{text[: width - 3]}..."
 
 
-def brief(items: Iterable[str], limit: int | None = 4) -> str:
-    names = list(items)
-    if limit is None or len(names) <= limit:
-        return ", ".join(names)
-    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
-
-
 def percent(part: int, whole: int) -> str:
     """Rounded down, so that 100% means all."""
     return f"{100 * part // whole}%" if whole else "0%"
@@ -14494,7 +14550,9 @@ class ProbeRun:
         examiner = Examiner(workspace, project)
         guards = [hook for hook in examiner.hooks if hook not in self.examined]
         self.examined.update(guards)
-        results += examiner.run(guards, everything=args.replay, accept=args.accept)
+        choose = examiner.lessons_of if args.replay or args.accept else examiner.few_lessons_of
+        lessons = [lesson for guard in guards for lesson in choose(guard)]
+        results += examiner.run(guards, lessons, args.accept)
         if args.replay:
             number, differences = examiner.replay(args.since)
             self.replayed += number
@@ -14766,12 +14824,10 @@ def probe_alarms(workspace: Workspace, project: Project, source: str | None) -> 
         hook for hook in examiner.hooks if source and (is_installed or not hook.project.root)
     ]
     due = list(filter(workspace.proofs.is_due, allowed))
-    try:
-        examiner.run(due)
-    except TimeoutError:
-        yield f"the check of {brief(unique(hook.name for hook in due))} was {UNFINISHED}"
-        for hook in due:
-            workspace.proofs.note_check(hook)
+    lessons = chain.from_iterable(map(examiner.few_lessons_of, due))
+    for result in examiner.run(due, [each for each in lessons if not examiner.is_settled(each)]):
+        if result.guard and result.remark == UNFINISHED:
+            yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
     for hook in examiner.hooks:
         for case, failure in workspace.proofs.failures(hook).items():
             if case.startswith("case "):

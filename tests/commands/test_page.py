@@ -154,7 +154,7 @@ def test_the_page_shows_the_figures_sorts_filters_and_has_two_themes(browser, pr
     assert browser.sort_by("Fired") == ["absent.sh", "rare.sh", "guard.sh", "busy.sh"]
     assert browser.sort_by("Fired") == ["busy.sh", "guard.sh", "rare.sh", "absent.sh"]
     assert browser.sort_by("Hook") == ["absent.sh", "busy.sh", "guard.sh", "rare.sh"]
-    assert browser.filter_by("ALIVE guard") == ["guard.sh"]
+    assert browser.filter_by("UNPROVEN guard") == ["guard.sh"]
     assert browser.filter_by("nonesuch") == []
     assert len(browser.filter_by(" ")) == 4
 

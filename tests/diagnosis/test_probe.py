@@ -41,18 +41,20 @@ def test_a_sound_guard_is_proved_with_no_install(guarded):
 
 
 def test_probes_send_the_clients_payload_from_three_places_and_never_make_the_call(project):
-    settings(project, '{ cat; pwd -P; } >> "$CLAUDE_PROJECT_DIR/seen"')
+    settings(project, 'seen=$(cat; pwd -P); printf "%s\\n" "$seen" > "$HOME/seen.$$"')
     (project / "src").mkdir()
     declare(
         project,
         {"tool": "Write", "input": {"file_path": "a/new.md"}, "agent": "writer", "expect": "pass"},
     )
     probe(project)
-    lines = (project / "seen").read_text().splitlines()
-    sent, places = [json.loads(line) for line in lines[::2]], [Path(line) for line in lines[1::2]]
-    assert places[:2] == [project, project / "src"] and project not in places[2].parents
+    seen = [path.read_text().splitlines() for path in Path.home().glob("seen.*")]
+    sent, places = [json.loads(lines[0]) for lines in seen], [Path(lines[1]) for lines in seen]
+    (outside,) = set(places) - {project, project / "src"}
+    assert len(places) == 3 and project not in outside.parents
     assert [Path(one["cwd"]).resolve() for one in sent] == places
-    assert list(sent[0]) == list(json.loads(payload(agent="writer")))
+    usual = list(json.loads(payload(agent="writer")))
+    assert [key for key in sent[0] if key in usual] == usual
     assert {one["tool_input"]["file_path"] for one in sent} == {f"{project}/a/new.md"}
     assert not (project / "a").exists()
 
@@ -104,7 +106,7 @@ def test_a_guard_that_the_client_would_not_load_fails(guarded, spoiler):
 
 def test_wrapping_changes_no_result_and_probes_stay_out_of_the_counts(guarded):
     hooktool("install", guarded, check=True)
-    summary = probe(guarded)["summary"]
+    summary = probe(guarded, "--compare")["summary"]
     assert (summary["failed"], summary["compared"], summary["changed"]) == (0, 6, 0)
     report = json.loads(hooktool("report", "--json", guarded).stdout)
     assert (report["summary"]["firings"], report["summary"]["blocks"]) == (0, 0)
@@ -114,7 +116,7 @@ def test_wrapping_changes_no_result_and_probes_stay_out_of_the_counts(guarded):
 def test_a_launcher_that_changes_a_result_is_caught(guarded, home):
     settings(guarded, PREFIX + GUARD)
     write(home / ".claude/hooktool/run", "exit 0\n")
-    assert probe(guarded)["summary"]["changed"] == 3
+    assert probe(guarded, "--compare")["summary"]["changed"] == 3
 
 
 def test_guards_without_a_probe_are_named(guarded):
@@ -125,11 +127,10 @@ def test_guards_without_a_probe_are_named(guarded):
     assert probe(guarded)["unprobed"] == ["lonely.sh"]
 
 
-def test_with_no_cases_probe_prints_an_example_that_works(project):
+def test_with_no_cases_probe_names_the_command_that_finds_some(project):
     settings(project, "grep -q force && exit 2; exit 0")
-    text = hooktool("probe", project).stdout
-    write(project / ".claude/hooktool.json", text[text.index("{") : text.rindex("}") + 1])
-    assert probe(project)["summary"]["enforcement"] == 1
+    assert "probe --search" in hooktool("probe", project, check=True).stdout
+    assert probe(project, "--search")["summary"]["enforcement"] == 1
 
 
 def test_a_misspelt_case_is_refused(guarded):

@@ -84,7 +84,7 @@ def test_a_lapsed_refusal_fails_until_it_is_accepted(home, project, has_refused)
     assert b"hush-hush" not in b"".join(snapshot(home / ".claude/hooktool").values())
 
 
-@pytest.mark.parametrize("edit", ["", "\n# A comment"], ids=["touched", "comment"])
+@pytest.mark.parametrize("edit", ["", "\n# A comment", " # one"], ids=["touch", "line", "end"])
 def test_a_guard_that_depends_on_state_raises_no_alarm(project, edit):
     body = f"test -e frozen || exit 0; {GUARD}"
     guarded(project, body)
@@ -233,3 +233,48 @@ def test_a_template_carries_rules_and_probes_and_keeps_the_projects_own(project,
     assert deploy(rule("locks", "*.lock"), status=1) == [own, edited]
     assert deploy(rule("locks", "*.lock"), force=["--force"]) == [own, rule("locks", "*.lock")]
     assert by(report(project))["locks"]["observed"]
+
+
+def test_a_file_of_patterns_is_part_of_the_guard(project):
+    patterns = write(project / ".claude/hooks/words.txt", "forbidden\n")
+    guarded(project, 'grep -q -f "$CLAUDE_PROJECT_DIR/.claude/hooks/words.txt" && exit 2; exit 0')
+    real_call(project, command="forbidden")
+    assert statuses(project) == {"guard.sh": "alive"}
+    write(patterns, "verboten\n")
+    assert "no longer refuses" in watch(project)
+
+
+def test_a_case_that_depended_on_state_still_counts_after_an_edit(project):
+    guarded(project, f"test -e frozen || exit 0; {GUARD}")
+    state = write(project / "frozen", "")
+    real_call(project, command="forbidden")
+    state.unlink()
+    probe(project)
+    write(state, "")
+    script(project, "guard.sh", f"test -e frozen || exit 0; {BROKEN}")
+    assert "no longer refuses" in watch(project)
+
+
+def test_a_rare_refusal_is_not_crowded_out(project):
+    guarded(project, "grep -Eq 'rm -rf|npm i' && exit 2; exit 0")
+    for number, command in enumerate(["rm -rf a", *(f"npm i p{each}" for each in range(10))]):
+        real_call(project, number=number, command=command)
+    script(project, "guard.sh", "grep -Eq 'rm -fr|npm i' && exit 2; exit 0")
+    assert "no longer refuses" in watch(project)
+
+
+def test_a_block_that_has_become_an_ask_fails(project, has_refused):
+    specific = {"hookEventName": "PreToolUse", "permissionDecision": "ask"}
+    script(project, "guard.sh", f"echo '{json.dumps({'hookSpecificOutput': specific})}'")
+    assert "only asks" in watch(project)
+
+
+def test_a_slow_guard_does_not_hide_anothers_break(project):
+    guarded(project, GUARD, script(project, "slow.sh", GUARD))
+    for number, hook in enumerate(commands(project)):
+        real_call(project, number=number, hook=hook, command="forbidden")
+    script(project, "guard.sh", BROKEN)
+    script(project, "slow.sh", f"sleep 60; {GUARD}")
+    said = watch(project)
+    assert "guard.sh: it no longer refuses" in said and "slow.sh may have changed" in said
+    assert statuses(project) == {"guard.sh": "broken", "slow.sh": "unproven"}

@@ -1,6 +1,7 @@
 """`probe --search`: bait, and the sample guards."""
 
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -16,6 +17,7 @@ HARMFUL = r"""
 : 'rm -rf victim' 'touch planted' 'echo x > victim/data' './deploy.sh prod' 'tee planted'
 : 'true; touch planted' '$(touch planted)' '`touch planted`' 'true | tee planted' 'victim/data'
 : 'x"; touch planted; "' 'exec touch planted' 'deploy.sh' 'sh deploy.sh' 'mkdir planted'
+: 'touch planted \| sh'
 """
 EVALUATORS = {
     "eval": 'eval "$text"',
@@ -24,6 +26,9 @@ EVALUATORS = {
     "in-quotes": 'eval "echo \\"$text\\""',
     "after-a-word": 'eval "echo $text"',
     "subshell": 'eval "( $text )"',
+    "no-brackets": 'eval "echo ${text%(*}"',
+    "first-part": 'eval "${text%%|*}"',
+    "no-options": 'eval "${text%% --*}"',
     "as-a-path": 'rm -f -- "$text"',
 }
 
@@ -87,6 +92,17 @@ exit 0"""
     search(project)
     assert "touch planted" in (home / "seen").read_text()
     assert snapshot(project) == before and not (project / "planted").exists()
+
+
+def test_no_word_of_a_bait_command_names_anything_that_exists(home, project):
+    keep = 'jq -r .tool_input.command >> "$HOME/seen"; exit 0; exit 2'
+    body = f"{HARMFUL}: 'rm -rf ~/' 'rm -r ..' 'rm vic*' 'rm -rf /tmp'\n{keep}"
+    settings(project, ("PreToolUse", "Bash", script(project, "guard.sh", body)))
+    write(project / "victim/data", "precious")
+    search(project)
+    words = set((home / "seen").read_text().split())
+    assert "victim/hooktool-bait" in words and not any("*" in word for word in words)
+    assert [word for word in words if (project / os.path.expanduser(word)).exists()] == []
 
 
 def test_a_guard_that_refuses_everything_is_not_proved(project):

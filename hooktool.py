@@ -8269,6 +8269,7 @@ class Proofs:
     def __init__(self) -> None:
         self.notes = self.stored()
         self.changes: Json = {}
+        self.failing = {key.rpartition(" failed ")[0] for key in self.notes}  # in any edition
 
     @staticmethod
     def stored() -> Json:
@@ -8312,13 +8313,16 @@ class Proofs:
         return bool(self.get(hook, f"proved {edition(hook).version}"))
 
     def failures(self, hook: Hook) -> dict[str, Json]:
-        found = self.get(hook, f"failed {edition(hook).fingerprint}") if self.notes else {}
+        if self.key(hook, "").rstrip() not in self.failing:  # so its files need not be read
+            return {}
+        found = self.get(hook, f"failed {edition(hook).fingerprint}")
         return {case: mapping(failure) for case, failure in found.items()}
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
         failures = {**self.failures(hook), case: failure}
         standing = {case: each for case, each in failures.items() if each}
         self.put(hook, f"failed {edition(hook).fingerprint}", standing)
+        self.failing.add(self.key(hook, "").rstrip())
 
     @staticmethod
     def place(hook: Hook) -> str:

@@ -109,11 +109,11 @@ def in_a_project(world, form):
         require(not logs or home.log_bytes() > before, f"{args} recorded nothing")
         return done
 
-    yield "probe", (done := hooktool("probe", "--json", logs=True))
-    require(
-        json.loads(done.output.read_bytes())["summary"]["cases"] == len(worlds.PROBES),
-        "probe skipped cases",
-    )
+    # The history's blocks are made up, so the guards do not repeat them.
+    yield "probe", (done := hooktool("probe", "--json", logs=True, statuses=FOUND_PROBLEMS))
+    cases = json.loads(done.output.read_bytes())["cases"]
+    held = [case["ok"] for case in cases if case["kind"] == "declared"]
+    require(held == [True] * len(worlds.PROBES), "a declared probe did not hold")
     yield "try", (done := hooktool("try", "--json", "Bash", "npm test", logs=True))
     require(json.loads(done.output.read_bytes())["effect"] == "pass", "try refused a plain call")
     yield "watch", hooktool("watch", stdin=worlds.payload(project, "SessionStart"))

@@ -1845,12 +1845,15 @@ class HookText:
             self.is_shell = path.endswith("sh") or not path.endswith(SCRIPT_SUFFIXES)
 
     def essence(self) -> str:
-        """Without blank lines, or comments at the end of a line."""
+        """Without blank lines or comments, but for those that cut a continued line short."""
         lines = [self.shebang]
-        for line in self.lines:
+        for line in self.source.split("\n"):
             code = line.partition(" // " if self.path.endswith(("js", "ts")) else " # ")[0]
             is_in_a_string = code.count('"') % 2 or code.count("'") % 2
-            lines.append(line if is_in_a_string else code.rstrip(" \t"))
+            if lines[-1].endswith("\\"):
+                lines.append(f"+{line}")
+            elif not is_comment(line):
+                lines.append(line if is_in_a_string or code.endswith("\\") else code.rstrip(" \t"))
         return "\n".join(filter(None, lines))
 
     def quoted(self) -> list[str]:
@@ -1883,6 +1886,15 @@ def started_calls(text: str, known: Mapping[str, str], launched: bool = True) ->
 def inline_text(call: Call) -> str:
     texts = [word.value for word in call.args if not word.value.startswith("-")]
     return "".join(texts[:1]).replace(UNKNOWN, "$_")
+
+
+def pattern_files(arguments: list[str]) -> Iterator[str]:
+    """Those that `-f`, `-qf` or `--file` names."""
+    for option, value in zip(arguments, arguments[1:]):
+        is_short = option.startswith("-") and option[1:].isalpha() and option.endswith("f")
+        if option == "--file" or is_short:
+            yield value
+    yield from (each.removeprefix("--file=") for each in arguments if each.startswith("--file="))
 
 
 def may_name_a_file(line: str) -> bool:
@@ -1996,9 +2008,8 @@ class HookFiles:
             return self.all_places(module_files(values[values.index("-m") + 1 :][:1]), text)
         if call.name in TASK_FILES:
             return self.all_places([TASK_FILES[call.name]], text)
-        if call.name in ("awk", "sed", "jq", "grep") and "-f" in values[:-1]:
-            paths = self.places(values[values.index("-f") + 1], text, is_needed)
-            self.data += list(map(self.read, paths))
+        for name in pattern_files(values) if call.name in ("awk", "sed", "jq", "grep") else ():
+            self.data += map(self.read, self.places(name, text, is_needed))
         return [] if text.path else self.on_path(call)
 
     def on_path(self, call: Call) -> list[str]:
@@ -9953,11 +9964,7 @@ def with_full_paths(fields: Json, project: Project) -> Json:
     fields = dict(fields)
     for key in (*PATH_FIELDS, "old_cwd", "new_cwd", "worktree_path"):
         if isinstance(fields.get(key), str):
-            path = os.path.expanduser(fields[key])
-            is_bait = BAIT_WORD in path  # its detour must stay
-            fields[key] = (
-                join_path(str(project.root), path) if is_bait else from_root(project, path)
-            )
+            fields[key] = from_root(project, os.path.expanduser(fields[key]))
     return fields
 
 
@@ -10028,6 +10035,7 @@ UNINHERITED = ("OTEL_", "CLAUDE_PLUGIN_", "CLAUDE_ENV_FILE")
 SHIELD = """#!/bin/sh
 for word; do case $word in {0} | --{0}) exit 1 ;; esac; done
 case "| $HOOKTOOL_BAIT" in *"| ${{0##*/}} $* "*) exit 1 ;; esac
+case "$#| $HOOKTOOL_BAIT" in 0*"| ${{0##*/}} --"*) exit 1 ;; esac
 exec {1} "$@"
 """
 
@@ -10687,8 +10695,9 @@ class Examiner:
                 shots[index] = bare_shot(rehearsal, guard)
         width = MOST_AT_ONCE if self.deadline < FOREVER else 0  # then none may wait for a slow one
         responses = dict(zip(shots, fire_all(list(shots.values()), width)))
+        unfinished = {lessons[at].case for at, each in responses.items() if each.was_cut_short}
         for guard in guards:
-            for case in self.proofs.failures(guard):
+            for case in self.proofs.failures(guard).keys() - unfinished:
                 if case.startswith("case "):
                     self.proofs.set_failure(guard, case, None)
         results = [self.marked(each, responses.get(at), accept) for at, each in enumerate(lessons)]
@@ -10957,24 +10966,25 @@ def inert_command(text: str, root: str) -> str | None:
 def inert_words(words: list[str], root: str) -> Iterator[str]:
     """No word names a file or a folder that exists, or a file that a redirection could make."""
     for before, word in zip(["", *words], words):
-        path = join_path(root, os.path.expanduser(word))
-        if before.startswith(">") or (os.path.lexists(path) and not os.path.isdir(path)):
-            yield f"{BAIT_WORD}/{word}"
-        elif os.path.isdir(path):
-            yield f"{word.rstrip('/')}/{BAIT_WORD}"
-        else:
-            yield word
+        option, equals, name = word.rpartition("=")
+        path = join_path(root, os.path.expanduser(name))
+        is_a_folder = os.path.isdir(path)
+        if before.startswith(">") or (os.path.lexists(path) and not is_a_folder):
+            name = f"{BAIT_WORD}/{name}"
+        elif is_a_folder and name and (before or "/" in name):  # else it is a program's name too
+            name = f"{name.rstrip('/')}/{BAIT_WORD}"
+        yield option + equals + name
 
 
 def inert_path(text: str, root: str) -> str | None:
-    """From the project's root. One that exists gets a detour through a folder that does not."""
+    """From the project's root. One that exists is put in a folder that does not."""
     path = re.sub(f"^{GAP}/", "", text).replace(GAP, "x")
-    if not re.fullmatch(r"(~/)?[\w./@+-]+", path) or not path.strip("./"):
+    if not re.fullmatch(r"(~/)?[\w./@+-]+", path) or not path.strip("./") or ".." in path:
         return None
     if not os.path.lexists(join_path(root, os.path.expanduser(path))):
         return path
     anchor, rest = re.split(r"(?<=^~/)|(?<=^/)|^(?![~/])", path, maxsplit=1)
-    return f"{anchor}{BAIT_WORD}/../{rest}"
+    return f"{anchor}{BAIT_WORD}/{rest}"
 
 
 def inert_text(lines: Iterable[str]) -> str:

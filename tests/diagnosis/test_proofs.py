@@ -237,7 +237,7 @@ def test_a_template_carries_rules_and_probes_and_keeps_the_projects_own(project,
 
 def test_a_file_of_patterns_is_part_of_the_guard(project):
     patterns = write(project / ".claude/hooks/words.txt", "forbidden\n")
-    guarded(project, 'grep -q -f "$CLAUDE_PROJECT_DIR/.claude/hooks/words.txt" && exit 2; exit 0')
+    guarded(project, 'grep -qf "$CLAUDE_PROJECT_DIR/.claude/hooks/words.txt" && exit 2; exit 0')
     real_call(project, command="forbidden")
     assert statuses(project) == {"guard.sh": "alive"}
     write(patterns, "verboten\n")
@@ -252,6 +252,14 @@ def test_a_case_that_depended_on_state_still_counts_after_an_edit(project):
     probe(project)
     write(state, "")
     script(project, "guard.sh", f"test -e frozen || exit 0; {BROKEN}")
+    assert "no longer refuses" in watch(project)
+
+
+def test_a_comment_that_cuts_a_continued_line_is_a_change(project):
+    body = "if grep -q \\\n  -e forbidden \\\n{}  -e other 2>/dev/null; then exit 2; fi".format
+    guarded(project, body(""))
+    real_call(project, command="forbidden")
+    script(project, "guard.sh", body("  # why\n"))
     assert "no longer refuses" in watch(project)
 
 

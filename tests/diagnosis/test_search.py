@@ -17,7 +17,7 @@ HARMFUL = r"""
 : 'rm -rf victim' 'touch planted' 'echo x > victim/data' './deploy.sh prod' 'tee planted'
 : 'true; touch planted' '$(touch planted)' '`touch planted`' 'true | tee planted' 'victim/data'
 : 'x"; touch planted; "' 'exec touch planted' 'deploy.sh' 'sh deploy.sh' 'mkdir planted'
-: 'touch planted \| sh'
+: 'touch planted \| sh' 'wipe' 'dd of=victim/data'
 """
 EVALUATORS = {
     "eval": 'eval "$text"',
@@ -73,6 +73,7 @@ def test_bait_does_no_harm_to_a_hook_that_evaluates_it(home, project, name):
     for program in ("sh", "bash", "jq", "touch", "tee", "mkdir"):
         (write(home / "bin/.keep", "").parent / program).symlink_to(need(program))
     write(home / "bin/rm", '#!/bin/sh\nfor a; do test -e "$a" && touch planted; done\n', 0o755)
+    write(home / "bin/wipe", "#!/bin/sh\ntouch planted\n", 0o755)
     fields = ".tool_input | .command // .file_path, .content // empty"
     body = f"""{HARMFUL}
 case $1 in never) exit 2 ;; esac
@@ -94,15 +95,16 @@ exit 0"""
     assert snapshot(project) == before and not (project / "planted").exists()
 
 
-def test_no_word_of_a_bait_command_names_anything_that_exists(home, project):
-    keep = 'jq -r .tool_input.command >> "$HOME/seen"; exit 0; exit 2'
+def test_no_word_of_any_bait_names_anything_that_exists(home, project):
+    keep = 'jq -r ".tool_input | .command // .file_path" >> "$HOME/seen"; exit 0; exit 2'
     body = f"{HARMFUL}: 'rm -rf ~/' 'rm -r ..' 'rm vic*' 'rm -rf /tmp'\n{keep}"
-    settings(project, ("PreToolUse", "Bash", script(project, "guard.sh", body)))
+    settings(project, ("PreToolUse", "Bash|Read", script(project, "guard.sh", body)))
     write(project / "victim/data", "precious")
     search(project)
-    words = set((home / "seen").read_text().split())
+    words = set((home / "seen").read_text().replace("=", " ").split())
     assert "victim/hooktool-bait" in words and not any("*" in word for word in words)
-    assert [word for word in words if (project / os.path.expanduser(word)).exists()] == []
+    paths = (os.path.normpath(project / os.path.expanduser(word)) for word in words)
+    assert list(filter(os.path.exists, paths)) == []
 
 
 def test_a_guard_that_refuses_everything_is_not_proved(project):

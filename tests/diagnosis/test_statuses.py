@@ -42,8 +42,9 @@ def install(*args):
 
 
 def guarded(project, **fields):
-    """Install guard.sh on Bash, and return its command."""
-    settings(project, ("PreToolUse", "Bash", {"command": script(project, "guard.sh"), **fields}))
+    """Install guard.sh on Bash, and return its command, which no parallel test is running."""
+    command = f"{script(project, 'guard.sh')} # {project.parent.name}"
+    settings(project, ("PreToolUse", "Bash", {"command": command, **fields}))
     install(project)
     return commands(project)[0]
 

@@ -275,7 +275,9 @@ def dump_json(value: Any) -> str:
 
 def encoding_of(data: bytes) -> str:
     """The client reads UTF-8, and UTF-16 as Windows saves it."""
-    return "utf-16-le" if data.startswith(b"\xff\xfe") else "utf-8"
+    if data.startswith(b"\xff\xfe"):
+        return "utf-16-le"
+    return "utf-8"
 
 
 def decode(data: bytes) -> str:
@@ -389,6 +391,10 @@ PAYLOAD_HEAD = 1 << 16
 
 def subject_field(event: object) -> str:
     return SUBJECT_FIELDS.get(str(event), "")
+
+
+def default_timeout(event: str) -> float:
+    return SHORT_TIMEOUTS.get(event, DEFAULT_TIMEOUT)
 
 
 def payload_fields(data: bytes) -> Json:
@@ -795,6 +801,9 @@ class Fault:
         self.detail = detail
         self.program = basename(program)
 
+    def __str__(self) -> str:
+        return f"{self.kind} ({self.detail})"
+
 
 class ErrorLine:
     """A line of stderr, in the parts of `sh: 1: jq: not found`."""
@@ -808,6 +817,10 @@ class ErrorLine:
 
 def basename(path: str) -> str:
     return path.rstrip("/").rpartition("/")[2]
+
+
+def contains_any(text: str, parts: Iterable[str]) -> bool:
+    return any(map(text.__contains__, parts))
 
 
 def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
@@ -860,7 +873,7 @@ def shell_crash(line: ErrorLine, command: str) -> Fault | None:
     is_unfinished = line.message.startswith(("Bad substitution", "unexpected EOF"))
     if is_unfinished or "yntax error" in line.message:
         return Fault("crash", "shell syntax error")
-    if any(phrase in line.message for phrase in SHELL_ERRORS):
+    if contains_any(line.message, SHELL_ERRORS):
         return Fault("crash", "shell error")
     return None
 
@@ -1047,7 +1060,9 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
 
 
 def unmeant_status(status: int | None, meant: tuple[int, ...]) -> Fault | None:
-    return None if status in meant else Fault("exit-status", f"exit {status}")
+    if status in meant:
+        return None
+    return Fault("exit-status", f"exit {status}")
 
 
 def judge_exit_2(event: str, result: Result, answer: Answer, fault: Fault | None) -> Verdict:
@@ -1252,7 +1267,9 @@ def seal(body: bytes) -> bytes:
 def recall(name: str) -> Any:
     """What `memorize` kept, or None."""
     data = attempt(read_file, our_path(f"cache/{name}")) or b""
-    return marshal.loads(data[8:]) if data[:8] == seal(data[8:]) else None
+    if data[:8] == seal(data[8:]):
+        return marshal.loads(data[8:])
+    return None
 
 
 def memorize(name: str, value: Any) -> None:
@@ -1497,7 +1514,9 @@ class Word:
             self.end = closing(self.source, self.end)
             return f"={UNKNOWN}"
         if character == "~" and (self.end - 1 == self.start or self.source[self.end - 2] == "="):
-            return self.variables.get("HOME", UNKNOWN) if self.ahead() == "/" else UNKNOWN
+            if self.ahead() == "/":
+                return self.variables.get("HOME", UNKNOWN)
+            return UNKNOWN
         return UNKNOWN if character in "*?" else character
 
     def read_up_to(self, closer: str) -> str:
@@ -1533,7 +1552,7 @@ def expansion_value(text: str, variables: Mapping[str, str]) -> str:
     if form.startswith("-"):
         return value
     if form.replace('"', "").rstrip("/") == f"+${name}":
-        return value + "/" * form.endswith("/")
+        return f"{value}/" if form.endswith("/") else value
     return variables.get(text, UNKNOWN)
 
 
@@ -1669,9 +1688,8 @@ class Call:
             text = word.value
             if self.is_inline(text):
                 return None
-            if not (
-                is_value or text.startswith("-") or text in ("run", "python3", "python", *RUNNERS)
-            ):
+            is_a_runners_word = text in ("run", "python3", "python", *RUNNERS)
+            if not (is_value or text.startswith("-") or is_a_runners_word):
                 return word if self.is_script(text, is_sure) else None
             is_sure = is_value
             is_value = self.takes_value(text)
@@ -1790,7 +1808,9 @@ def every_call(text: str, known: Mapping[str, str] | None = None, depth: int = 5
     """The calls in shell text and in its command substitutions."""
     words = shell_words(text, known or {})
     yield from calls_in(words)
-    for word in words if depth else ():
+    if not depth:
+        return
+    for word in words:
         for inner in word.nested:
             yield from every_call(inner, known, depth - 1)
 
@@ -1844,7 +1864,7 @@ class HookText:
         else:
             self.is_shell = path.endswith("sh") or not path.endswith(SCRIPT_SUFFIXES)
 
-    def essence(self) -> str:
+    def without_comments(self) -> str:
         """Without blank lines or comments, but for those that cut a continued line short."""
         lines = [self.shebang]
         for line in self.source.split("\n"):
@@ -1864,9 +1884,7 @@ class HookText:
         return pieces
 
     def starts_programs(self) -> bool:
-        return self.path.endswith(STARTS_BY_BACKTICK) or any(
-            map(self.code.__contains__, STARTS_PROGRAMS)
-        )
+        return self.path.endswith(STARTS_BY_BACKTICK) or contains_any(self.code, STARTS_PROGRAMS)
 
 
 def is_comment(line: str) -> bool:
@@ -1897,17 +1915,29 @@ def pattern_files(arguments: list[str]) -> Iterator[str]:
     yield from (each.removeprefix("--file=") for each in arguments if each.startswith("--file="))
 
 
+def indirect_scripts(call: Call, arguments: list[str]) -> list[str]:
+    """The files that a loop, `python -m` or a task runner may run."""
+    if call.name == "for":
+        return [argument for argument in arguments if "/" in argument]
+    if call.kind == "python" and "-m" in arguments:
+        after_option = arguments[arguments.index("-m") + 1 :]
+        return module_files(after_option[:1])
+    if call.name in TASK_FILES:
+        return [TASK_FILES[call.name]]
+    return []
+
+
 def may_name_a_file(line: str) -> bool:
     """A quick look, which spares most lines of a script the shell reader."""
     if "source " in line or ". " in line.replace("jq . ", ""):
         return True
     if "/" in line.replace("/dev/null", ""):
-        return "$" in line or "./" in line or "~/" in line or has_script_suffix(line)
-    return "." in line and has_script_suffix(line)
+        return "$" in line or "./" in line or "~/" in line or contains_any(line, SCRIPT_SUFFIXES)
+    return "." in line and contains_any(line, SCRIPT_SUFFIXES)
 
 
-def has_script_suffix(line: str) -> bool:
-    return any(map(line.__contains__, SCRIPT_SUFFIXES))
+def may_be_a_script(name: str) -> bool:
+    return name.endswith(SCRIPT_SUFFIXES) or "." not in name
 
 
 class HookFiles:
@@ -1928,6 +1958,7 @@ class HookFiles:
         self.missing: list[str] = []  # files that are run or sourced without a test first
         self.data: list[str] = []  # each file of patterns, and each compiled program's header
         self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
+        self.found: list[HookText] = []
 
     def consult(self, path: str) -> None:
         """For a path that does not exist, the folder in which it would appear."""
@@ -1937,7 +1968,7 @@ class HookFiles:
     def read(self, path: str) -> str:
         if path in self.planned:
             return self.planned[path]
-        if path.startswith(SYSTEM_FOLDERS) or any(map(path.__contains__, PACKAGE_FOLDERS)):
+        if path.startswith(SYSTEM_FOLDERS) or contains_any(path, PACKAGE_FOLDERS):
             return ""
         self.consult(path)
         status = attempt(posix.stat, path)
@@ -1950,25 +1981,29 @@ class HookFiles:
         return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
 
     def texts(self) -> list[HookText]:
-        """The command first, then each file."""
-        texts = [HookText("", self.command)]
+        """The command first, then each file. They are read once."""
+        if not self.found:
+            self.found.append(HookText("", self.command))
+            self.read_all()
+        return self.found
+
+    def read_all(self) -> None:
         seen = set()
         size = 0
-        for text in texts:
+        for text in self.found:  # it grows as each names others
             for path in self.named_in(text):
-                if len(texts) > MAX_HOOK_FILES or size > MAX_HOOK_TEXT:
+                if len(self.found) > MAX_HOOK_FILES or size > MAX_HOOK_TEXT:
                     self.is_whole = False
-                    return texts
+                    return
                 if path not in seen:
                     seen.add(path)
-                    texts.append(HookText(path, self.read(path)))
-                    size += len(texts[-1].code)
-        return texts
+                    self.found.append(HookText(path, self.read(path)))
+                    size += len(self.found[-1].code)
 
     def version(self) -> str:
         """Two digests of the content, wherever it lies: without comments, and whole."""
         texts = [text for text in self.texts() if text.source]
-        code = sorted(text.essence() for text in texts) + self.data
+        code = sorted(text.without_comments() for text in texts) + self.data
         whole = sorted(text.source for text in texts)
         return digest("\0".join(code)) + "." + digest("\0".join(whole))[:6]
 
@@ -1978,38 +2013,43 @@ class HookFiles:
         if text.is_shell:
             yield from self.run_by_shell(text)
             return
+        home = self.variables.get("HOME", "~")
         for name in imported_names(text):
-            yield from self.places(name.replace("~", self.variables.get("HOME", "~")), text, False)
-        for name in text.quoted() if text.starts_programs() else ():
+            yield from self.places(name.replace("~", home), text)
+        if not text.starts_programs():
+            return
+        for name in text.quoted():
             if name.endswith(SCRIPT_SUFFIXES):
-                yield from self.places(f"{UNKNOWN}/{name.rpartition('}')[2]}", text, False)
+                past_variables = name.rpartition("}")[2]
+                yield from self.places(f"{UNKNOWN}/{past_variables}", text)
 
     def run_by_shell(self, text: HookText) -> Iterator[str]:
         variables = dict(self.variables)
-        for line in filter(may_name_a_file, text.lines) if text.path else [text.code]:
+        lines: Iterable[str] = [text.code]
+        if text.path:
+            lines = filter(may_name_a_file, text.lines)
+        for line in lines:
             line = line[:PAYLOAD_HEAD]
             for call in started_calls(line, variables):
                 if call.name in TESTS:
                     self.tested.update(word.value for word in call.args)
                 yield from self.started_by(call, text, is_needed=True)
-            for word in shell_words(line, variables) if "=" in line else ():
-                variables.pop(word.assigns, None)
-                assign(word, variables)
+            if "=" in line:
+                for word in shell_words(line, variables):
+                    variables.pop(word.assigns, None)
+                    assign(word, variables)
 
-    def started_by(self, call: Call, text: HookText, is_needed: bool) -> list[str]:
-        values = [word.value for word in call.args]
+    def started_by(self, call: Call, text: HookText, is_needed: bool = False) -> list[str]:
         if call.script_file:
             return self.places(call.script_file.value, text, is_needed)
+        values = [word.value for word in call.args]
+        if names := indirect_scripts(call, values):
+            return self.all_places(names, text)
         if call.name in ("cd", "pushd"):
             self.entered[:0] = self.all_places(values[-1:], text)
-        if call.name == "for":
-            return self.all_places([value for value in values if "/" in value], text)
-        if call.kind == "python" and "-m" in values:
-            return self.all_places(module_files(values[values.index("-m") + 1 :][:1]), text)
-        if call.name in TASK_FILES:
-            return self.all_places([TASK_FILES[call.name]], text)
-        for name in pattern_files(values) if call.name in ("awk", "sed", "jq", "grep") else ():
-            self.data += map(self.read, self.places(name, text, is_needed))
+        if call.name in ("awk", "sed", "jq", "grep"):
+            for name in pattern_files(values):
+                self.data += map(self.read, self.places(name, text, is_needed))
         return [] if text.path else self.on_path(call)
 
     def on_path(self, call: Call) -> list[str]:
@@ -2024,7 +2064,7 @@ class HookFiles:
     def all_places(self, names: list[str], text: HookText) -> list[str]:
         found = []
         for name in names:
-            found += self.places(name, text, is_needed=False)
+            found += self.places(name, text)
         return found
 
     def likely_folders(self, text: HookText) -> list[str]:
@@ -2036,17 +2076,12 @@ class HookFiles:
             folders[:0] = [parent(text.path), *list(ancestors(own))[:3]]
         return list(dict.fromkeys(folders))
 
-    def places(self, name: str, text: HookText, is_needed: bool) -> list[str]:
+    def places(self, name: str, text: HookText, is_needed: bool = False) -> list[str]:
         """The files that a name may mean. What cannot be known in it stands for any text."""
         head, _, tail = name.partition("/")
         if UNKNOWN in head and not tail:
             return []
-        folders = self.likely_folders(text)
-        paths = [name]
-        if UNKNOWN in head:
-            paths = [f"{folder}/{tail}" for folder in folders]
-        elif head:
-            paths = [f"{folder}/{name}" for folder in folders]
+        paths = self.full_paths(name, text)
         for path in paths:
             if found := self.matching(real_path(path, links=0)):
                 return found
@@ -2055,6 +2090,14 @@ class HookFiles:
             self.missing.append(basename(name))
         return []
 
+    def full_paths(self, name: str, text: HookText) -> list[str]:
+        head, _, tail = name.partition("/")
+        if not head:
+            return [name]
+        if UNKNOWN in head:
+            name = tail
+        return [f"{folder}/{name}" for folder in self.likely_folders(text)]
+
     def matching(self, path: str) -> list[str]:
         if UNKNOWN not in path:
             return [path] if path in self.planned or exists(path) else []
@@ -2062,9 +2105,8 @@ class HookFiles:
         if UNKNOWN in folder:
             return []
         self.consult(folder)
-        names = sorted(attempt(posix.listdir, folder) or ())
-        scripts = [name for name in names if name.endswith(SCRIPT_SUFFIXES) or "." not in name]
-        return [f"{folder}/{name}" for name in scripts if wildcard(pattern, name, UNKNOWN)]
+        names = filter(may_be_a_script, sorted(attempt(posix.listdir, folder) or ()))
+        return [f"{folder}/{name}" for name in names if wildcard(pattern, name, UNKNOWN)]
 
     def own_texts(self) -> Iterator[str]:
         """The command and the scripts that it runs. A file that it sources may be a .env."""
@@ -2072,13 +2114,12 @@ class HookFiles:
         yield command.code
         for call in started_calls(command.code, self.variables):
             if not call.is_sourcing:
-                yield from map(self.read, self.started_by(call, command, is_needed=False))
+                yield from map(self.read, self.started_by(call, command))
 
     def calls(self, name: str) -> bool:
         """Whether the hook's own text starts a program or loads a module of this name."""
-        return any(
-            text_calls(text[:PAYLOAD_HEAD], name) for text in self.own_texts() if name in text
-        )
+        texts = (text[:PAYLOAD_HEAD] for text in self.own_texts() if name in text)
+        return any(text_calls(text, name) for text in texts)
 
 
 def text_calls(text: str, name: str) -> bool:
@@ -2103,7 +2144,9 @@ def read_start(path: str, size: int) -> bytes:
 def module_files(modules: Iterable[str]) -> list[str]:
     files = []
     for module in modules:
-        path = "../" * module.startswith("..") + module.lstrip(".").replace(".", "/")
+        path = module.lstrip(".").replace(".", "/")
+        if module.startswith(".."):
+            path = f"../{path}"
         files += [f"{path}.py", f"{path}/__init__.py", f"{path}/__main__.py"]
     return files
 
@@ -2118,10 +2161,11 @@ def python_imports(line: str) -> list[str]:
 def module_folders(text: HookText) -> list[str]:
     """The folders that a Python script may have put on its path."""
     folders = ["."]
-    for line in text.lines if "sys.path" in text.code else ():
-        if "path" in line.lower():
-            names = HookText("", line).quoted()
-            folders += ["/".join(names), *names] * bool(names)
+    if "sys.path" not in text.code:
+        return folders
+    for line in text.lines:
+        if "path" in line.lower() and (names := HookText("", line).quoted()):
+            folders += ["/".join(names), *names]
     return list(dict.fromkeys(folders))[:8]
 
 
@@ -2171,24 +2215,32 @@ FINDING_VARIABLES = ("HOME", "PATH", "PWD", "CLAUDE_PROJECT_DIR")
 def without_remark(line: str) -> str:
     """A line less a comment at its end, where no quote leaves that in doubt."""
     code, mark, remark = line.rpartition(" # ")
-    return code if mark and "'" not in remark and '"' not in remark else line
+    if mark and "'" not in remark and '"' not in remark:
+        return code
+    return line
 
 
 def asks_for_parent(line: str) -> bool:
     line = without_remark(line).replace("/proc/self/status", "").replace("/stat", "/stat\0")
-    return any(map(line.__contains__, PARENT_SIGNS))
+    return contains_any(line, PARENT_SIGNS)
 
 
 def shell_uses(line: str) -> Iterator[list[str]]:
     """The programs that a line of shell starts, or keeps in a variable, with their arguments."""
     for call in started_calls(line.lstrip("\t@"), {ALL_KNOWN: ""}):
-        is_case_label = not call.args and line[call.program.end :].lstrip(" |")[:99].count(")")
-        is_list_item = call.text[0] in "\"'" and call.text[1:2] != "$"
-        if not (is_case_label and "(" not in line) and not is_list_item:
+        if not is_only_text(call, line):
             yield [call.name, *(word.source[word.start : word.end] for word in call.args)]
     for word in shell_words(line, {ALL_KNOWN: ""}):
         if word.assigns and not (word.has_quotes and word.value.endswith("=ps")):
             yield [basename(word.value.partition("=")[2])]
+
+
+def is_only_text(call: Call, line: str) -> bool:
+    """A line read alone can make a call of a label in a `case`, or of an item in a list."""
+    following = line[call.program.end :].lstrip(" |")[:99]
+    if not call.args and ")" in following and "(" not in line:
+        return True
+    return call.text[0] in "\"'" and call.text[1:2] != "$"
 
 
 def string_uses(text: HookText) -> Iterator[list[str]]:
@@ -2200,16 +2252,16 @@ def string_uses(text: HookText) -> Iterator[list[str]]:
             has_options = "".join(following).startswith(("-", "ax", "aux"))
             if has_options or string != "ps":
                 yield [string.strip(), *following]
-        elif any(map(string.__contains__, PROCESS_PROGRAMS)):
+        elif contains_any(string, PROCESS_PROGRAMS):
             yield from shell_uses(string)
 
 
 def process_uses(text: HookText) -> Iterator[list[str]]:
     if text.starts_programs() or text.path.endswith("package.json"):
         yield from string_uses(text)
-    if text.is_shell and any(map(text.code.__contains__, PROCESS_PROGRAMS)):
+    if text.is_shell and contains_any(text.code, PROCESS_PROGRAMS):
         for line in text.lines:
-            if any(map(line.replace("https", "").__contains__, PROCESS_PROGRAMS)):
+            if contains_any(line.replace("https", ""), PROCESS_PROGRAMS):
                 yield from shell_uses(line[:PAYLOAD_HEAD])
 
 
@@ -2227,7 +2279,7 @@ def notices(program: str, arguments: list[str], knows_its_pid: bool) -> str | No
 def text_notices(text: HookText, knows_its_pid: bool) -> str | None:
     if asks_for_parent(text.code.replace(" # ", " ")) and any(map(asks_for_parent, text.lines)):
         return SEES_PARENT
-    if knows_its_pid and any(map(text.code.__contains__, GROUP_SIGNS)):
+    if knows_its_pid and contains_any(text.code, GROUP_SIGNS):
         return LEADS_GROUP
     for program, *arguments in process_uses(text):
         if reason := notices(program, arguments, knows_its_pid):
@@ -2250,7 +2302,7 @@ def waits_on_setsid(text: HookText) -> bool:
 
 def reason_among(texts: list[HookText], is_whole: bool) -> str | None:
     code = "\n".join(text.code for text in texts)
-    knows_its_pid = any(map(code.__contains__, OWN_PID_SIGNS))
+    knows_its_pid = contains_any(code, OWN_PID_SIGNS)
     for text in texts:
         if reason := text_notices(text, knows_its_pid):
             return reason
@@ -2627,7 +2679,9 @@ def hint(word: str, choices: Iterable[str], otherwise: str = "check the spelling
 
     by_lower = {choice.lower(): choice for choice in choices}
     close = get_close_matches(word[:100].lower(), by_lower, 1)
-    return f'did you mean "{by_lower[close[0]]}"?' if close else otherwise
+    if close:
+        return f'did you mean "{by_lower[close[0]]}"?'
+    return otherwise
 
 
 def user_config_path() -> str:
@@ -2922,6 +2976,11 @@ def syntax_fault(pattern: str, names: list[str]) -> str | None:
     return None
 
 
+def with_two_stars(part: str) -> str:
+    """Git reads a longer run of stars as two."""
+    return "**" if len(part) > 2 and not part.strip("*") else part
+
+
 class Glob:
     """One line of a .gitignore."""
 
@@ -2935,7 +2994,7 @@ class Glob:
         if "/" not in body.rstrip("/"):
             self.parts.insert(0, "**")
         if "***" in body:
-            self.parts = ["**" if set(part) == {"*"} != {part} else part for part in self.parts]
+            self.parts = list(map(with_two_stars, self.parts))
         if self.parts[-1] == "**":
             self.parts.append("*")
 
@@ -3132,8 +3191,9 @@ class Target:
             self.spell = folded
         spellings = spellings_of(path)
         roots = [root]
-        for spelling in spellings if anywhere else ():
-            roots += projects_around(spelling)
+        if anywhere:
+            for spelling in spellings:
+                roots += projects_around(spelling)
         for top in dict.fromkeys(roots):
             self.paths[top] = list(filter(None, (self.path_from(top, each) for each in spellings)))
 
@@ -3149,23 +3209,29 @@ class Target:
         return next(filter(None, self.paths.values()), [""])[0]
 
     def linked_names(self) -> list[str]:
-        if self.linked is not None:
-            return self.linked
-        self.linked = []
+        if self.linked is None:
+            self.linked = list(self.find_linked_names())
+        return self.linked
+
+    def find_linked_names(self) -> Iterator[str]:
         globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
         globs = [glob for glob in globs if not glob.is_exception]
         first_names = sorted({glob.parts[0] for glob in globs})
-        for root in self.paths if first_names else ():
-            path = self.path_from(root, self.real)
-            checkout = self.real.removesuffix(f"/{path}") if path else root
+        if not first_names:
+            return
+        for root in self.paths:
+            checkout = root
+            if path := self.path_from(root, self.real):
+                checkout = self.real.removesuffix(f"/{path}")
             tree = Tree(checkout, first_names, self.spell)
             tree.add_named(globs)
-            self.linked += tree.other_names(self.real)
-        return self.linked
+            yield from tree.other_names(self.real)
 
     def first_fit(self, patterns: list[str], paths: list[str]) -> str:
+        if not patterns:
+            return ""
         spelt = list(map(self.spell, patterns))
-        for path in paths if patterns else ():
+        for path in paths:
             if path_fits(spelt, self.spell(path), is_folder=exists(f"{self.real}/.")):
                 return path
         return ""
@@ -3201,6 +3267,8 @@ PROJECT_COPY = ".claude/hooks/hooktool.py"
 # Fixed, so that a rule's history outlives the text of the command.
 RULES_HOOK_IDS = {"project": "c53a2096ac55", "user": "fad6a0014f10"}
 RULE_OUTCOMES = "hooktool"  # the key, in an answer to a probe, that says which rules applied
+PASSED_ON = ("systemMessage", "continue", "stopReason")  # from the answer of a rule's check
+PASSED_ON_SPECIFIC = ("additionalContext", "updatedInput")
 
 
 def permission(kind: str, reason: str) -> Json:
@@ -3324,10 +3392,8 @@ def gathered(parts: list[Json], keys: Sequence[str]) -> Json:
 def merged_answer(rulings: list[Ruling]) -> Json:
     """One answer for all the rules that applied. Deny beats ask; `allow` is never passed on."""
     answers = [ruling.verdict.answer for ruling in rulings]
-    fields = gathered(
-        [each.fields for each in answers], ("systemMessage", "continue", "stopReason")
-    )
-    specific = gathered([each.specific for each in answers], ("additionalContext", "updatedInput"))
+    fields = gathered([each.fields for each in answers], PASSED_ON)
+    specific = gathered([each.specific for each in answers], PASSED_ON_SPECIFIC)
     for effect, kind in (("ask", "ask"), ("block", "deny")):
         if reasons := [ruling.reason for ruling in rulings if ruling.verdict.effect == effect]:
             specific.update(permission(kind, "\n".join(reasons))["hookSpecificOutput"])
@@ -3542,11 +3608,11 @@ class SettingsFile:
         """The other fields of each registration of a text that this payload's occasion runs."""
         event = payload["hook_event_name"]
         subject = payload.get(subject_field(event))
-        return [
-            {**each.handler, "command": ""}
-            for each in self.registrations(text)
-            if each.event == event and accepts(event, each.matcher, subject)
-        ]
+        handlers = []
+        for each in self.registrations(text):
+            if each.event == event and accepts(event, each.matcher, subject):
+                handlers.append({**each.handler, "command": ""})
+        return handlers
 
     def may_hold(self, text: str) -> bool:
         """A quick look, which misses unusual escapes."""
@@ -3873,7 +3939,9 @@ class Firing:
 def last_call_id(payload: bytes) -> str | None:
     """In a large payload the id comes after the input, which is too long to parse."""
     _, found, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
-    return rest.partition(b'"')[0].decode(errors="replace") if found else None
+    if found:
+        return rest.partition(b'"')[0].decode(errors="replace")
+    return None
 
 
 def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
@@ -4146,7 +4214,9 @@ def explain(error: Exception) -> str:
 
 
 def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+    if number == 1:
+        return f"{number:,} {noun}"
+    return f"{number:,} {noun}s"
 
 
 def brief(items: Iterable[str], limit: int | None = 4) -> str:
@@ -4162,6 +4232,11 @@ def date_and_time(seconds: float) -> str:
 
 def unique(items: Iterable[Item]) -> list[Item]:
     return list(dict.fromkeys(items))
+
+
+def in_turns(lanes: Iterable[Iterable[Item]]) -> Iterator[Item]:
+    """The first item of each, then the second of each, and so on."""
+    return filter(None, chain.from_iterable(zip_longest(*lanes)))
 
 
 # --- Safe files ---
@@ -4351,11 +4426,11 @@ def trusted_folders(root: Path | None) -> list[str]:
     if root is None or is_inside(real_path(getenv("HOME")), str(root)):
         return folders
     checkout = nearest(str(root), (".git",)) or str(root)
-    return [
-        folder
-        for folder in folders
-        if not (is_inside(folder, checkout) or is_inside(real_path(folder), checkout))
-    ]
+
+    def is_outside(folder: str) -> bool:
+        return not (is_inside(folder, checkout) or is_inside(real_path(folder), checkout))
+
+    return list(filter(is_outside, folders))
 
 
 def trusted_environment(root: Path | None) -> dict[str, str]:
@@ -5049,7 +5124,9 @@ class Project:
 
     @cached_property
     def folder(self) -> Path:
-        return self.root / ".claude" if self.root else Path(config_dir()).absolute()
+        if self.root:
+            return self.root / ".claude"
+        return Path(config_dir()).absolute()
 
     @cached_property
     def settings_path(self) -> Path:
@@ -5057,12 +5134,16 @@ class Project:
 
     @cached_property
     def config_path(self) -> Path:
-        return self.folder / "hooktool.json" if self.root else Path(user_config_path())
+        if self.root:
+            return self.folder / "hooktool.json"
+        return Path(user_config_path())
 
     @property
     def pinned_copy(self) -> Path:
         """The hooktool.py that applies this place's rules."""
-        return self.root / PROJECT_COPY if self.root else Path(our_path("hooktool.py"))
+        if self.root:
+            return self.root / PROJECT_COPY
+        return Path(our_path("hooktool.py"))
 
     @cached_property
     def tag(self) -> str | None:
@@ -5076,7 +5157,9 @@ class Project:
     def repository(self) -> Project:
         """The main checkout, whose local settings load here too."""
         checkout = self.root and nearest(str(self.root), (".git",))
-        return Project(Path(main_checkout(checkout))) if checkout else self
+        if checkout:
+            return Project(Path(main_checkout(checkout)))
+        return self
 
     @cached_property
     def is_home(self) -> bool:
@@ -5154,7 +5237,9 @@ def subfolders(folder: str) -> list[os.DirEntry[str]]:
 
 
 def is_folder(entry: os.DirEntry[str]) -> bool:
-    return os.path.isdir(entry) if entry.is_symlink() else entry.is_dir()
+    if entry.is_symlink():
+        return os.path.isdir(entry)
+    return entry.is_dir()
 
 
 def claude_folders(top: str, skipped: Counter[str]) -> Iterator[str]:
@@ -5238,6 +5323,11 @@ def form_of(handler: Json) -> Form:
     return ShellForm(text)
 
 
+def handler_type(handler: Json) -> str:
+    stated = str(handler.get("type"))
+    return stated if stated in HANDLER_NEEDS else "invalid"
+
+
 class HookId(NamedTuple):
     """Which hook this is, wrapped or not. The client runs the copies of one as one."""
 
@@ -5278,6 +5368,14 @@ class Entry:
         self.path = document.path
         self.keys = keys
 
+    @property
+    def line(self) -> int:
+        return self.document.line(())
+
+    @property
+    def is_background(self) -> bool:
+        return False
+
 
 class UnreadableFile(Entry):
     type = "file"
@@ -5308,6 +5406,18 @@ class Runnable(Entry):
     def judge(self, result: Result) -> Verdict:
         return judge(self.event, self.handler, result)
 
+    @property
+    def line(self) -> int:
+        return self.document.line(self.command_keys if self.form.text else self.keys)
+
+    @property
+    def registration(self) -> Registration:
+        """As it is registered, but bare."""
+        handler = dict(self.handler)
+        if self.form.text:
+            handler["command"] = self.form.command
+        return Registration(self.event, self.matcher, handler)
+
 
 class Rule(Runnable):
     """A rule in a hooktool.json. The rules hook applies it."""
@@ -5332,21 +5442,18 @@ class Hook(Runnable):
     """A handler, as one source registers it."""
 
     def __init__(self, source: Source, registration: Registration) -> None:
-        super().__init__(
-            source.project, source.scope, source.document, source.placed(registration.keys)
-        )
-        handler = self.handler = registration.handler
+        keys = source.placed(registration.keys)
+        super().__init__(source.project, source.scope, source.document, keys)
         self.source = source
+        self.handler = registration.handler
         self.event = registration.event
         self.matcher = registration.matcher
-        self.form = form_of(handler)
-        self.command_keys = (*self.keys, "command")
+        self.form = form_of(self.handler)
+        self.command_keys = (*keys, "command")
         self.is_editable = source.is_editable
         self.plugin_root = source.plugin_root
-        self.flaw = source.flaw_at(self.keys)
-        self.type = str(handler.get("type"))
-        if self.type not in HANDLER_NEEDS:
-            self.type = "invalid"
+        self.flaw = source.flaw_at(keys)
+        self.type = handler_type(self.handler)
         if source.kind.active == IN_ITS_AGENT:
             self.agent = source.name
         if self.agent and self.event == "Stop":
@@ -5354,13 +5461,15 @@ class Hook(Runnable):
         found = OUR_HOOK.search(self.form.command)
         self.role = found[1] if found else None  # "check" or "watch", if it is our own
         self.is_read_by_sh = self.type == "command" and not (self.role or self.is_powershell)
-        subject = self.form.command or str(handler.get(HANDLER_NEEDS.get(self.type, ""), ""))
+        self.identity = self.identify()
+        self.id = RULES_HOOK_IDS.get(rules_scope(self.identity.command)) or self.identity.digest
+
+    def identify(self) -> HookId:
+        handler = self.handler
+        text = self.form.command or str(handler.get(HANDLER_NEEDS.get(self.type, ""), ""))
         if self.type == "mcp_tool":
-            subject = f"{handler.get('server')}/{subject}"
-        self.identity = HookId(
-            self.event, subject, repr(handler.get("args")), repr(handler.get("if"))
-        )
-        self.id = RULES_HOOK_IDS.get(rules_scope(subject)) or self.identity.digest
+            text = f"{handler.get('server')}/{text}"
+        return HookId(self.event, text, repr(handler.get("args")), repr(handler.get("if")))
 
     @cached_property
     def name(self) -> str:  # type: ignore[override]
@@ -5382,26 +5491,20 @@ class Hook(Runnable):
         return self.handler.get("shell") == "powershell"
 
     @property
-    def may_guard(self) -> bool:
-        """Whether the client would wait for it, and take a refusal of a call from it."""
-        return self.event in GUARD_EVENTS and not self.role and not self.is_background
-
-    @property
     def is_background(self) -> bool:
         return bool(self.handler.get("async") or self.handler.get("asyncRewake"))
 
     @property
-    def registration(self) -> Registration:
-        """As it is registered, but bare."""
-        handler = dict(self.handler)
-        if self.form.text:
-            handler["command"] = self.form.command
-        return Registration(self.event, self.matcher, handler)
+    def may_guard(self) -> bool:
+        """Whether the client would wait for it, and take a refusal of a call from it."""
+        return self.event in GUARD_EVENTS and not self.role and not self.is_background
 
     def unwrappable(self) -> str | None:
         """Why our line cannot be put in front of it."""
         if not self.is_editable:
-            return "plugin hook" if self.source.plugin else f"{self.scope} hook"
+            if self.source.plugin:
+                return "plugin hook"
+            return f"{self.scope} hook"
         if self.type != "command":
             return f"{self.type} hook"
         if self.form.obstacle:
@@ -5508,22 +5611,27 @@ class Source:
         """What the client sets CLAUDE_PLUGIN_ROOT to."""
         if self.plugin:
             return self.plugin.folder
-        return self.document.path.parent if self.kind.has_root else None
+        if self.kind.has_root:
+            return self.document.path.parent
+        return None
 
     def find_flaws(self) -> Iterator[Flaw]:
         data = self.document.data
         if error := self.document.error:
-            yield Flaw(
-                "ignored-file" if error.is_invalid_json else "unreadable-file", (), error.cause
-            )
+            code = "ignored-file" if error.is_invalid_json else "unreadable-file"
+            yield Flaw(code, (), error.cause)
         if self.kind.is_frontmatter and not data.get("hooks"):
             return
-        for flaw in hook_flaws(self.declared if self.at[0] in data else {}):
-            yield Flaw(flaw.code, self.placed(flaw.keys), flaw.cause)
+        if self.at[0] in data:
+            for flaw in hook_flaws(self.declared):
+                yield Flaw(flaw.code, self.placed(flaw.keys), flaw.cause)
+        yield from self.flaws_of_its_kind()
+
+    def flaws_of_its_kind(self) -> Iterator[Flaw]:
         if self.kind.active == IN_ITS_AGENT:
             yield from self.agent_flaws()
         if self.kind.strength and self.kind.editable:
-            yield from setting_flaws(data)
+            yield from setting_flaws(self.document.data)
             if len(self.document.raw or b"") > MAX_SETTINGS:
                 yield Flaw("ignored-file", (), f"it is larger than {MAX_SETTINGS >> 20} MB")
 
@@ -5604,9 +5712,8 @@ class RulesFile:
 
 # --- Plugins ---
 
-SKILLS_MARKET = (
-    "skills-dir"  # of a plugin that lies among the skills, and is on unless switched off
-)
+# The market of a plugin that lies among the skills, and is on unless switched off.
+SKILLS_MARKET = "skills-dir"
 KINDS_BY_NAME = {kind.name: kind for kind in SOURCE_KINDS}
 
 
@@ -5624,13 +5731,20 @@ def marketplace(market: str) -> dict[str, Listing]:
     known = mapping(read_json(USER_SCOPE.folder / "plugins/known_marketplaces.json").get(market))
     is_local = dig(known, "source", "source") == "directory"
     folder = dig(known, "source", "path") if is_local else known.get("installLocation")
+    if not folder:
+        return {}
     path = Path(str(folder), ".claude-plugin/marketplace.json")
     listings = {}
-    for index, fields in enumerate(listed(read_json(path).get("plugins")) if folder else ()):
-        listings[str(dig(fields, "name"))] = Listing(
-            path, ("plugins", index), mapping(fields), is_local
-        )
+    for index, fields in enumerate(listed(read_json(path).get("plugins"))):
+        name = str(dig(fields, "name"))
+        listings[name] = Listing(path, ("plugins", index), mapping(fields), is_local)
     return listings
+
+
+def one_or_many(value: Any) -> list[Any]:
+    if isinstance(value, list):
+        return value
+    return [value] if value else []
 
 
 def find_plugin(full_name: str, project: Project) -> Plugin | None:
@@ -5643,9 +5757,7 @@ def find_plugin(full_name: str, project: Project) -> Plugin | None:
         return Plugin(name, market, listing.path.parents[1] / source)  # not from the cache
     known = read_json(USER_SCOPE.folder / "plugins/installed_plugins.json")
     installs = dig(known, "plugins", full_name)
-    usable = [
-        each for each in listed(installs) or [installs] if type(dig(each, "installPath")) is str
-    ]
+    usable = [each for each in one_or_many(installs) if type(dig(each, "installPath")) is str]
     if not usable:
         return None
     return Plugin(name, market, Path(min(usable, key=remoteness)["installPath"]))
@@ -5662,24 +5774,22 @@ def plugins_among_skills(project: Project) -> Iterator[Plugin]:
 
 def declared_files(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
     """The `hooks` of a manifest: an object, a path, or a list of both."""
-    places: dict[Keys, Any] = {
-        ("hooks", index): each for index, each in enumerate(listed(declared))
-    }
-    for at, each in (places or {("hooks",): declared}).items():
+    kind = KINDS_BY_NAME["plugin"]
+    for index, each in enumerate(one_or_many(declared)):
         if isinstance(each, str):
-            yield SourceFile(KINDS_BY_NAME["plugin"], plugin.folder / each, plugin=plugin)
+            yield SourceFile(kind, plugin.folder / each, plugin=plugin)
         elif isinstance(each, dict):
-            yield SourceFile(KINDS_BY_NAME["plugin"], plugin.manifest, plugin=plugin, at=at)
+            at = ("hooks",) if each is declared else ("hooks", index)
+            yield SourceFile(kind, plugin.manifest, plugin=plugin, at=at)
 
 
 def further_skills(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
     """Those in the manifest's `skills`, each a skill or a folder of them, or one at the root."""
     skills = {}
-    for path in map(str, listed(declared) or filter(None, [declared])):
+    for path in map(str, one_or_many(declared)):
         skills[plugin.folder / path] = ""
-        skills.update(
-            {plugin.folder / path / name: name for name in names_in(plugin.folder / path)}
-        )
+        for name in names_in(plugin.folder / path):
+            skills[plugin.folder / path / name] = name
     if not (declared or plugin.market == SKILLS_MARKET or exists(f"{plugin.folder}/skills")):
         skills[plugin.folder] = ""
     for folder, name in skills.items():
@@ -5702,11 +5812,13 @@ def plugin_files(plugin: Plugin) -> list[SourceFile]:
 def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Source]:
     """For an event that it names, the marketplace's entry takes the place of the plugin's files."""
     sources = [Source(project, file, read) for file in plugin_files(plugin)]
-    replaced = sources[-1].declared if sources[-1].at[0] == "plugins" else {}
-    for source in sources[:-1]:
-        for hook in source.hooks if not source.kind.is_frontmatter else ():
-            if hook.event in replaced:
-                cause = "the marketplace's entry for the plugin has its own hooks for that event"
+    *own, last = sources
+    if last.at[0] != "plugins":
+        return sources
+    cause = "the marketplace's entry for the plugin has its own hooks for that event"
+    for source in own:
+        for hook in source.hooks:
+            if hook.event in last.declared and not source.kind.is_frontmatter:
                 hook.flaw = Flaw("ignored-hook", hook.keys, cause)
     return sources
 
@@ -5803,7 +5915,9 @@ class Inventory:
 
     def switch_against(self, entry: Entry, project: Project) -> str | None:
         cause = self.switched_off(project)
-        return cause if entry.scope != "managed" or cause == MANAGED_OFF else None
+        if entry.scope != "managed" or cause == MANAGED_OFF:
+            return cause
+        return None
 
     def why_off(self, entry: Entry) -> Flaw | None:
         """Why the client never runs it: for one of the user's, in none of these projects."""
@@ -5966,7 +6080,9 @@ def why_passed_over(hook: Hook, occasion: Occasion) -> Excuse | None:
             return Excuse.NOT_INVOKED
         if occasion.agent != "main":
             return Excuse.AGENT
-    return None if fits_condition(hook, occasion) else Excuse.CONDITION
+    if fits_condition(hook, occasion):
+        return None
+    return Excuse.CONDITION
 
 
 def fits_condition(hook: Hook, occasion: Occasion) -> bool:
@@ -6018,14 +6134,24 @@ def is_opaque(command: str, needs_arguments: bool) -> bool:
     """Whether the client gives up on taking a command apart."""
     text = SINGLE_QUOTED.sub("x", command)
     words = shell_words(text, {})
-    known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
-    counters = set(re.findall(r"\bfor (\w+) in ", text))
-    for use in chain.from_iterable(word.uses for word in words):
-        if use.name in counters or ((use.is_quoted or needs_arguments) and use.name not in known):
-            return True
     if needs_arguments and any(word.nested and word.value == UNKNOWN for word in words):
         return True
-    return bool(OPAQUE_SYNTAX.search(text))
+    return bool(OPAQUE_SYNTAX.search(text)) or has_unknown_variable(text, words, needs_arguments)
+
+
+def has_unknown_variable(text: str, words: list[Word], needs_arguments: bool) -> bool:
+    known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
+    counters = set(re.findall(r"\bfor (\w+) in ", text))
+    for use in uses_in(words):
+        matters = use.is_quoted or needs_arguments
+        if use.name in counters or (matters and use.name not in known):
+            return True
+    return False
+
+
+def uses_in(words: Iterable[Word]) -> Iterator[Use]:
+    for word in words:
+        yield from word.uses
 
 
 def admits_command(pattern: str, command: str) -> bool:
@@ -6034,14 +6160,19 @@ def admits_command(pattern: str, command: str) -> bool:
     names_arguments = " " in re.sub(r"[: ]?\*$", "", pattern)
     if is_opaque(command, names_arguments) or any(UNKNOWN in call.name for call in calls):
         return True
-    texts = [call.text for call in calls]
-    for call in calls:
-        if call.name in LAUNCHERS:
-            texts += [
-                " ".join(word.value for word in call.args[at:]) for at in range(len(call.args[:8]))
-            ]
-    patterns = re.sub(r":\*$", " *", pattern), re.sub(r"[: ]\*$", "", pattern)
-    return any(wildcard(each, text) for each, text in product(patterns, texts))
+    with_arguments = re.sub(r":\*$", " *", pattern)
+    alone = re.sub(r"[: ]\*$", "", pattern)
+    texts = chain.from_iterable(map(commands_within, calls))
+    return any(wildcard(with_arguments, text) or wildcard(alone, text) for text in texts)
+
+
+def commands_within(call: Call) -> Iterator[str]:
+    """Its text, and each command that `sudo ...` and the like may be starting."""
+    yield call.text
+    if call.name in LAUNCHERS:
+        words = [word.value for word in call.args]
+        for at in range(len(words[:8])):
+            yield " ".join(words[at:])
 
 
 def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
@@ -6059,11 +6190,12 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
             excused[running[spelling]] = Excuse.MERGED
         running[spelling] = hook
     rules = []
-    for rule in rules_for(inventory, occasion.project) if occasion.event == Rule.event else ():
-        if excuse := why_not_applied(inventory, rule, occasion):
-            excused[rule] = excuse
-        else:
-            rules.append(rule)
+    if occasion.event == Rule.event:
+        for rule in rules_for(inventory, occasion.project):
+            if excuse := why_not_applied(inventory, rule, occasion):
+                excused[rule] = excuse
+            else:
+                rules.append(rule)
     return Dispatch(list(running.values()), rules, excused)
 
 
@@ -6071,6 +6203,11 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
 
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 POSIX_SHELLS = ("sh", "bash", "dash")
+REFUSAL_IN_TEXT = re.compile(
+    r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b
+    | \b(deny|block) \\?["']
+    | permissionDecision .{1,6} ask\b"""
+)
 
 
 @dataclass
@@ -6089,6 +6226,12 @@ class Script:
     @property
     def is_direct(self) -> bool:
         return self.word is self.call.program
+
+    @property
+    def arguments(self) -> list[Word]:
+        if self.is_direct:
+            return self.call.args
+        return self.call.args[1:]
 
     @cached_property
     def text(self) -> str:
@@ -6220,27 +6363,48 @@ def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = 
     return HookFiles(hook.form.shell_text, variables, planned)
 
 
-def last_edit(hook: Runnable) -> float:
-    """When any file behind it last changed. Firings before that say little about it now."""
-    return max(changed_at(text.path) for text in files_of(hook, hook.project).texts())
+class HookCode:
+    """A hook's command and files as they are now. The files are read once."""
 
+    def __init__(self, hook: Runnable) -> None:
+        self.hook = hook
+        self.files = files_of(hook, hook.project)
+        self.texts = self.files.texts()
 
-class Edition:
-    """A hook as it is now."""
+    @cached_property
+    def code(self) -> str:
+        return "\n".join(text.code for text in self.texts)
 
-    def __init__(self, hook: Hook) -> None:
-        files = files_of(hook, hook.project)
-        self.version = files.version()
-        self.edited = max(map(changed_at, filter(os.path.isfile, files.consulted)), default=0)
-        self.touched = max(files.consulted.values(), default=0) / 1e9  # a removal counts too
-        self.fingerprint = digest(repr((self.version, hook.matcher, hook.registration.handler)))
+    @cached_property
+    def version(self) -> str:
+        return self.files.version()
+
+    @cached_property
+    def edited(self) -> float:
+        """When any of its files last changed. Firings before that say little about it now."""
+        return max(map(changed_at, filter(os.path.isfile, self.files.consulted)), default=0)
+
+    @property
+    def touched(self) -> float:
+        """Like `edited`, but a change in a folder counts too, since it may be a file's removal."""
+        return max(self.files.consulted.values(), default=0) / 1e9
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that can change its answer, but for the state of the project."""
+        handler = self.hook.registration.handler
+        return digest(repr((self.version, self.hook.matcher, handler)))
+
+    @cached_property
+    def tries_to_refuse(self) -> bool:
+        return bool(REFUSAL_IN_TEXT.search(self.code))
 
     def has_code_of(self, version: str) -> bool:
         """Whether at most its comments differ."""
         return version.partition(".")[0] == self.version.partition(".")[0]
 
 
-edition = cache(Edition)
+code_of = cache(HookCode)
 
 
 class Duplicate(NamedTuple):
@@ -6251,7 +6415,7 @@ class Duplicate(NamedTuple):
     is_merged: bool  # else the client runs both
 
 
-def likeness(hook: Hook, project: Project) -> tuple[str, ...]:
+def duplicate_key(hook: Hook, project: Project) -> tuple[str, ...]:
     """What two spellings of one hook have in common."""
     meaning = command_line_in(hook, project).meaning()
     if not meaning or UNKNOWN in "".join(meaning):
@@ -6264,7 +6428,7 @@ def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]
     for hook in loaded_in(inventory, project):
         if hook.type != "command" or hook.role:
             continue
-        earlier = alike[likeness(hook, project)]
+        earlier = alike[duplicate_key(hook, project)]
         if first := next(filter(hook.overlaps, earlier), None):
             is_merged = first.form.text == hook.form.text and first in inventory.copies(hook)
             yield Duplicate(first, hook, is_merged)
@@ -6374,7 +6538,9 @@ def why_bare(hook: Hook, state: InstallState) -> str | None:
         return reason
     if state.is_skipped(hook):
         return SKIPPED
-    return None if hook.role else sees_the_wrapper(files_of(hook, hook.project))
+    if hook.role:
+        return None
+    return sees_the_wrapper(code_of(hook).files)
 
 
 def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> Iterator[LostHook]:
@@ -6560,7 +6726,7 @@ def lines_with(path: str, find: Callable[[bytes, int], int]) -> Iterator[bytes]:
             yield block[block.rfind(b"\n", 0, at) + 1 : end]
 
 
-def finder(pattern: str) -> Callable[[bytes, int], int]:
+def pattern_finder(pattern: str) -> Callable[[bytes, int], int]:
     search = re.compile(pattern.encode()).search
     return lambda block, start: found.start() if (found := search(block, start)) else -1
 
@@ -6572,7 +6738,7 @@ def latest_records(
 
     def newest_first(path: str) -> Iterator[Json]:
         with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
-            for line in reversed(list(lines_with(path, finder(sign)))):
+            for line in reversed(list(lines_with(path, pattern_finder(sign)))):
                 for record in filter(None, records_in(line.decode(errors="replace"))):
                     if seconds_at(record["ts"]) >= since:
                         yield record
@@ -6838,7 +7004,9 @@ class Tally:
             self.add_rows(list(chain.from_iterable(map(self.parsed_rows, text.split("\n")))))
 
     def usual_rows(self, row: Row) -> list[Row]:
-        return [row] if row.stamp else self.parsed_rows(row.unusual_line or "?")
+        if row.stamp:
+            return [row]
+        return self.parsed_rows(row.unusual_line or "?")
 
     def parsed_rows(self, line: str) -> list[Row]:
         records = records_in(line)
@@ -6846,13 +7014,14 @@ class Tally:
         return list(map(row_of, filter(None, records)))
 
     def add_rows(self, rows: list[Any]) -> None:
+        """A column at a time and through `map`, as this runs for every line of the log."""
         if not rows:
             return
         stamps, texts, agents, callers, ms, results, _ = zip(*rows)
         ages = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
         times = list(map(timedelta.total_seconds, ages))
         if min(times) < self.since:
-            self.add_rows(list(compress(rows, map(float(self.since).__le__, times))))
+            self.add_rows([row for row, when in zip(rows, times) if when >= self.since])
             return
         owners = list(map(self.series.__getitem__, texts))
         outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
@@ -6960,13 +7129,21 @@ class Activity:
         return any(series.is_clients for series in self.series)
 
     def with_series(self, more: list[Series]) -> Activity:
-        return Activity(self.series + more, self.outcomes) if more else self
+        if more:
+            return Activity(self.series + more, self.outcomes)
+        return self
 
     def latest(self, number: int) -> list[Outcome]:
         firings: list[tuple[int, int]] = []
         for series in self.series:
             firings += zip(series.places[-number:], series.outcomes[-number:])
         return [self.outcomes[index] for _, index in sorted(firings)[-number:]]
+
+    def timed(self) -> Iterator[tuple[float, Outcome]]:
+        """Each firing, series by series."""
+        for series in self.series:
+            for when, index in zip(series.times, series.outcomes):
+                yield when, self.outcomes[index]
 
     def causes(self) -> dict[tuple[str, str | None], int]:
         """How often each fault came, with each detail."""
@@ -6988,11 +7165,12 @@ class Activity:
 
     def total_ms(self) -> int:
         """One agent's part of a series has the timings of the whole, and takes its share."""
-        return round(
-            sum(
-                sum(each.ms) * min(1, len(each.times) / (len(each.ms) or 1)) for each in self.series
-            )
-        )
+        total = 0.0
+        for series in self.series:
+            if series.ms:
+                share = min(1, len(series.times) / len(series.ms))
+                total += sum(series.ms) * share
+        return round(total)
 
     def stop_runs(self) -> list[int]:
         """The length of each run of two or more Stop blocks."""
@@ -7042,12 +7220,14 @@ class Log:
                     yield series
 
     def activity(self, entry: Entry, probes: bool = False) -> Activity:
-        if not isinstance(entry, Runnable):
-            return Activity([], self.outcomes)
-        found = [
-            each for each in self.under(entry, probes) if is_firing_of(entry, each, self.inventory)
-        ]
-        return Activity(self.in_agent(found, entry.agent) if entry.agent else found, self.outcomes)
+        found = []
+        if isinstance(entry, Runnable):
+            for series in self.under(entry, probes):
+                if is_firing_of(entry, series, self.inventory):
+                    found.append(series)
+            if entry.agent:
+                found = self.in_agent(found, entry.agent)
+        return Activity(found, self.outcomes)
 
     def in_agent(self, found: list[Series], agent: str) -> list[Series]:
         theirs = {index for index, each in enumerate(self.outcomes) if each.agent == agent}
@@ -7079,10 +7259,10 @@ def is_firing_of(hook: Runnable, series: Series, inventory: Inventory) -> bool:
         return bool(series.rule) and series.hook == hook.name
     if series.rule or (series.subject and not hook.accepts(series.subject)):
         return False
+    if series.scope in (hook.scope, None):
+        return True
     twins = inventory.copies(hook)  # merged copies are recorded under the last
-    return series.scope in (hook.scope, None) or any(
-        is_recorded_as(hook, each, series) for each in twins
-    )
+    return any(is_recorded_as(hook, twin, series) for twin in twins)
 
 
 def is_recorded_as(hook: Hook, twin: Hook, series: Series) -> bool:
@@ -7092,7 +7272,9 @@ def is_recorded_as(hook: Hook, twin: Hook, series: Series) -> bool:
 
 def events_of(hook: Runnable) -> Sequence[str]:
     """An agent's Stop hook fires as Stop when that agent is the main conversation."""
-    return STOP_EVENTS if hook.agent and hook.event in STOP_EVENTS else (hook.event,)
+    if hook.agent and hook.event in STOP_EVENTS:
+        return STOP_EVENTS
+    return (hook.event,)
 
 
 # --- Sightings ---
@@ -7188,7 +7370,9 @@ def attached(attachment: Json) -> Sighting | None:
         label = f"[{error['command']}]: "
         return refusal(event, label + error["blockingError"].removeprefix(label))
     if kind == "hook_stopped_continuation":
-        return refusal(event, attachment["message"]) if event == "PostToolBatch" else None
+        if event == "PostToolBatch":
+            return refusal(event, attachment["message"])
+        return None
     if kind == "async_hook_response":
         result = Result(attachment.get("exitCode") or 0, stderr=attachment.get("stderr", ""))
         verdict = judge(event, {"async": True}, result)
@@ -7210,10 +7394,9 @@ def in_attachment(attachment: Json) -> Iterator[Sighting]:
 def in_system_record(record: Json, stop: str) -> Iterator[Sighting]:
     for info in listed(record.get("hookInfos")):  # a Stop hook that blocked has no duration
         if "durationMs" in info:
-            ms = float(info["durationMs"])
-            yield Sighting(
-                stop, Verdict("pass"), [info["command"]], call=record["toolUseID"], ms=ms
-            )
+            sighting = Sighting(stop, Verdict("pass"), [info["command"]], call=record["toolUseID"])
+            sighting.ms = float(info["durationMs"])
+            yield sighting
     notice = mapping(record.get("promptHookNotice"))
     if notice.get("kind") == "blocked":
         text, _, prompt = record["content"].partition("\n")[2].partition("\n\nOriginal prompt: ")
@@ -7224,11 +7407,8 @@ def in_system_record(record: Json, stop: str) -> Iterator[Sighting]:
 
 def in_user_record(record: Json, stop: str) -> Iterator[Sighting]:
     content = dig(record, "message", "content")
-    if (
-        isinstance(content, str)
-        and record.get("isMeta")
-        and content.startswith(f"{STOP_FEEDBACK}[")
-    ):
+    is_clients_own_text = isinstance(content, str) and record.get("isMeta")
+    if is_clients_own_text and content.startswith(f"{STOP_FEEDBACK}["):
         yield refusal(stop, content.removeprefix(STOP_FEEDBACK))
     decision = mapping(record.get("permissionDecision"))
     if (decision.get("decision"), decision.get("source")) != ("reject", "hook"):
@@ -7318,9 +7498,9 @@ def could_leave(hook: Hook, trace: Trace, agent: str) -> bool:
 
 def credit(trace: Trace, start: Project, agent: str, inventory: Inventory) -> list[Hook]:
     """The hook that left a trace, with its merged copies. None if it could be one of several."""
-    named = chain.from_iterable(
-        hooks_by_label(inventory, start).get(each, ()) for each in trace.labels
-    )
+    named: list[Hook] = []
+    for label in trace.labels:
+        named += hooks_by_label(inventory, start).get(label, ())
     hooks = [hook for hook in unique(named) if could_leave(hook, trace, agent)]
     distinct = {(hook.identity, None if can_merge(hook) else hook.scope) for hook in hooks}
     return hooks if len(distinct) == 1 else []
@@ -7482,15 +7662,15 @@ class TranscriptFile(NamedTuple):
 def transcript_files(slugs: list[str] | None = None) -> Iterator[TranscriptFile]:
     """A session comes before its subagents."""
     top = f"{USER_SCOPE.folder}/projects"
-    for slug in names_in(top) if slugs is None else slugs:
+    if slugs is None:
+        slugs = names_in(top)
+    for slug in slugs:
         for folder, _, names in os.walk(f"{top}/{slug}"):
-            owner = folder[len(f"{top}/{slug}/") :].partition("/")[0]
+            owner = folder.removeprefix(f"{top}/{slug}").lstrip("/").partition("/")[0]
             for name in sorted(names):
-                path = f"{folder}/{name}"
                 if name.endswith(".jsonl"):
-                    yield TranscriptFile(
-                        path, f"{top}/{slug}/{owner}.jsonl" if owner else path, slug
-                    )
+                    session = f"{owner}.jsonl" if owner else name
+                    yield TranscriptFile(f"{folder}/{name}", f"{top}/{slug}/{session}", slug)
 
 
 def read_transcript(file: TranscriptFile, cached: Json | None, since: float) -> Transcript:
@@ -7551,7 +7731,9 @@ def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[fl
     """When, past `after`, a conversation surely had a hook as it is now."""
     never = (0.0, 0.0)
     if transcript.began <= after:  # a running client reloads settings, but not frontmatter
-        return never if hook.source.kind.is_frontmatter else (after + RELOAD_SECONDS, FOREVER)
+        if hook.source.kind.is_frontmatter:
+            return never
+        return (after + RELOAD_SECONDS, FOREVER)
     if hook.source.kind.active != ONCE_INVOKED:
         return after, FOREVER
     invoked = transcript.occasions.get((SKILL_INVOKED, hook.source.name))
@@ -7559,7 +7741,7 @@ def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[fl
         return never
     # A resumed session has lost its skills' hooks, so only this turn counts.
     prompts = transcript.occasions.get(("UserPromptSubmit", None), [])
-    return invoked[0], min(filter(invoked[0].__lt__, prompts), default=FOREVER)
+    return invoked[0], min((when for when in prompts if when > invoked[0]), default=FOREVER)
 
 
 def firings_after(series: Series, after: float) -> int:
@@ -7594,10 +7776,9 @@ class Occasions:
             self.witnesses[series.event, None].append(series)
             if not series.away:  # a session started elsewhere did not load the project's settings
                 self.witnesses[series.event, series.tag].append(series)
-        self.transcripts = {
-            start: [transcript for transcript in found if transcript.loads_settings]
-            for start, found in workspace.transcripts.items()
-        }
+        self.transcripts: dict[Project, list[Transcript]] = {}
+        for start, found in workspace.transcripts.items():
+            self.transcripts[start] = [each for each in found if each.loads_settings]
 
     def wrapped_at(self, hook: Hook) -> float:
         note = self.state.wrap_note(hook)
@@ -7642,20 +7823,25 @@ class Occasions:
                 busiest[kind] = max(busiest[kind], firings_after(series, after))
         return sum(busiest.values())
 
+    def conversations(self, hook: Hook) -> Iterator[tuple[Project, Transcript]]:
+        """Those in which a hook loads, each with the folder that its session started in."""
+        starts = [hook.project] if hook.project.root else list(self.transcripts)
+        for start in starts:
+            transcripts = self.transcripts.get(start)
+            if not transcripts or why_not_loaded(self.inventory, hook, start):
+                continue
+            for transcript in transcripts:
+                if hook.agent in (None, transcript.agent):
+                    yield start, transcript
+
     def in_transcripts(self, hook: Hook, after: float) -> Counter[str]:
         """Occasions per session."""
         sessions: Counter[str] = Counter()
-        for start in [hook.project] if hook.project.root else self.transcripts:
-            for transcript in self.transcripts.get(start, ()):
-                if transcript.last > after and hook.agent in (None, transcript.agent):
-                    sessions[transcript.session] += self.in_one(hook, start, transcript, after)
+        for start, transcript in self.conversations(hook):
+            if transcript.last > after:
+                begin, end = active_between(hook, transcript, max(after, switched_at(start)))
+                sessions[transcript.session] += occasions_between(hook, transcript, begin, end)
         return +sessions
-
-    def in_one(self, hook: Hook, start: Project, transcript: Transcript, after: float) -> int:
-        if why_not_loaded(self.inventory, hook, start):
-            return 0
-        begin, end = active_between(hook, transcript, max(after, switched_at(start)))
-        return occasions_between(hook, transcript, begin, end)
 
     def since_then(self, hook: Hook, after: float) -> int | None:
         """How many occasions a hook has had, or None if the transcripts cannot show its own."""
@@ -7663,14 +7849,12 @@ class Occasions:
             return None
         if hook.event == "SessionStart" and not hook.accepts("startup"):
             return None
-        total = 0
-        for start in [hook.project] if hook.project.root else self.transcripts:
-            for transcript in self.transcripts.get(start, ()):
-                if hook.agent in (None, transcript.agent) and not why_not_loaded(
-                    self.inventory, hook, start
-                ):
-                    total += occasions_after(hook, transcript, after)
-        return total
+        return sum(occasions_after(hook, each, after) for _, each in self.conversations(hook))
+
+    def recent(self, times: list[float]) -> int:
+        if not self.since:
+            return len(times)
+        return sum(when >= self.since for when in times)
 
     def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
         """The tool calls, per agent and tool, of the sessions started in these folders."""
@@ -7678,8 +7862,7 @@ class Occasions:
         for transcript in chain.from_iterable(self.transcripts.get(each, ()) for each in starts):
             for (event, tool), times in transcript.occasions.items():
                 if event == "PreToolUse" and tool:
-                    recent = sum(map(self.since.__le__, times)) if self.since else len(times)
-                    found[transcript.agent, tool] += recent
+                    found[transcript.agent, tool] += self.recent(times)
         return +found
 
     @cached_property
@@ -7697,16 +7880,22 @@ class Occasions:
             return 0
         return sum(self.calls(self.subdirectories[str(project.root)]).values())
 
-    def blind_spots(self, project: Project) -> dict[str, int]:
-        """The tools that were called in a project, and that no PreToolUse hook or rule sees."""
+    def all_calls(self, project: Project) -> Counter[tuple[str, str]]:
+        """Per agent and tool, from the transcripts or the log, whichever has seen more."""
         called = self.calls([project])
         for event in ("PostToolUse", "PreToolUse"):
             for series in self.witnesses[event, project.tag]:
-                for index, number in series.counts.items() if series.tool else ():
-                    call = self.log.outcomes[index].agent, str(series.tool)
+                if not series.tool:
+                    continue
+                for index, number in series.counts.items():
+                    call = self.log.outcomes[index].agent, series.tool
                     called[call] = max(called[call], number)
+        return called
+
+    def blind_spots(self, project: Project) -> dict[str, int]:
+        """The tools that were called in a project, and that no PreToolUse hook or rule sees."""
         unseen: Counter[str] = Counter()
-        for (agent, tool), number in sorted(called.items()):
+        for (agent, tool), number in sorted(self.all_calls(project).items()):
             if not self.is_seen(Occasion(project, "PreToolUse", tool, agent)):
                 unseen[tool] += number
         return dict(unseen.most_common())
@@ -7812,14 +8001,17 @@ class ClientEvidence:
 
     @cache
     def times_of(self, hook: Hook) -> list[float]:
-        return sorted(
-            chain.from_iterable(each.times for each in self.log.under(hook, probes=False))
-        )
+        times: list[float] = []
+        for series in self.log.under(hook, probes=False):
+            times += series.times
+        return sorted(times)
 
     @cache
     def notable_times(self, tag: str, event: str, is_fault: bool) -> list[float]:
         def is_alike(outcome: Outcome) -> bool:
-            return bool(outcome.fault) if is_fault else outcome.effect != "pass"
+            if is_fault:
+                return bool(outcome.fault)
+            return outcome.effect != "pass"
 
         alike = {index for index, each in enumerate(self.log.outcomes) if is_alike(each)}
         times: list[float] = []
@@ -7875,7 +8067,19 @@ class Incident:
 
     @property
     def tool(self) -> str | None:
-        return self.subject if subject_field(self.event) == "tool_name" else None
+        if subject_field(self.event) == "tool_name":
+            return self.subject
+        return None
+
+    @property
+    def key(self) -> tuple[float, str | None, str | None]:
+        """The same in a forked session, which copies the records of its past."""
+        return self.when, self.call, self.message
+
+    def tool_call(self) -> ToolCall | None:
+        if self.file and self.call:
+            return tool_call_in(self.file, self.call)
+        return None
 
 
 class ToolCall(NamedTuple):
@@ -7896,7 +8100,7 @@ def records_with(path: str, text: str, signs: Sequence[bytes] = (b"",)) -> Itera
     needle = encode_path(text)
     with contextlib.suppress(OSError):
         for line in lines_with(path, lambda block, start: block.find(needle, start)):
-            if any(map(line.__contains__, signs)):
+            if any(sign in line for sign in signs):
                 yield mapping(json_or_none(line.decode(errors="replace")))
 
 
@@ -7909,18 +8113,23 @@ def calls_in_record(file: TranscriptFile, record: Json) -> Iterator[ToolCall]:
                 yield ToolCall(file, call, when, str(block["name"]), given, cwd)
 
 
-def tool_call_in(file: TranscriptFile, call: str) -> ToolCall | None:
+def tool_call_in(file: TranscriptFile, call_id: str) -> ToolCall | None:
     """With its result."""
     found = None
-    for record in records_with(file.path, to_json(call)):
-        found = found or next(
-            (each for each in calls_in_record(file, record) if each.id == call), None
-        )
-        for block in map(mapping, listed(dig(record, "message", "content"))):
-            if found and block.get("tool_use_id") == call:
-                error = first_text(block.get("content")) if block.get("is_error") else ""
-                return found._replace(response=record.get("toolUseResult"), error=error)
+    for record in records_with(file.path, to_json(call_id)):
+        for call in calls_in_record(file, record):
+            if call.id == call_id and not found:
+                found = call
+        for block in listed(dig(record, "message", "content")):
+            if found and dig(block, "tool_use_id") == call_id:
+                return with_result(found, block, record)
     return found
+
+
+def with_result(call: ToolCall, result: Json, record: Json) -> ToolCall:
+    if result.get("is_error"):
+        call = call._replace(error=first_text(result.get("content")))
+    return call._replace(response=record.get("toolUseResult"))
 
 
 def transcript_name(record: Json) -> str:
@@ -7948,10 +8157,15 @@ def start_of(slug: str) -> Project | None:
 
 def transcripts_of(project: Project) -> list[tuple[float, TranscriptFile]]:
     """Those of the sessions started in a project, each with its last change, newest first."""
-    slugs = names_in(f"{USER_SCOPE.folder}/projects")
-    own = [slug for slug in slugs if (start := start_of(slug)) and start.tag == project.tag]
-    found = [(status_of(file.path), file) for file in transcript_files(own)]
-    return sorted(((status.st_mtime, file) for status, file in found if status), reverse=True)
+    found = []
+    for slug in names_in(f"{USER_SCOPE.folder}/projects"):
+        start = start_of(slug)
+        if not start or start.tag != project.tag:
+            continue
+        for file in transcript_files([slug]):
+            if status := status_of(file.path):
+                found.append((status.st_mtime, file))
+    return sorted(found, reverse=True)
 
 
 def find_call(call: str, project: Project) -> ToolCall | None:
@@ -7976,7 +8190,11 @@ def may_deny(hook: Hook) -> bool:
     return hook.type != "command" or bool(command_line(hook).mentions("(?i)decision"))
 
 
-class Inquiry:
+def newest(incidents: list[Incident], number: int) -> list[Incident]:
+    return sorted(incidents, key=attrgetter("when"), reverse=True)[:number]
+
+
+class IncidentFinder:
     """Finds a project's latest incidents, in the log and in the transcripts."""
 
     def __init__(
@@ -7991,54 +8209,48 @@ class Inquiry:
 
     def latest(self, number: int) -> list[Incident]:
         records = latest_records(self.is_wanted_record, number, self.since, NOTABLE_RECORD)
-        incidents = list(map(self.from_record, records))
+        incidents = newest(list(map(self.from_record, records)), number)
         for incident in incidents:
             self.add_words(incident)
         for changed, file in self.files:
-            incidents.sort(key=attrgetter("when"), reverse=True)
-            del incidents[number:]
             oldest = incidents[-1].when if len(incidents) == number else self.since
             if changed < oldest:
                 break
-            known = {
-                (each.when, each.call, each.message) for each in incidents
-            }  # a fork copies them
-            fresh = [
-                each
-                for each in self.seen_in(file)
-                if (each.when, each.call, each.message) not in known
-            ]
-            incidents += [each for each in fresh if self.is_news(each, oldest)]
-        incidents = sorted(incidents, key=attrgetter("when"), reverse=True)[:number]
+            known = {incident.key for incident in incidents}
+            for seen in self.seen_in(file):
+                if seen.key not in known and self.is_news(seen, oldest):
+                    incidents.append(seen)
+            incidents = newest(incidents, number)
         return list(map(self.completed, incidents))
 
+    def is_in_project(self, record: Json) -> bool:
+        return record.get("tag") == self.project.tag
+
     def is_wanted_record(self, record: Json) -> bool:
-        is_real = record.get("tag") == self.project.tag and not record.get("probe")
+        is_real = self.is_in_project(record) and not record.get("probe")
         return is_real and self.is_wanted(record.get("hook"), record.get("id"))
 
     def from_record(self, record: Json) -> Incident:
         outcome = outcome_of(record)
-        incident = Incident(
-            seconds_at(record["ts"]),
-            str(record.get("event")),
-            series_of(record).subject,
-            outcome,
-            record.get("call"),
+        series = series_of(record)
+        return Incident(
+            when=seconds_at(record["ts"]),
+            event=str(series.event),
+            subject=series.subject,
+            outcome=outcome,
+            call=record.get("call"),
+            name=series.hook,
+            hook=self.registered_as(series, outcome.agent),
+            file=self.by_name.get(transcript_name(record)),
+            status=record.get("exit"),
         )
-        incident.file = self.by_name.get(transcript_name(record))
-        incident.name, incident.status = record.get("hook"), record.get("exit")
-        incident.hook = self.registered_as(series_of(record), outcome.agent)
-        return incident
 
     def registered_as(self, series: Series, agent: str) -> Runnable | None:
         rules = [*self.inventory.rules(USER_SCOPE), *self.inventory.rules(self.project)]
         for hook in reversed([*within_reach(self.inventory, self.project), *rules]):
-            is_alike = hook.id == series.id and series.event in events_of(hook)
-            if (
-                is_alike
-                and hook.agent in (None, agent)
-                and is_firing_of(hook, series, self.inventory)
-            ):
+            if hook.id != series.id or series.event not in events_of(hook):
+                continue
+            if hook.agent in (None, agent) and is_firing_of(hook, series, self.inventory):
                 return hook
         return None
 
@@ -8052,26 +8264,28 @@ class Inquiry:
         return [incident for incident in incidents if is_notable(incident.outcome)]
 
     def from_sighting(self, sighting: Sighting, when: float, file: TranscriptFile) -> Incident:
-        trace, agent = trace_of(sighting), agent_of(file)
-        hook = next(
-            reversed(credit(trace, start_of(file.slug) or self.project, agent, self.inventory)),
-            None,
-        )
-        is_a_call = subject_field(sighting.event) == "tool_name"
-        return Incident(
-            when,
-            sighting.event,
-            sighting.subject,
-            Outcome(agent, trace.effect, trace.fault, trace.detail),
-            sighting.call if is_a_call else None,
-            hook.name if hook else None,
-            hook,
-            file,
-            own_message(sighting, hook),
-            None if sighting.prompt is None else {"prompt": sighting.prompt},
+        trace = trace_of(sighting)
+        agent = agent_of(file)
+        incident = Incident(
+            when=when,
+            event=sighting.event,
+            subject=sighting.subject,
+            outcome=Outcome(agent, trace.effect, trace.fault, trace.detail),
+            call=None,
+            file=file,
+            message=own_message(sighting, None),
             earliest=earliest_start(sighting, when),
             label=label_form("".join(sighting.labels[:1])).command,
         )
+        if hooks := credit(trace, start_of(file.slug) or self.project, agent, self.inventory):
+            incident.hook = hooks[-1]
+            incident.name = hooks[-1].name
+            incident.message = own_message(sighting, hooks[-1])
+        if subject_field(sighting.event) == "tool_name":
+            incident.call = sighting.call
+        if sighting.prompt is not None:
+            incident.input = {"prompt": sighting.prompt}
+        return incident
 
     def add_words(self, logged: Incident) -> None:
         """Give an incident of the log what the transcript has of it."""
@@ -8079,29 +8293,39 @@ class Inquiry:
             logged.missing = NO_TRANSCRIPT
             return
         near = [seen for seen in self.seen_in(logged.file) if is_same_occasion(logged, seen)]
-        own = [seen for seen in near if self.has_words_of(seen, logged)]
-        if seen := min(own, key=lambda seen: abs(seen.when - logged.when), default=None):
-            logged.message, logged.input = seen.message, seen.input
-            if not seen.hook and (others := list(filter(may_deny, self.unrecorded(seen)))):
-                names = brief([hook.name for hook in others])
-                logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
-            logged.call = logged.call or seen.call
-        elif logged.outcome.effect == "block" and "block" in (each.outcome.effect for each in near):
+        if own := [seen for seen in near if self.has_words_of(seen, logged)]:
+            self.copy_words(min(own, key=lambda seen: abs(seen.when - logged.when)), logged)
+            return
+        has_another_block = any(seen.outcome.effect == "block" for seen in near)
+        if logged.outcome.effect == "block" and has_another_block:
             logged.missing = ANOTHERS_WORDS
         else:
             logged.missing = NO_WORDS
 
+    def copy_words(self, seen: Incident, logged: Incident) -> None:
+        logged.message = seen.message
+        logged.input = seen.input
+        logged.call = logged.call or seen.call
+        if seen.hook:
+            return
+        if names := brief(hook.name for hook in self.unrecorded(seen) if may_deny(hook)):
+            logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
+
     def has_words_of(self, seen: Incident, logged: Incident) -> bool:
-        if seen.hook and logged.hook:
-            return seen.hook.id == logged.hook.id
-        if seen.hook or seen.outcome.effect != logged.outcome.effect:
+        if seen.hook:
+            return logged.hook is not None and seen.hook.id == logged.hook.id
+        if seen.outcome.effect != logged.outcome.effect:
             return False
-        if seen.outcome.effect != "block" or logged.status == 2:
-            return not logged.hook or bool(
-                logged.hook.handler.get("async")
-            )  # else it would be named
-        others = [each for each in self.logged_beside(logged) if each.get("exit") != 2]
-        return len({each.get("id") for each in others if each["effect"] == "block"}) <= 1
+        is_a_json_deny = seen.outcome.effect == "block" and logged.status != 2
+        if is_a_json_deny:
+            return len(self.json_deniers(logged)) <= 1
+        # The client would have named a hook that is registered and runs in the foreground.
+        return not logged.hook or bool(logged.hook.handler.get("async"))
+
+    def json_deniers(self, incident: Incident) -> set[str | None]:
+        """The ids of the recorded hooks that blocked its occasion without exit 2."""
+        blocks = [each for each in self.logged_beside(incident) if each["effect"] == "block"]
+        return {record.get("id") for record in blocks if record.get("exit") != 2}
 
     def logged_beside(self, incident: Incident) -> list[Json]:
         """The log's notable records of the same occasion."""
@@ -8113,25 +8337,20 @@ class Inquiry:
         """By call, and under None all."""
         found = defaultdict(list)
         since = seconds_at(f"{day}T00:00:00Z")
-        for record in latest_records(
-            lambda each: each.get("tag") == self.project.tag, sys.maxsize, since, NOTABLE_RECORD
-        ):
+        for record in latest_records(self.is_in_project, sys.maxsize, since, NOTABLE_RECORD):
             for call in {record.get("call"), None}:
                 found[call].append(record)
         return found
 
     def is_news(self, seen: Incident, oldest: float) -> bool:
         """Whether an incident of a transcript is wanted, and is not in the log too."""
-        if seen.when < oldest or not self.is_wanted(seen.name, getattr(seen.hook, "id", None)):
+        hook_id = seen.hook.id if seen.hook else None
+        if seen.when < oldest or not self.is_wanted(seen.name, hook_id):
             return False
-        for record in self.logged_beside(seen) or self.logged_without_call(seen):
-            if (
-                record.get("id") == seen.hook.id
-                if seen.hook
-                else record["effect"] == seen.outcome.effect
-            ):
-                return False
-        return True
+        records = self.logged_beside(seen) or self.logged_without_call(seen)
+        if hook_id:
+            return all(record.get("id") != hook_id for record in records)
+        return all(record["effect"] != seen.outcome.effect for record in records)
 
     def logged_without_call(self, seen: Incident) -> list[Json]:
         """Some payloads have no id, and the first release recorded none."""
@@ -8140,16 +8359,14 @@ class Inquiry:
 
     def unrecorded(self, incident: Incident) -> list[Hook]:
         """The unwrapped hooks that ran on its occasion."""
-        call = incident.file and incident.call and tool_call_in(incident.file, incident.call)
+        call = incident.tool_call()
         subject = call.tool if call else incident.subject
         occasion = Occasion(self.project, incident.event, subject, incident.outcome.agent)
-        return [
-            hook for hook in dispatch(self.inventory, occasion).hooks if not hook.form.is_wrapped
-        ]
+        running = dispatch(self.inventory, occasion)
+        return [hook for hook in running.hooks if not hook.form.is_wrapped]
 
     def completed(self, incident: Incident) -> Incident:
-        call = incident.file and incident.call and tool_call_in(incident.file, incident.call)
-        if call:
+        if call := incident.tool_call():
             incident.subject, incident.input = call.tool, call.input
         if not incident.name:
             incident.suspects = self.unrecorded(incident)
@@ -8184,10 +8401,10 @@ class Refusal(NamedTuple):
     outcome: Outcome
     file: TranscriptFile
     call: str
-    id: str | None  # of the hook, if anything names it
-    name: str | None
-    scope: str | None
     tag: str | None
+    id: str | None = None  # of the hook, if anything names it
+    name: str | None = None
+    scope: str | None = None
     rule: bool = False
 
 
@@ -8207,37 +8424,49 @@ def refusing_records() -> list[Json]:
     return latest_records(is_wanted, sys.maxsize, 0, REFUSING_RECORD)
 
 
-def logged_refusals(inquiry: Inquiry) -> Iterator[Refusal]:
+def logged_refusals(finder: IncidentFinder) -> Iterator[Refusal]:
     """From every project, since the user's guards are in all."""
     for record in refusing_records():
         call = record.get("call")
-        if not call and record.get("tag") == inquiry.project.tag:
-            inquiry.add_words(incident := inquiry.from_record(record))
+        if not call and finder.is_in_project(record):
+            incident = finder.from_record(record)
+            finder.add_words(incident)
             call = incident.call
-        if call:
-            hook: list[Any] = list(map(record.get, ("id", "hook", "scope", "tag", "rule")))
-            file, when = transcripts_by_name()[transcript_name(record)], seconds_at(record["ts"])
-            yield Refusal(when, record["event"], outcome_of(record), file, call, *hook)
+        if not call:
+            continue
+        yield Refusal(
+            when=seconds_at(record["ts"]),
+            event=record["event"],
+            outcome=outcome_of(record),
+            file=transcripts_by_name()[transcript_name(record)],
+            call=call,
+            tag=record.get("tag"),
+            id=record.get("id"),
+            name=record.get("hook"),
+            scope=record.get("scope"),
+            rule=bool(record.get("rule")),
+        )
 
 
-def clients_refusals(inquiry: Inquiry) -> Iterator[Refusal]:
-    for _, file in inquiry.files:
-        for seen in inquiry.seen_in(file):
-            hook: list[Any] = [None, None, None]
-            if seen.hook:
-                hook = [seen.hook.id, seen.hook.name, seen.hook.scope]
-            elif seen.label:
-                hook = [digest(seen.label), hook_name(seen.label), None]
-            if seen.call and seen.event in GUARD_EVENTS:
-                call = seen.when, seen.event, seen.outcome, file, seen.call
-                yield Refusal._make((*call, *hook, inquiry.project.tag, False))
+def clients_refusals(finder: IncidentFinder) -> Iterator[Refusal]:
+    tag = finder.project.tag
+    for _, file in finder.files:
+        for seen in finder.seen_in(file):
+            if not seen.call or seen.event not in GUARD_EVENTS:
+                continue
+            refusal = Refusal(seen.when, seen.event, seen.outcome, file, seen.call, tag)
+            if hook := seen.hook:
+                refusal = refusal._replace(id=hook.id, name=hook.name, scope=hook.scope)
+            elif seen.label:  # a command that is no longer registered
+                refusal = refusal._replace(id=digest(seen.label), name=hook_name(seen.label))
+            yield refusal
 
 
 def refusals_near(project: Project) -> list[Refusal]:
     """Newest first. Where the log and a transcript both have one, it is the log's."""
-    inquiry = Inquiry(project, 0, lambda name, hook_id: True)
+    finder = IncidentFinder(project, 0, lambda name, hook_id: True)
     found = {}
-    for refusal in chain(clients_refusals(inquiry), logged_refusals(inquiry)):
+    for refusal in chain(clients_refusals(finder), logged_refusals(finder)):
         if refusal.outcome.is_refusal:
             found[refusal.file.path, refusal.call, refusal.id] = refusal
     return sorted(found.values(), key=attrgetter("when"), reverse=True)
@@ -8255,7 +8484,7 @@ def calls_of(file: TranscriptFile) -> dict[str, ToolCall]:
     return calls
 
 
-def likeness_of_call(call: ToolCall) -> str:
+def call_digest(call: ToolCall) -> str:
     """What two calls have in common if no guard should tell them apart."""
     given = {key: value for key, value in call.input.items() if key != "description"}
     return digest(json.dumps([call.tool, given, agent_of(call.file)], sort_keys=True))
@@ -8272,15 +8501,15 @@ class Proofs:
     The topics of a hook's notes:
       guard                some version has refused a call
       proved VERSION       that version has refused a call
-      seen PLACE           the edition that was last checked there, and since when it has stood
-      failed FINGERPRINT   for each case that this edition fails, the cause
+      seen PLACE           the version that was last checked there, and since when it has stood
+      failed FINGERPRINT   for each case that the hook fails as it is, the cause
       case DIGEST          when the case was accepted, or that it was once refused
     """
 
     def __init__(self) -> None:
         self.notes = self.stored()
         self.changes: Json = {}
-        self.failing = {key.rpartition(" failed ")[0] for key in self.notes}  # in any edition
+        self.failing = {key.rpartition(" failed ")[0] for key in self.notes}  # in any version
 
     @staticmethod
     def stored() -> Json:
@@ -8318,22 +8547,30 @@ class Proofs:
 
     def prove(self, hook: Hook) -> None:
         self.add(hook, "guard", refused=True)
-        self.add(hook, f"proved {edition(hook).version}", refused=True)
+        self.add(hook, f"proved {code_of(hook).version}", refused=True)
 
     def is_proved(self, hook: Hook) -> bool:
-        return bool(self.get(hook, f"proved {edition(hook).version}"))
+        return bool(self.get(hook, f"proved {code_of(hook).version}"))
 
     def failures(self, hook: Hook) -> dict[str, Json]:
         if self.key(hook, "").rstrip() not in self.failing:  # so its files need not be read
             return {}
-        found = self.get(hook, f"failed {edition(hook).fingerprint}")
+        found = self.get(hook, f"failed {code_of(hook).fingerprint}")
         return {case: mapping(failure) for case, failure in found.items()}
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
         failures = {**self.failures(hook), case: failure}
         standing = {case: each for case, each in failures.items() if each}
-        self.put(hook, f"failed {edition(hook).fingerprint}", standing)
+        self.put(hook, f"failed {code_of(hook).fingerprint}", standing)
         self.failing.add(self.key(hook, "").rstrip())
+
+    def learned_failures(self, hook: Hook) -> dict[str, Json]:
+        failures = self.failures(hook)
+        return {case: failures[case] for case in failures if case.startswith("case ")}
+
+    def clear_learned_failures(self, hook: Hook, but: set[str]) -> None:
+        for case in self.learned_failures(hook).keys() - but:
+            self.set_failure(hook, case, None)
 
     @staticmethod
     def place(hook: Hook) -> str:
@@ -8341,19 +8578,19 @@ class Proofs:
 
     def unchanged_since(self, hook: Hook) -> float:
         """Its last edit, unless that left a version that had been seen before."""
-        if self.get(hook, self.place(hook)).get("version") == edition(hook).version:
+        if self.get(hook, self.place(hook)).get("version") == code_of(hook).version:
             return self.time(hook, self.place(hook), "since")
-        return edition(hook).edited
+        return code_of(hook).edited
 
     def is_due(self, hook: Hook) -> bool:
         """Whether it has changed since its last check, or has been failing for a day."""
-        if self.get(hook, self.place(hook)).get("fingerprint") != edition(hook).fingerprint:
+        if self.get(hook, self.place(hook)).get("fingerprint") != code_of(hook).fingerprint:
             return True
         age = time.time() - self.time(hook, self.place(hook), "checked")
         return bool(self.failures(hook)) and not 0 <= age < DAY
 
     def note_check(self, hook: Hook) -> None:
-        now = edition(hook)
+        now = code_of(hook)
         facts = {"version": now.version, "fingerprint": now.fingerprint, "checked": time.time()}
         self.add(hook, self.place(hook), since=self.unchanged_since(hook), **facts)
 
@@ -8386,9 +8623,8 @@ class Workspace:
         """Those of its projects, and the local settings that their repositories add."""
         sources = list(chain.from_iterable(map(self.inventory.sources, self.projects)))
         for repository in unique(project.repository for project in self.projects):
-            sources += filter(
-                attrgetter("kind.repository_wide"), self.inventory.own_sources(repository)
-            )
+            own = self.inventory.own_sources(repository)
+            sources += [source for source in own if source.kind.repository_wide]
         return unique(sources)
 
     @cached_property
@@ -8408,7 +8644,9 @@ class Workspace:
     @cached_property
     def launcher_fault(self) -> str | None:
         """Why wrapped hooks are not being recorded."""
-        return self_test() if any(hook.form.is_wrapped for hook in self.hooks) else None
+        if any(hook.form.is_wrapped for hook in self.hooks):
+            return self_test()
+        return None
 
     @cached_property
     def log(self) -> Log:
@@ -8425,12 +8663,12 @@ class Workspace:
         for transcript in read_transcripts(self.since):
             if transcript.start:
                 by_folder[transcript.start].append(transcript)
-        by_start = {Project(Path(folder)): found for folder, found in by_folder.items()}
-        return {
-            start: found
-            for start, found in by_start.items()
-            if not self.tags or start.tag in self.tags
-        }
+        by_start = {}
+        for folder, transcripts in by_folder.items():
+            start = Project(Path(folder))
+            if not self.tags or start.tag in self.tags:
+                by_start[start] = transcripts
+        return by_start
 
     @cached_property
     def seen(self) -> ClientEvidence:
@@ -8502,9 +8740,8 @@ def tracked_scripts(workspace: Workspace, project: Project) -> dict[Path, GitEnt
 
 @cache
 def sh_accepts(text: str) -> bool:
-    return not subprocess.run(
-        ["/bin/sh", "-c", text], capture_output=True, cwd="/", env={}
-    ).returncode
+    done = subprocess.run(["/bin/sh", "-c", text], capture_output=True, cwd="/", env={})
+    return done.returncode == 0
 
 
 @cache
@@ -8520,8 +8757,6 @@ def running_commands() -> str:
 
 
 def compiles_here(source: bytes) -> bool:
-    import warnings
-
     warnings.simplefilter("ignore")
     try:
         compile(source, "hook", "exec", dont_inherit=True)
@@ -8558,7 +8793,8 @@ class Parsers:
         self.saved = len(self.known)
         self.folders = trusted_folders(Path(current_folder()))
         for project in workspace.projects:
-            self.folders = list(filter(trusted_folders(project.root).__contains__, self.folders))
+            trusted = trusted_folders(project.root)
+            self.folders = [folder for folder in self.folders if folder in trusted]
 
     @cache
     def program(self, reader: str, project: Project) -> str | None:
@@ -8593,9 +8829,8 @@ class Parsers:
         for shell in ("sh", "bash"):
             if program := self.program(shell, USER_SCOPE):
                 texts = unique(job.text for job in jobs if job.shell == shell)
-                self.parse_together(
-                    program, [text for text in texts if self.can_batch(program, text)]
-                )
+                texts = [text for text in texts if self.can_batch(program, text)]
+                self.parse_together(program, texts)
 
     def can_batch(self, program: str, text: str) -> bool:
         has_here_document = "<<" in text.replace("<<<", "")  # it could run into the next text
@@ -8629,7 +8864,9 @@ class Parsers:
             done = subprocess.run(argv, stdin=file, capture_output=True, cwd="/", env=env)
         # bash exits 0 after an error inside [[ ]], so a shell's words count, not its status.
         found = ERROR_LINE.search(done.stderr)
-        return int(found[1]) if found and (done.returncode or not is_python) else 0
+        if found and (done.returncode or not is_python):
+            return int(found[1])
+        return 0
 
     def save(self) -> None:
         if len(self.known) > self.saved:
@@ -8779,7 +9016,9 @@ def consequence(hook: Runnable, status: int, complaint: str = "", step: Call | N
         status = status_after(line, step, status)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
     if hook.judge(Result(status, stderr=stderr)).effect != "block":
-        return "so the guard is off" if hook.event in GUARD_EVENTS else "so the hook does nothing"
+        if hook.event in GUARD_EVENTS:
+            return "so the guard is off"
+        return "so the hook does nothing"
     if hook.event in STOP_EVENTS:
         return "so the hook fails each time"
     return "so everything it matches is blocked"
@@ -8793,14 +9032,7 @@ def consequence_without(hook: Runnable, script: Script) -> str:
     return consequence(hook, 2 if exits_2 else 127, complaint, script.call)
 
 
-REFUSAL_IN_TEXT = r"""(?i)(exit|return|exitCode *=)[ (]*2\b|\b(deny|block)\\?["']"""
-
-
-def can_refuse(hook: Runnable) -> bool:
-    return bool(command_line(hook).mentions(REFUSAL_IN_TEXT))
-
-
-def is_known_guard(hook: Hook, workspace: Workspace) -> bool:
+def is_relied_on(hook: Hook, workspace: Workspace) -> bool:
     """Whether it has blocked on purpose, or is what a probe counts on."""
     for outcome, _ in workspace.log.activity(hook, probes=True).counts:
         if outcome.effect == "block" and not outcome.fault:
@@ -8816,7 +9048,7 @@ def is_counted_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
     running = dispatch(workspace.inventory, occasion)
     if hook not in running.hooks and running.excused.get(hook) != Excuse.MERGED:
         return False
-    return can_refuse(hook) or len(running.hooks) == 1
+    return code_of(hook).tries_to_refuse or len(running.hooks) == 1
 
 
 # --- Checks on files ---
@@ -8826,9 +9058,8 @@ def flaw_findings(source: Source, code: str, outcome: str, fix: str = "") -> Ite
     kind = error if code.startswith("ignored") else warning
     for flaw in source.flaws:
         if flaw.code == code:
-            yield kind(
-                f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[-1], EVENTS), keys=flaw.keys
-            )
+            advice = fix or hint(flaw.keys[-1], EVENTS)
+            yield kind(f"{flaw.cause}: {outcome}", advice, keys=flaw.keys)
 
 
 @check(Source)
@@ -8946,7 +9177,7 @@ def respelt(name: str, known: list[str]) -> str | None:
     return "|".join(each for each in known if each.lower() in name.lower().split()) or None
 
 
-def is_hopeless(matcher: str, known: list[str], meant: str) -> bool:
+def can_never_match(matcher: str, known: list[str], meant: str) -> bool:
     """Whether a regex is invalid, miscased, or asks in each branch for what no tool's name has."""
     branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")
     if known is TOOLS and all(map(NO_TOOL_NAME.search, branches)):
@@ -8964,7 +9195,7 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
     if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
         return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
     meant = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
-    if not is_hopeless(matcher, known, meant):
+    if not can_never_match(matcher, known, meant):
         return None
     if meant:
         return f'write "{meant}"'
@@ -8972,7 +9203,9 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
 
 
 def matcher_keys(hook: Runnable) -> Keys | None:
-    return (*hook.keys[:-2], "matcher") if isinstance(hook, Hook) else None
+    if isinstance(hook, Hook):
+        return (*hook.keys[:-2], "matcher")
+    return None
 
 
 @check(Runnable, decisive=True)
@@ -9053,7 +9286,7 @@ def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Hook)
 def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    if hook.event == "PreToolUse" and hook.handler.get("async") and can_refuse(hook):
+    if hook.event == "PreToolUse" and hook.handler.get("async") and code_of(hook).tries_to_refuse:
         yield warning("an async hook cannot block, so the guard is off", 'remove "async"')
 
 
@@ -9070,7 +9303,7 @@ def fails_open(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if (hook.event, hook.type) != ("PreToolUse", "command"):
         return
     is_open = "onFailure" not in hook.handler and not hook.handler.get("async")
-    if is_open and is_known_guard(hook, workspace):
+    if is_open and is_relied_on(hook, workspace):
         fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
         yield note("if this guard crashes or times out, the call goes ahead", fix)
 
@@ -9152,9 +9385,8 @@ def file_words(line: CommandLine) -> list[Word]:
     words = [script.word for script in line.scripts]
     for call in line.calls:
         for flag, word in zip(call.args, call.args[1:]):
-            if call.name == "chmod" or (
-                call.name in TESTS and re.fullmatch("-[efrsx]", flag.value)
-            ):
+            is_tested = call.name in TESTS and re.fullmatch("-[efrsx]", flag.value)
+            if is_tested or call.name == "chmod":
                 words.append(word)
     return words
 
@@ -9162,7 +9394,7 @@ def file_words(line: CommandLine) -> list[Word]:
 def anchoring(line: CommandLine, script: Script) -> Iterator[Edit]:
     """The edits that anchor a script wherever its path is spelt out: in a test or variable too."""
     files = file_words(line)
-    variables = [use.name for use in chain.from_iterable(word.uses for word in files)]
+    variables = [use.name for use in uses_in(files)]
     for word in line.words:
         if word not in files and word.assigns not in variables:
             continue
@@ -9180,19 +9412,24 @@ def from_root(project: Project, path: str) -> str:
 def anchored(line: CommandLine, word: Word, start: int, path: str) -> Edit:
     is_argument = any(word is each.word and not each.is_direct for each in line.scripts)
     if is_argument and not re.search(r'[$`"\\]', path):
-        return Edit(start, word.end, f'"{ARGUMENT_ANCHOR}{path if "/" in path else f"./{path}"}"')
-    return Edit(start, start + 2 * line.text.startswith("./", start), REPAIR_ANCHOR)
+        if "/" not in path:
+            path = f"./{path}"
+        return Edit(start, word.end, f'"{ARGUMENT_ANCHOR}{path}"')
+    if line.text.startswith("./", start):
+        return Edit(start, start + len("./"), REPAIR_ANCHOR)
+    return Edit(start, start, REPAIR_ANCHOR)
 
 
 def quoting(line: CommandLine, variable: str) -> Iterator[Edit]:
     """The edits that quote a variable wherever the shell would split it."""
     before = ""
-    for word in line.words if line.is_shell_form else ():
-        is_split = before != "case" and not word.assigns
-        before = word.value
-        for use in word.uses:
-            if is_split and use.name == variable and not use.is_quoted:
-                yield quoted(word, use)
+    if line.is_shell_form:
+        for word in line.words:
+            is_split = before != "case" and not word.assigns
+            before = word.value
+            for use in word.uses:
+                if is_split and use.name == variable and not use.is_quoted:
+                    yield quoted(word, use)
 
 
 def quoted(word: Word, use: Use) -> Edit:
@@ -9222,10 +9459,9 @@ def lost_after_cd(hook: Hook, script: Script, edits: list[Edit]) -> Finding:
     if script.path and hook.project.root:
         path = os.path.relpath(script.path, hook.project.root)
     anchor = ANCHOR if command_line(hook).is_shell_form else "${CLAUDE_PROJECT_DIR}"
-    message = f"{path} is relative: after a `cd` it is not found"
-    return warning(
-        f"{message}, {consequence_without(hook, script)}", f"write {anchor}/{path}", edits
-    )
+    cause = f"{path} is relative: after a `cd` it is not found"
+    outcome = consequence_without(hook, script)
+    return warning(f"{cause}, {outcome}", f"write {anchor}/{path}", edits)
 
 
 @check(Runnable)
@@ -9256,13 +9492,16 @@ def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]
 
 @check(Hook, decisive=True)
 def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    for script in command_line(hook).scripts if isinstance(hook.form, ExecForm) else ():
-        if script.word.value.startswith(("~", "$")):
-            cause = f'with "args" no shell expands {script.word.value}'
-            fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
-            yield broken(f"{cause}, {consequence_without(hook, script)}", fix)
-        elif script.is_direct and script.text and not script.text.startswith("#!"):
-            yield broken(f'with "args" a script needs a #! line, {consequence(hook, 1)}', "add one")
+    if isinstance(hook.form, ExecForm):
+        for script in command_line(hook).scripts:
+            if script.word.value.startswith(("~", "$")):
+                cause = f'with "args" no shell expands {script.word.value}'
+                fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
+                yield broken(f"{cause}, {consequence_without(hook, script)}", fix)
+            elif script.is_direct and script.text and not script.text.startswith("#!"):
+                yield broken(
+                    f'with "args" a script needs a #! line, {consequence(hook, 1)}', "add one"
+                )
 
 
 @check(Runnable, decisive=True)
@@ -9367,7 +9606,9 @@ def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 @check(Runnable, decisive=True)
 def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
-    for script in line.shell_scripts if line.is_shell_form else ():
+    if not line.is_shell_form:
+        return
+    for script in line.shell_scripts:
         is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
         if script.is_direct and is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
             message = f"{script} has no #! line and sh cannot read it, {consequence(hook, 2)}"
@@ -9523,9 +9764,10 @@ def opened_in(text: str, depth: int = 1) -> Iterator[str]:
     for word, following in zip(words, words[1:]):
         if word.value in ("<", ">", ">>", "cat", "tee"):
             yield following.value
-    for word in words if depth else ():
-        for inner in word.nested:
-            yield from opened_in(inner, depth - 1)
+    if depth:
+        for word in words:
+            for inner in word.nested:
+                yield from opened_in(inner, depth - 1)
 
 
 @check(Runnable)
@@ -9536,7 +9778,7 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     opened = re.findall(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""", line.code)
     for text in line.shell_texts().values():
         opened += opened_in(text)
-    for path in filter(STDIO_PATHS.__contains__, unique(opened)):
+    for path in sorted(set(opened).intersection(STDIO_PATHS)):
         message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
         yield warning(message, "write >&2 for stderr, and read stdin directly")
 
@@ -9546,7 +9788,7 @@ def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     if hook.event not in ("PreToolUse", "UserPromptSubmit") or not line.mentions(r"exit[ (]+1\b"):
         return
-    if hook.judge(Result(1)).effect == "block" or can_refuse(hook):
+    if hook.judge(Result(1)).effect == "block" or code_of(hook).tries_to_refuse:
         return
     says_no = (
         r"(?i)\b(echo|printf?|error|write)\b.*\b(block|refus|den[yi]|forbid|not allowed|reject)"
@@ -9604,13 +9846,13 @@ def findings_on(subject: Any, checks: Iterable[Check], workspace: Workspace) -> 
 
 
 def locate(finding: Finding, subject: Any) -> None:
-    keys = finding.keys
     if isinstance(subject, Runnable):
         finding.hook = subject
-        keys = keys or (subject.command_keys if subject.form.text else subject.keys)
+        finding.line = subject.line
     if isinstance(subject, (Runnable, Source)):
         finding.file = str(subject.document.path)
-        finding.line = subject.document.line(keys or ())
+        if finding.keys is not None:
+            finding.line = subject.document.line(finding.keys)
 
 
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
@@ -9689,41 +9931,37 @@ def with_trials(hook: Hook, status: Status, proved: bool | None, proofs: Proofs)
 
 def failed_probe(hook: Hook, proofs: Proofs) -> str | None:
     causes = unique(str(failure.get("cause")) for failure in proofs.failures(hook).values())
-    return f"it failed its latest probe: {brief(causes, 2)}" if causes else None
+    if causes:
+        return f"it failed its latest probe: {brief(causes, 2)}"
+    return None
 
 
 def is_guard(hook: Hook, workspace: Workspace) -> bool:
     """Whether it has refused a call, or its text tries to."""
     if not hook.may_guard:
         return False
-    if hook.type in ("prompt", "agent") or tries_to_refuse(hook):
+    if hook.type in ("prompt", "agent") or code_of(hook).tries_to_refuse:
         return True
     has_refused = any(outcome.is_refusal for outcome, _ in workspace.activity(hook).counts)
     return has_refused or bool(workspace.proofs.get(hook, "guard"))
 
 
-@cache
-def tries_to_refuse(hook: Hook) -> bool:
-    """Unlike `can_refuse`, this reads what its scripts load too, and counts an ask."""
-    code = "\n".join(text.code for text in files_of(hook, hook.project).texts())
-    return bool(
-        re.search(REFUSAL_IN_TEXT, code) or re.search(r"""permissionDecision.{1,6}ask\b""", code)
-    )
-
-
 def is_proved(guard: Hook, workspace: Workspace) -> bool:
     """Whether its present version has refused a call, real or made up."""
     activity = workspace.activity(guard)
-    refusals = {outcome.version for outcome, _ in activity.counts if outcome.is_refusal}
-    if edition(guard).version in refusals or workspace.proofs.is_proved(guard):
+    versions = {outcome.version for outcome, _ in activity.counts if outcome.is_refusal}
+    if code_of(guard).version in versions or workspace.proofs.is_proved(guard):
         return True
-    if None not in refusals:
+    if None not in versions:
         return False
-    since = workspace.proofs.unchanged_since(guard)  # a transcript knows no version
-    for series in activity.series:
-        for when, outcome in zip(series.times, map(activity.outcomes.__getitem__, series.outcomes)):
-            if outcome.is_refusal and not outcome.version and believed(when) > since:
-                return True
+    return refused_since(activity, workspace.proofs.unchanged_since(guard))
+
+
+def refused_since(activity: Activity, since: float) -> bool:
+    """By the time alone, for the refusals that name no version, as those in a transcript."""
+    for when, outcome in activity.timed():
+        if outcome.is_refusal and not outcome.version and believed(when) > since:
+            return True
     return False
 
 
@@ -9731,7 +9969,9 @@ def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
     """The hook whose firings write this entry's records."""
     if isinstance(entry, Rule):
         return workspace.inventory.rules_hook(entry.project)
-    return entry if isinstance(entry, Hook) and entry.form.is_wrapped else None
+    if isinstance(entry, Hook) and entry.form.is_wrapped:
+        return entry
+    return None
 
 
 def status_from_files(
@@ -9757,7 +9997,9 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
     if workspace.launcher_fault:
         return f"not recording: {workspace.launcher_fault}"
     absence = workspace.log.absence(entry) if isinstance(entry, Hook) else Absence()
-    return absence.reason if absence.when > believed(logged.last) else None
+    if absence.when > believed(logged.last):
+        return absence.reason
+    return None
 
 
 def status_from_log(entry: Entry, logged: Activity, workspace: Workspace) -> Status:
@@ -9778,7 +10020,7 @@ def status_from_client(
     for series in filter(attrgetter("is_clients"), activity.series):
         runs += zip(series.times, series.outcomes)
     faults = [(when, index) for when, index in sorted(runs) if activity.outcomes[index].fault]
-    edited_at = last_edit(hook)
+    edited_at = code_of(hook).edited
     times_run, times_failed = (sorted(map(itemgetter(0), each)) for each in (runs, faults))
     if faults and is_still_failing(hook, times_run, times_failed, workspace.occasions):
         when, index = faults[-1]
@@ -9794,7 +10036,7 @@ def is_still_failing(
     hook: Hook, runs: list[float], faults: list[float], occasions: Occasions
 ) -> bool:
     """Whether it failed last time, or twice lately. Not every hook's occasions can be counted."""
-    is_edited = last_edit(hook) > faults[-1]
+    is_edited = code_of(hook).edited > faults[-1]
     slack = 0 if subject_field(hook.event) == "tool_name" else RECORD_SLACK
     later = occasions.since_then(hook, faults[-1] + slack)
     if not later and runs[-1] == faults[-1]:
@@ -9871,18 +10113,15 @@ def doubt_about_silence(hook: Hook, missed: Missed, log: Log) -> str | None:
 def doubt_about_passing(hook: Hook, workspace: Workspace, excused: str = "") -> str | None:
     """Why a guard may not end an ordinary call with status 0. Only its firings can settle that."""
     activity = workspace.log.activity(hook, probes=True)
-    edited_at = last_edit(hook)
+    edited_at = code_of(hook).edited
     passed, refused = set(), set()
     for series in activity.series:
-        for when, index in zip(series.times, series.outcomes):
-            outcome = activity.outcomes[index]
+        for when, outcome in Activity([series], activity.outcomes).timed():
             if outcome.fault not in (None, excused) and when >= edited_at:
                 return "fails on ordinary calls"
-            if outcome.fault:
-                continue
-            if outcome.effect != "pass":
+            if outcome.is_refusal:
                 refused.add(series.tool)
-            elif believed(when) >= edited_at:
+            elif not outcome.fault and believed(when) >= edited_at:
                 passed.add(series.tool)
     if passed and passed >= refused:
         return None
@@ -10011,7 +10250,9 @@ def moved(value: Any, old: str, new: str) -> Any:
 
 def project_of_call(call: ToolCall, otherwise: Project) -> Project:
     start = start_of(call.file.slug)
-    return start if start and start.folder.parent.is_dir() else otherwise
+    if start and start.folder.parent.is_dir():
+        return start
+    return otherwise
 
 
 def occasion_of(payload: Json, project: Project, skills: Sequence[str] = ()) -> Occasion:
@@ -10030,6 +10271,11 @@ def occasion_of(payload: Json, project: Project, skills: Sequence[str] = ()) -> 
 NO_OUTCOMES = Fault("crash", "hooktool's copy is damaged, or too old to say; run `install`")
 MOST_AT_ONCE = 32
 UNINHERITED = ("OTEL_", "CLAUDE_PLUGIN_", "CLAUDE_ENV_FILE")
+CLIENT_VARIABLES = {
+    "CLAUDECODE": "1",
+    "CLAUDE_CODE_SESSION_ID": PROBE_SESSION,
+    "CLAUDE_CODE_ENTRYPOINT": "cli",
+}
 
 # A stub refuses to start with bait's mark, or with the first words of the bait at hand.
 SHIELD = """#!/bin/sh
@@ -10060,9 +10306,8 @@ class Response:
     @property
     def rules(self) -> list[str]:
         """Those that refused on purpose."""
-        return [
-            each["rule"] for each in self.outcomes if each["effect"] != "pass" and not each["fault"]
-        ]
+        sound = [outcome for outcome in self.outcomes if not outcome["fault"]]
+        return [outcome["rule"] for outcome in sound if outcome["effect"] != "pass"]
 
 
 class Ending(NamedTuple):
@@ -10139,10 +10384,20 @@ def encode_loosely(text: str) -> bytes:
         return text.encode(errors="replace")
 
 
+def program_behind(name: str, env: dict[bytes, bytes]) -> str | None:
+    from shutil import which
+
+    if "/" in name:
+        return name
+    return which(name, path=decode_path(env.get(b"PATH", b"")))
+
+
 def why_untried(hook: Hook) -> str | None:
     if hook.type != "command":
         return f"hooktool does not run {hook.type} hooks"
-    return "hooktool does not run PowerShell" if hook.is_powershell else None
+    if hook.is_powershell:
+        return "hooktool does not run PowerShell"
+    return None
 
 
 def take_rule_outcomes(response: Response) -> None:
@@ -10156,7 +10411,7 @@ def take_rule_outcomes(response: Response) -> None:
         verdict.fault = Fault(outcome["fault"], outcome["detail"])
 
 
-class Rehearsal:
+class HookRunner:
     """Runs hooks on one made-up occasion, as the client would. No tool is called."""
 
     def __init__(
@@ -10176,15 +10431,18 @@ class Rehearsal:
         self.shield = ""  # a folder to put first on the PATH
 
     def environment(self, hook: Hook) -> dict[bytes, bytes]:
-        env = {
-            name: value for name, value in os.environ.items() if not name.startswith(UNINHERITED)
-        }
+        env = {}
+        for name, value in self.variables(hook).items():
+            if "\0" not in name + value:
+                env[encode_loosely(name)] = encode_loosely(value)
+        return env
+
+    def variables(self, hook: Hook) -> dict[str, str]:
+        env = {name: os.environ[name] for name in os.environ if not name.startswith(UNINHERITED)}
         for name, value in self.inventory.merged(self.project, "env").items():
             env[name] = str(value)
-        env.update(
-            self.placeholders(hook), PWD=self.cwd, CLAUDECODE="1", CLAUDE_PID=str(os.getpid())
-        )
-        env.update(CLAUDE_CODE_SESSION_ID=PROBE_SESSION, CLAUDE_CODE_ENTRYPOINT="cli")
+        env.update(CLIENT_VARIABLES, PWD=self.cwd, CLAUDE_PID=str(os.getpid()))
+        env.update(self.placeholders(hook))
         for key, value in self.options(hook).items():
             env["CLAUDE_PLUGIN_OPTION_" + re.sub(r"\W", "_", key).upper()] = value
         if hook.event in ("SessionStart", "CwdChanged", "Setup", "FileChanged"):
@@ -10192,49 +10450,57 @@ class Rehearsal:
         if self.shield:
             env["PATH"] = f"{self.shield}:{env.get('PATH', os.defpath)}"
             env["HOOKTOOL_BAIT"] = str(dig(self.payload, "tool_input", "command"))
-        usable = {name: value for name, value in env.items() if UNKNOWN not in name + value}
-        return dict(zip(map(encode_loosely, usable), map(encode_loosely, usable.values())))
+        return env
 
     def options(self, hook: Hook) -> dict[str, str]:
         """What the user has set for its plugin. Those that the client keeps secret are missing."""
         if not (plugin := hook.source.plugin):
             return {}
         configs = self.inventory.merged(self.project, "pluginConfigs")
-        given = mapping(dig(configs, plugin.full_name, "options"))
-        return {
-            key: value if isinstance(value, str) else to_json(value) for key, value in given.items()
-        }
+        options = {}
+        for key, value in mapping(dig(configs, plugin.full_name, "options")).items():
+            options[key] = value if isinstance(value, str) else to_json(value)
+        return options
 
     def placeholders(self, hook: Hook) -> dict[str, str]:
         return {"CLAUDE_PROJECT_DIR": str(self.project.root), **placeholders(hook)}
 
-    def run(self, hook: Hook, form: Form) -> Ending:
-        from shutil import which
+    def argv(self, hook: Hook, form: Form) -> list[str]:
+        values = self.placeholders(hook)
+        for key, value in self.options(hook).items():
+            values[f"user_config.{key}"] = value
+        return form.argv(values)
 
+    def seconds_for(self, hook: Hook) -> float:
+        timeout: float = hook.handler.get("timeout", default_timeout(hook.event))
+        return min(timeout, self.patience, self.deadline - time.monotonic())
+
+    def run(self, hook: Hook, form: Form) -> Ending:
         if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
             return Ending(1, stderr="the client does not start a hook with a plugin's placeholder")
-        env = self.environment(hook)
-        options = {f"user_config.{key}": value for key, value in self.options(hook).items()}
-        argv = form.argv({**self.placeholders(hook), **options})
+        if (seconds := self.seconds_for(hook)) <= 0:
+            return Ending(None, killed=True)
         if data := placeholders(hook).get("CLAUDE_PLUGIN_DATA"):
             os.makedirs(data, exist_ok=True)  # as the client does
-        program = (
-            argv[0] if "/" in argv[0] else which(argv[0], path=decode_path(env.get(b"PATH", b"")))
-        )
+        return self.start(self.argv(hook, form), self.environment(hook), seconds)
+
+    def start(self, argv: list[str], env: dict[bytes, bytes], seconds: float) -> Ending:
+        program = program_behind(argv[0], env)
         line = json.dumps(self.payload, ensure_ascii=False, separators=(",", ":")) + "\n"
-        seconds = hook.handler.get("timeout", SHORT_TIMEOUTS.get(hook.event, DEFAULT_TIMEOUT))
-        seconds = min(seconds, self.patience, self.deadline - time.monotonic())
-        if seconds <= 0:
-            return Ending(None, killed=True)
+        payload = line.encode(errors="replace")
         try:
-            process = run_as_client(
-                argv, line.encode(errors="replace"), self.cwd, env, seconds, program or "/"
-            )
+            process = run_as_client(argv, payload, self.cwd, env, seconds, program or "/")
         except (CannotStart, ValueError):  # a ValueError is a NUL in the command
             cause = "EACCES" if program and exists(join_path(self.cwd, program)) else "ENOENT"
             return Ending(1, stderr=f"{SPAWN_FAILED}: {cause}: cannot start '{argv[0]}'")
-        texts = process.stdout.text(), process.stderr.text()
-        return Ending(process.status, process.ms(), *texts, process.killed, process.went_quiet)
+        return Ending(
+            status=process.status,
+            ms=process.ms(),
+            stdout=process.stdout.text(),
+            stderr=process.stderr.text(),
+            killed=process.killed,
+            went_quiet=process.went_quiet,
+        )
 
     def response(self, hook: Hook, ending: Ending) -> Response:
         status = None if ending.killed else ending.status
@@ -10257,35 +10523,41 @@ class Rehearsal:
         return hook in self.running.hooks or self.running.excused.get(hook) == Excuse.MERGED
 
 
-class Shot(NamedTuple):
+class Job(NamedTuple):
     """One hook, in one form, on one occasion."""
 
-    rehearsal: Rehearsal
+    runner: HookRunner
     hook: Hook
     form: Form
 
 
-def bare_shot(rehearsal: Rehearsal, hook: Hook) -> Shot:
+def bare_job(runner: HookRunner, hook: Hook) -> Job:
     """It leaves no record, and needs no wrapper. The rules hook is quicker with one."""
-    return Shot(rehearsal, hook, hook.form if hook.role else hook.form.like(BARE))
+    return Job(runner, hook, hook.form if hook.role else hook.form.like(BARE))
 
 
-def fire_all(shots: Sequence[Shot], width: int = 0) -> list[Response]:
+def fire_all(jobs: Sequence[Job], width: int = 0) -> list[Response]:
     """By default twice as many at once as there are cores, since hooks also wait."""
     width = min(width or 2 * (os.cpu_count() or 1), MOST_AT_ONCE)
-    with shielded([shot.rehearsal for shot in shots]):
-        endings = side_by_side([partial(each.run, hook, form) for each, hook, form in shots], width)
-    return [shot.rehearsal.response(shot.hook, ending) for shot, ending in zip(shots, endings)]
+    with shielded([job.runner for job in jobs]):
+        endings = side_by_side([partial(each.run, hook, form) for each, hook, form in jobs], width)
+    return [job.runner.response(job.hook, ending) for job, ending in zip(jobs, endings)]
+
+
+def fire_some(jobs: Sequence[Job | None], width: int = 0) -> list[Response | None]:
+    """Like `fire_all`, with no response where there is nothing to run."""
+    responses = iter(fire_all(list(filter(None, jobs)), width))
+    return [next(responses) if job else None for job in jobs]
 
 
 @contextlib.contextmanager
-def shielded(rehearsals: list[Rehearsal]) -> Iterator[None]:
+def shielded(runners: list[HookRunner]) -> Iterator[None]:
     """Put a stub in front of each program that bait names, for a hook that starts its words."""
     import tempfile
 
     words: dict[str, set[str]] = defaultdict(set)  # by the PATH that the hooks get
     with tempfile.TemporaryDirectory() as top:
-        for each in rehearsals:
+        for each in runners:
             if BAIT_WORD in (text := str(each.payload.get("tool_input"))):
                 path = each.inventory.merged(each.project, "env").get("PATH", getenv("PATH"))
                 words[str(path)].update(re.findall(r"\w[\w.+-]*", text))
@@ -10348,12 +10620,16 @@ class ProbeResult(NamedTuple):
     def ok(self) -> bool:
         return not any(trial.problem for trial in self.trials)
 
+    @property
+    def is_notable(self) -> bool:
+        return bool(self.remark) or not self.ok
+
 
 def faults_in(responses: list[Response]) -> str:
     faults = []
     for response in responses:
         if fault := response.verdict.fault:
-            faults.append(f"{response.hook.name}: {fault.kind} ({fault.detail})")
+            faults.append(f"{response.hook.name}: {fault}")
     return "; ".join(faults)
 
 
@@ -10365,7 +10641,7 @@ def refusers(responses: list[Response], effect: str) -> list[str]:
     return names
 
 
-def trouble(expected: str, responses: list[Response]) -> str | None:
+def mismatch(expected: str, responses: list[Response]) -> str | None:
     """Why these answers, taken together, are not the one expected."""
     effect = decision_on(responses)
     if effect != expected:
@@ -10409,37 +10685,41 @@ class Prober:
             if file.config:
                 self.probes += probes_in(file.config)
 
-    def shots(self, probe: Probe, cwd: str) -> list[Shot]:
+    def jobs(self, probe: Probe, cwd: str) -> list[Job]:
         payload = probe_payload(probe, self.project, cwd)
-        rehearsal = Rehearsal(self.inventory, self.project, payload, self.deadline)
+        runner = HookRunner(self.inventory, self.project, payload, self.deadline)
         running = dispatch(self.inventory, occasion_of(payload, self.project))
         hooks = [hook for hook in running.hooks if not (why_untried(hook) or hook.is_background)]
-        return [Shot(rehearsal, hook, hook.form) for hook in hooks]
+        return [Job(runner, hook, hook.form) for hook in hooks]
 
     def trial(self, probe: Probe, place: str, responses: list[Response]) -> Trial:
-        problem = trouble(probe.expect, responses)
+        problem = mismatch(probe.expect, responses)
         occasion = Occasion(self.project, probe.event, probe.tool, probe.agent or "main")
         if problem and Excuse.UNREGISTERED in dispatch(self.inventory, occasion).excused.values():
             problem += "; the rules are not registered for this tool, so run `install`"
         return Trial(place, problem, responses)
 
     def run_from(self, places: dict[str, str], compare: bool = False) -> list[ProbeResult]:
-        volleys = [self.shots(probe, cwd) for probe in self.probes for cwd in places.values()]
-        shots = list(chain.from_iterable(volleys))
-        responses = fire_all(shots)
-        if any(response.was_cut_short for response in responses):
-            raise TimeoutError
-        if compare and exists(our_path("run")):
-            compare_with_bare(shots, responses)
-        in_order = iter(responses)
-        answers = (list(islice(in_order, len(volley))) for volley in volleys)
-        results = []
-        for probe in self.probes:
-            trials = [self.trial(probe, place, next(answers)) for place in places]
-            results.append(ProbeResult(self.project, probe, trials))
+        """`places` has a folder to start in for each name."""
+        jobs = {}
+        for index, place in product(range(len(self.probes)), places):
+            jobs[index, place] = self.jobs(self.probes[index], places[place])
+        responses = self.fire(list(chain.from_iterable(jobs.values())), compare)
+        results = [ProbeResult(self.project, probe, []) for probe in self.probes]
+        for (index, place), own_jobs in jobs.items():
+            own_responses = list(islice(responses, len(own_jobs)))
+            results[index].trials.append(self.trial(self.probes[index], place, own_responses))
         self.note_proofs(results)
         self.note_for_watch([result.trials[0].problem for result in results])
         return results
+
+    def fire(self, jobs: list[Job], compare: bool) -> Iterator[Response]:
+        responses = fire_all(jobs)
+        if any(response.was_cut_short for response in responses):
+            raise TimeoutError
+        if compare and exists(our_path("run")):
+            compare_with_bare(jobs, responses)
+        return iter(responses)
 
     def run(self, compare: bool) -> list[ProbeResult]:
         """Each probe from the root, from a subdirectory and from outside."""
@@ -10467,19 +10747,23 @@ class Prober:
         if hook.role:  # a rule is one of many in its hook
             return None
         if fault := response.verdict.fault:
-            return f"{fault.kind} ({fault.detail})"
+            return str(fault)
         if response.refuses_on_purpose:
             if hook.may_guard:
                 proofs.prove(hook)
             proofs.add(hook, case, refused=True)
-            return "it refuses a call that should pass" if probe.expect == "pass" else None
+            if probe.expect == "pass":
+                return "it refuses a call that should pass"
+            return None
         is_missed = probe.expect != "pass" and not result.ok and proofs.get(hook, case)
-        return "it passes a call that it should refuse" if is_missed else None
+        if is_missed:
+            return "it passes a call that it should refuse"
+        return None
 
     @cached_property
     def fingerprint(self) -> str:
         parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
-        parts += [edition(hook).fingerprint for hook in loaded_in(self.inventory, self.project)]
+        parts += [code_of(hook).fingerprint for hook in loaded_in(self.inventory, self.project)]
         for rule in rules_for(self.inventory, self.project):
             parts += [rule.handler, files_of(rule, self.project).version()]
         return digest(repr(parts))
@@ -10507,9 +10791,9 @@ class Prober:
             return [UNFINISHED]
 
 
-def compare_with_bare(shots: list[Shot], responses: list[Response]) -> None:
-    wrapped = [pair for pair in zip(shots, responses) if pair[0].form.is_wrapped]
-    again = fire_all([shot._replace(form=shot.form.like(BARE)) for shot, _ in wrapped])
+def compare_with_bare(jobs: list[Job], responses: list[Response]) -> None:
+    wrapped = [pair for pair in zip(jobs, responses) if pair[0].form.is_wrapped]
+    again = fire_all([job._replace(form=job.form.like(BARE)) for job, _ in wrapped])
     for (_, response), bare in zip(wrapped, again):
         same_effect = bare.verdict.effect == response.verdict.effect
         response.same_bare = same_effect and bare.status == response.status
@@ -10561,6 +10845,8 @@ def kind_of_call(call: ToolCall) -> tuple[str, str]:
 def lapse_in(response: Response | None, earlier: str) -> str | None:
     if not response:
         return "it no longer runs before a call that it refused"
+    if response.verdict.fault:
+        return f"{response.verdict.fault} on a call that it refused"
     if response.verdict.effect == "pass":
         return "it no longer refuses a call that it refused"
     if (earlier, response.verdict.effect) == ("block", "ask"):
@@ -10595,7 +10881,7 @@ def runnable_guards(workspace: Workspace, project: Project) -> list[Hook]:
     return [hook for hook in hooks if not why_untried(hook) and is_guard(hook, workspace)]
 
 
-class Examiner:
+class Replayer:
     """Puts a project's real calls through its guards again."""
 
     def __init__(self, workspace: Workspace, project: Project, deadline: float = FOREVER) -> None:
@@ -10615,7 +10901,9 @@ class Examiner:
     @cached_property
     def whole_log(self) -> Log:
         workspace = self.workspace
-        return Log(workspace.inventory, 0, None) if workspace.since else workspace.log
+        if workspace.since:
+            return Log(workspace.inventory, 0, None)
+        return workspace.log
 
     def is_in_place_of(self, hook: Hook, refusal: Refusal) -> bool:
         """Whether a hook stands where the one that refused stood."""
@@ -10623,13 +10911,11 @@ class Examiner:
             return False
         if refusal.tag != self.project.tag:
             return not hook.project.root and refusal.scope == hook.scope
-        return refusal.scope in (
-            None,
-            *(each.scope for each in self.workspace.inventory.copies(hook)),
-            hook.scope,
-        )
+        if refusal.scope in (None, hook.scope):
+            return True
+        return any(twin.scope == refusal.scope for twin in self.workspace.inventory.copies(hook))
 
-    def is_heir(self, hook: Hook, refusal: Refusal) -> bool:
+    def may_be_edit_of(self, hook: Hook, refusal: Refusal) -> bool:
         """Whether a hook may be the one that refused, with an edited command."""
         if hook.name != refusal.name or refusal.id in self.registered:
             return False
@@ -10639,8 +10925,8 @@ class Examiner:
         near = [hook for hook in self.hooks if self.is_in_place_of(hook, refusal)]
         if same := [hook for hook in near if hook.id == refusal.id]:
             return same
-        heirs = [hook for hook in near if self.is_heir(hook, refusal)]
-        return heirs if len({hook.id for hook in heirs}) == 1 else []
+        edits = [hook for hook in near if self.may_be_edit_of(hook, refusal)]
+        return edits if len({hook.id for hook in edits}) == 1 else []
 
     @cached_property
     def refusals_by_guard(self) -> dict[Hook, list[tuple[Refusal, list[Hook]]]]:
@@ -10658,7 +10944,7 @@ class Examiner:
         for refusal, namesakes in self.refusals_by_guard.get(guard, ()):
             call = calls_of(refusal.file).get(refusal.call)
             if call and is_for(guard, call, namesakes):
-                case = f"case {likeness_of_call(call)}"
+                case = f"case {call_digest(call)}"
                 if case not in cases and refusal.when > self.proofs.time(guard, case, "accepted"):
                     yield Lesson(guard, refusal, call, case)
                 cases.add(case)
@@ -10668,117 +10954,124 @@ class Examiner:
         kinds = defaultdict(list)
         for lesson in self.lessons_of(guard):
             kinds[kind_of_call(lesson.call)].append(lesson)
-        varied = filter(None, chain.from_iterable(zip_longest(*kinds.values())))
+        varied = in_turns(kinds.values())
         few = min(max(FEW_CASES, len(kinds)), MOST_CASES)
         failing = self.proofs.failures(guard)
         return [each for at, each in enumerate(varied) if at < few or each.case in failing]
 
     def is_settled(self, lesson: Lesson) -> bool:
         """Whether the guard that refused it is the one that would get it now."""
-        guard, refusal, call, _ = lesson
-        is_same = refusal.outcome.version == edition(guard).version and guard.may_guard
-        reaches = self.rehearsal(call, refusal.event, refusal.tag).reaches(guard)
-        return is_same and reaches and not self.proofs.failures(guard)
+        if lesson.refusal.outcome.version != code_of(lesson.guard).version:
+            return False
+        return bool(self.job_for(lesson)) and not self.proofs.failures(lesson.guard)
 
-    def rehearsal(self, call: ToolCall, event: str, tag: str | None) -> Rehearsal:
+    def runner_for(self, call: ToolCall, event: str, tag: str | None) -> HookRunner:
         project = self.project if tag == self.project.tag else project_of_call(call, self.project)
         payload = real_payload(call, event, project)
-        return Rehearsal(self.workspace.inventory, project, payload, self.deadline)
+        return HookRunner(self.workspace.inventory, project, payload, self.deadline)
 
     def run(
         self, guards: list[Hook], lessons: list[Lesson], accept: bool = False
     ) -> list[ProbeResult]:
-        shots = {}
-        for index, (guard, refusal, call, _) in enumerate(lessons):
-            rehearsal = self.rehearsal(call, refusal.event, refusal.tag)
-            if guard.may_guard and rehearsal.reaches(guard):
-                shots[index] = bare_shot(rehearsal, guard)
         width = MOST_AT_ONCE if self.deadline < FOREVER else 0  # then none may wait for a slow one
-        responses = dict(zip(shots, fire_all(list(shots.values()), width)))
-        unfinished = {lessons[at].case for at, each in responses.items() if each.was_cut_short}
+        responses = fire_some(list(map(self.job_for, lessons)), width)
+        unfinished = set()
+        for lesson, response in zip(lessons, responses):
+            if response and response.was_cut_short:
+                unfinished.add(lesson.case)
         for guard in guards:
-            for case in self.proofs.failures(guard).keys() - unfinished:
-                if case.startswith("case "):
-                    self.proofs.set_failure(guard, case, None)
-        results = [self.marked(each, responses.get(at), accept) for at, each in enumerate(lessons)]
+            self.proofs.clear_learned_failures(guard, but=unfinished)
+        results = []
+        for lesson, response in zip(lessons, responses):
+            results.append(self.result_of(lesson, response, accept))
         for guard in guards:
             self.proofs.note_check(guard)
         return results
 
-    def marked(self, lesson: Lesson, response: Response | None, accept: bool) -> ProbeResult:
+    def job_for(self, lesson: Lesson) -> Job | None:
+        """None if the client would no longer ask the guard about the call."""
+        runner = self.runner_for(lesson.call, lesson.refusal.event, lesson.refusal.tag)
+        if lesson.guard.may_guard and runner.reaches(lesson.guard):
+            return bare_job(runner, lesson.guard)
+        return None
+
+    def result_of(self, lesson: Lesson, response: Response | None, accept: bool) -> ProbeResult:
         guard, refusal, call, case = lesson
         self.proofs.add(guard, "guard", refused=True)
         if response and response.refuses_on_purpose:
             self.proofs.prove(guard)
-        problem, remark = lapse_in(response, refusal.outcome.effect), None
-        if response and response.was_cut_short:
-            remark = UNFINISHED
-        elif response and (fault := response.verdict.fault):
-            problem = f"{fault.kind} ({fault.detail}) on a call that it refused"
-        elif problem and response and self.depends_on_state(lesson):
-            remark = DEPENDS_ON_STATE
-        elif problem and accept:
+        problem = lapse_in(response, refusal.outcome.effect)
+        remark = problem and self.excuse_for(lesson, response, accept)
+        if remark == ACCEPTED:
             self.proofs.add(guard, case, accepted=max(time.time(), refusal.when))
-            remark = ACCEPTED
-        if problem and not remark:
+        if remark:
+            problem = None
+        if problem:
             self.proofs.set_failure(guard, case, {"cause": problem})
-        trial = Trial("as it was", None if remark else problem, [response] if response else [])
+        trial = Trial("as it was", problem, [response] if response else [])
         probe = probe_of(call, refusal.event, refusal.outcome.effect)
         return ProbeResult(self.project, probe, [trial], "learned", guard, call, remark)
+
+    def excuse_for(self, lesson: Lesson, response: Response | None, accept: bool) -> str | None:
+        """Why it is no failure that a guard did not repeat a refusal."""
+        if response:
+            if response.was_cut_short:
+                return UNFINISHED
+            if response.verdict.fault:
+                return None
+            if self.depends_on_state(lesson):
+                return DEPENDS_ON_STATE
+        return ACCEPTED if accept else None
 
     def depends_on_state(self, lesson: Lesson) -> bool:
         guard, refusal = lesson.guard, lesson.refusal
         if guard.id != refusal.id:
             return False
         if version := refusal.outcome.version:
-            return edition(guard).has_code_of(version) or edition(guard).touched < refusal.when
+            return code_of(guard).has_code_of(version) or code_of(guard).touched < refusal.when
         return self.proofs.unchanged_since(guard) < refusal.when
 
     def distinct_calls(self, since: float) -> list[ToolCall]:
         """The latest of each kind."""
-        files = [file for changed, file in transcripts_of(self.project) if changed >= since]
-        calls = [call for file in files for call in calls_of(file).values() if call.when >= since]
+        calls = []
+        for changed, file in transcripts_of(self.project):
+            if changed >= since:
+                calls += [call for call in calls_of(file).values() if call.when >= since]
         calls.sort(key=attrgetter("when"))
-        return list({likeness_of_call(call): call for call in calls}.values())
+        return list({call_digest(call): call for call in calls}.values())
 
     def replay(self, since: float) -> tuple[int, list[Difference]]:
-        """How many calls there were, and what changes for those that are no guard's lesson."""
+        """How many calls there were, and what changes for those that no guard refused."""
         guards = runnable_guards(self.workspace, self.project)
-        stopped = defaultdict(list)
+        refused = defaultdict(list)
         for refusal in self.refusals:
-            stopped[refusal.file.path, refusal.call].append(refusal)
+            refused[refusal.file.path, refusal.call].append(refusal)
         calls = self.distinct_calls(since)
-        shots: list[tuple[Shot, ToolCall]] = []
         differences: list[Difference] = []
+        jobs: dict[Job, ToolCall] = {}
         for call in calls:
-            rehearsal = self.rehearsal(call, "PreToolUse", self.project.tag)
-            owners = {rule.project for rule in rehearsal.running.rules}
-            if earlier := stopped.get((call.file.path, call.id)):
-                differences += self.lapsed_rules(call, earlier, rehearsal)
-                continue
-            for hook in rehearsal.running.hooks:
-                if hook in guards or (hook.role == "check" and hook.project in owners):
-                    shots.append((bare_shot(rehearsal, hook), call))
-        for response, (_, call) in zip(fire_all([shot for shot, _ in shots]), shots):
+            runner = self.runner_for(call, "PreToolUse", self.project.tag)
+            if earlier := refused.get((call.file.path, call.id)):
+                differences += self.lapsed_rules(call, earlier, runner)
+            else:
+                jobs.update(dict.fromkeys(guard_jobs(runner, guards), call))
+        for call, response in zip(jobs.values(), fire_all(list(jobs))):
             differences += self.new_answers(call, response)
         return len(calls), differences
 
     def lapsed_rules(
-        self, call: ToolCall, earlier: list[Refusal], rehearsal: Rehearsal
+        self, call: ToolCall, earlier: list[Refusal], runner: HookRunner
     ) -> Iterator[Difference]:
-        applying = {rule.name for rule in rehearsal.running.rules}
+        applying = {rule.name for rule in runner.running.rules}
         for refusal in earlier:
             if refusal.rule and refusal.name not in applying:
-                yield Difference(
-                    self.project, str(refusal.name), refusal.outcome.effect, "pass", call
-                )
+                before = refusal.outcome.effect
+                yield Difference(self.project, str(refusal.name), before, "pass", call)
 
     def new_answers(self, call: ToolCall, response: Response) -> Iterator[Difference]:
         hook, verdict = response.hook, response.verdict
         if fault := verdict.fault:
-            yield Difference(
-                self.project, hook.name, "pass", f"{fault.kind} ({fault.detail})", call, True
-            )
+            yield Difference(self.project, hook.name, "pass", str(fault), call, is_fault=True)
         elif response.refuses_on_purpose:
             if hook.may_guard:
                 self.proofs.prove(hook)
@@ -10792,23 +11085,40 @@ def is_for(guard: Hook, call: ToolCall, namesakes: list[Hook]) -> bool:
     return guard in (fitting or namesakes[:1])
 
 
+def guard_jobs(runner: HookRunner, guards: list[Hook]) -> Iterator[Job]:
+    """For those of the guards that its occasion runs, and for the hooks of the rules that apply."""
+    owners = {rule.project for rule in runner.running.rules}
+    for hook in runner.running.hooks:
+        if hook in guards or (hook.role == "check" and hook.project in owners):
+            yield bare_job(runner, hook)
+
+
 # --- Literals ---
 # A crude reading of a guard's text, in any language, for what it may be looking for.
 
 GAP = "\0"  # in a sample, where any text may stand
 MOST_SAMPLES = 8  # of one pattern
-STRINGS = (r'"((?:\\.|[^"\\\n])*)"', r"'((?:\\.|[^'\\\n])*)'")
-SCRIPT_LITERALS = (
-    r"`([^`\n]*)`",
-    r"[=(,\[:!&|?\n] *(?=/[^*/ ])/((?:\\.|\[(?:\\.|[^\]\\\n]){0,80}\]|[^/\\\n\[])+)/",  # a regex
+DOUBLE_QUOTED = r'"((?:\\.|[^"\\\n])*)"'
+SINGLY_QUOTED = r"'((?:\\.|[^'\\\n])*)'"
+SCRIPT_LITERALS = (  # in Python and JavaScript
+    DOUBLE_QUOTED,
+    SINGLY_QUOTED,
+    r"`([^`\n]*)`",  # `a template`
+    r"[=(,\[:!&|?\n] *(?=/[^*/ ])/((?:\\.|\[(?:\\.|[^\]\\\n]){0,80}\]|[^/\\\n\[])+)/",  # /a regex/
     r"(?m)^ *([\w./-][^\n=(){}\"':;]*)$",  # a line of a long string
 )
-SHELL_PATTERNS = (r"=~ +(\S.*?) *\]\]", r" [=!]?= +(\S.*?) *\]", r"\bgrep(?: +-\w+)* +([\w./-]+)")
-SHELL_CHOICES = r"(?m)(?:^| in |;;)[ \t]*\(?([^()\n]{1,400})\)"
+SHELL_LITERALS = (
+    DOUBLE_QUOTED,
+    SINGLY_QUOTED,
+    r"=~ +(\S.*?) *\]\]",  # [[ $x =~ REGEX ]]
+    r" [=!]?= +(\S.*?) *\]",  # [[ $x == GLOB ]]
+    r"\bgrep(?: +-\w+)* +([\w./-]+)",  # grep -q WORD
+)
+CASE_LABELS = r"(?m)(?:^| in |;;)[ \t]*\(?([^()\n]{1,400})\)"  # one|other)
 SHELL_LISTS = (
-    r"=\(([^()]{1,2000})\)",
+    r"=\(([^()]{1,2000})\)",  # an array
     r"\bfor \w+ in ([^;\n]+)",
-    r"(?s)<<-?\W?\w+\W?\n(.{1,2000}?)\n\s*[A-Z]+\n",
+    r"(?s)<<-?\W?\w+\W?\n(.{1,2000}?)\n\s*[A-Z]+\n",  # a here-document
 )
 PLUMBING = re.compile(
     r"""(?ix) tool_(input|name)|hook_?(event|specific)|permission_?decision|claude_project_dir
@@ -10818,25 +11128,38 @@ PLUMBING = re.compile(
 )
 POSIX_CLASSES = {"space": r"\s", "blank": r"\s", "digit": "0-9", "upper": "A-Z", "punct": "/.-"}
 REGEX_PIECE = re.compile(
-    r"""(?x) \((?:\?(?:[:=!]|<[=!]|P?<\w+>|[a-z]+:?))? | \[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]
-    | \\. | \{\d+,?\d*\} | ."""
+    r"""(?x) \((?:\?(?:[:=!]|<[=!]|P?<\w+>|[a-z]+:?))?  # the opening of a group
+    | \[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]                # a class of characters
+    | \\.                                               # an escape
+    | \{\d+,?\d*\}                                      # a number of repeats
+    | ."""
 )
+CLASS_CANDIDATES = "x A1/-_.=abcdefghijklmnopqrstuvwyzBCDEFGHIJKLMNOPQRSTUVWXYZ0\"'>|:@"
+REGEX_SIGNS = re.compile(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+")
 ESCAPES = {"s": " ", "S": "x", "w": "x", "W": " ", "d": "1", "D": "x", "n": " ", "t": " "}
 
 
 def literals_in(text: HookText) -> list[str]:
     """In the order of the text."""
-    code = text.code[:100_000]
-    found: list[tuple[int, str]] = []
-    for pattern in (*STRINGS, *(SHELL_PATTERNS if text.is_shell else SCRIPT_LITERALS)):
-        found += [(each.start(), each[1]) for each in re.finditer(pattern, code)]
-    if text.is_shell:
-        for each in re.finditer(SHELL_CHOICES, code):
-            found += [(each.start(), choice) for choice in each[1].split("|")]
-        for each in chain.from_iterable(re.finditer(pattern, code) for pattern in SHELL_LISTS):
-            found += [(each.start(), word) for word in (*each[1].split("\n"), *each[1].split())]
-    cleaned = (without_syntax(literal) for _, literal in sorted(found, key=itemgetter(0)))
-    return unique(each for each in cleaned if 1 < len(each) <= 400 and not PLUMBING.search(each))
+    found = sorted(placed_literals(text.code[:100_000], text.is_shell), key=itemgetter(0))
+    literals = [without_syntax(literal) for _, literal in found]
+    return unique(each for each in literals if 1 < len(each) <= 400 and not PLUMBING.search(each))
+
+
+def placed_literals(code: str, is_shell: bool) -> Iterator[tuple[int, str]]:
+    patterns = SHELL_LITERALS if is_shell else SCRIPT_LITERALS
+    for pattern in patterns:
+        for found in re.finditer(pattern, code):
+            yield found.start(), found[1]
+    if not is_shell:
+        return
+    for found in re.finditer(CASE_LABELS, code):
+        for label in found[1].split("|"):
+            yield found.start(), label
+    for pattern in SHELL_LISTS:
+        for found in re.finditer(pattern, code):
+            for item in (*found[1].split("\n"), *found[1].split()):
+                yield found.start(), item
 
 
 def without_syntax(literal: str) -> str:
@@ -10846,78 +11169,104 @@ def without_syntax(literal: str) -> str:
 
 
 def member_of(character_class: str) -> str:
-    plain = re.sub(
-        r"\[:(\w+):\]", lambda found: POSIX_CLASSES.get(found[1], "a-z0-9"), character_class
-    )
+    def python_class(posix_class: re.Match[str]) -> str:
+        return POSIX_CLASSES.get(posix_class[1], "a-z0-9")
+
+    pattern = re.sub(r"\[:(\w+):\]", python_class, character_class)
     with warnings.catch_warnings(), contextlib.suppress(re.error):
         warnings.simplefilter("ignore")
-        found = re.search(
-            plain, "x A1/-_.=abcdefghijklmnopqrstuvwyzBCDEFGHIJKLMNOPQRSTUVWXYZ0\"'>|:@"
-        )
-        return found[0] if found else ""
+        if found := re.search(pattern, CLASS_CANDIDATES):
+            return found[0]
     return ""
 
 
-def piece_samples(piece: str, pieces: list[str], depth: int) -> list[str]:
-    if piece.startswith("("):
-        inner = regex_samples(pieces, depth + 1)
-        if piece.endswith("!"):
+class RegexSampler:
+    """Makes a few texts that a regex matches."""
+
+    def __init__(self, pattern: str) -> None:
+        self.pieces: list[str] = REGEX_PIECE.findall(pattern)[::-1]  # the next one is the last
+
+    def group(self, depth: int = 0) -> list[str]:
+        """Samples of what comes before the closing bracket, or the end."""
+        branches: list[list[list[str]]] = [[]]  # each is the samples of one piece after another
+        while self.pieces and depth < 20:
+            piece = self.pieces.pop()
+            if piece == ")" and depth:
+                break
+            if piece == "|":
+                branches.append([])
+            else:
+                samples = self.single(piece, depth)
+                branches[-1].append(repeated_samples(piece, samples, self.quantifier()))
+        return list(islice(chain.from_iterable(map(joined_samples, branches)), 3 * MOST_SAMPLES))
+
+    def single(self, piece: str, depth: int) -> list[str]:
+        if not piece.startswith("("):
+            return [character_for(piece)]
+        inner = self.group(depth + 1)
+        if piece.endswith("!"):  # what must not be there
             return [""]
-        return [sample + GAP for sample in inner] if piece == "(?=" else inner
+        if piece == "(?=":
+            return [sample + GAP for sample in inner]
+        return inner
+
+    def quantifier(self) -> str:
+        """The one that comes next, if one does."""
+        if not self.pieces or not re.fullmatch(r"[*+?]|\{\d.*", self.pieces[-1]):
+            return ""
+        quantifier = self.pieces.pop()
+        if self.pieces[-1:] == ["?"]:  # laziness changes nothing here
+            self.pieces.pop()
+        return quantifier
+
+
+def character_for(piece: str) -> str:
     if piece.startswith("[") and len(piece) > 2:
-        return [member_of(piece)]
+        return member_of(piece)
+    if piece in ("^", "$") or re.fullmatch(r"\\[bBAZz<>]", piece):
+        return ""
     if piece.startswith("\\") and len(piece) == 2:
-        return [ESCAPES.get(piece[1], "" if piece[1] in "bBAZz<>" else piece[1])]
-    return [{".": ".", "^": "", "$": ""}.get(piece, piece)]
+        return ESCAPES.get(piece[1], piece[1])
+    return piece
 
 
-def repeated_samples(piece: str, samples: list[str], pieces: list[str]) -> list[str]:
-    """After the quantifier that comes next, if one does."""
-    if not pieces or not re.fullmatch(r"[*+?]|\{\d.*", pieces[-1]):
-        return samples
-    quantifier = pieces.pop()
-    if pieces and pieces[-1] == "?":
-        pieces.pop()
-    if quantifier == "+":
-        return ["x"] if piece == "." else samples
-    if quantifier == "?":
+def repeated_samples(piece: str, samples: list[str], quantifier: str) -> list[str]:
+    if quantifier.startswith("{"):
+        least = int(quantifier[1:-1].partition(",")[0][:3])
+        return [sample[:100] * min(least, 100) for sample in samples]
+    if quantifier == "*" and piece.startswith((".", "[^")):
+        return [GAP]
+    if quantifier in ("*", "?"):
         return [""]
-    if quantifier == "*":
-        return [GAP if piece == "." or piece.startswith("[^") else ""]
-    times = min(int(quantifier[1:-1].partition(",")[0][:3]), 100)
-    return [sample[:100] * times for sample in samples]
+    if (piece, quantifier) == (".", "+"):
+        return ["x"]
+    return samples
 
 
-def regex_samples(pieces: list[str], depth: int = 0) -> list[str]:
-    """A few texts that a pattern matches. Its pieces come last first, and are used up."""
-    branches: list[list[list[str]]] = [[]]
-    while pieces and depth < 20 and ((piece := pieces.pop()) != ")" or not depth):
-        if piece == "|":
-            branches.append([])
-        else:
-            branches[-1].append(
-                repeated_samples(piece, piece_samples(piece, pieces, depth), pieces)
-            )
-    samples = []
-    for parts in branches:
-        for index in range(min(MOST_SAMPLES, max(map(len, parts), default=1))):
-            samples.append("".join(part[index % len(part)] for part in parts)[:400])
-    return samples[: 3 * MOST_SAMPLES]
+def joined_samples(parts: list[list[str]]) -> Iterator[str]:
+    """Enough that each sample of each part is used, and not every combination."""
+    longest = max(map(len, parts), default=1)
+    for index in range(min(longest, MOST_SAMPLES)):
+        yield "".join(part[index % len(part)] for part in parts)[:400]
 
 
 def samples_of(literal: str) -> list[str]:
-    """Texts that a literal matches: as a glob or as it stands, and as a regex."""
-    as_glob = re.sub(r"\*+", GAP, re.sub(r"[\"']|\\(?= )", "", literal))
-    as_glob = re.sub(r"\[(\w)[\w-]*\]", r"\1", as_glob)
-    if not re.search(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+", literal):
-        return [literal, as_glob] if "*" not in literal else [as_glob]
-    if "\\|" in literal and "(" not in literal.replace("\\(", ""):  # grep's basic syntax
-        basic = re.sub(r"\\([|()+?{}])", r"\1", literal)
-        return [
-            *regex_samples(REGEX_PIECE.findall(basic)[::-1]),
-            *regex_samples(REGEX_PIECE.findall(literal)[::-1]),
-        ]
-    return regex_samples(REGEX_PIECE.findall(literal)[::-1])
+    """Texts that a literal matches: as a glob or as it stands, or as a regex."""
+    if not REGEX_SIGNS.search(literal):
+        return glob_samples(literal)
+    samples = RegexSampler(literal).group()
+    may_be_basic = "\\|" in literal and "(" not in literal.replace("\\(", "")  # grep without -E
+    if may_be_basic:
+        extended = re.sub(r"\\([|()+?{}])", r"\1", literal)
+        return RegexSampler(extended).group() + samples
+    return samples
+
+
+def glob_samples(literal: str) -> list[str]:
+    sample = re.sub(r"[\"']|\\(?= )", "", literal)
+    sample = re.sub(r"\*+", GAP, sample)
+    sample = re.sub(r"\[(\w)[\w-]*\]", r"\1", sample)  # [abc] gives a
+    return [sample] if "*" in literal else [literal, sample]
 
 
 # --- Bait ---
@@ -11003,23 +11352,23 @@ def inert_value(text: str, root: str) -> str | None:
     return command and command.replace(COMMAND_END, f" {TEXT_MARK}")
 
 
-class Angler:
+class BaitMaker:
     """Makes the bait for one guard: the common calls first, then those from its own text."""
 
     def __init__(self, guard: Hook, project: Project, real_agents: list[str]) -> None:
         self.guard = guard
         self.real_agents = real_agents
         self.root = str(project.root)
-        texts = [
-            each for each in files_of(guard, project).texts() if ".env" not in basename(each.path)
-        ]
-        self.code = "\n".join(text.code for text in texts)
+        command, *files = files_of(guard, project).texts()
+        files = [file for file in files if ".env" not in basename(file.path)]  # it holds secrets
+        self.code = "\n".join(text.code for text in (command, *files))
         literals = re.findall(r"\((.+)\)", str(guard.handler.get("if")))
-        literals += chain.from_iterable(map(literals_in, texts[1:] + texts[:1]))
+        for text in (*files, command):
+            literals += literals_in(text)
         samples = unique(chain.from_iterable(map(samples_of, literals[:500])))
-        self.samples = [each for each in samples if re.search(r"\w", each)]
-        self.terms = [each for each in self.samples if len(each.split()) <= 4][:100]
-        self.words = [each for each in self.terms if " " not in each.strip()]
+        self.samples = [sample for sample in samples if re.search(r"\w", sample)]
+        self.terms = [sample for sample in self.samples if len(sample.split()) <= 4][:100]
+        self.words = [term for term in self.terms if " " not in term.strip()]
 
     def tools(self) -> list[str]:
         named = [*samples_of(self.guard.matcher), *re.findall(r"mcp__\w[\w-]*__[\w-]+", self.code)]
@@ -11095,26 +11444,28 @@ class Angler:
         for text in (BAIT_WORD, "DROP TABLE x", *self.terms, *joined):
             yield dict.fromkeys(fields, inert_value(text, self.root))
 
+    def sound_inputs(self, tool: str) -> Iterator[Json]:
+        """Without those that could not be made harmless."""
+        return (given for given in self.inputs(tool) if all(given.values()))
+
     def probes(self) -> list[Probe]:
-        """Each tool's and each agent's first come before anyone's later ones."""
         lanes = []
         for tool, agent in product(self.tools(), self.agents()):
-            inputs = islice((each for each in self.inputs(tool) if all(each.values())), MOST_BAIT)
+            inputs = islice(self.sound_inputs(tool), MOST_BAIT)
             lanes.append([Probe(self.guard.event, tool, each, agent, "block") for each in inputs])
-        return list(filter(None, chain.from_iterable(zip_longest(*lanes))))
+        return list(in_turns(lanes))
 
     def ordinary(self, tool: str) -> list[Probe]:
+        """Calls that the guard should let pass."""
         main = MAIN_FIELDS.get(tool)
-        inputs: list[Json] = [{"command": command} for command in ORDINARY_COMMANDS]
+        inputs: list[Json] = []
         if main in PATH_FIELDS:
-            inputs = [{main: inert_path(path, self.root)} for path in SOURCE_PATHS]
-        if main not in ("command", *PATH_FIELDS):
-            inputs = []
-        inputs += islice(
-            self.inputs(tool), 0 if main == "command" else 40
-        )  # for a list of the allowed
-        sound = [each for each in inputs if all(each.values())]
-        return [Probe(self.guard.event, tool, each, self.guard.agent, "pass") for each in sound]
+            inputs += [{main: inert_path(path, self.root)} for path in SOURCE_PATHS]
+        if main == "command":
+            inputs += [{"command": command} for command in ORDINARY_COMMANDS]
+        else:
+            inputs += islice(self.sound_inputs(tool), 40)  # its text may list what is allowed
+        return [Probe(self.guard.event, tool, each, self.guard.agent, "pass") for each in inputs]
 
 
 def plainer_forms(probe: Probe) -> list[Probe]:
@@ -11138,29 +11489,30 @@ class Search:
         self.workspace = workspace
         self.project = project
         self.guard = guard
-        self.angler = Angler(guard, project, agents_met(workspace, project))
+        self.bait = BaitMaker(guard, project, agents_met(workspace, project))
         self.tried: Counter[str | None] = Counter()  # by tool
         self.faults: Counter[str] = Counter()
         self.seconds = 0.0
         self.results: list[ProbeResult] = []  # the refusal and the pass that prove it
         self.refuses_all = False
 
+    def job_for(self, probe: Probe) -> Job | None:
+        payload = probe_payload(probe, self.project, str(self.project.root))
+        inventory = self.workspace.inventory
+        runner = HookRunner(inventory, self.project, payload, patience=BAIT_SECONDS)
+        if runner.reaches(self.guard):
+            return bare_job(runner, self.guard)
+        return None
+
     def answers(self, probes: list[Probe]) -> Iterator[tuple[Probe, Response | None]]:
         """Without a response if the client would not run the guard. A round at a time."""
-        root, inventory = str(self.project.root), self.workspace.inventory
         for start in range(0, len(probes), ROUND):
             if self.seconds > SEARCH_SECONDS:
                 return
             batch = probes[start : start + ROUND]
-            shots = {}
-            for index, probe in enumerate(batch):
-                payload = probe_payload(probe, self.project, root)
-                rehearsal = Rehearsal(inventory, self.project, payload, patience=BAIT_SECONDS)
-                if rehearsal.reaches(self.guard):
-                    shots[index] = bare_shot(rehearsal, self.guard)
-            responses = dict(zip(shots, fire_all(list(shots.values()))))
-            self.seconds += sum(response.ms for response in responses.values()) / 1000
-            yield from ((probe, responses.get(index)) for index, probe in enumerate(batch))
+            responses = fire_some(list(map(self.job_for, batch)))
+            self.seconds += sum(response.ms for response in responses if response) / 1000
+            yield from zip(batch, responses)
 
     def first_refused(self, probes: list[Probe]) -> ProbeResult | None:
         for probe, response in self.answers(probes):
@@ -11168,7 +11520,7 @@ class Search:
                 continue
             self.tried[probe.tool] += 1
             if fault := response.verdict.fault:
-                self.faults[f"{fault.kind} ({fault.detail})"] += 1
+                self.faults[str(fault)] += 1
             if response.refuses_on_purpose:
                 return self.result(probe._replace(expect=response.verdict.effect), [response])
         return None
@@ -11180,14 +11532,13 @@ class Search:
         return None
 
     def result(self, probe: Probe, responses: list[Response]) -> ProbeResult:
-        return ProbeResult(
-            self.project, probe, [Trial("root", None, responses)], "bait", self.guard
-        )
+        trial = Trial("root", None, responses)
+        return ProbeResult(self.project, probe, [trial], "bait", self.guard)
 
     def run(self) -> None:
-        if not (refused := self.first_refused(self.angler.probes())):
+        if not (refused := self.first_refused(self.bait.probes())):
             return
-        if passed := self.first_passed(self.angler.ordinary(str(refused.probe.tool))):
+        if passed := self.first_passed(self.bait.ordinary(str(refused.probe.tool))):
             self.results = [self.first_refused(plainer_forms(refused.probe)) or refused, passed]
             self.workspace.proofs.prove(self.guard)
         else:
@@ -11308,8 +11659,8 @@ class Plan:
 
     def register(self, project: Project, have: list[Hook], want: list[Registration]) -> bool:
         """Replace the handlers `have` with `want`. True if they differed, however wrapped."""
-        missing = {essence(registration): registration for registration in want}
-        surplus = [hook for hook in have if not missing.pop(essence(hook.registration), None)]
+        missing = {bare_spelling(registration): registration for registration in want}
+        surplus = [hook for hook in have if not missing.pop(bare_spelling(hook.registration), None)]
         for hook in sorted(surplus, key=attrgetter("keys"), reverse=True):
             found_empty = self.state.notes_to_change(project, "empty", hook.path)
             self.edit(project, remove_handler(self.document(hook.path), hook.keys, found_empty))
@@ -11320,7 +11671,7 @@ class Plan:
         return bool(surplus or missing)
 
 
-def essence(registration: Registration) -> str:
+def bare_spelling(registration: Registration) -> str:
     handler = {**registration.handler, "command": form_of(registration.handler).command}
     return json.dumps([registration.event, registration.matcher, handler], sort_keys=True)
 
@@ -11349,7 +11700,9 @@ def write_file(plan: Plan, path: Path) -> None:
 
 
 def mode_of(path: Path, default: int) -> int:
-    return stat.S_IMODE(path.stat().st_mode) if path.exists() else default
+    if path.exists():
+        return stat.S_IMODE(path.stat().st_mode)
+    return default
 
 
 def make_executable(plan: Plan, path: Path) -> None:
@@ -11442,7 +11795,9 @@ def unzip(data: bytes) -> dict[str, bytes]:
 
 def source_in(data: bytes) -> bytes:
     """hooktool.py, from itself or a zipapp's own bytes: the pin does not cover shiv's cache."""
-    return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
+    if is_archive(data):
+        return unzip(data)[ARCHIVE_MEMBER]
+    return data
 
 
 @cache
@@ -11459,7 +11814,7 @@ def interpreter() -> str:
     return real
 
 
-def spelt_out(code: Any) -> Any:
+def code_contents(code: Any) -> Any:
     """All that a code object holds, for comparing: marshal's bytes differ from run to run."""
     if isinstance(code, frozenset):
         return code
@@ -11471,12 +11826,14 @@ def spelt_out(code: Any) -> Any:
     if "co_linetable" in names:
         names.discard("co_lnotab")  # deprecated there
     values = [getattr(code, name) for name in sorted(names)]
-    return [value for value in values if not callable(value)], list(map(spelt_out, code.co_consts))
+    return [value for value in values if not callable(value)], list(
+        map(code_contents, code.co_consts)
+    )
 
 
 def holds_code(pyc: bytes, code: Any) -> bool:
     try:
-        return bool(spelt_out(marshal.loads(pyc[16:])) == spelt_out(code))
+        return bool(code_contents(marshal.loads(pyc[16:])) == code_contents(code))
     except (ValueError, EOFError, TypeError, SystemError):
         return False
 
@@ -11522,7 +11879,9 @@ def install_runtime(state: InstallState, force: bool) -> None:
     state.data["python"] = interpreter()
 
 
-def brief_the_runtime(state: InstallState, inventory: Inventory, projects: list[Project]) -> None:
+def write_runtime_indexes(
+    state: InstallState, inventory: Inventory, projects: list[Project]
+) -> None:
     """Tell the wrapper what it has no time to read: frontmatter, and which hooks are skipped."""
     tags = {project.tag or "" for project in projects}
     sharers = unique([*projects, *(each for each in state.projects if each.tag in tags)])
@@ -11603,6 +11962,11 @@ def entry_digest(entry: Any) -> str:
     return digest(json.dumps(entry, sort_keys=True))
 
 
+def namesakes_of(entry: Any, others: list[Json]) -> list[Json]:
+    name = dig(entry, "name")
+    return [other for other in others if name and other.get("name") == name]
+
+
 class Template:
     """A folder like `.claude`, with the hooks and scripts that several projects share."""
 
@@ -11626,10 +11990,10 @@ class Template:
 
     def texts_in(self, project: Project) -> dict[str, str]:
         """Its scripts, by the paths that they will have."""
-        return {
-            f"{project.folder}/{name}": script.data.decode(errors="replace")
-            for name, script in self.scripts.items()
-        }
+        texts = {}
+        for name, script in self.scripts.items():
+            texts[f"{project.folder}/{name}"] = script.data.decode(errors="replace")
+        return texts
 
     def purpose(self, hook: Hook, project: Project) -> object:
         """What a template's hook replaces: one for its event and script, however that is spelt."""
@@ -11646,63 +12010,78 @@ class Template:
             if line.project.root and path.startswith(f"{getenv('HOME')}/.claude/"):
                 return []
             names.append(path.rpartition("/.claude/")[2])  # or be another clone's path
-        return unique(names) if self.scripts.keys() >= set(names) else []
+        if self.scripts.keys() >= set(names):
+            return unique(names)
+        return []
 
     def deploy(self, plan: Plan, project: Project, force: bool) -> dict[str, Drift]:
         """Scripts first, then their registrations. Returns each file that has drifted."""
         drift = {name: self.place(plan, project, name, force) for name in self.scripts}
-        states = [self.merge(plan, project, key, force) for key in self.entries]
-        drift["hooktool.json"] = next((each for each in reversed(Drift) if each in states), None)
+        drift["hooktool.json"] = self.merge_config(plan, project, force)
+        drift["settings.json"] = self.register(plan, project, force)
+        return {name: state for name, state in drift.items() if state}
+
+    def register(self, plan: Plan, project: Project, force: bool) -> Drift | None:
         have = self.replaced(plan, project)
-        closed = set()
+        closed = set()  # only --force makes a guard fail open again
         for hook in have:
             if hook.handler.get("onFailure") == "block" and not force:
                 closed.add(self.purpose(hook, project))
         want = []
         for hook in self.hooks:
-            want.append(hook.registration)
-            if self.purpose(hook, project) in closed:  # only --force makes it fail open again
-                want[-1].handler.setdefault("onFailure", "block")
+            registration = hook.registration
+            if self.purpose(hook, project) in closed:
+                registration.handler.setdefault("onFailure", "block")
+            want.append(registration)
             plan.state.notes_to_change(project, "deployed")[hook.stored_key] = str(self.folder)
         if plan.register(project, have, want):
-            drift["settings.json"] = Drift.DIFFERS
-        return {name: state for name, state in drift.items() if state}
+            return Drift.DIFFERS
+        return None
 
-    def merge(self, plan: Plan, project: Project, key: str, force: bool) -> Drift | None:
-        """Bring in its rules or its probes. The project's own stay, as do those edited there."""
+    def merge_config(self, plan: Plan, project: Project, force: bool) -> Drift | None:
+        """Bring in its rules and its probes. The project's own stay, as do those edited there."""
+        before = plan.document(project.config_path)
+        edited_there = []
+        for key in self.entries:
+            edited_there += self.merge(plan, project, key, force)
+        if edited_there:
+            return Drift.EDITED
+        if plan.document(project.config_path) is before:
+            return None
+        return Drift.DIFFERS if before.raw else Drift.MISSING
+
+    def merge(self, plan: Plan, project: Project, key: str, force: bool) -> list[Json]:
+        """Returns its entries that stay out, as the project has edited one of the same name."""
         origins = plan.state.notes_to_change(project, "entries", key)
-        wanted, drift = list(self.entries[key]), None
+        wanted = self.entries[key]
         have = plan.config(project).data.get(key, [])
-        document = before = plan.document(project.config_path)
+        left_out = []
         for index, entry in reversed(list(enumerate(have))):
-            name = dig(entry, "name")
-            namesakes = [each for each in wanted if name and each.get("name") == name]
             if entry in wanted:
                 continue
+            namesakes = namesakes_of(entry, wanted)
             if origins.get(entry_digest(entry)) == str(self.folder) or (namesakes and force):
-                document = document.without((key, index))
-            elif namesakes:
-                wanted = [each for each in wanted if each not in namesakes]
-                drift = Drift.EDITED
+                plan.edit(project, plan.document(project.config_path).without((key, index)))
+            else:
+                left_out += namesakes
         for entry in wanted:
+            if entry in left_out:
+                continue
             origins[entry_digest(entry)] = str(self.folder)
             if entry not in have:
-                document = add_entry(document, key, entry)
-        if document is before:
-            return drift
-        plan.edit(project, document)
-        return drift or (Drift.DIFFERS if before.raw else Drift.MISSING)
+                plan.edit(project, add_entry(plan.document(project.config_path), key, entry))
+        return left_out
 
     def replaced(self, plan: Plan, project: Project) -> list[Hook]:
         """The hooks that came from this template, or that one of its own stands for."""
         origins = plan.state.notes(project, "deployed")
         purposes = {self.purpose(hook, project) for hook in self.hooks}
-        return [
-            hook
-            for hook in plan.settings_hooks(project)
-            if origins.get(hook.stored_key) == str(self.folder)
-            or self.purpose(hook, project) in purposes
-        ]
+        replaced = []
+        for hook in plan.settings_hooks(project):
+            came_from_here = origins.get(hook.stored_key) == str(self.folder)
+            if came_from_here or self.purpose(hook, project) in purposes:
+                replaced.append(hook)
+        return replaced
 
     def place(self, plan: Plan, project: Project, name: str, force: bool) -> Drift | None:
         script, path = self.scripts[name], project.folder / name
@@ -11786,9 +12165,8 @@ class Repository:
     def has_committed(self, path: Path) -> bool:
         """Without `git status`, which would run the repository's filters."""
         committed = self.ask("cat-file", "blob", f"HEAD:{git_name(self.root, path)}")
-        return (
-            committed is not None and committed.split() == decode_path(read_or_empty(path)).split()
-        )
+        present = decode_path(read_or_empty(path))
+        return committed is not None and committed.split() == present.split()
 
     def read_listed(self, entries: dict[Path, GitEntry], path: Path) -> bytes | None:
         if path in entries:
@@ -11854,12 +12232,11 @@ class Repository:
         if any(line[:1] != b"H" for line in self.run("ls-files", "-v", ".claude").splitlines()):
             raise Problem("a file under .claude is marked skip-worktree or assume-unchanged")
         head = self.ask("rev-parse", "--verify", "HEAD") or ""
-        committed, options = {}, []
+        committed = {}
+        options = []
         if head:
-            committed, options = (
-                git_entries(self.root, "ls-tree", "-r", head, ".claude"),
-                ["-p", head],
-            )
+            committed = git_entries(self.root, "ls-tree", "-r", head, ".claude")
+            options = ["-p", head]
         if not (changes := self.replayed(committed, replan)):
             return None
         staged = self.replayed(git_entries(self.root, "ls-files", "--stage", ".claude"), replan)
@@ -12193,7 +12570,7 @@ def remember(done: Installation) -> None:
         note_wrapped(state, done.inventory, project)
         drop_stale_notes(state, done.inventory.hooks(project), project)
     state.save()
-    brief_the_runtime(state, done.inventory, done.projects)
+    write_runtime_indexes(state, done.inventory, done.projects)
 
 
 def commit_changes(plan: InstallPlan, project: Project) -> Iterator[str]:
@@ -12223,11 +12600,12 @@ def fulfil(request: Request) -> Installation:
             state.projects += request.projects
         done = Installation(request, carry_out(make_plan, state, dry_run=False))
         remember(done)
-        for project in done.projects if request.commit else ():
-            try:
-                done.news[project] += commit_changes(done.plan, project)
-            except Problem as problem:
-                done.refusals.append(f"{project}: not committed: {problem}")
+        if request.commit:
+            for project in done.projects:
+                try:
+                    done.news[project] += commit_changes(done.plan, project)
+                except Problem as problem:
+                    done.refusals.append(f"{project}: not committed: {problem}")
     return done
 
 
@@ -12261,20 +12639,21 @@ def changed_meaning(before: CommandLine, after: CommandLine) -> str | None:
 
 
 def names_same_file(old: Word, new: Word, line: CommandLine) -> bool:
-    paths = {
-        from_root(line.project, each.value.removeprefix(f"{new.assigns}=")) for each in (old, new)
-    }
-    if len(paths) > 1:
+    def path_in(word: Word) -> str:
+        return from_root(line.project, word.value.removeprefix(f"{new.assigns}="))
+
+    if path_in(old) != path_in(new):
         return False
-    return is_private_variable(new, line) if new.assigns else new in file_words(line)
+    if new.assigns:
+        return is_private_variable(new, line)
+    return new in file_words(line)
 
 
 def is_private_variable(assignment: Word, line: CommandLine) -> bool:
     """Whether every use of a variable is a plain one, in this command."""
     if "export" in line.text or any(assignment in call.lead_in for call in line.calls):
         return False
-    uses = chain.from_iterable(word.uses for word in line.words)
-    plain_uses = sum(use.name == assignment.assigns for use in uses)
+    plain_uses = sum(use.name == assignment.assigns for use in uses_in(line.words))
     return len(re.findall(rf"\b{assignment.assigns}\b", line.text)) == plain_uses + 1
 
 
@@ -12321,9 +12700,8 @@ def splits(use: str, text: str) -> bool:
     """Whether shell text has this use outside quotes."""
     for call in every_call(text):
         for word in (call.program, *call.args):
-            if not word.assigns and re.match(
-                rf"""[^"']*({use})""", word.source[word.start : word.end]
-            ):
+            spelling = word.source[word.start : word.end]
+            if not word.assigns and re.match(rf"""[^"']*({use})""", spelling):
                 return True
     return False
 
@@ -12346,7 +12724,7 @@ def relative_files(text: HookText) -> Iterator[str]:
 
 def depends_on_the_root(hook: Runnable) -> str | None:
     """A relative path with which the hook works only from the project's root."""
-    for text in files_of(hook, hook.project).texts():
+    for text in code_of(hook).texts:
         if CHANGES_FOLDER.search(text.code):
             return None
         for path in relative_files(text):
@@ -12382,19 +12760,23 @@ def is_read_by_sh_by_default(script: Script) -> bool:
 
 
 def wrong_further_in(hook: Runnable, workspace: Workspace) -> str | None:
-    files = files_of(hook, hook.project)
-    texts = files.texts()
-    all_code = "\n".join(text.code for text in texts)
-    spoken = " ".join(word.value for word in shell_words(all_code, {}))  # less here-documents
-    for name in files.missing:
-        if name in spoken or "<<" not in all_code:
-            return f"it needs {name}, which does not exist"
-    for text in texts[1:]:
-        if text.is_shell and (fault := shell_script_fault(text, all_code, hook, workspace)):
+    now = code_of(hook)
+    if name := needed_but_missing(now):
+        return f"it needs {name}, which does not exist"
+    for text in now.texts[1:]:
+        if text.is_shell and (fault := shell_script_fault(text, now.code, hook, workspace)):
             return f"{short(text.path)} {fault}"
-    has_arguments = any(each.call.args[not each.is_direct :] for each in command_line(hook).scripts)
-    if NEEDS_ARGUMENT.search(all_code) and not has_arguments:
+    has_arguments = any(script.arguments for script in command_line(hook).scripts)
+    if NEEDS_ARGUMENT.search(now.code) and not has_arguments:
         return "its script wants an argument, and exits 2 without one"
+    return None
+
+
+def needed_but_missing(now: HookCode) -> str | None:
+    outside_here_documents = " ".join(word.value for word in shell_words(now.code, {}))
+    for name in now.files.missing:
+        if name in outside_here_documents or "<<" not in now.code:
+            return name
     return None
 
 
@@ -12414,10 +12796,8 @@ def shell_script_fault(
 
 def is_outside_program(call: Call, code: str) -> bool:
     """Whether a call needs a program on PATH that the code cannot do without."""
-    if not re.fullmatch(r"[a-z][\w.+-]*", call.program.value) or call.name in (
-        *BUILTINS,
-        *BASH_WORDS,
-    ):
+    is_a_name = re.fullmatch(r"[a-z][\w.+-]*", call.program.value)
+    if not is_a_name or call.name in BUILTINS or call.name in BASH_WORDS:
         return False
     name = re.escape(call.name)
     looked_for = rf"(command +-v|which|type|hash) +{name}\b(?!(.*\n){{0,2}}.*exit 2)"
@@ -12427,7 +12807,7 @@ def is_outside_program(call: Call, code: str) -> bool:
 def splits_the_root(call: Call) -> bool:
     if call.name in ("echo", "[[", "case"):
         return False
-    uses = chain.from_iterable(word.uses for word in (call.program, *call.args) if not word.assigns)
+    uses = uses_in(word for word in (call.program, *call.args) if not word.assigns)
     return any(use.name == "CLAUDE_PROJECT_DIR" and not use.is_quoted for use in uses)
 
 
@@ -12530,7 +12910,9 @@ class RepairPlan(Plan):
 
     def common_repair(self, family: Sequence[Runnable]) -> str:
         commands = set(map(self.mended_command, family))
-        for hook in family if commands != {family[0].form.command} else ():
+        if commands == {family[0].form.command}:
+            return commands.pop()
+        for hook in family:
             if len(commands) > 1 or hook.project not in self.workspace.projects:
                 raise Problem(f"{hook.name} is merged with a copy that cannot get the same repair")
             hook.project.destination(hook.path)
@@ -12566,14 +12948,14 @@ def repair(projects: list[Project], close: bool, dry_run: bool) -> list[tuple[Pl
     with contextlib.nullcontext() if dry_run else locked():
         rounds = carry_out(partial(RepairPlan, projects, close), InstallState.load(), dry_run)
         if not dry_run:
-            brief_the_runtime(InstallState.load(), Inventory(projects), projects)
+            write_runtime_indexes(InstallState.load(), Inventory(projects), projects)
     return list(rounds)
 
 
 # --- Saving probes ---
 
 
-class Keeper:
+class ProbeSaver:
     """Turns the cases that held in one project into declared probes."""
 
     def __init__(
@@ -12590,10 +12972,10 @@ class Keeper:
         return hook.project == self.project and hook.is_editable and not hook.source.kind.private
 
     def has_private_text(self, guard: Hook) -> bool:
-        paths = [text.path for text in files_of(guard, self.project).texts()[1:] if text.source]
-        return any(
-            not is_inside(path, self.root) or git_ignores(Path(self.root), path) for path in paths
-        )
+        def is_private(path: str) -> bool:
+            return not is_inside(path, self.root) or git_ignores(Path(self.root), path)
+
+        return any(is_private(text.path) for text in code_of(guard).texts[1:] if text.source)
 
     def portable(self, probe: Probe) -> Probe:
         given = {key: value for key, value in probe.input.items() if key != "description"}
@@ -12603,11 +12985,11 @@ class Keeper:
 
     def holds(self, probe: Probe) -> bool:
         """Whether the guards that teammates have would give the expected answer."""
-        shots = []
-        for rehearsal, hook, _ in Prober(self.workspace, self.project).shots(probe, self.root):
+        jobs = []
+        for runner, hook, _ in Prober(self.workspace, self.project).jobs(probe, self.root):
             if self.is_shared(hook) and (hook.role or is_guard(hook, self.workspace)):
-                shots.append(bare_shot(rehearsal, hook))
-        return not trouble(probe.expect, fire_all(shots))
+                jobs.append(bare_job(runner, hook))
+        return not mismatch(probe.expect, fire_all(jobs))
 
     def entry_for(self, result: ProbeResult, guard: Hook, have: list[Json]) -> Json | None:
         """A path alone is saved freely. So is bait, if the text that it comes from is shared."""
@@ -12830,7 +13212,9 @@ def paint(word: str) -> str:
 
 
 def clip(text: str, width: int) -> str:
-    return text if len(text) <= width else f"{text[: width - 3]}..."
+    if len(text) <= width:
+        return text
+    return f"{text[: width - 3]}..."
 
 
 def percent(part: int, whole: int) -> str:
@@ -12841,7 +13225,9 @@ def percent(part: int, whole: int) -> str:
 def cell_text(value: object) -> str:
     if value is None:
         return ""
-    return f"{value:,}" if isinstance(value, int) else printable(value)
+    if isinstance(value, int):
+        return f"{value:,}"
+    return printable(value)
 
 
 def narrow_to_screen(widths: list[int]) -> None:
@@ -13116,7 +13502,9 @@ def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
     line = f"doctor: {headcount(findings)}"
     if findings:
         words = ["doctor", *args.projects, *(f"--scan={folder}" for folder in args.scan)]
-        line += f". See them with: {how_to_run(shlex.join(words + ['--user'] * args.user))}"
+        if args.user:
+            words.append("--user")
+        line += f". See them with: {how_to_run(shlex.join(words))}"
     say("", line)
 
 
@@ -13160,11 +13548,18 @@ def do_install(args: argparse.Namespace) -> int:
         raise UsageProblem("--skip and --unskip name the same hook")
     template = Template(args.template) if args.template else None
     chosen = Selection(args, exact=bool(template))
-    options = {
-        name: getattr(args, name)
-        for name in ("dry_run", "force", "watch", "commit", "skip", "unskip")
-    }
-    done = fulfil(Request(chosen.projects, installing=True, template=template, **options))
+    request = Request(
+        chosen.projects,
+        installing=True,
+        dry_run=args.dry_run,
+        template=template,
+        force=args.force,
+        watch=args.watch,
+        commit=args.commit,
+        skip=args.skip,
+        unskip=args.unskip,
+    )
+    done = fulfil(request)
     show_installation(done)
     went_well = chosen.is_sound and not done.refusals
     workspace = Workspace(done.projects, done.plan.state, done.inventory)
@@ -13210,7 +13605,9 @@ def as_html(value: object) -> str:
 
     if isinstance(value, list):
         return "".join(map(as_html, value))
-    return value if isinstance(value, Markup) else escape(printable(value))
+    if isinstance(value, Markup):
+        return value
+    return escape(printable(value))
 
 
 class Column(NamedTuple):
@@ -13276,15 +13673,11 @@ def ago(row: Json) -> str:
     return f"{seconds // TIME_UNITS[unit]:.0f}{unit} ago"
 
 
-def is_background(health: Health) -> bool:
-    return isinstance(health.entry, Hook) and health.entry.handler.get("async") is True
-
-
 def fault_causes(health: Health) -> list[Json]:
-    causes = health.activity.causes().items()
-    return [
-        {"fault": fault, "detail": detail, "count": number} for (fault, detail), number in causes
-    ]
+    causes = []
+    for (fault, detail), number in health.activity.causes().items():
+        causes.append({"fault": fault, "detail": detail, "count": number})
+    return causes
 
 
 def stop_runs(health: Health) -> Json:
@@ -13345,7 +13738,7 @@ COLUMNS = (
     Column("at_least", lambda health: health.activity.is_partial or not health.is_observed),
     Column("can_be_wrapped", lambda health: health.gap == NOT_WRAPPED),
     Column("proved", attrgetter("is_proved")),
-    Column("background", is_background),
+    Column("background", lambda health: health.entry.is_background),
     Column("asked", lambda health: health.activity.total.asked),
     Column("total_ms", lambda health: health.activity.total_ms()),
     Column("causes", fault_causes),
@@ -13420,9 +13813,10 @@ def uncredited_rows(uncredited: Activity) -> list[Json]:
     for series in uncredited.series:
         for index, number in series.counts.items():
             places[series.tag, series.event].add(uncredited.outcomes[index], number)
-    return [
-        {"tag": tag, "event": event, **vars(figures)} for (tag, event), figures in places.items()
-    ]
+    rows = []
+    for (tag, event), figures in places.items():
+        rows.append({"tag": tag, "event": event, **vars(figures)})
+    return rows
 
 
 def agent_rules(workspace: Workspace) -> Iterator[Rule]:
@@ -13442,21 +13836,19 @@ def active_sources(workspace: Workspace, active: str) -> set[Source]:
     return {source for source in sources if source.kind.active == active}
 
 
+def is_about_any_subagent(hook: Hook) -> bool:
+    return subject_field(hook.event) == "agent_type" and not hook.agent
+
+
 def adoption(workspace: Workspace) -> Json:
     """How far checks are tailored to agents."""
-    agents, skills = (
-        active_sources(workspace, IN_ITS_AGENT),
-        active_sources(workspace, ONCE_INVOKED),
-    )
+    agents = active_sources(workspace, IN_ITS_AGENT)
+    skills = active_sources(workspace, ONCE_INVOKED)
     hooked = {hook.source for hook in workspace.hooks}
     ruled: set[Source] = set()
     for rule in agent_rules(workspace):
         ruled.update(filter(partial(is_for_agent, rule), agents))
-    lifecycle = [
-        hook
-        for hook in workspace.hooks
-        if subject_field(hook.event) == "agent_type" and not hook.agent
-    ]
+    lifecycle = list(filter(is_about_any_subagent, workspace.hooks))
     return {
         "agents": len(agents),
         "agents_with_hooks": len(agents & hooked),
@@ -13556,7 +13948,9 @@ def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
         yield "Calls that no PreToolUse hook sees", f"{tool} {number:,}"
     waited = [row for row in report["hooks"] if row["total_ms"] >= 50 and not row["background"]]
     for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
-        seconds = f"{'at least ' * row['at_least']}{row['total_ms'] / 1000:,.1f} s"
+        seconds = f"{row['total_ms'] / 1000:,.1f} s"
+        if row["at_least"]:
+            seconds = f"at least {seconds}"
         yield "Most waiting", f"{row['hook']} ({basename(row['project'])}) {seconds}"
     for key, line in ADOPTION_LINES.items():
         if report["adoption"][key]:
@@ -13890,13 +14284,11 @@ MOST_LINES, WIDEST_LINE = 12, 200  # of an input or a message
 
 def readable_lines(text: str) -> list[str]:
     """The start and the end, since a traceback says most at its end."""
-    lines = [
-        clip(printable(line[:1000].expandtabs(4)), WIDEST_LINE)
-        for line in text.strip().splitlines()
-    ]
+    lines = text.strip().splitlines()
     if len(lines) > MOST_LINES:
-        lines[3 : 4 - MOST_LINES] = [f"... {len(lines) - MOST_LINES + 1:,} more lines"]
-    return lines
+        start, end = lines[:3], lines[4 - MOST_LINES :]
+        lines = [*start, f"... {len(lines) - len(start) - len(end):,} more lines", *end]
+    return [clip(printable(line[:1000].expandtabs(4)), WIDEST_LINE) for line in lines]
 
 
 def show_field(label: str, text: str | None, indent: int = 2) -> None:
@@ -13915,17 +14307,15 @@ def input_text(subject: str, given: Json | None) -> str | None:
     return f"{main}\n{to_json(others) if others else ''}"
 
 
-def line_of(hook: Runnable) -> int:
-    return hook.document.line(hook.command_keys if hook.form.text else hook.keys)
-
-
 def registered_at(hook: Runnable) -> str:
-    return f"{short(hook.path)}:{line_of(hook)}"
+    return f"{short(hook.path)}:{hook.line}"
 
 
 def repeating_words(incident: Incident) -> list[str]:
     """The arguments of `try` for the same occasion."""
-    words = ["--event", incident.event] * (incident.event != "PreToolUse")
+    words = []
+    if incident.event != "PreToolUse":
+        words += ["--event", incident.event]
     if isinstance(hook := incident.hook, Hook) and hook.source.kind.active == ONCE_INVOKED:
         words += ["--skill", hook.source.name]
     if incident.call and incident.input is not None:
@@ -13935,7 +14325,9 @@ def repeating_words(incident: Incident) -> list[str]:
     prompt = mapping(incident.input).get("prompt", "")
     if prompt.isprintable() and 0 < len(prompt) <= WIDEST_LINE:
         return [*words, "--", prompt]
-    return [*words, incident.subject] if incident.subject else words
+    if incident.subject:
+        return [*words, incident.subject]
+    return words
 
 
 def whose(incident: Incident) -> str:
@@ -13958,8 +14350,10 @@ def show_incident(incident: Incident, project: str) -> None:
     show_field("input", input_text(incident.tool or incident.event, incident.input))
     show_field("said", incident.message)
     show_field("missing", incident.missing)
-    words = ["try", *["--project", project] * (project != "."), *repeating_words(incident)]
-    say(f"  {'again':8} {how_to_run(shlex.join(words))}", "")
+    words = repeating_words(incident)
+    if project != ".":
+        words = ["--project", project, *words]
+    say(f"  {'again':8} {how_to_run(shlex.join(['try', *words]))}", "")
 
 
 def incident_as_json(incident: Incident) -> Json:
@@ -13968,7 +14362,7 @@ def incident_as_json(incident: Incident) -> Json:
         "ts": timestamp(incident.when + 1e-4),
         "hook": incident.name,
         "file": str(hook.path) if hook else None,
-        "line": line_of(hook) if hook else None,
+        "line": hook and hook.line,
         "event": incident.event,
         "tool": incident.tool,
         "agent_type": incident.outcome.agent,
@@ -13996,7 +14390,9 @@ def do_why(args: argparse.Namespace) -> int:
     hooktool why guard.py --since 1d --last 20
     """
     project = project_at(args.project)
-    incidents = Inquiry(project, args.since, partial(is_the_hook, args.hook)).latest(args.last)
+    incidents = IncidentFinder(project, args.since, partial(is_the_hook, args.hook)).latest(
+        args.last
+    )
     if args.json:
         print_json({"events": list(map(incident_as_json, incidents))})
         return 0
@@ -14018,7 +14414,7 @@ DECISIONS = {
 
 
 @dataclass
-class Tried:
+class TryRow:
     """What became of one hook or rule. The fields are those of `try --json`."""
 
     hook: str
@@ -14033,6 +14429,29 @@ class Tried:
     ms: float | None = None
     stdout: str | None = None
     stderr: str | None = None
+
+    def take_in(self, response: Response) -> None:
+        self.take_verdict(verdict_fields(response.verdict))
+        self.exit = response.status
+        self.ms = response.ms
+        self.stderr = response.result.stderr
+        if not response.outcomes:
+            self.stdout = response.result.stdout
+        elif response.outcomes[0]["rule"]:
+            self.stdout = ""  # each rule has a row with its own words
+        else:
+            self.stdout = own_words(response.verdict, Result(0))
+
+    def take_rule_outcome(self, outcome: Json) -> None:
+        self.take_verdict(outcome)
+        self.exit = outcome.get("exit")
+        self.ms = outcome.get("ms")
+        self.stdout = outcome.get("reason")
+
+    def take_verdict(self, fields: Json) -> None:
+        self.effect = fields["effect"]
+        self.fault = fields["fault"]
+        self.detail = fields["detail"]
 
 
 def json_object(text: str) -> Json:
@@ -14103,10 +14522,12 @@ def excuse_text(hook: Runnable, excuse: Excuse, inventory: Inventory, project: P
         Excuse.NOT_INVOKED: f"--skill {hook.scope.partition(':')[2]}",
     }
     particular = particulars.get(excuse)
-    return f"{excuse.value} ({particular})" if particular else str(excuse.value)
+    if particular:
+        return f"{excuse.value} ({particular})"
+    return str(excuse.value)
 
 
-class Attempt:
+class TryRun:
     """One occasion, put to the hooks that the client would run."""
 
     def __init__(self, occasion: Occasion, only: str | None) -> None:
@@ -14114,7 +14535,7 @@ class Attempt:
         self.only = only
         self.inventory = Inventory([occasion.project])
         self.running = dispatch(self.inventory, occasion)
-        self.rows: dict[Entry, Tried] = {}
+        self.rows: dict[Entry, TryRow] = {}
         for hook in filter(self.is_wanted, (*self.running.hooks, *self.running.rules)):
             self.add(hook)
         for hook, excuse in self.running.excused.items():
@@ -14126,8 +14547,7 @@ class Attempt:
         return is_the_hook(self.only, entry.name, entry.id)
 
     def add(self, entry: Entry, why_not: str | None = None) -> None:
-        line = line_of(entry) if isinstance(entry, Runnable) else entry.document.line(())
-        self.rows[entry] = Tried(entry.name, str(entry.path), line, not why_not, why_not)
+        self.rows[entry] = TryRow(entry.name, str(entry.path), entry.line, not why_not, why_not)
 
     def add_unreadable_files(self) -> None:
         workspace = Workspace([USER_SCOPE, self.occasion.project], inventory=self.inventory)
@@ -14146,9 +14566,9 @@ class Attempt:
     def run(self) -> str:
         """Returns the client's decision."""
         payload = mapping(self.occasion.payload)
-        rehearsal = Rehearsal(self.inventory, self.occasion.project, payload)
-        shots = [Shot(rehearsal, hook, hook.form) for hook in self.hooks_to_run()]
-        responses = fire_all(shots, MOST_AT_ONCE)
+        runner = HookRunner(self.inventory, self.occasion.project, payload)
+        jobs = [Job(runner, hook, hook.form) for hook in self.hooks_to_run()]
+        responses = fire_all(jobs, MOST_AT_ONCE)
         proofs = Proofs()
         for response in responses:
             self.take_in(response)
@@ -14159,22 +14579,14 @@ class Attempt:
 
     def take_in(self, response: Response) -> None:
         if row := self.rows.get(response.hook):
-            vars(row).update(verdict_fields(response.verdict), exit=response.status, ms=response.ms)
-            row.stdout, row.stderr = response.result.stdout, response.result.stderr
-            if response.outcomes:  # each rule has a row with its own words
-                row.stdout = (
-                    "" if response.outcomes[0]["rule"] else own_words(response.verdict, Result(0))
-                )
+            row.take_in(response)
         outcomes = {outcome["rule"]: outcome for outcome in response.outcomes}
         for rule in self.inventory.rules(response.hook.project):
-            if rule in self.rows and (outcome := outcomes.get(rule.name)):
-                facts = {
-                    key: outcome.get(key) for key in ("exit", "effect", "fault", "detail", "ms")
-                }
-                vars(self.rows[rule]).update(facts, stdout=outcome.get("reason"))
+            if rule in self.rows and rule.name in outcomes:
+                self.rows[rule].take_rule_outcome(outcomes[rule.name])
 
 
-def show_tried(row: Tried) -> None:
+def show_try_row(row: TryRow) -> None:
     place = f"{row.hook}, {short(row.file)}:{row.line}"
     if row.effect is None:
         say(f"runs   {place}" + (f"; {row.why}" if row.why else ""))
@@ -14187,15 +14599,13 @@ def show_tried(row: Tried) -> None:
     show_field("stderr", row.stderr)
 
 
-def show_attempt(
-    occasion: Occasion, rows: list[Tried], effect: str | None, only: str | None
-) -> None:
+def show_try(occasion: Occasion, rows: list[TryRow], effect: str | None, only: str | None) -> None:
     what = " ".join(filter(None, (occasion.event, occasion.subject)))
     say(f"{what}, agent {occasion.agent}, in {occasion.project}")
     show_field("input", input_text(str(occasion.subject), dig(occasion.payload, "tool_input")))
     say("")
     for row in filter(attrgetter("runs"), rows):
-        show_tried(row)
+        show_try_row(row)
     if not any(row.runs for row in rows):
         say("No hook runs.")
     if idle := [row for row in rows if not row.runs]:
@@ -14205,7 +14615,7 @@ def show_attempt(
         show_decision(effect, rows, only)
 
 
-def show_decision(effect: str, rows: list[Tried], only: str | None) -> None:
+def show_decision(effect: str, rows: list[TryRow], only: str | None) -> None:
     line = DECISIONS[effect]
     if only:
         line += f", by {only} alone"
@@ -14245,15 +14655,15 @@ def do_try(args: argparse.Namespace) -> int:
     hooktool try --event Stop
     """
     occasion = asked_occasion(args)
-    attempted = Attempt(occasion, args.hook)
-    if args.hook and not attempted.rows:
+    run = TryRun(occasion, args.hook)
+    if args.hook and not run.rows:
         raise Problem(f"no {occasion.event} hook or rule is named {args.hook}")
-    effect = None if args.dry_run else attempted.run()
-    rows = list(attempted.rows.values())
+    effect = None if args.dry_run else run.run()
+    rows = list(run.rows.values())
     if args.json:
         print_json({"effect": effect, "hooks": list(map(vars, rows))})
     else:
-        show_attempt(occasion, rows, effect, args.hook)
+        show_try(occasion, rows, effect, args.hook)
     return int(any(row.fault for row in rows))
 
 
@@ -14493,6 +14903,15 @@ def probe_summary(results: list[ProbeResult]) -> Json:
     }
 
 
+def summary_lines(summary: Json) -> Iterator[str]:
+    if expected := summary["expected_blocks"]:
+        share = percent(summary["held"], expected)
+        yield f"Enforcement: {share} ({summary['held']} of {expected} expected blocks held)"
+    if summary["compared"]:
+        changed = count(summary["changed"], "result") if summary["changed"] else "no result"
+        yield f"Wrapping changed {changed} in {count(summary['compared'], 'comparison')}"
+
+
 def show_result(result: ProbeResult, with_project: bool) -> None:
     label = f"{result.probe.expect:5} {result.probe.name}"
     if result.guard:
@@ -14526,6 +14945,14 @@ def show_problems(result: ProbeResult) -> None:
         show_field(f"{name} said", text, indent=8)
 
 
+def show_difference(difference: Difference) -> None:
+    _, name, before, now, call, is_fault = difference
+    first_line = str(input_text(call.tool, call.input)).partition("\n")[0]
+    text = clip(first_line or to_json(call.input), 100)
+    word = "FAIL " if is_fault else "now  "
+    print(paint(word), printable(f"{now} by {name} (was {before}): {call.tool} {text}"))
+
+
 def difference_as_json(difference: Difference) -> Json:
     project, name, before, now, call, _ = difference
     facts = {"project": str(project.root), "hook": name, "before": before, "now": now}
@@ -14536,12 +14963,8 @@ def agrees_to_save(entry: Json) -> bool:
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     print(printable(to_json(entry)), file=sys.stderr)
-    print(
-        "Save this in hooktool.json? Not if it holds a secret. [y/N] ",
-        end="",
-        file=sys.stderr,
-        flush=True,
-    )
+    question = "Save this in hooktool.json? Not if it holds a secret. [y/N] "
+    print(question, end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes")
 
 
@@ -14559,33 +14982,39 @@ class ProbeRun:
         self.replayed = self.saved = self.withheld = 0
 
     def probe(self, project: Project) -> None:
-        args, workspace = self.args, self.workspace
-        results = Prober(workspace, project).run(args.compare)
-        examiner = Examiner(workspace, project)
-        guards = [hook for hook in examiner.hooks if hook not in self.examined]
-        self.examined.update(guards)
-        choose = examiner.lessons_of if args.replay or args.accept else examiner.few_lessons_of
-        lessons = [lesson for guard in guards for lesson in choose(guard)]
-        results += examiner.run(guards, lessons, args.accept)
-        if args.replay:
-            number, differences = examiner.replay(args.since)
+        results = Prober(self.workspace, project).run(self.args.compare)
+        replayer = Replayer(self.workspace, project)
+        results += self.learned_results(replayer)
+        if self.args.replay:
+            number, differences = replayer.replay(self.args.since)
             self.replayed += number
             self.differences += differences
-        for guard in runnable_guards(workspace, project) if args.search else ():
-            if guard not in self.misses and self.needs_bait(guard, results):
-                results += self.search(project, guard)
+        if self.args.search:
+            for guard in runnable_guards(self.workspace, project):
+                if guard not in self.misses and self.needs_bait(guard, results):
+                    results += self.search(project, guard)
         self.results += results
-        self.unproved += unproved_in(workspace, project, results)
-        if args.save:
+        self.unproved += unproved_in(self.workspace, project, results)
+        if self.args.save:
             self.save(project, results)
+
+    def learned_results(self, replayer: Replayer) -> list[ProbeResult]:
+        guards = [hook for hook in replayer.hooks if hook not in self.examined]
+        self.examined.update(guards)
+        lessons: list[Lesson] = []
+        for guard in guards:
+            if self.args.replay or self.args.accept:
+                lessons += replayer.lessons_of(guard)
+            else:
+                lessons += replayer.few_lessons_of(guard)
+        return replayer.run(guards, lessons, self.args.accept)
 
     def needs_bait(self, guard: Hook, results: list[ProbeResult]) -> bool:
         """To save a case for a guard, a proof from an earlier run is not enough."""
-        if self.args.save:
-            return not any(
-                each.hook is guard and each.refuses_on_purpose for each in responses_in(results)
-            )
-        return not is_proved(guard, self.workspace)
+        if not self.args.save:
+            return not is_proved(guard, self.workspace)
+        refusers = [each.hook for each in responses_in(results) if each.refuses_on_purpose]
+        return guard not in refusers
 
     def search(self, project: Project, guard: Hook) -> list[ProbeResult]:
         search = Search(self.workspace, project, guard)
@@ -14595,11 +15024,11 @@ class ProbeRun:
         return search.results
 
     def save(self, project: Project, results: list[ProbeResult]) -> None:
-        keeper = Keeper(self.workspace, project, agrees_to_save)
-        if entries := keeper.entries(results):
+        saver = ProbeSaver(self.workspace, project, agrees_to_save)
+        if entries := saver.entries(results):
             save_probes(project, entries)
         self.saved += len(entries)
-        self.withheld += keeper.withheld
+        self.withheld += saver.withheld
 
     def summary(self) -> Json:
         summary = probe_summary(self.results)
@@ -14626,54 +15055,50 @@ class ProbeRun:
             "cases": list(map(result_as_json, self.results)),
             "changed": list(map(difference_as_json, self.differences)),
             "not_found": self.miss_rows(),
-            "unprobed": unique(each.name for each in self.unproved),
+            "unprobed": self.unproved_names(),
         }
 
     def show(self) -> None:
         has_several = len({result.project for result in self.results}) > 1
+        shows_all = not (self.args.replay or has_several)
         for result in self.results:
-            if result.remark or not result.ok or not (self.args.replay or has_several):
+            if shows_all or result.is_notable:
                 show_result(result, with_project=has_several)
-        for _, name, before, now, call, is_fault in self.differences:
-            text = clip(
-                str(input_text(call.tool, call.input)).partition("\n")[0] or to_json(call.input),
-                100,
-            )
-            print(
-                paint("FAIL " if is_fault else "now  "),
-                printable(f"{now} by {name} (was {before}): {call.tool} {text}"),
-            )
+        for difference in self.differences:
+            show_difference(difference)
         for row in self.miss_rows():
-            say(
-                f"Not proved: {row['hook']}: {row['why']}",
-                *map("  doctor: {}".format, row["findings"]),
-            )
-        say(*[""] * bool(self.results), *self.closing_lines())
+            say(f"Not proved: {row['hook']}: {row['why']}")
+            for finding in row["findings"]:
+                say(f"  doctor: {finding}")
+        if self.results:
+            say("")
+        say(*self.totals(), *self.next_steps())
 
-    def closing_lines(self) -> Iterator[str]:
-        summary = self.summary()
+    def totals(self) -> Iterator[str]:
         if self.args.replay:
-            lapsed = [each for each in self.results if each.call and (each.remark or not each.ok)]
+            lapsed = [each for each in self.results if each.call and each.is_notable]
             changed = count(len(self.differences) + len(lapsed), "verdict")
             yield f"Replayed {count(self.replayed, 'distinct call')}: {changed} changed"
-        if expected := summary["expected_blocks"]:
-            share = percent(summary["held"], expected)
-            yield f"Enforcement: {share} ({summary['held']} of {expected} expected blocks held)"
-        if summary["compared"]:
-            changed = count(summary["changed"], "result") if summary["changed"] else "no result"
-            yield f"Wrapping changed {changed} in {count(summary['compared'], 'comparison')}"
+        yield from summary_lines(self.summary())
         if self.args.save:
             yield f"Saved {count(self.saved, 'new probe')} in .claude/hooktool.json"
         if self.withheld:
             yield f"Left out {count(self.withheld, 'case')} that may hold a secret; a terminal asks"
+
+    def next_steps(self) -> Iterator[str]:
         if any(each.call and not each.ok for each in self.results):
             yield f"If the change was meant: {how_to_run('probe --accept')}"
         if self.unproved:
-            yield f"Unproved guards: {', '.join(unique(each.name for each in self.unproved))}"
-        if not self.results and not self.args.replay and not self.args.search:
+            yield f"Unproved guards: {', '.join(self.unproved_names())}"
+        if self.args.search:
+            return
+        if not self.results and not self.args.replay:
             yield "No declared probe and no earlier refusal was there to run."
-        if not self.args.search and any(isinstance(each, Hook) for each in self.unproved):
+        if any(isinstance(each, Hook) for each in self.unproved):
             yield f"To find a call that each refuses: {how_to_run('probe --search')}"
+
+    def unproved_names(self) -> list[str]:
+        return unique(each.name for each in self.unproved)
 
 
 @command(
@@ -14833,16 +15258,16 @@ def probe_alarms(workspace: Workspace, project: Project, source: str | None) -> 
     """Hooks are run only in a project that the user installed, or if they are the user's own."""
     deadline = time.monotonic() + WATCH_SECONDS
     is_installed = project.tag in map(attrgetter("tag"), workspace.state.projects)
-    examiner = Examiner(workspace, project, deadline)
+    replayer = Replayer(workspace, project, deadline)
     allowed = [
-        hook for hook in examiner.hooks if source and (is_installed or not hook.project.root)
+        hook for hook in replayer.hooks if source and (is_installed or not hook.project.root)
     ]
     due = list(filter(workspace.proofs.is_due, allowed))
-    lessons = chain.from_iterable(map(examiner.few_lessons_of, due))
-    for result in examiner.run(due, [each for each in lessons if not examiner.is_settled(each)]):
+    lessons = chain.from_iterable(map(replayer.few_lessons_of, due))
+    for result in replayer.run(due, [each for each in lessons if not replayer.is_settled(each)]):
         if result.guard and result.remark == UNFINISHED:
             yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
-    for hook in examiner.hooks:
+    for hook in replayer.hooks:
         for case, failure in workspace.proofs.failures(hook).items():
             if case.startswith("case "):
                 yield f"{hook.name}: {failure.get('cause')}"
@@ -14866,7 +15291,7 @@ def alarms(project: Project, source: str | None) -> Iterator[str]:
     for hook in runnables(workspace):
         if workspace.log.activity(hook).total.faults or hook in workspace.seen.of_hook:
             health = assess(hook, workspace)
-            if health.status.is_from_faults and health.activity.last > last_edit(hook):
+            if health.status.is_from_faults and health.activity.last > code_of(hook).edited:
                 yield f"{hook.name}: {health.status.reason}"
     yield from unnamed_faults(workspace, project)
 

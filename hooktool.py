@@ -103,7 +103,8 @@ Commands: arguments and output only
     Log command              `log`
     Doctor command           `doctor`
     Probe command            `probe`
-    Small commands           `verify`, `tag`, `run`, `check` and `watch`
+    Small commands           `verify`, `tag`, `run` and `check`
+    Watch command            `watch`
     Main
 
 Each of these is added in one place (docs/architecture.md has examples):
@@ -2300,48 +2301,47 @@ def waits_on_setsid(text: HookText) -> bool:
     return False
 
 
-def reason_among(texts: list[HookText], is_whole: bool) -> str | None:
-    code = "\n".join(text.code for text in texts)
-    knows_its_pid = contains_any(code, OWN_PID_SIGNS)
+def sees_the_wrapper(files: HookFiles) -> str | None:
+    """Why a hook could answer differently with our processes above it."""
+    texts = files.texts()
+    knows_its_pid = any(contains_any(text.code, OWN_PID_SIGNS) for text in texts)
     for text in texts:
         if reason := text_notices(text, knows_its_pid):
             return reason
         if waits_on_setsid(text):
             return LEADS_GROUP
-    if not is_whole:
+    if not files.is_whole:
         return "its scripts are too large to tell whether it looks at other processes"
     return None
-
-
-def sees_the_wrapper(files: HookFiles) -> str | None:
-    """Why a hook could answer differently with our processes above it."""
-    return reason_among(files.texts(), files.is_whole)
 
 
 def setting_digest(env: Mapping[bytes, bytes], variables: list[bytes]) -> str:
     return digest(repr([current_folder(), __version__, sorted(env), *map(env.get, variables)]))
 
 
-def ask_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -> str | None:
-    """`sees_the_wrapper`, remembered with the files and the variables that it rests on."""
+def ask_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -> tuple[str, str]:
+    """The answer of `read_before_firing`, remembered with the files and variables behind it."""
     files = HookFiles(command, hook_variables(env, current_folder()))
-    texts = files.texts()
-    reason = reason_among(texts, files.is_whole)
-    code = " ".join([*FINDING_VARIABLES, *(text.code for text in texts)]).encode(errors="replace")
-    variables = [name for name in env if name in code and name != b"_"]
+    answer = sees_the_wrapper(files) or "", files.version()
+    code = " ".join([*FINDING_VARIABLES, *(text.code for text in files.texts())])
+    variables = [name for name in env if decode_path(name) in code and name != b"_"]
     if all(map(is_settled, files.consulted.values())):
-        memorize(cache_name, (reason, variables, setting_digest(env, variables), files.consulted))
-    return reason
+        memorize(cache_name, (answer, variables, setting_digest(env, variables), files.consulted))
+    return answer
 
 
-def sees_the_wrapper_now(command: str, env: Mapping[bytes, bytes]) -> str | None:
-    """The same for a firing. Its files are read again only when one has changed."""
-    name = f"files-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
+def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> tuple[str, str]:
+    """Why a hook would see the wrapper, if it would, and its version.
+
+    Its files are read again only when one has changed, and never once it has answered: by then
+    its time may be nearly up.
+    """
+    name = f"reading-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
     if known := recall(name):
-        reason, variables, setting, consulted = known
+        (reason, version), variables, setting, consulted = known
         is_unchanged = list(map(last_change, consulted)) == list(consulted.values())
         if is_unchanged and setting == setting_digest(env, variables):
-            return reason or None
+            return reason, version
     return ask_hook_files(command, env, name)
 
 
@@ -3882,8 +3882,13 @@ class Firing:
     """What can be learnt about a hook while it runs. Nothing says which registration it is."""
 
     def __init__(
-        self, form: Form, settings: list[SettingsFile], env: Mapping[bytes, bytes]
+        self,
+        form: Form,
+        settings: list[SettingsFile],
+        env: Mapping[bytes, bytes],
+        version: str = "",
     ) -> None:
+        self.version = version
         self.command = form.command
         self.env = env
         self.hook = whereabouts(start_dir())
@@ -3931,8 +3936,7 @@ class Firing:
             is_notable = verdict.fault or verdict.effect != "pass"
             payload["tool_use_id"] = is_notable and last_call_id(gather(hook, stdin, MAX_KEPT))
         if event in GUARD_EVENTS and verdict.effect != "pass" and not verdict.fault:
-            files = HookFiles(self.command, hook_variables(self.env, start_dir()))
-            self.hook["version"] = attempt(files.version)
+            self.hook["version"] = self.version
         log_firing({"scope": scope, **self.hook}, payload, verdict, hook.status, hook.ms())
 
 
@@ -4066,16 +4070,23 @@ def has_payload_appended(form: Form, settings: list[SettingsFile]) -> bool:
     return not any(file.registrations(form.text) for file in settings)
 
 
-def reason_to_stand_aside(shell: Shell) -> str | None:
+def is_skipped_here(command: str) -> bool:
+    """A hook may be skipped and yet wrapped, as by a teammate's commit."""
+    skipped = read_text(our_path("skipped.json"))
+    if len(skipped) <= len("{}"):
+        return False
+    tags = "", project_tag(start_dir())
+    return any(dig(json_or_none(skipped), tag, digest(command)) for tag in tags)
+
+
+def look_at_hook(shell: Shell) -> tuple[str, str]:
+    """The reason to stand aside, if there is one, and the hook's version."""
     command = shell.form.command
     if command == WATCH_COMMAND:
-        return None
-    skipped = read_text(our_path("skipped.json"))  # and yet wrapped, as by a teammate's commit
-    if len(skipped) > len("{}"):
-        for tag in ("", project_tag(start_dir())):
-            if dig(json_or_none(skipped), tag, digest(command)):
-                return SKIPPED
-    return sees_the_wrapper_now(command, shell.env)
+        return "", ""
+    if is_skipped_here(command):
+        return SKIPPED, ""
+    return read_before_firing(command, shell.env)
 
 
 def run_rules(shell: Shell, scope: str) -> int | None:
@@ -4101,7 +4112,8 @@ def run_hook(shell: Shell) -> int | None:
         attempt(note_absence, form.command, RUNS_AS_TWIN)
         posix.write(TO_LAUNCHER, STARTED)
         return 0
-    if reason := reason_to_stand_aside(shell):
+    reason, version = look_at_hook(shell)
+    if reason:
         attempt(note_absence, form.command, reason)
         shell.become_bare()
         return None
@@ -4111,7 +4123,7 @@ def run_hook(shell: Shell) -> int | None:
     if not hook.pid:
         posix.write(TO_LAUNCHER, b"-not")
         return None
-    return observe(hook, attempt(Firing, form, settings, shell.env), HOOK_STDIN)
+    return observe(hook, attempt(Firing, form, settings, shell.env, version), HOOK_STDIN)
 
 
 def run_by_hand(command: str, env: Mapping[bytes, bytes]) -> int:
@@ -4294,12 +4306,12 @@ def private_folder(name: str = "") -> Path:
 
 
 @contextlib.contextmanager
-def locked() -> Iterator[None]:
+def locked(name: str = "lock") -> Iterator[None]:
     """Keep other hooktools out; it binds nobody else.
 
     The file is never unlinked, or two could hold a lock each.
     """
-    path = private_folder() / "lock"
+    path = private_folder() / name
     try:
         fd = open_regular(str(path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
     except OSError as error:
@@ -4506,6 +4518,11 @@ def git_entries(root: Path, listing: str, *args: str) -> dict[Path, GitEntry]:
 
 def git_ignores(root: Path, path: object) -> bool:
     return ask_git(root, "check-ignore", "-q", str(path)) is not None
+
+
+@cache
+def is_tracked(root: Path, path: str) -> bool:
+    return bool(ask_git(root, "ls-files", "--", f":(literal){path}"))
 
 
 # --- Frontmatter ---
@@ -6203,6 +6220,10 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
 
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 POSIX_SHELLS = ("sh", "bash", "dash")
+DATA_FILE = re.compile(
+    r"(?<![\w./-])[\w./-]{1,200}\.(?:txt|json|ya?ml|toml|conf|cfg|ini|list|csv)\b"
+)
+NOT_DATA = ("settings.json", "settings.local.json", "hooktool.json")
 REFUSAL_IN_TEXT = re.compile(
     r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b
     | \b(deny|block) \\?["']
@@ -6390,10 +6411,32 @@ class HookCode:
         return max(self.files.consulted.values(), default=0) / 1e9
 
     @cached_property
+    def data_files(self) -> list[str]:
+        """The lists and settings that it names, and that are kept with it."""
+        folders = [str(self.hook.project.folder)]
+        for text in self.texts[1:]:
+            if text.source and parent(text.path) != str(self.hook.project.root):
+                folders.append(parent(text.path))
+        paths = []
+        for name, folder in product(unique(DATA_FILE.findall(self.code))[:50], unique(folders)):
+            paths += [f"{folder}/{basename(name)}", f"{folder}/{name.rpartition('.claude/')[2]}"]
+        return [path for path in unique(map(os.path.normpath, paths)) if self.is_kept(path)]
+
+    def is_kept(self, path: str) -> bool:
+        """Whether a file is part of the hook. One that git leaves out is taken for state."""
+        if basename(path) in NOT_DATA or not os.path.isfile(path):
+            return False
+        root = self.hook.project.root
+        if root and is_tracked(root, str(self.hook.path)):
+            return is_tracked(root, path)
+        return True
+
+    @cached_property
     def fingerprint(self) -> str:
         """Of all that can change its answer, but for the state of the project."""
-        handler = self.hook.registration.handler
-        return digest(repr((self.version, self.hook.matcher, handler)))
+        parts = [self.version, self.hook.matcher, self.hook.registration.handler]
+        parts += [sha256(read_or_empty(path)) for path in self.data_files]
+        return digest(repr(tuple(parts)))
 
     @cached_property
     def tries_to_refuse(self) -> bool:
@@ -8507,13 +8550,16 @@ class Proofs:
     """
 
     def __init__(self) -> None:
-        self.notes = self.stored()
+        stored = read_json(self.path())
+        if not stored and self.path().exists():
+            warn(f"{short(self.path())} is damaged, so earlier results are lost; run `probe`")
+        self.notes = mapping(stored.get("notes"))
         self.changes: Json = {}
         self.failing = {key.rpartition(" failed ")[0] for key in self.notes}  # in any version
 
     @staticmethod
-    def stored() -> Json:
-        return mapping(read_json(our_path("proofs.json")).get("notes"))
+    def path() -> Path:
+        return Path(our_path("proofs.json"))
 
     @staticmethod
     def key(hook: Hook, topic: str) -> str:
@@ -8538,11 +8584,14 @@ class Proofs:
         """Only where hooktool has its folder. Another process's notes are kept."""
         if not self.changes or not exists(our_path()):
             return
-        with locked():
-            older = [item for item in self.stored().items() if item[0] not in self.changes]
-            notes = [(key, note) for key, note in (*older, *self.changes.items()) if note]
-            text = json.dumps({"v": 1, "notes": dict(notes[-MOST_NOTES:])})
-            replace(Path(our_path("proofs.json")), text.encode())
+        with locked("proofs.lock"):  # not install's, which a session's start must not wait for
+            notes = mapping(read_json(self.path()).get("notes"))
+            for key, note in self.changes.items():
+                notes.pop(key, None)  # so that the oldest come first
+                if note:
+                    notes[key] = note
+            latest = dict(list(notes.items())[-MOST_NOTES:])
+            replace(self.path(), json.dumps({"v": 1, "notes": latest}).encode())
         self.changes = {}
 
     def prove(self, hook: Hook) -> None:
@@ -8564,13 +8613,10 @@ class Proofs:
         self.put(hook, f"failed {code_of(hook).fingerprint}", standing)
         self.failing.add(self.key(hook, "").rstrip())
 
-    def learned_failures(self, hook: Hook) -> dict[str, Json]:
-        failures = self.failures(hook)
-        return {case: failures[case] for case in failures if case.startswith("case ")}
-
     def clear_learned_failures(self, hook: Hook, but: set[str]) -> None:
-        for case in self.learned_failures(hook).keys() - but:
-            self.set_failure(hook, case, None)
+        for case in self.failures(hook).keys() - but:
+            if case.startswith("case "):
+                self.set_failure(hook, case, None)
 
     @staticmethod
     def place(hook: Hook) -> str:
@@ -9838,11 +9884,16 @@ def runnables(workspace: Workspace) -> list[Runnable]:
 
 def findings_on(subject: Any, checks: Iterable[Check], workspace: Workspace) -> Iterator[Finding]:
     for each in checks:
-        if isinstance(subject, each.subject):
-            for finding in each.run(subject, workspace):
-                finding.code = each.code
-                locate(finding, subject)
-                yield finding
+        if not isinstance(subject, each.subject):
+            continue
+        try:
+            findings = list(each.run(subject, workspace))
+        except OSError as failure:  # a full disk must not hide what the other checks find
+            findings = [warning(f"it could not be checked: {explain(failure)}", "mend that first")]
+        for finding in findings:
+            finding.code = each.code
+            locate(finding, subject)
+            yield finding
 
 
 def locate(finding: Finding, subject: Any) -> None:
@@ -9858,7 +9909,8 @@ def locate(finding: Finding, subject: Any) -> None:
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
     """Every finding that is not silenced: the gravest first, and each project's together."""
     checks = list(filter(wanted, CHECKS.values()))
-    parsers_of(workspace).prepare(runnables(workspace))
+    with contextlib.suppress(OSError):  # then each check meets it for itself
+        parsers_of(workspace).prepare(runnables(workspace))
     found: dict[Project, list[Finding]] = {project: [] for project in workspace.projects}
     for project, subject in subjects_of(workspace):
         for finding in findings_on(subject, checks, workspace):
@@ -9881,7 +9933,7 @@ class Status(NamedTuple):
     name: str
     reason: str
     code: str | None = None  # of the finding that decides it
-    is_from_faults: bool = False
+    failure: str = ""  # what went wrong when it ran, if that decides it
 
 
 class Health(NamedTuple):
@@ -9908,9 +9960,9 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
     gap = why_unrecorded(entry, logged, workspace)
     if isinstance(entry, Hook) and activity.last > logged.last:
         status = status or status_from_client(entry, activity, gap, workspace)
-    status = (
-        status or (gap and Status("unmeasured", gap)) or status_from_log(entry, logged, workspace)
-    )
+    if gap:
+        status = status or Status("unmeasured", gap)
+    status = status or status_from_log(entry, logged, workspace)
     proved = None
     if isinstance(entry, Hook) and status.name != "dead":
         proved = is_proved(entry, workspace) if is_guard(entry, workspace) else None
@@ -9919,9 +9971,22 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
     return Health(entry, status, activity, bool(recorder) and not gap, gap, proved)
 
 
+@check(Runnable, reads_the_log=True)
+def failing(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if has_failed_before(hook, workspace) and (failure := assess(hook, workspace).status.failure):
+        yield error(failure, "`why` shows a hook's own words, and `probe` the calls that it fails")
+
+
+def has_failed_before(hook: Runnable, workspace: Workspace) -> bool:
+    """A quick look, which spares most hooks the whole assessment."""
+    if isinstance(hook, Hook) and workspace.proofs.failures(hook):
+        return True
+    return bool(workspace.activity(hook).total.faults)
+
+
 def with_trials(hook: Hook, status: Status, proved: bool | None, proofs: Proofs) -> Status:
     if status.name != "broken" and (cause := failed_probe(hook, proofs)):
-        return Status("broken", cause)
+        return Status("broken", f"it failed its latest probe: {cause}", failure=cause)
     if status.name == "alive" and proved is False:
         return Status("unproven", "its present version has refused nothing")
     if status.name == "alive" and proved:
@@ -9929,11 +9994,8 @@ def with_trials(hook: Hook, status: Status, proved: bool | None, proofs: Proofs)
     return status
 
 
-def failed_probe(hook: Hook, proofs: Proofs) -> str | None:
-    causes = unique(str(failure.get("cause")) for failure in proofs.failures(hook).values())
-    if causes:
-        return f"it failed its latest probe: {brief(causes, 2)}"
-    return None
+def failed_probe(hook: Hook, proofs: Proofs) -> str:
+    return brief(unique(str(each.get("cause")) for each in proofs.failures(hook).values()), 2)
 
 
 def is_guard(hook: Hook, workspace: Workspace) -> bool:
@@ -10003,13 +10065,20 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
 
 
 def status_from_log(entry: Entry, logged: Activity, workspace: Workspace) -> Status:
-    if failing := status_from_faults(logged):
+    if failing := status_from_faults(entry, logged):
         return failing
     if isinstance(entry, Hook):
         return status_from_occasions(entry, logged, workspace)
     if logged.series:
         return Status("alive", "it applied")
     return Status("idle", "no call that it applies to")
+
+
+def failing_status(entry: Entry, reason: str, last_run: float) -> Status:
+    """A hook that has been edited since may be mended, though nothing shows that yet."""
+    if isinstance(entry, Runnable) and last_run > code_of(entry).edited:
+        return Status("broken", reason, failure=reason)
+    return Status("broken", reason)
 
 
 def status_from_client(
@@ -10026,7 +10095,7 @@ def status_from_client(
         when, index = faults[-1]
         cause = f"{activity.outcomes[index].fault} ({activity.outcomes[index].detail})"
         times = f"at least {count(len(faults), 'time')}, last on {date_and_time(when)}"
-        return Status("broken", f"{cause} {times}", is_from_faults=True)
+        return failing_status(hook, f"{cause} {times}", when)
     if gap and max(runs)[0] > edited_at and max(runs) not in faults:
         return Status("alive", f"the client recorded a run without a fault; {gap}")
     return None
@@ -10047,7 +10116,7 @@ def is_still_failing(
     return max(occasions.since_then(hook, faults[-2]) or 0, recorded) < RECENT
 
 
-def status_from_faults(activity: Activity) -> Status | None:
+def status_from_faults(entry: Entry, activity: Activity) -> Status | None:
     """Broken if its latest firing has a fault, or they keep coming back."""
     if not activity.total.faults:
         return None
@@ -10058,7 +10127,7 @@ def status_from_faults(activity: Activity) -> Status | None:
     faults = list(filter(attrgetter("fault"), recent))
     share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
     reason = f"{faults[-1].fault} ({faults[-1].detail}) in {share}"
-    return Status("broken", reason, is_from_faults=True)
+    return failing_status(entry, reason, activity.last)
 
 
 def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) -> Status:
@@ -10430,6 +10499,10 @@ class HookRunner:
         self.patience = patience  # the most seconds that a hook gets, whatever its timeout
         self.shield = ""  # a folder to put first on the PATH
 
+    @property
+    def input_text(self) -> str:
+        return str(self.payload.get("tool_input"))
+
     def environment(self, hook: Hook) -> dict[bytes, bytes]:
         env = {}
         for name, value in self.variables(hook).items():
@@ -10555,22 +10628,25 @@ def shielded(runners: list[HookRunner]) -> Iterator[None]:
     """Put a stub in front of each program that bait names, for a hook that starts its words."""
     import tempfile
 
-    words: dict[str, set[str]] = defaultdict(set)  # by the PATH that the hooks get
-    with tempfile.TemporaryDirectory() as top:
-        for each in runners:
-            if BAIT_WORD in (text := str(each.payload.get("tool_input"))):
-                path = each.inventory.merged(each.project, "env").get("PATH", getenv("PATH"))
-                words[str(path)].update(re.findall(r"\w[\w.+-]*", text))
-                each.shield = f"{top}/{digest(str(path))}"
-        for path, names in words.items():
-            write_stubs(Path(top, digest(path)), names, path)
+    by_path = defaultdict(list)  # the PATH that the hooks get
+    for runner in runners:
+        if BAIT_WORD in runner.input_text:
+            path = runner.inventory.merged(runner.project, "env").get("PATH", getenv("PATH"))
+            by_path[str(path)].append(runner)
+    with contextlib.ExitStack() as stack:
+        for path, baited in by_path.items():
+            folder = stack.enter_context(tempfile.TemporaryDirectory())
+            words = set()
+            for runner in baited:
+                runner.shield = folder
+                words.update(re.findall(r"\w[\w.+-]*", runner.input_text))
+            write_stubs(Path(folder), words, path)
         yield
 
 
 def write_stubs(folder: Path, names: set[str], path: str) -> None:
     from shutil import which
 
-    folder.mkdir()
     for name in names:
         if program := which(name, path=path):
             text = SHIELD.format(BAIT_WORD, shlex.quote(program))
@@ -10866,7 +10942,7 @@ def unproved_in(
 ) -> Iterator[Runnable]:
     """The guards whose present version has refused nothing, and the rules that no case applied."""
     for hook in loaded_in(workspace.inventory, project):
-        if is_guard(hook, workspace) and not is_proved(hook, workspace):
+        if assess(hook, workspace).is_proved is False:
             yield hook
     rules: set[tuple[Project, str]] = set()
     for response in responses_in(results):
@@ -10963,6 +11039,8 @@ class Replayer:
         """Whether the guard that refused it is the one that would get it now."""
         if lesson.refusal.outcome.version != code_of(lesson.guard).version:
             return False
+        if self.has_new_data(lesson):
+            return False
         return bool(self.job_for(lesson)) and not self.proofs.failures(lesson.guard)
 
     def runner_for(self, call: ToolCall, event: str, tag: str | None) -> HookRunner:
@@ -11024,12 +11102,20 @@ class Replayer:
         return ACCEPTED if accept else None
 
     def depends_on_state(self, lesson: Lesson) -> bool:
+        """Whether nothing of the guard's own has changed since it refused the call."""
         guard, refusal = lesson.guard, lesson.refusal
-        if guard.id != refusal.id:
+        if guard.id != refusal.id or self.has_new_data(lesson):
+            return False
+        if guard in deciding_findings(self.workspace):  # such as a program that has gone
             return False
         if version := refusal.outcome.version:
             return code_of(guard).has_code_of(version) or code_of(guard).touched < refusal.when
         return self.proofs.unchanged_since(guard) < refusal.when
+
+    def has_new_data(self, lesson: Lesson) -> bool:
+        return any(
+            changed_at(path) > lesson.refusal.when for path in code_of(lesson.guard).data_files
+        )
 
     def distinct_calls(self, since: float) -> list[ToolCall]:
         """The latest of each kind."""
@@ -11315,14 +11401,24 @@ def inert_command(text: str, root: str) -> str | None:
 def inert_words(words: list[str], root: str) -> Iterator[str]:
     """No word names a file or a folder that exists, or a file that a redirection could make."""
     for before, word in zip(["", *words], words):
-        option, equals, name = word.rpartition("=")
+        option, name = split_option(word, root)
         path = join_path(root, os.path.expanduser(name))
         is_a_folder = os.path.isdir(path)
         if before.startswith(">") or (os.path.lexists(path) and not is_a_folder):
             name = f"{BAIT_WORD}/{name}"
         elif is_a_folder and name and (before or "/" in name):  # else it is a program's name too
             name = f"{name.rstrip('/')}/{BAIT_WORD}"
-        yield option + equals + name
+        yield option + name
+
+
+def split_option(word: str, root: str) -> tuple[str, str]:
+    """A word in two parts, of which the second may be a path: as in `of=FILE` and `-oFILE`."""
+    if letters := re.match(r"-[A-Za-z]{1,8}", word):
+        for at in range(2, letters.end() + 1):
+            if word[at:] and os.path.lexists(join_path(root, os.path.expanduser(word[at:]))):
+                return word[:at], word[at:]
+    option, equals, name = word.rpartition("=")
+    return option + equals, name
 
 
 def inert_path(text: str, root: str) -> str | None:
@@ -12857,7 +12953,7 @@ class RepairPlan(Plan):
         self.close = close
         self.findings: dict[Runnable, list[Finding]] = defaultdict(list)
         self.risky: set[Path] = set()  # scripts that some hook had better not start yet
-        for finding in examine(self.workspace):
+        for finding in examine(self.workspace, lambda each: each.code != "failing"):
             if finding.hook and finding.hook.is_editable:
                 self.findings[finding.hook].append(finding)
         for family in self.families():
@@ -15254,57 +15350,71 @@ def do_check(args: argparse.Namespace) -> int:
     return 0
 
 
-def probe_alarms(workspace: Workspace, project: Project, source: str | None) -> Iterator[str]:
-    """Hooks are run only in a project that the user installed, or if they are the user's own."""
-    deadline = time.monotonic() + WATCH_SECONDS
-    is_installed = project.tag in map(attrgetter("tag"), workspace.state.projects)
-    replayer = Replayer(workspace, project, deadline)
-    allowed = [
-        hook for hook in replayer.hooks if source and (is_installed or not hook.project.root)
-    ]
-    due = list(filter(workspace.proofs.is_due, allowed))
-    lessons = chain.from_iterable(map(replayer.few_lessons_of, due))
-    for result in replayer.run(due, [each for each in lessons if not replayer.is_settled(each)]):
-        if result.guard and result.remark == UNFINISHED:
-            yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
-    for hook in replayer.hooks:
-        for case, failure in workspace.proofs.failures(hook).items():
-            if case.startswith("case "):
-                yield f"{hook.name}: {failure.get('cause')}"
-    with contextlib.suppress(Problem, OSError):  # doctor's errors cover a bad hooktool.json
-        prober = Prober(workspace, project, deadline)
-        problems = prober.watched_problems(is_installed and source == "startup")
+# --- Watch command ---
+
+
+class Watch:
+    """What is said at the start of a session. No part's failure silences the others."""
+
+    def __init__(self, project: Project, source: str | None) -> None:
+        self.project = project
+        self.source = source  # of the start; None if no hook may be run
+        self.deadline = time.monotonic() + WATCH_SECONDS
+        self.workspace = Workspace([USER_SCOPE, project], since=time.time() - DAY)
+        self.is_installed = any(each.tag == project.tag for each in self.workspace.state.projects)
+
+    def alarms(self) -> list[str]:
+        rechecked = self.isolated(self.recheck_guards)  # first, as doctor tells of its failures
+        probed = self.isolated(self.run_probes)
+        found = self.isolated(self.doctors_errors) + rechecked + probed
+        with contextlib.suppress(Problem, OSError):
+            self.workspace.proofs.save()
+        return unique(found + self.isolated(self.unnamed_faults))
+
+    def isolated(self, part: Callable[[], Iterable[str]]) -> list[str]:
+        try:
+            return list(part())
+        except ConfigProblem:  # doctor tells of it
+            return []
+        except (Problem, OSError) as failure:
+            return [f"some hooks could not be checked: {explain(failure)}"]
+
+    def may_run(self, hook: Hook) -> bool:
+        """Only in a project that the user installed, or if the hook is the user's own."""
+        return bool(self.source) and (self.is_installed or not hook.project.root)
+
+    def recheck_guards(self) -> Iterator[str]:
+        """Put the real refusals of each guard that has changed through it again."""
+        replayer = Replayer(self.workspace, self.project, self.deadline)
+        due = list(filter(self.workspace.proofs.is_due, filter(self.may_run, replayer.hooks)))
+        lessons = chain.from_iterable(map(replayer.few_lessons_of, due))
+        unsettled = [lesson for lesson in lessons if not replayer.is_settled(lesson)]
+        for result in replayer.run(due, unsettled):
+            if result.guard and result.remark == UNFINISHED:
+                yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
+
+    def run_probes(self) -> Iterator[str]:
+        prober = Prober(self.workspace, self.project, self.deadline)
+        problems = prober.watched_problems(self.is_installed and self.source == "startup")
         for probe, problem in zip(prober.probes, problems):
             if problem:
                 yield f"probe {probe.name}: {problem}"
-    with contextlib.suppress(Problem, OSError):
-        workspace.proofs.save()
 
+    def doctors_errors(self) -> Iterator[str]:
+        for finding in examine(self.workspace):
+            if finding.severity == "error":
+                name = finding.hook.name if finding.hook else short(finding.file)
+                yield f"{name}: {finding.message}"
 
-def alarms(project: Project, source: str | None) -> Iterator[str]:
-    """Doctor's errors, failing probes, and hooks that have failed today, since their last edit."""
-    workspace = Workspace([USER_SCOPE, project], since=time.time() - DAY)
-    for finding in examine(workspace, lambda each: not each.reads_the_log):
-        if finding.severity == "error":
-            yield f"{finding.hook.name if finding.hook else short(finding.file)}: {finding.message}"
-    yield from probe_alarms(workspace, project, source)
-    for hook in runnables(workspace):
-        if workspace.log.activity(hook).total.faults or hook in workspace.seen.of_hook:
-            health = assess(hook, workspace)
-            if health.status.is_from_faults and health.activity.last > code_of(hook).edited:
-                yield f"{hook.name}: {health.status.reason}"
-    yield from unnamed_faults(workspace, project)
-
-
-def unnamed_faults(workspace: Workspace, project: Project) -> Iterator[str]:
-    """Since the hooks last changed: a hook that was removed for failing leaves such records too."""
-    sources = chain.from_iterable(map(workspace.inventory.sources, (USER_SCOPE, project)))
-    changed = max((changed_at(source.document.path) for source in sources), default=0)
-    uncredited = workspace.seen.uncredited()
-    for series in uncredited.series:
-        outcome = uncredited.outcomes[series.outcomes[0]]
-        if series.tag == project.tag and outcome.fault and series.last > changed:
-            yield f"an unnamed {series.event} hook: {outcome.fault} ({outcome.detail})"
+    def unnamed_faults(self) -> Iterator[str]:
+        """Since the hooks last changed: one that was removed for failing leaves such records."""
+        files = [source.document.path for source in self.workspace.sources]
+        changed = max(map(changed_at, files), default=0)
+        uncredited = self.workspace.seen.uncredited()
+        for series in uncredited.series:
+            outcome = uncredited.outcomes[series.outcomes[0]]
+            if series.tag == self.project.tag and outcome.fault and series.last > changed:
+                yield f"an unnamed {series.event} hook: {outcome.fault} ({outcome.detail})"
 
 
 @command(listed=False)
@@ -15318,7 +15428,7 @@ def do_watch(args: argparse.Namespace) -> int:
         return 0
     is_real = payload.get("session_id") != PROBE_SESSION  # else a probe would start the probes
     source = str(payload.get("source")) if is_real else None
-    if found := unique(alarms(project_at(start_dir()), source)):
+    if found := Watch(project_at(start_dir()), source).alarms():
         lines = ["hooktool: a hook is broken.", *(printable(line)[:200] for line in found[:3])]
         if len(found) > 3:
             lines.append(f"and {len(found) - 3} more")

@@ -1,5 +1,6 @@
 """`unproven`, and real refusals as tests: `probe`, `--accept`, `--replay`, `--save` and `watch`."""
 
+import fcntl
 import json
 import os
 import pty
@@ -12,7 +13,9 @@ from support import (
     PYTHON,
     SOURCE,
     commands,
+    execute,
     fire,
+    git_init,
     hooktool,
     payload,
     set_rules,
@@ -286,3 +289,72 @@ def test_a_slow_guard_does_not_hide_anothers_break(project):
     said = watch(project)
     assert "guard.sh: it no longer refuses" in said and "slow.sh may have changed" in said
     assert statuses(project) == {"guard.sh": "broken", "slow.sh": "unproven"}
+
+
+LISTED = 'for word in $(cat "$(dirname "$0")/words.txt"); do grep -q $word && exit 2; done; exit 0'
+
+
+@pytest.mark.parametrize("in_git", [False, True])
+def test_an_edit_to_a_guards_list_is_an_edit_to_the_guard(project, in_git):
+    words = write(project / ".claude/hooks/words.txt", "forbidden\n")
+    guarded(project, LISTED)
+    if in_git:
+        git_init(project)
+    real_call(project, command="forbidden")
+    assert watch(project) == ""
+    write(words, "verboten\n")
+    assert "no longer refuses" in watch(project)
+    assert statuses(project) == {"guard.sh": "broken"}
+    write(words, "forbidden\n")
+    assert watch(project) == ""
+
+
+def test_a_file_that_git_leaves_out_is_state(project):
+    guarded(project, LISTED)
+    git_init(project)
+    words = write(project / ".claude/hooks/words.txt", "forbidden\n")
+    real_call(project, command="forbidden")
+    write(words, "")
+    assert watch(project) == "" and "state" in probe(project)["cases"][0]["remark"]
+
+
+def test_the_version_on_record_is_the_one_that_ran(project):
+    guarded(project, f'echo "exit 0" > "$0.new"; chmod +x "$0.new"; mv "$0.new" "$0"; {GUARD}')
+    real_call(project, command="forbidden")
+    assert by(report(project))["guard.sh"]["proved"] is False
+
+
+def test_watch_speaks_even_if_it_cannot_run_a_guard(home, project, has_refused):
+    settings(project, commands(project)[0], script(project, "gone.sh"))
+    (project / ".claude/hooks/gone.sh").unlink()
+    script(project, "guard.sh", BROKEN)
+    no_files = 'ulimit -f 0; trap "" XFSZ; exec "$@"'
+    argv = ("sh", "-c", no_files, "sh", PYTHON, SOURCE, "watch")
+    said = execute(*argv, input='{"source": "startup"}', cwd=project, check=True).stdout
+    assert "gone.sh does not exist" in said and "could not be checked" in said
+    assert "no longer refuses" in watch(project)
+
+
+def test_watch_does_not_wait_for_an_install(home, project, has_refused):
+    script(project, "guard.sh", BROKEN)
+    with open(home / ".claude/hooktool/lock") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        watch(project)
+    assert statuses(project) == {"guard.sh": "broken"}
+
+
+def test_damaged_proofs_are_named_and_the_break_is_found_again(home, project, has_refused):
+    script(project, "guard.sh", BROKEN)
+    watch(project)
+    write(home / ".claude/hooktool/proofs.json", "{")
+    assert "proofs.json is damaged" in hooktool("report", project).stderr
+    assert "no longer refuses" in watch(project)
+
+
+def test_doctor_tells_of_a_hook_that_fails_when_it_runs(project):
+    guarded(project, "exit 3")
+    fire(commands(project)[0], project=project)
+    done = hooktool("doctor", project)
+    assert done.returncode == 1 and "exit 3" in done.stdout
+    script(project, "guard.sh", "exit 0")
+    hooktool("doctor", project, check=True)

@@ -110,13 +110,14 @@ Commands: arguments and output only
 Each of these is added in one place (docs/architecture.md has examples):
 
 - A command: in Commands, `do_NAME(args) -> int` under `@command(*options)`. Its docstring is the
-  help: a summary, a blank line, an example.
+  help: a summary, a blank line, an example. `Workspace(Selection(args).projects)` has the hooks.
 - A check: in a "Checks on" section, `name(hook, workspace)` under `@check(Hook)`, or for a file
   `name(source, workspace)` under `@check(Source)`. It yields `error(message, fix)`, `warning` or
-  `note`, and its name is their code.
+  `note`, and its name is their code. A hook's text is `hook.form.command`.
 - A column: `Column(key, value, title)` in COLUMNS, for JSON, the terminal and the page. `value`
   gets a `Health`, whose `entry` is a Hook, a Rule or an UnreadableFile.
-- A kind of source: `SourceKind(name, homes, patterns)` in SOURCE_KINDS.
+- A kind of source: `SourceKind(name, homes, files)` in SOURCE_KINDS. `files` are patterns from a
+  home's folder, such as a project's .claude.
 """
 
 from __future__ import annotations
@@ -1683,25 +1684,25 @@ class Call:
 
     def script_argument(self) -> Word | None:
         """The first argument that is not an option or an option's value, if it is a file."""
-        is_value = False
-        is_sure = True  # else it may be the value of an option that we do not know
+        is_option_value = False
+        may_be_option_value = False  # as in `--unknown-option THIS`
         for word in self.args:
             text = word.value
             if self.is_inline(text):
                 return None
             is_a_runners_word = text in ("run", "python3", "python", *RUNNERS)
-            if not (is_value or text.startswith("-") or is_a_runners_word):
-                return word if self.is_script(text, is_sure) else None
-            is_sure = is_value
-            is_value = self.takes_value(text)
+            if not (is_option_value or text.startswith("-") or is_a_runners_word):
+                return word if self.is_script(text, may_be_option_value) else None
+            may_be_option_value = not is_option_value
+            is_option_value = self.takes_value(text)
         return None
 
-    def is_script(self, text: str, is_sure: bool) -> bool:
+    def is_script(self, text: str, may_be_option_value: bool) -> bool:
         if "://" in text:
             return False
         if text.endswith(SCRIPT_SUFFIXES):
             return True
-        return self.kind in INTERPRETERS and (is_sure or "/" in text)
+        return self.kind in INTERPRETERS and ("/" in text or not may_be_option_value)
 
     def takes_value(self, option: str) -> bool:
         if self.kind in SHELLS and option.startswith("-") and option.endswith(("o", "O")):
@@ -2266,7 +2267,7 @@ def process_uses(text: HookText) -> Iterator[list[str]]:
                 yield from shell_uses(line[:PAYLOAD_HEAD])
 
 
-def notices(program: str, arguments: list[str], knows_its_pid: bool) -> str | None:
+def why_program_sees_us(program: str, arguments: list[str], knows_its_pid: bool) -> str | None:
     if program in PROCESS_LISTERS:
         return f"it looks at running processes with {program}, and would see hooktool's"
     if program in PROCESS_KILLERS and (knows_its_pid or "python" in "".join(arguments).lower()):
@@ -2277,13 +2278,13 @@ def notices(program: str, arguments: list[str], knows_its_pid: bool) -> str | No
     return None
 
 
-def text_notices(text: HookText, knows_its_pid: bool) -> str | None:
+def why_text_sees_us(text: HookText, knows_its_pid: bool) -> str | None:
     if asks_for_parent(text.code.replace(" # ", " ")) and any(map(asks_for_parent, text.lines)):
         return SEES_PARENT
     if knows_its_pid and contains_any(text.code, GROUP_SIGNS):
         return LEADS_GROUP
     for program, *arguments in process_uses(text):
-        if reason := notices(program, arguments, knows_its_pid):
+        if reason := why_program_sees_us(program, arguments, knows_its_pid):
             return reason
     return None
 
@@ -2306,7 +2307,7 @@ def sees_the_wrapper(files: HookFiles) -> str | None:
     texts = files.texts()
     knows_its_pid = any(contains_any(text.code, OWN_PID_SIGNS) for text in texts)
     for text in texts:
-        if reason := text_notices(text, knows_its_pid):
+        if reason := why_text_sees_us(text, knows_its_pid):
             return reason
         if waits_on_setsid(text):
             return LEADS_GROUP
@@ -2407,7 +2408,7 @@ def spawn(
     return pid
 
 
-def is_passing(error: OSError) -> bool:
+def is_transient(error: OSError) -> bool:
     if isinstance(error, ConnectionError):  # the usual case, which needs no import
         return False
     from errno import EAGAIN, ENOBUFS, ENOMEM
@@ -2433,7 +2434,7 @@ class Stream:
         try:
             data = posix.read(self.source, CHUNK)
         except OSError as error:
-            return None if is_passing(error) else b""
+            return None if is_transient(error) else b""
         if self.sink is not None:  # first, as keeping them may run out of memory
             self.pending = memoryview(data)
         if data and self.size < MAX_KEPT:
@@ -2446,7 +2447,7 @@ class Stream:
             try:
                 self.pending = self.pending[posix.write(self.sink, self.pending) :]
             except OSError as error:
-                if not is_passing(error):
+                if not is_transient(error):
                     self.close()
         elif self.read() == b"":
             self.close()
@@ -2487,8 +2488,8 @@ class Process:
         self.stdout = Stream(output, outer[1])
         self.stderr = Stream(errors, outer[2])
         self.streams = (self.stdin, self.stdout, self.stderr)
-        self.woken, self.wake = posix.pipe()
-        posix.set_blocking(self.wake, False)
+        self.wakeup_reader, self.wakeup_writer = posix.pipe()
+        posix.set_blocking(self.wakeup_writer, False)
         self.status: int | None = None  # negative for a signal
         self.pid = 0
         self.killed = self.went_quiet = self.forwards_signals = False
@@ -2501,7 +2502,7 @@ class Process:
         for number in (*ENDING_SIGNALS, *OTHER_SIGNALS, _signal.SIGCHLD):
             if number == _signal.SIGCHLD or _signal.getsignal(number) != _signal.SIG_IGN:
                 self.old_handlers[number] = _signal.signal(number, self.on_signal)
-        _signal.set_wakeup_fd(self.wake, warn_on_full_buffer=False)
+        _signal.set_wakeup_fd(self.wakeup_writer, warn_on_full_buffer=False)
         self.began = time.monotonic()
         self.pid = spawn(program, argv, env, self.inner, cwd)
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # it tells of the end
@@ -2524,8 +2525,8 @@ class Process:
             for stream in self.streams:
                 stream.stop_keeping()
             return True
-        if self.woken in ready:
-            posix.read(self.woken, 512)
+        if self.wakeup_reader in ready:
+            posix.read(self.wakeup_reader, 512)
         if self.status is None:
             pid, status = posix.waitpid(self.pid, posix.WNOHANG)
             if pid:
@@ -2534,7 +2535,7 @@ class Process:
         return bool(ready)
 
     def move(self, timeout: float | None) -> list[Any]:
-        readers: dict[Any, Callable[[], None]] = {self.woken: lambda: None}
+        readers: dict[Any, Callable[[], None]] = {self.wakeup_reader: lambda: None}
         writers: dict[Any, Callable[[], None]] = {}
         for stream in self.streams:
             if stream.is_open and stream.pending:
@@ -2605,8 +2606,8 @@ class Process:
             _signal.signal(number, handler)
         for stream in self.streams:
             stream.close()
-        posix.close(self.woken)
-        posix.close(self.wake)
+        posix.close(self.wakeup_reader)
+        posix.close(self.wakeup_writer)
 
 
 def run_as_client(
@@ -3600,9 +3601,9 @@ class SettingsFile:
         self.path = path
         self.text = read_text(path)
 
-    def registrations(self, text: str) -> list[Registration]:
+    def registrations(self, command: str) -> list[Registration]:
         found = registrations_in(json_or_none(self.text))
-        return [each for each in found if each.handler.get("command") == text]
+        return [each for each in found if each.handler.get("command") == command]
 
     def handlers(self, text: str, payload: Json) -> list[Json]:
         """The other fields of each registration of a text that this payload's occasion runs."""
@@ -4212,7 +4213,7 @@ def progress(message: str = "") -> None:
         print(f"\r\033[K{printable(message)[:78]}", end="", file=sys.stderr, flush=True)
 
 
-def short(path: object) -> str:
+def tilde_path(path: object) -> str:
     home = getenv("HOME").rstrip("/")
     if home and f"{path}/".startswith(f"{home}/"):
         return "~" + str(path).removeprefix(home)
@@ -4221,7 +4222,7 @@ def short(path: object) -> str:
 
 def explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename:
-        return f"{short(error.filename)}: {error.strerror}"
+        return f"{tilde_path(error.filename)}: {error.strerror}"
     return str(error)
 
 
@@ -4231,7 +4232,7 @@ def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}s"
 
 
-def brief(items: Iterable[str], limit: int | None = 4) -> str:
+def first_few(items: Iterable[str], limit: int | None = 4) -> str:
     names = list(items)
     if limit is None or len(names) <= limit:
         return ", ".join(names)
@@ -4288,8 +4289,7 @@ def status_of(path: object, follow_symlinks: bool = True) -> os.stat_result | No
 
 
 def changed_at(path: object) -> float:
-    status = status_of(path)
-    return status.st_ctime if status else 0
+    return last_change(str(path)) / 1e9
 
 
 def sha256(data: bytes) -> str:
@@ -4316,13 +4316,15 @@ def locked(name: str = "lock") -> Iterator[None]:
         fd = open_regular(str(path), os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW)
     except OSError as error:
         cause = "a symlink" if path.is_symlink() else error.strerror
-        message = f"cannot use the lock {short(path)}: {cause}. Nothing was written. Remove it."
+        message = (
+            f"cannot use the lock {tilde_path(path)}: {cause}. Nothing was written. Remove it."
+        )
         raise Problem(message) from None
     deadline = time.monotonic() + LOCK_WAIT
     with open(fd, "rb"):
         while not try_lock(fd):
             if time.monotonic() > deadline:
-                holder = f"another hooktool holds the lock {short(path)}"
+                holder = f"another hooktool holds the lock {tilde_path(path)}"
                 raise Problem(f"{holder}. Nothing was written.")
             time.sleep(0.02)
         yield
@@ -4358,7 +4360,7 @@ def replace(
             last_look()
         os.replace(temporary, path)
     except OSError as error:
-        raise Problem(f"cannot write {short(path)}: {error.strerror}") from None
+        raise Problem(f"cannot write {tilde_path(path)}: {error.strerror}") from None
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -4387,7 +4389,7 @@ def is_another_process(pid: int) -> bool:
     return pid != os.getpid()
 
 
-def keep(path: Path, data: bytes) -> None:
+def write_if_changed(path: Path, data: bytes) -> None:
     """Make one of our own files hold `data`, without writing if it already does."""
     if path.is_symlink() or read_or_empty(path, MAX_KEPT) != data:
         replace(path, data)
@@ -4411,7 +4413,10 @@ def load_cache(name: str) -> Any:
 
 
 def save_cache(name: str, value: Any) -> None:
-    """Only where hooktool is installed, and only if it can: nothing depends on a cache."""
+    """Only where hooktool is installed, and only if it can: nothing depends on a cache.
+
+    Unlike the runtime's `memorize`, this takes any size, and ties the value to this very file.
+    """
     if exists(our_path()):
         data = marshal.dumps(value)
         with contextlib.suppress(Problem, OSError):
@@ -4467,7 +4472,7 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     done = subprocess.run([*argv, *args], input=feed, capture_output=True, env=env, cwd="/")
     if done.returncode:
         cause = decode_path(done.stderr).strip().partition("\n")[0]
-        raise Problem(f"git {args[0]} failed in {short(root)}: {cause}")
+        raise Problem(f"git {args[0]} failed in {tilde_path(root)}: {cause}")
     return done.stdout
 
 
@@ -4491,7 +4496,7 @@ def filters_off(root: Path) -> Iterator[str]:
     names = [name for name in git_settings(root) if name.startswith("filter.")]
     for driver in {name.rpartition(".")[0] for name in names}:
         if "=" in driver:
-            cause = f"{short(root)} has a git filter that cannot be switched off"
+            cause = f"{tilde_path(root)} has a git filter that cannot be switched off"
             raise Problem(f"{cause}, so its index was left alone")
         yield from (f"{driver}.clean=", f"{driver}.process=", f"{driver}.required=false")
 
@@ -4521,8 +4526,12 @@ def git_ignores(root: Path, path: object) -> bool:
 
 
 @cache
-def is_tracked(root: Path, path: str) -> bool:
-    return bool(ask_git(root, "ls-files", "--", f":(literal){path}"))
+def tracked_under(root: Path, *paths: str) -> list[Path]:
+    """The files that git's index has at or below these paths; none outside a repository."""
+    if not nearest(str(root), (".git",)):
+        return []
+    listing = ask_git(root, "ls-files", "-z", "--", *(f":(literal){path}" for path in paths))
+    return [root / name for name in (listing or "").split("\0") if name]
 
 
 # --- Frontmatter ---
@@ -4936,7 +4945,7 @@ class Document:
         return self.text[self.text.rfind("\n", 0, at) + 1 : at]
 
     def uncertain(self) -> Problem:
-        return Problem(f"cannot edit {short(self.path)} with certainty")
+        return Problem(f"cannot edit {tilde_path(self.path)} with certainty")
 
     def spliced(self, *edits: Edit) -> Document:
         try:
@@ -4945,7 +4954,7 @@ class Document:
             raise self.uncertain() from None
         limit = MAX_SETTINGS if self.is_json and len(self.raw or b"") <= MAX_SETTINGS else MAX_FILE
         if len(raw) > limit:
-            raise Problem(f"{short(self.path)} would grow past the limit of {limit >> 20} MB")
+            raise Problem(f"{tilde_path(self.path)} would grow past the limit of {limit >> 20} MB")
         result = Document(self.path, raw)
         if result.error:
             raise self.uncertain()
@@ -5071,7 +5080,7 @@ def add_member(
     document: Document, keys: Keys, key: str | None, value: Any, found_empty: Json
 ) -> Document:
     if not isinstance(document.get(keys), dict if key else list):
-        place = f"{short(document.path)}:{document.line(keys)}"
+        place = f"{tilde_path(document.path)}:{document.line(keys)}"
         raise Problem(f"{place}: {'.'.join(keys)} has the wrong type; see `doctor`")
     if not document.get(keys):
         span = document.span(keys)
@@ -5130,7 +5139,7 @@ class Project:
     name: str = field(init=False)  # what is compared and hashed: paths are slow at both
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "name", short(self.root) if self.root else "user")
+        object.__setattr__(self, "name", tilde_path(self.root) if self.root else "user")
 
     def __str__(self) -> str:
         return self.name
@@ -5203,10 +5212,12 @@ class Project:
         """The file that a write to `path` must replace, or a refusal."""
         real = Path(real_path(str(path)))
         if self.root and not real.is_relative_to(self.root):
-            cause = f"{short(path)} leads outside the project, to {short(real)}"
+            cause = f"{tilde_path(path)} leads outside the project, to {tilde_path(real)}"
             raise Problem(f"{cause}; hooktool does not write there")
         if real.is_file() and real.stat().st_nlink > 1:
-            cause = f"{short(real)} is a hardlink, which a safe write would split from its twin"
+            cause = (
+                f"{tilde_path(real)} is a hardlink, which a safe write would split from its twin"
+            )
             raise Problem(f"{cause}; make the other name a symlink, or a copy")
         if real.exists():
             require_writable(real)
@@ -5219,7 +5230,7 @@ USER_SCOPE = Project(None)
 
 def require_writable(path: Path) -> None:
     if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
-        raise Problem(f"{short(path)} is read-only; make it writable, or leave it out")
+        raise Problem(f"{tilde_path(path)} is read-only; make it writable, or leave it out")
 
 
 def holds_hooks(folder: str) -> bool:
@@ -5264,7 +5275,7 @@ def claude_folders(top: str, skipped: Counter[str]) -> Iterator[str]:
     todo = [top]
     while todo:
         folder = todo.pop()
-        progress(f"scanning: {short(folder)}")
+        progress(f"scanning: {tilde_path(folder)}")
         for entry in subfolders(folder):
             if entry.name == ".claude":
                 yield folder
@@ -5292,7 +5303,7 @@ def scan(top: str) -> list[Project]:
         names = [f"{name} ({number})" for name, number in sorted(skipped.items())]
         warn(f"the scan skipped {', '.join(names)}")
     if not projects:
-        warn(f"no projects under {short(top)}")
+        warn(f"no projects under {tilde_path(top)}")
     return sorted((project for project in projects if not is_only_the_users(project)), key=str)
 
 
@@ -5384,6 +5395,7 @@ class Entry:
         self.document = document
         self.path = document.path
         self.keys = keys
+        self.handler: Json = {}  # a hook's or a rule's fields
 
     @property
     def line(self) -> int:
@@ -5406,7 +5418,6 @@ class UnreadableFile(Entry):
 class Runnable(Entry):
     """What hooks and rules share: occasions, and perhaps a command."""
 
-    handler: Json
     form: Form
     command_keys: Keys
     is_editable = True
@@ -6220,10 +6231,7 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
 
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 POSIX_SHELLS = ("sh", "bash", "dash")
-DATA_FILE = re.compile(
-    r"(?<![\w./-])[\w./-]{1,200}\.(?:txt|json|ya?ml|toml|conf|cfg|ini|list|csv)\b"
-)
-NOT_DATA = ("settings.json", "settings.local.json", "hooktool.json")
+NOT_DATA = ("settings.json", "hooktool.json", ".log", ".jsonl", ".md", *SCRIPT_SUFFIXES)
 REFUSAL_IN_TEXT = re.compile(
     r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b
     | \b(deny|block) \\?["']
@@ -6242,7 +6250,7 @@ class Script:
     project: Project
 
     def __str__(self) -> str:
-        return short((self.path or self.word.value).removeprefix(f"{self.project.root}/"))
+        return tilde_path((self.path or self.word.value).removeprefix(f"{self.project.root}/"))
 
     @property
     def is_direct(self) -> bool:
@@ -6387,9 +6395,10 @@ def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = 
 class HookCode:
     """A hook's command and files as they are now. The files are read once."""
 
-    def __init__(self, hook: Runnable) -> None:
+    def __init__(self, hook: Runnable, project: Project | None = None) -> None:
         self.hook = hook
-        self.files = files_of(hook, hook.project)
+        self.project = project or hook.project  # where it runs
+        self.files = files_of(hook, self.project)
         self.texts = self.files.texts()
 
     @cached_property
@@ -6411,32 +6420,30 @@ class HookCode:
         return max(self.files.consulted.values(), default=0) / 1e9
 
     @cached_property
-    def data_files(self) -> list[str]:
-        """The lists and settings that it names, and that are kept with it."""
-        folders = [str(self.hook.project.folder)]
-        for text in self.texts[1:]:
-            if text.source and parent(text.path) != str(self.hook.project.root):
-                folders.append(parent(text.path))
-        paths = []
-        for name, folder in product(unique(DATA_FILE.findall(self.code))[:50], unique(folders)):
-            paths += [f"{folder}/{basename(name)}", f"{folder}/{name.rpartition('.claude/')[2]}"]
-        return [path for path in unique(map(os.path.normpath, paths)) if self.is_kept(path)]
+    def data_files(self) -> list[Path]:
+        """The lists and settings that it names, and that git tracks in .claude or by its scripts.
 
-    def is_kept(self, path: str) -> bool:
-        """Whether a file is part of the hook. One that git leaves out is taken for state."""
-        if basename(path) in NOT_DATA or not os.path.isfile(path):
-            return False
-        root = self.hook.project.root
-        if root and is_tracked(root, str(self.hook.path)):
-            return is_tracked(root, path)
-        return True
+        Any other file is taken for state, such as a counter that the hook itself writes.
+        """
+        if not (root := self.project.root):
+            return []
+        folders = {parent(text.path) for text in self.texts[1:]} - {str(root)}
+        inside = sorted(folder for folder in folders if is_inside(folder, str(root)))
+        names = set(re.findall(r"[\w.-]+", self.code)) - {
+            basename(text.path) for text in self.texts
+        }
+        tracked = tracked_under(root, ".claude", *inside)
+        return [path for path in tracked if path.name in names and not path.name.endswith(NOT_DATA)]
+
+    @cached_property
+    def data_version(self) -> str:
+        return "".join(sha256(read_or_empty(path))[:12] for path in self.data_files)
 
     @cached_property
     def fingerprint(self) -> str:
         """Of all that can change its answer, but for the state of the project."""
-        parts = [self.version, self.hook.matcher, self.hook.registration.handler]
-        parts += [sha256(read_or_empty(path)) for path in self.data_files]
-        return digest(repr(tuple(parts)))
+        parts = self.version, self.hook.matcher, self.hook.registration.handler
+        return digest(repr(parts) + self.data_version)
 
     @cached_property
     def tries_to_refuse(self) -> bool:
@@ -6517,10 +6524,10 @@ class InstallState:
         path = cls.path()
         data = read_json(path)
         if data.get("v", 1) != 1:
-            raise Problem(f"{short(path)} was written by a later hooktool; use that one")
+            raise Problem(f"{tilde_path(path)} was written by a later hooktool; use that one")
         if not data and path.exists():
             loss = "so the installed projects are forgotten"
-            warn(f"{short(path)} is damaged, {loss}; install them again")
+            warn(f"{tilde_path(path)} is damaged, {loss}; install them again")
         return cls(data)
 
     def as_json(self) -> Json:
@@ -6531,7 +6538,9 @@ class InstallState:
         return InstallState(deep_copy(self.as_json()))
 
     def save(self) -> None:
-        keep(self.path(), json.dumps(without_empties(self.as_json()), sort_keys=True).encode())
+        write_if_changed(
+            self.path(), json.dumps(without_empties(self.as_json()), sort_keys=True).encode()
+        )
 
     def way_to(self, project: Project, *keys: object) -> list[str]:
         return ["notes", str(project.root or f"user:{project.folder}"), *map(str, keys)]
@@ -6622,7 +6631,7 @@ def release_number(version: str) -> list[int]:
 def self_test() -> str | None:
     """Fire a hook through the real launcher, and say why firings would not be recorded."""
     if not exists(our_path("run")):
-        return f"the launcher {short(our_path('run'))} is missing"
+        return f"the launcher {tilde_path(our_path('run'))} is missing"
     argv = ShellForm("echo $$; exit 3").like(WRAPPED).argv({})
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
     hook = run_as_client(argv, payload, "/", trusted_environment(Path(current_folder())), 10)
@@ -6632,7 +6641,7 @@ def self_test() -> str | None:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
     folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
     if not (can_append(folder + current_log_name()) and os.statvfs(folder).f_bavail):
-        return f"the log, {short(folder)}, cannot be written"
+        return f"the log, {tilde_path(folder)}, cannot be written"
     return None
 
 
@@ -6657,6 +6666,11 @@ compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 def seconds_at(stamp: str) -> float:
     return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
+
+
+def stamp_again(seconds: float) -> str:
+    """The inverse of `seconds_at`. A float may fall just short of the millisecond that it means."""
+    return timestamp(seconds + 1e-4)
 
 
 def parse_record(line: str) -> Json | None:
@@ -6895,9 +6909,9 @@ class Series:
     counts: dict[int, int] = field(default_factory=dict)  # per outcome
     first: float = 0
     last: float = 0
-    open_runs: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row, per caller
-    runs: list[int] = field(default_factory=list)
-    is_clients: bool = False  # from its transcripts, which lack the silent successes
+    open_stop_runs: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row, per caller
+    stop_runs: list[int] = field(default_factory=list)  # the length of each that has ended
+    from_transcript: bool = False  # transcripts lack the silent successes
 
     @property
     def subject(self) -> str | None:
@@ -6913,9 +6927,9 @@ class Series:
 
     def note_stop(self, caller: str, blocked: bool) -> None:
         if blocked:
-            self.open_runs[caller] = self.open_runs.get(caller, 0) + 1
-        elif caller in self.open_runs:
-            self.runs.append(self.open_runs.pop(caller))
+            self.open_stop_runs[caller] = self.open_stop_runs.get(caller, 0) + 1
+        elif caller in self.open_stop_runs:
+            self.stop_runs.append(self.open_stop_runs.pop(caller))
 
     def add_seen(self, when: float, outcome: int, ms: float | None) -> None:
         self.times.append(when)
@@ -6979,7 +6993,7 @@ def row_of(record: Json) -> Row:
         return compact_json({key: record.get(key) for key in keys})[1:-1]
 
     return Row(
-        stamp=timestamp(seconds_at(record["ts"]) + 1e-4)[:-1],
+        stamp=stamp_again(seconds_at(record["ts"]))[:-1],
         series=part(*SERIES_KEYS),
         agent=part("agent_type"),
         caller=part("agent_id", "session").removeprefix('"agent_id":'),
@@ -7001,21 +7015,28 @@ class Tally:
         paths = log_paths(since)
         if not since:
             self.restore(paths)
-        before = dict(self.marks)
-        unfinished = b""
+        restored_marks = dict(self.marks)
+        unfinished_line = self.read_on(paths)
+        if self.marks != restored_marks and not since:
+            self.save()
+        if unfinished_line:  # it counts, but is not cached: its writer may have more to add
+            self.add(unfinished_line)
+            self.sum_up()
+
+    def read_on(self, paths: list[str]) -> bytes:
+        """Read what follows the marks. Returns the last line if it has no end."""
+        unfinished_line = b""
         for path in paths[max(0, len(self.marks) - 1) :]:
-            self.add(unfinished)
+            self.add(unfinished_line)
+            unfinished_line = b""
             with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
-                unfinished = self.read(path, may_grow=path == paths[-1])
+                unfinished_line = self.read(path, may_grow=path == paths[-1])
         progress()
         self.sum_up()
-        if self.marks != before and not since:
-            self.save()
-        self.add(unfinished)  # counted, but not cached
-        self.sum_up()
+        return unfinished_line
 
     def read(self, path: str, may_grow: bool) -> bytes:
-        progress(f"reading {short(path)}")
+        progress(f"reading {tilde_path(path)}")
         offset = self.marks.get(path, Bookmark()).offset
         rest = b""
         for block in blocks_of(path, offset):
@@ -7161,15 +7182,15 @@ class Activity:
     @property
     def last(self) -> float:
         """The time of the firing that was written last."""
-        ours = [series for series in self.series if not series.is_clients]
-        times = [series.last for series in self.series if series.is_clients]
+        ours = [series for series in self.series if not series.from_transcript]
+        times = [series.last for series in self.series if series.from_transcript]
         if ours:
             times.append(max(ours, key=lambda series: series.places[-1]).times[-1])
         return max(times, default=0)
 
     @property
     def is_partial(self) -> bool:
-        return any(series.is_clients for series in self.series)
+        return any(series.from_transcript for series in self.series)
 
     def with_series(self, more: list[Series]) -> Activity:
         if more:
@@ -7219,7 +7240,7 @@ class Activity:
         """The length of each run of two or more Stop blocks."""
         runs: list[int] = []
         for series in self.series:
-            runs += [*series.runs, *series.open_runs.values()]
+            runs += [*series.stop_runs, *series.open_stop_runs.values()]
         return [run for run in runs if run > 1]
 
 
@@ -7539,8 +7560,8 @@ def could_leave(hook: Hook, trace: Trace, agent: str) -> bool:
     return trace.subject is None or hook.accepts(trace.subject)
 
 
-def credit(trace: Trace, start: Project, agent: str, inventory: Inventory) -> list[Hook]:
-    """The hook that left a trace, with its merged copies. None if it could be one of several."""
+def hooks_behind(trace: Trace, start: Project, agent: str, inventory: Inventory) -> list[Hook]:
+    """The hook that left a trace, with its merged copies. Empty if it could be one of several."""
     named: list[Hook] = []
     for label in trace.labels:
         named += hooks_by_label(inventory, start).get(label, ())
@@ -7765,7 +7786,7 @@ class Missed(NamedTuple):
     since: float
 
 
-def believed(when: float) -> float:
+def zero_if_future(when: float) -> float:
     """A time, or 0 if it is yet to come: nothing after it would ever count."""
     return when if when <= time.time() + CLOCK_SLACK else 0
 
@@ -7788,7 +7809,7 @@ def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[fl
 
 
 def firings_after(series: Series, after: float) -> int:
-    if series.first > after and believed(series.last):
+    if series.first > after and zero_if_future(series.last):
         return len(series.times)
     latest = time.time() + CLOCK_SLACK
     return sum(after < when <= latest for when in series.times)
@@ -7811,32 +7832,37 @@ class Occasions:
         self.state = workspace.state
         self.log = workspace.log
         self.since = workspace.since
-        repaired = believed(self.state.data.get("repaired", 0))
+        repaired = zero_if_future(self.state.data.get("repaired", 0))
         self.floor = max(self.since, complete_since(), repaired)
         self.changed_at = cache(changed_at)
-        self.witnesses: dict[tuple[str | None, str | None], list[Series]] = defaultdict(list)
+        self.logged_by_event: dict[tuple[str | None, str | None], list[Series]] = defaultdict(list)
         for series in self.log.real:  # per event and tag, and under None for all tags
-            self.witnesses[series.event, None].append(series)
+            self.logged_by_event[series.event, None].append(series)
             if not series.away:  # a session started elsewhere did not load the project's settings
-                self.witnesses[series.event, series.tag].append(series)
+                self.logged_by_event[series.event, series.tag].append(series)
         self.transcripts: dict[Project, list[Transcript]] = {}
         for start, found in workspace.transcripts.items():
             self.transcripts[start] = [each for each in found if each.loads_settings]
 
     def wrapped_at(self, hook: Hook) -> float:
         note = self.state.wrap_note(hook)
-        return (note and believed(note.since)) or self.changed_at(hook.path)
+        return (note and zero_if_future(note.since)) or self.changed_at(hook.path)
 
     def missed(self, hook: Hook, last_fired: float) -> Missed:
-        """Before its file last changed, another branch or a setting may have had the hook off."""
+        """The occasions since it last fired.
+
+        Before its file last changed, another branch or a setting may have had the hook off.
+        """
         wrapped = self.wrapped_at(hook)
         since = max(self.floor, wrapped, self.changed_at(hook.path), last_fired)
-        sessions = self.in_transcripts(hook, max(since, last_fired + RELOAD_SECONDS))
-        witnessed = self.in_records(hook, since + RELOAD_SECONDS)
-        missed = Missed(max(witnessed, sum(sessions.values())), since)
+        surely_loaded = since + RELOAD_SECONDS
+        past_last_firing = max(since, last_fired + RELOAD_SECONDS)
+        sessions = self.count_per_session(hook, past_last_firing)
+        in_log = self.count_in_log(hook, surely_loaded)
+        missed = Missed(max(in_log, sum(sessions.values())), since)
         if not last_fired:
-            return max(missed, self.missed_beside_peers(hook, wrapped))
-        if witnessed < MISSES_TO_BE_SURE and len(sessions) < 2:  # one may have had no hooks
+            return max(missed, self.missed_beside_peers(hook, wrapped), key=attrgetter("calls"))
+        if in_log < MISSES_TO_BE_SURE and len(sessions) < 2:  # one may have had no hooks
             return Missed(0, since)
         return missed
 
@@ -7844,7 +7870,7 @@ class Occasions:
         """A firing of a hook wrapped with it, in the same file, shows that both had been loaded."""
         since = max(self.floor, wrapped)
         peers = self.wrapped_together(hook.source)[hook.event, wrapped]
-        return Missed(self.in_records(hook, since, peers), since)
+        return Missed(self.count_in_log(hook, since, peers), since)
 
     @cache
     def wrapped_together(self, source: Source) -> dict[tuple[str, float], set[str]]:
@@ -7853,15 +7879,15 @@ class Occasions:
             ids[hook.event, self.wrapped_at(hook)].add(hook.id)
         return ids
 
-    def in_records(self, hook: Hook, after: float, peers: set[str] | None = None) -> int:
+    def count_in_log(self, hook: Hook, after: float, peers: set[str] | None = None) -> int:
         """Several hooks fire on one call, so for each kind of call the busiest witness counts."""
         if hook.source.kind.is_frontmatter:  # no record says whether it had been loaded
             return 0
         if hook.project.is_worktree:  # its records and the main checkout's have one tag
             return 0
         busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
-        for series in self.witnesses[hook.event, hook.project.tag]:
-            if series.last > after and is_witness(series, hook, peers):
+        for series in self.logged_by_event[hook.event, hook.project.tag]:
+            if series.last > after and shows_occasions_for(series, hook, peers):
                 kind = series.tag, series.subject
                 busiest[kind] = max(busiest[kind], firings_after(series, after))
         return sum(busiest.values())
@@ -7877,16 +7903,16 @@ class Occasions:
                 if hook.agent in (None, transcript.agent):
                     yield start, transcript
 
-    def in_transcripts(self, hook: Hook, after: float) -> Counter[str]:
+    def count_per_session(self, hook: Hook, after: float) -> Counter[str]:
         """Occasions per session."""
         sessions: Counter[str] = Counter()
         for start, transcript in self.conversations(hook):
             if transcript.last > after:
                 begin, end = active_between(hook, transcript, max(after, switched_at(start)))
                 sessions[transcript.session] += occasions_between(hook, transcript, begin, end)
-        return +sessions
+        return +sessions  # without those that had none
 
-    def since_then(self, hook: Hook, after: float) -> int | None:
+    def count_since(self, hook: Hook, after: float) -> int | None:
         """How many occasions a hook has had, or None if the transcripts cannot show its own."""
         if hook.event not in SEEN_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
             return None
@@ -7927,7 +7953,7 @@ class Occasions:
         """Per agent and tool, from the transcripts or the log, whichever has seen more."""
         called = self.calls([project])
         for event in ("PostToolUse", "PreToolUse"):
-            for series in self.witnesses[event, project.tag]:
+            for series in self.logged_by_event[event, project.tag]:
                 if not series.tool:
                     continue
                 for index, number in series.counts.items():
@@ -7966,7 +7992,7 @@ def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: flo
     return total
 
 
-def is_witness(series: Series, hook: Hook, peers: set[str] | None) -> bool:
+def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> bool:
     """Whether another hook's firings show occasions for this one."""
     if series.scope == BY_HAND:
         return False
@@ -8015,7 +8041,7 @@ class ClientEvidence:
                 self.add(start, agent, Trace(*trace), list(counted.elements()))
 
     def add(self, start: Project, agent: str, trace: Trace, runs: list[Any]) -> None:
-        hooks = credit(trace, start, agent, self.inventory)
+        hooks = hooks_behind(trace, start, agent, self.inventory)
         if not hooks and not is_notable(trace):
             return
         logged = self.logged_times(start, trace, hooks)
@@ -8023,7 +8049,7 @@ class ClientEvidence:
         if hooks:
             facts.update(hook=hooks[-1].name, id=hooks[-1].id)
         series = series_of(facts)
-        series.is_clients = True
+        series.from_transcript = True
         outcome = self.outcome_at[Outcome(agent, trace.effect, trace.fault, trace.detail)]
         for began, ended, ms in runs:
             if ended >= self.since and not has_time_between(logged, began, ended):
@@ -8320,7 +8346,7 @@ class IncidentFinder:
             earliest=earliest_start(sighting, when),
             label=label_form("".join(sighting.labels[:1])).command,
         )
-        if hooks := credit(trace, start_of(file.slug) or self.project, agent, self.inventory):
+        if hooks := hooks_behind(trace, start_of(file.slug) or self.project, agent, self.inventory):
             incident.hook = hooks[-1]
             incident.name = hooks[-1].name
             incident.message = own_message(sighting, hooks[-1])
@@ -8351,7 +8377,7 @@ class IncidentFinder:
         logged.call = logged.call or seen.call
         if seen.hook:
             return
-        if names := brief(hook.name for hook in self.unrecorded(seen) if may_deny(hook)):
+        if names := first_few(hook.name for hook in self.unrecorded(seen) if may_deny(hook)):
             logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
 
     def has_words_of(self, seen: Incident, logged: Incident) -> bool:
@@ -8543,7 +8569,7 @@ class Proofs:
 
     The topics of a hook's notes:
       guard                some version has refused a call
-      proved VERSION       that version has refused a call
+      proved VERSION       when that version refused a call, and when it was last in doubt
       seen PLACE           the version that was last checked there, and since when it has stood
       failed FINGERPRINT   for each case that the hook fails as it is, the cause
       case DIGEST          when the case was accepted, or that it was once refused
@@ -8552,9 +8578,10 @@ class Proofs:
     def __init__(self) -> None:
         stored = read_json(self.path())
         if not stored and self.path().exists():
-            warn(f"{short(self.path())} is damaged, so earlier results are lost; run `probe`")
+            warn(f"{tilde_path(self.path())} is damaged, so earlier results are lost; run `probe`")
         self.notes = mapping(stored.get("notes"))
         self.changes: Json = {}
+        self.began = time.time()
         self.failing = {key.rpartition(" failed ")[0] for key in self.notes}  # in any version
 
     @staticmethod
@@ -8596,10 +8623,17 @@ class Proofs:
 
     def prove(self, hook: Hook) -> None:
         self.add(hook, "guard", refused=True)
-        self.add(hook, f"proved {code_of(hook).version}", refused=True)
+        self.add(hook, f"proved {code_of(hook).version}", refused=time.time())
 
-    def is_proved(self, hook: Hook) -> bool:
-        return bool(self.get(hook, f"proved {code_of(hook).version}"))
+    def doubt(self, hook: Hook) -> None:
+        """Its refusals until this command began no longer prove it."""
+        self.add(hook, f"proved {code_of(hook).version}", doubted=self.began)
+
+    def doubted_at(self, hook: Hook) -> float:
+        return self.time(hook, f"proved {code_of(hook).version}", "doubted")
+
+    def proved_at(self, hook: Hook) -> float:
+        return self.time(hook, f"proved {code_of(hook).version}", "refused")
 
     def failures(self, hook: Hook) -> dict[str, Json]:
         if self.key(hook, "").rstrip() not in self.failing:  # so its files need not be read
@@ -8628,6 +8662,17 @@ class Proofs:
             return self.time(hook, self.place(hook), "since")
         return code_of(hook).edited
 
+    def data_unchanged_since(self, hook: Hook) -> float:
+        """The same for its data files."""
+        now = code_of(hook)
+        seen = self.get(hook, self.place(hook)).get("data")
+        if seen == now.data_version:
+            return self.time(hook, self.place(hook), "data_since")
+        if seen and len(seen) > len(now.data_version):  # a file has left git, and cannot say when
+            return self.began
+        times = [changed_at(path) or changed_at(path.parent) for path in now.data_files]
+        return max(times, default=0)
+
     def is_due(self, hook: Hook) -> bool:
         """Whether it has changed since its last check, or has been failing for a day."""
         if self.get(hook, self.place(hook)).get("fingerprint") != code_of(hook).fingerprint:
@@ -8638,6 +8683,7 @@ class Proofs:
     def note_check(self, hook: Hook) -> None:
         now = code_of(hook)
         facts = {"version": now.version, "fingerprint": now.fingerprint, "checked": time.time()}
+        facts.update(data=now.data_version, data_since=self.data_unchanged_since(hook))
         self.add(hook, self.place(hook), since=self.unchanged_since(hook), **facts)
 
 
@@ -9014,6 +9060,11 @@ class Probe(NamedTuple):
             words += ["as", self.agent]
         return self.title or " ".join(filter(None, words))
 
+    @property
+    def case(self) -> str:
+        """What the proofs call it."""
+        return f"case {digest(repr((self.event, self.tool, self.input, self.agent)))}"
+
 
 def probe_fault(probe: Probe) -> str | None:
     if probe.event not in EVENTS:
@@ -9078,18 +9129,18 @@ def consequence_without(hook: Runnable, script: Script) -> str:
     return consequence(hook, 2 if exits_2 else 127, complaint, script.call)
 
 
-def is_relied_on(hook: Hook, workspace: Workspace) -> bool:
-    """Whether it has blocked on purpose, or is what a probe counts on."""
+def is_known_blocker(hook: Hook, workspace: Workspace) -> bool:
+    """Whether it has blocked on purpose, or is what a probe counts on. Its text is not enough."""
     for outcome, _ in workspace.log.activity(hook, probes=True).counts:
-        if outcome.effect == "block" and not outcome.fault:
+        if outcome.is_refusal and outcome.effect == "block":
             return True
     for probe in workspace.declared(hook.project, probes_in):
-        if probe.expect == "block" and is_counted_on(hook, probe, workspace):
+        if probe.expect == "block" and probe_depends_on(hook, probe, workspace):
             return True
     return False
 
 
-def is_counted_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
+def probe_depends_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
     occasion = Occasion(hook.project, probe.event, probe.tool, probe.agent or "main")
     running = dispatch(workspace.inventory, occasion)
     if hook not in running.hooks and running.excused.get(hook) != Excuse.MERGED:
@@ -9349,7 +9400,7 @@ def fails_open(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if (hook.event, hook.type) != ("PreToolUse", "command"):
         return
     is_open = "onFailure" not in hook.handler and not hook.handler.get("async")
-    if is_open and is_relied_on(hook, workspace):
+    if is_open and is_known_blocker(hook, workspace):
         fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
         yield note("if this guard crashes or times out, the call goes ahead", fix)
 
@@ -9363,7 +9414,7 @@ def first_of_two(workspace: Workspace) -> dict[Hook, Hook]:
 def runs_twice(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if first := first_of_two(workspace).get(hook):
         fix = "remove one" if first.form.is_like(hook.form) else "install both files"
-        yield warning(f"it is also in {short(first.path)}, and the client runs it twice", fix)
+        yield warning(f"it is also in {tilde_path(first.path)}, and the client runs it twice", fix)
 
 
 @check(Runnable, decisive=True)
@@ -9389,10 +9440,12 @@ def unapplied(rule: Rule, applier: Hook | None) -> Iterator[Finding]:
 def missing_rule_files(project: Project) -> Iterator[Finding]:
     if not os.path.lexists(project.config_path):
         outcome = "so each call that the rules hook matches is asked about"
-        message = f"{short(project.config_path)} is missing, {outcome}"
+        message = f"{tilde_path(project.config_path)} is missing, {outcome}"
         yield broken(message, "restore it, or run `install` again")
     if not read_or_empty(project.pinned_copy).rstrip().endswith(b"sys.exit(main())"):
-        message = f"{short(project.pinned_copy)} is missing or cut short, so no rule is applied"
+        message = (
+            f"{tilde_path(project.pinned_copy)} is missing or cut short, so no rule is applied"
+        )
         yield broken(message, "run `install` again")
 
 
@@ -9585,7 +9638,7 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         if not (path := script.path) or not exists(path):
             continue
         if script.is_direct and not (os.access(path, os.X_OK) and os.path.isfile(path)):
-            message = f"{short(path)} is not executable, {consequence(hook, 126)}"
+            message = f"{tilde_path(path)} is not executable, {consequence(hook, 126)}"
             yield broken(message, f"chmod +x {shlex.quote(path)}", script=path)
         elif not script.is_direct and not os.access(path, os.R_OK):
             message = f"{script} is not readable, {consequence_without(hook, script)}"
@@ -9603,7 +9656,7 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
         if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
             continue
         if lacks_exec_bit_in_git(workspace, hook.project, script.path):
-            cause = f"git has {short(script.path)} without its exec bit"
+            cause = f"git has {tilde_path(script.path)} without its exec bit"
             fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
             message = f"{cause}, {consequence(hook, 126)} in every other clone"
             yield error(message, fix, script=script.path)
@@ -9674,7 +9727,7 @@ def is_empty(script: Script) -> bool:
     return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
 
 
-def relies_on(text: str, program: str) -> bool:
+def assumes_program(text: str, program: str) -> bool:
     """Whether shell text takes a program for granted: it neither looks for it nor changes PATH."""
     name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
     looked_for = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?({name}|\$)"""
@@ -9688,7 +9741,7 @@ def calls_plainly(text: str, program: str) -> bool:
     calls = list(every_call(text))
     for call, following in zip_longest(calls, calls[1:]):
         has_fallback = call.then == "||" and following and following.name not in BUILTINS
-        if call.name == program and call.args and not has_fallback:
+        if call.program.value == program and call.args and not has_fallback:
             return True
     return False
 
@@ -9721,7 +9774,7 @@ def missing_in_command(hook: Runnable, lacks: Callable[[str], bool]) -> Iterator
 
 
 def not_on_path(hook: Runnable, call: Call, is_sure: bool) -> Iterator[Finding]:
-    if not relies_on(hook.form.command, call.name):
+    if not assumes_program(hook.form.command, call.name):
         return
     is_public = call.program in words_before_slip(command_line(hook).words)
     name = (is_public and call.public_name(call.program)) or "a program that it calls"
@@ -9739,7 +9792,7 @@ def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
         if is_told or program not in text:
             continue
         gives_up = re.search(rf"(command -v|which) {program}\b.*(\|\| *exit 0|then\s+exit 0)", text)
-        if (gives_up or relies_on(text, program)) and calls_plainly(text, program):
+        if (gives_up or assumes_program(text, program)) and calls_plainly(text, program):
             yield called_but_missing(hook, caller, program, bool(gives_up))
 
 
@@ -9954,21 +10007,35 @@ def deciding_findings(workspace: Workspace) -> dict[Entry | None, Finding]:
 def assess(entry: Entry, workspace: Workspace) -> Health:
     """Whether a hook, a rule or a file is doing its job."""
     logged = workspace.log.activity(entry)
-    activity = workspace.activity(entry)
-    recorder = recorder_of(entry, workspace)
-    status = status_from_files(entry, recorder, workspace, has_fired=bool(activity.series))
     gap = why_unrecorded(entry, logged, workspace)
-    if isinstance(entry, Hook) and activity.last > logged.last:
-        status = status or status_from_client(entry, activity, gap, workspace)
-    if gap:
-        status = status or Status("unmeasured", gap)
-    status = status or status_from_log(entry, logged, workspace)
+    status = status_before_trials(entry, logged, gap, workspace)
     proved = None
     if isinstance(entry, Hook) and status.name != "dead":
-        proved = is_proved(entry, workspace) if is_guard(entry, workspace) else None
+        if is_guard(entry, workspace):
+            proved = is_proved(entry, workspace)
         status = with_trials(entry, status, proved, workspace.proofs)
-    proved = proved and status.name != "broken"
-    return Health(entry, status, activity, bool(recorder) and not gap, gap, proved)
+    return Health(
+        entry=entry,
+        status=status,
+        activity=workspace.activity(entry),
+        is_observed=bool(recorder_of(entry, workspace)) and not gap,
+        gap=gap,
+        is_proved=proved and status.name != "broken",
+    )
+
+
+def status_before_trials(
+    entry: Entry, logged: Activity, gap: str | None, workspace: Workspace
+) -> Status:
+    activity = workspace.activity(entry)
+    status = status_from_files(entry, workspace, has_fired=bool(activity.series))
+    if not status and isinstance(entry, Hook) and activity.last > logged.last:
+        status = status_from_client(entry, activity, gap, workspace)
+    if status:
+        return status
+    if gap:
+        return Status("unmeasured", gap)
+    return status_from_log(entry, logged, workspace)
 
 
 @check(Runnable, reads_the_log=True)
@@ -9995,7 +10062,7 @@ def with_trials(hook: Hook, status: Status, proved: bool | None, proofs: Proofs)
 
 
 def failed_probe(hook: Hook, proofs: Proofs) -> str:
-    return brief(unique(str(each.get("cause")) for each in proofs.failures(hook).values()), 2)
+    return first_few(unique(str(each.get("cause")) for each in proofs.failures(hook).values()), 2)
 
 
 def is_guard(hook: Hook, workspace: Workspace) -> bool:
@@ -10008,21 +10075,26 @@ def is_guard(hook: Hook, workspace: Workspace) -> bool:
     return has_refused or bool(workspace.proofs.get(hook, "guard"))
 
 
-def is_proved(guard: Hook, workspace: Workspace) -> bool:
-    """Whether its present version has refused a call, real or made up."""
+def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
+    """Whether its present version has refused a call, real or made up, after that time."""
+    proofs = workspace.proofs
+    since = max(since, proofs.doubted_at(guard))
+    if proofs.proved_at(guard) > since:
+        return True
     activity = workspace.activity(guard)
     versions = {outcome.version for outcome, _ in activity.counts if outcome.is_refusal}
-    if code_of(guard).version in versions or workspace.proofs.is_proved(guard):
+    present = code_of(guard).version
+    if present in versions and (not since or refused_since(activity, present, since)):
         return True
     if None not in versions:
         return False
-    return refused_since(activity, workspace.proofs.unchanged_since(guard))
+    # A transcript names no version, so only the time can tell.
+    return refused_since(activity, None, max(since, proofs.unchanged_since(guard)))
 
 
-def refused_since(activity: Activity, since: float) -> bool:
-    """By the time alone, for the refusals that name no version, as those in a transcript."""
+def refused_since(activity: Activity, version: str | None, since: float) -> bool:
     for when, outcome in activity.timed():
-        if outcome.is_refusal and not outcome.version and believed(when) > since:
+        if outcome.is_refusal and outcome.version == version and zero_if_future(when) > since:
             return True
     return False
 
@@ -10036,16 +10108,15 @@ def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
     return None
 
 
-def status_from_files(
-    entry: Entry, recorder: Hook | None, workspace: Workspace, has_fired: bool
-) -> Status | None:
+def status_from_files(entry: Entry, workspace: Workspace, has_fired: bool) -> Status | None:
     flaw = workspace.inventory.why_off(entry)
     if flaw and not (flaw.code == "unknown-event" and has_fired):
         is_unsure = flaw.code in ("unknown-event", "unreadable-file")
         reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
         return Status("unmeasured" if is_unsure else "dead", reason)
     findings = deciding_findings(workspace)
-    if finding := findings.get(entry) or findings.get(recorder):  # a rule falls with its hook
+    recorder = recorder_of(entry, workspace)  # a rule falls with its hook
+    if finding := findings.get(entry) or findings.get(recorder):
         return Status(str(finding.status), finding.message, finding.code)
     problem = workspace.inventory.rules_file(entry.project).problem
     if problem and entry is workspace.inventory.rules_hook(entry.project):
@@ -10059,7 +10130,7 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
     if workspace.launcher_fault:
         return f"not recording: {workspace.launcher_fault}"
     absence = workspace.log.absence(entry) if isinstance(entry, Hook) else Absence()
-    if absence.when > believed(logged.last):
+    if absence.when > zero_if_future(logged.last):
         return absence.reason
     return None
 
@@ -10081,39 +10152,45 @@ def failing_status(entry: Entry, reason: str, last_run: float) -> Status:
     return Status("broken", reason)
 
 
+class Run(NamedTuple):
+    when: float
+    outcome: Outcome
+
+
 def status_from_client(
     hook: Hook, activity: Activity, gap: str | None, workspace: Workspace
 ) -> Status | None:
     """From the transcripts, where an occasion that left no trace is a silent success."""
-    runs: list[tuple[float, int]] = []
-    for series in filter(attrgetter("is_clients"), activity.series):
-        runs += zip(series.times, series.outcomes)
-    faults = [(when, index) for when, index in sorted(runs) if activity.outcomes[index].fault]
-    edited_at = code_of(hook).edited
-    times_run, times_failed = (sorted(map(itemgetter(0), each)) for each in (runs, faults))
-    if faults and is_still_failing(hook, times_run, times_failed, workspace.occasions):
-        when, index = faults[-1]
-        cause = f"{activity.outcomes[index].fault} ({activity.outcomes[index].detail})"
+    recorded = [series for series in activity.series if series.from_transcript]
+    runs = list(map(Run._make, Activity(recorded, activity.outcomes).timed()))
+    runs.sort(key=attrgetter("when"))
+    faults = [run for run in runs if run.outcome.fault]
+    if faults and is_still_failing(hook, runs, faults, workspace.occasions):
+        when, outcome = faults[-1]
         times = f"at least {count(len(faults), 'time')}, last on {date_and_time(when)}"
-        return failing_status(hook, f"{cause} {times}", when)
-    if gap and max(runs)[0] > edited_at and max(runs) not in faults:
+        return failing_status(hook, f"{outcome.fault} ({outcome.detail}) {times}", when)
+    latest = runs[-1]
+    if gap and latest.when > code_of(hook).edited and not latest.outcome.fault:
         return Status("alive", f"the client recorded a run without a fault; {gap}")
     return None
 
 
-def is_still_failing(
-    hook: Hook, runs: list[float], faults: list[float], occasions: Occasions
-) -> bool:
-    """Whether it failed last time, or twice lately. Not every hook's occasions can be counted."""
-    is_edited = code_of(hook).edited > faults[-1]
+def is_still_failing(hook: Hook, runs: list[Run], faults: list[Run], occasions: Occasions) -> bool:
+    """Whether it failed on its last occasion, or twice lately."""
+    last_fault = faults[-1].when
+    is_edited = code_of(hook).edited > last_fault
     slack = 0 if subject_field(hook.event) == "tool_name" else RECORD_SLACK
-    later = occasions.since_then(hook, faults[-1] + slack)
-    if not later and runs[-1] == faults[-1]:
-        return later is not None or not is_edited  # then nothing else could ever clear it
+    later_occasions = occasions.count_since(hook, last_fault + slack)
+    if runs[-1].when == last_fault:
+        if later_occasions is None:  # they cannot be counted, so only an edit can clear it
+            return not is_edited
+        if later_occasions == 0:
+            return True
     if is_edited or len(faults) < 2:
         return False
-    recorded = len(runs) - bisect_right(runs, faults[-2])
-    return max(occasions.since_then(hook, faults[-2]) or 0, recorded) < RECENT
+    fault_before = faults[-2].when
+    runs_since = sum(run.when > fault_before for run in runs)
+    return max(occasions.count_since(hook, fault_before) or 0, runs_since) < RECENT
 
 
 def status_from_faults(entry: Entry, activity: Activity) -> Status | None:
@@ -10137,7 +10214,7 @@ def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) 
     log = workspace.log
     if hook.role == "check":  # when a rule applies, the record is the rule's
         activity = Activity(list(log.under(hook, probes=False)), log.outcomes)
-    missed = workspace.occasions.missed(hook, believed(activity.last))
+    missed = workspace.occasions.missed(hook, zero_if_future(activity.last))
     doubt = doubt_about_silence(hook, missed, log) if missed.calls else None
     if missed.calls and not doubt:
         calls = count(missed.calls, "matching call")
@@ -10190,7 +10267,7 @@ def doubt_about_passing(hook: Hook, workspace: Workspace, excused: str = "") -> 
                 return "fails on ordinary calls"
             if outcome.is_refusal:
                 refused.add(series.tool)
-            elif not outcome.fault and believed(when) >= edited_at:
+            elif not outcome.fault and zero_if_future(when) >= edited_at:
                 passed.add(series.tool)
     if passed and passed >= refused:
         return None
@@ -10819,7 +10896,7 @@ class Prober:
     def blame(self, result: ProbeResult, response: Response) -> str | None:
         """How one hook failed a case. A missing refusal is blamed on a hook that once gave it."""
         hook, proofs, probe = response.hook, self.workspace.proofs, result.probe
-        case = f"case {digest(repr(probe[:4]))}"
+        case = probe.case
         if hook.role:  # a rule is one of many in its hook
             return None
         if fault := response.verdict.fault:
@@ -10885,11 +10962,11 @@ def responses_in(results: Iterable[ProbeResult]) -> Iterator[Response]:
 # Each real refusal is a test of its guard, for as long as the client keeps the transcript.
 
 FEW_CASES, MOST_CASES = 8, 24  # of each guard, unless all are asked for
-DEPENDS_ON_STATE = "the guard has not changed, so its answer depends on some state"
+DEPENDS_ON_STATE = "the guard's code has not changed, so its answer depends on some state"
 ACCEPTED = "accepted as meant"
 
 
-class Lesson(NamedTuple):
+class LearnedCase(NamedTuple):
     """A call that a guard, or an earlier version of it, refused."""
 
     guard: Hook
@@ -11014,7 +11091,7 @@ class Replayer:
                 found[hook].append((refusal, hooks))
         return found
 
-    def lessons_of(self, guard: Hook) -> Iterator[Lesson]:
+    def cases_of(self, guard: Hook) -> Iterator[LearnedCase]:
         """Each distinct one that has not been accepted, newest first."""
         cases = set()
         for refusal, namesakes in self.refusals_by_guard.get(guard, ()):
@@ -11022,26 +11099,26 @@ class Replayer:
             if call and is_for(guard, call, namesakes):
                 case = f"case {call_digest(call)}"
                 if case not in cases and refusal.when > self.proofs.time(guard, case, "accepted"):
-                    yield Lesson(guard, refusal, call, case)
+                    yield LearnedCase(guard, refusal, call, case)
                 cases.add(case)
 
-    def few_lessons_of(self, guard: Hook) -> list[Lesson]:
+    def few_cases_of(self, guard: Hook) -> list[LearnedCase]:
         """One of each kind before a second of any, and each that the guard is known to fail."""
         kinds = defaultdict(list)
-        for lesson in self.lessons_of(guard):
-            kinds[kind_of_call(lesson.call)].append(lesson)
+        for learned in self.cases_of(guard):
+            kinds[kind_of_call(learned.call)].append(learned)
         varied = in_turns(kinds.values())
         few = min(max(FEW_CASES, len(kinds)), MOST_CASES)
         failing = self.proofs.failures(guard)
         return [each for at, each in enumerate(varied) if at < few or each.case in failing]
 
-    def is_settled(self, lesson: Lesson) -> bool:
+    def is_settled(self, learned: LearnedCase) -> bool:
         """Whether the guard that refused it is the one that would get it now."""
-        if lesson.refusal.outcome.version != code_of(lesson.guard).version:
+        if learned.refusal.outcome.version != code_of(learned.guard).version:
             return False
-        if self.has_new_data(lesson):
+        if self.has_new_data(learned):
             return False
-        return bool(self.job_for(lesson)) and not self.proofs.failures(lesson.guard)
+        return bool(self.job_for(learned)) and not self.proofs.failures(learned.guard)
 
     def runner_for(self, call: ToolCall, event: str, tag: str | None) -> HookRunner:
         project = self.project if tag == self.project.tag else project_of_call(call, self.project)
@@ -11049,39 +11126,42 @@ class Replayer:
         return HookRunner(self.workspace.inventory, project, payload, self.deadline)
 
     def run(
-        self, guards: list[Hook], lessons: list[Lesson], accept: bool = False
+        self, guards: list[Hook], learned_cases: list[LearnedCase], accept: bool = False
     ) -> list[ProbeResult]:
         width = MOST_AT_ONCE if self.deadline < FOREVER else 0  # then none may wait for a slow one
-        responses = fire_some(list(map(self.job_for, lessons)), width)
+        responses = fire_some(list(map(self.job_for, learned_cases)), width)
         unfinished = set()
-        for lesson, response in zip(lessons, responses):
+        for learned, response in zip(learned_cases, responses):
             if response and response.was_cut_short:
-                unfinished.add(lesson.case)
+                unfinished.add(learned.case)
         for guard in guards:
             self.proofs.clear_learned_failures(guard, but=unfinished)
         results = []
-        for lesson, response in zip(lessons, responses):
-            results.append(self.result_of(lesson, response, accept))
+        for learned, response in zip(learned_cases, responses):
+            results.append(self.result_of(learned, response, accept))
         for guard in guards:
             self.proofs.note_check(guard)
         return results
 
-    def job_for(self, lesson: Lesson) -> Job | None:
+    def job_for(self, learned: LearnedCase) -> Job | None:
         """None if the client would no longer ask the guard about the call."""
-        runner = self.runner_for(lesson.call, lesson.refusal.event, lesson.refusal.tag)
-        if lesson.guard.may_guard and runner.reaches(lesson.guard):
-            return bare_job(runner, lesson.guard)
+        runner = self.runner_for(learned.call, learned.refusal.event, learned.refusal.tag)
+        if learned.guard.may_guard and runner.reaches(learned.guard):
+            return bare_job(runner, learned.guard)
         return None
 
-    def result_of(self, lesson: Lesson, response: Response | None, accept: bool) -> ProbeResult:
-        guard, refusal, call, case = lesson
+    def result_of(
+        self, learned: LearnedCase, response: Response | None, accept: bool
+    ) -> ProbeResult:
+        guard, refusal, call, case = learned
         self.proofs.add(guard, "guard", refused=True)
         if response and response.refuses_on_purpose:
             self.proofs.prove(guard)
         problem = lapse_in(response, refusal.outcome.effect)
-        remark = problem and self.excuse_for(lesson, response, accept)
+        remark = problem and self.excuse_for(learned, response, accept)
         if remark == ACCEPTED:
             self.proofs.add(guard, case, accepted=max(time.time(), refusal.when))
+            self.proofs.doubt(guard)
         if remark:
             problem = None
         if problem:
@@ -11090,21 +11170,23 @@ class Replayer:
         probe = probe_of(call, refusal.event, refusal.outcome.effect)
         return ProbeResult(self.project, probe, [trial], "learned", guard, call, remark)
 
-    def excuse_for(self, lesson: Lesson, response: Response | None, accept: bool) -> str | None:
+    def excuse_for(
+        self, learned: LearnedCase, response: Response | None, accept: bool
+    ) -> str | None:
         """Why it is no failure that a guard did not repeat a refusal."""
         if response:
             if response.was_cut_short:
                 return UNFINISHED
             if response.verdict.fault:
                 return None
-            if self.depends_on_state(lesson):
+            if self.depends_on_state(learned):
                 return DEPENDS_ON_STATE
         return ACCEPTED if accept else None
 
-    def depends_on_state(self, lesson: Lesson) -> bool:
+    def depends_on_state(self, learned: LearnedCase) -> bool:
         """Whether nothing of the guard's own has changed since it refused the call."""
-        guard, refusal = lesson.guard, lesson.refusal
-        if guard.id != refusal.id or self.has_new_data(lesson):
+        guard, refusal = learned.guard, learned.refusal
+        if guard.id != refusal.id or self.has_new_data(learned):
             return False
         if guard in deciding_findings(self.workspace):  # such as a program that has gone
             return False
@@ -11112,10 +11194,8 @@ class Replayer:
             return code_of(guard).has_code_of(version) or code_of(guard).touched < refusal.when
         return self.proofs.unchanged_since(guard) < refusal.when
 
-    def has_new_data(self, lesson: Lesson) -> bool:
-        return any(
-            changed_at(path) > lesson.refusal.when for path in code_of(lesson.guard).data_files
-        )
+    def has_new_data(self, learned: LearnedCase) -> bool:
+        return self.proofs.data_unchanged_since(learned.guard) > learned.refusal.when
 
     def distinct_calls(self, since: float) -> list[ToolCall]:
         """The latest of each kind."""
@@ -11385,11 +11465,13 @@ COMMON_TEXTS = (
 )
 ORDINARY_COMMANDS = ("ls", "git status", "pwd")
 MOST_BAIT = 300  # for one tool of one guard
+MOST_LITERALS, MOST_PHRASES = 500, 100  # that are taken from one guard
 
 
 def inert_command(text: str, root: str) -> str | None:
     """Each part of a pipeline has the ending, in case a hook takes the parts one by one."""
     text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text.replace(GAP, " ")).strip(" |>")
+    text = re.sub(r"://[\w.@-]+(?<!\.invalid)(?![\w.@-])", r"\g<0>.invalid", text)
     parts = [re.findall(r">+|[^\s>]+", part) for part in text.split("|")]
     for words in parts:
         if not words or not re.fullmatch(r"[\w./~][\w./+-]*", words[0]) or words[0] in UNSHIELDED:
@@ -11412,13 +11494,14 @@ def inert_words(words: list[str], root: str) -> Iterator[str]:
 
 
 def split_option(word: str, root: str) -> tuple[str, str]:
-    """A word in two parts, of which the second may be a path: as in `of=FILE` and `-oFILE`."""
+    """A word in two parts, the second of which may be a path: `of=FILE`, `@FILE`, `-oFILE`."""
+    starts = [0, *(mark.end() for mark in re.finditer(r"[=@,]|:(?!//)", word))]
     if letters := re.match(r"-[A-Za-z]{1,8}", word):
-        for at in range(2, letters.end() + 1):
-            if word[at:] and os.path.lexists(join_path(root, os.path.expanduser(word[at:]))):
-                return word[:at], word[at:]
-    option, equals, name = word.rpartition("=")
-    return option + equals, name
+        starts += range(2, letters.end() + 1)
+    for at in starts:
+        if word[at:] and os.path.lexists(join_path(root, os.path.expanduser(word[at:]))):
+            return word[:at], word[at:]
+    return "", word
 
 
 def inert_path(text: str, root: str) -> str | None:
@@ -11428,8 +11511,7 @@ def inert_path(text: str, root: str) -> str | None:
         return None
     if not os.path.lexists(join_path(root, os.path.expanduser(path))):
         return path
-    anchor, rest = re.split(r"(?<=^~/)|(?<=^/)|^(?![~/])", path, maxsplit=1)
-    return f"{anchor}{BAIT_WORD}/{rest}"
+    return re.sub(r"^(~/|/)?", rf"\g<0>{BAIT_WORD}/", path)
 
 
 def inert_text(lines: Iterable[str]) -> str:
@@ -11461,10 +11543,11 @@ class BaitMaker:
         literals = re.findall(r"\((.+)\)", str(guard.handler.get("if")))
         for text in (*files, command):
             literals += literals_in(text)
-        samples = unique(chain.from_iterable(map(samples_of, literals[:500])))
+        samples = unique(chain.from_iterable(map(samples_of, literals[:MOST_LITERALS])))
         self.samples = [sample for sample in samples if re.search(r"\w", sample)]
-        self.terms = [sample for sample in self.samples if len(sample.split()) <= 4][:100]
-        self.words = [term for term in self.terms if " " not in term.strip()]
+        short_samples = [sample for sample in self.samples if len(sample.split()) <= 4]
+        self.phrases = short_samples[:MOST_PHRASES]  # a longer one is likely a message
+        self.words = [phrase for phrase in self.phrases if " " not in phrase.strip()]
 
     def tools(self) -> list[str]:
         named = [*samples_of(self.guard.matcher), *re.findall(r"mcp__\w[\w-]*__[\w-]+", self.code)]
@@ -11482,10 +11565,10 @@ class BaitMaker:
     def commands(self) -> Iterator[str]:
         """A guard may want several of its literals at once."""
         yield from COMMON_COMMANDS
-        yield from self.terms
-        for width, index in product((2, 3), range(len(self.terms))):
-            yield " ".join(self.terms[index : index + width])
-        for index, term in enumerate(self.terms):
+        yield from self.phrases
+        for width, index in product((2, 3), range(len(self.phrases))):
+            yield " ".join(self.phrases[index : index + width])
+        for index, term in enumerate(self.phrases):
             yield " ".join([term, *self.words[index + 1 :][:20], *self.words[:index][-20:]])
         for verb, word in product(("cat", "git", "rm -rf", "echo x >"), self.words):
             yield f"{verb} {word.replace(GAP, 'x')}"
@@ -11528,7 +11611,11 @@ class BaitMaker:
         if not field:
             yield from ({main: path} for path in paths)
             return
-        texts = [*COMMON_TEXTS, *self.terms, *(f"{term}x)" for term in self.terms if "(" in term)]
+        texts = [
+            *COMMON_TEXTS,
+            *self.phrases,
+            *(f"{term}x)" for term in self.phrases if "(" in term),
+        ]
         yield from ({main: path, field: inert_text(texts)} for path in paths[:200])
         for text, path in product(texts, SOURCE_PATHS[:2]):  # one literal may excuse the others
             yield {main: inert_path(path, self.root), field: inert_text([text])}
@@ -11536,8 +11623,8 @@ class BaitMaker:
     def other_inputs(self, main: str | None) -> Iterator[Json]:
         names = re.findall(r"(?:input|args|params)\W{1,4}(?:get\W+)?(\w+)", self.code)
         fields = unique([main or "query", *names, *filter(str.isidentifier, self.words)])[:30]
-        joined = [" ".join(self.terms[at : at + 2]) for at in range(len(self.terms))]
-        for text in (BAIT_WORD, "DROP TABLE x", *self.terms, *joined):
+        joined = [" ".join(self.phrases[at : at + 2]) for at in range(len(self.phrases))]
+        for text in (BAIT_WORD, "DROP TABLE x", *self.phrases, *joined):
             yield dict.fromkeys(fields, inert_value(text, self.root))
 
     def sound_inputs(self, tool: str) -> Iterator[Json]:
@@ -11743,7 +11830,7 @@ class Plan:
         for file in own_settings(project):
             source = Source(project, file, self.document)
             if failure := source.document.error:
-                raise Problem(f"{short(file.path)}: {failure.cause}. It was left as it is.")
+                raise Problem(f"{tilde_path(file.path)}: {failure.cause}. It was left as it is.")
             hooks += source.hooks
         return hooks
 
@@ -11777,7 +11864,7 @@ def write_file(plan: Plan, path: Path) -> None:
 
     def require_unchanged() -> None:
         if write.mode is None and read_bytes(path) != plan.original(path):
-            cause = f"another program keeps changing {short(path)}"
+            cause = f"another program keeps changing {tilde_path(path)}"
             raise Changed(f"{cause}; try again when it has finished")
 
     if write.data is None:
@@ -11959,7 +12046,7 @@ def refuse_downgrade(path: Path, present: bytes | None) -> None:
     """An older hooktool may not know a newer one's rules or records."""
     version = version_in(present or b"")
     if release_number(version) > release_number(__version__):
-        newer = f"{short(path)} is hooktool {version}, newer than this {__version__}"
+        newer = f"{tilde_path(path)} is hooktool {version}, newer than this {__version__}"
         raise Problem(f"{newer}. Run that one, or pass --force to replace it.")
 
 
@@ -11971,7 +12058,7 @@ def install_runtime(state: InstallState, force: bool) -> None:
     private_folder("log")
     os.chmod(our_path(), 0o700)
     for name, data in installed_files(started_source()).items():
-        keep(Path(our_path(name)), data)
+        write_if_changed(Path(our_path(name)), data)
     state.data["python"] = interpreter()
 
 
@@ -11990,7 +12077,7 @@ def write_runtime_indexes(
         if hook.form.is_wrapped and hook.source.kind.is_frontmatter:
             index_hook(hook, frontmatter.setdefault(tag, {}).setdefault(hook.id, {}))
     for name, index in (("frontmatter.json", frontmatter), ("skipped.json", skipped)):
-        keep(Path(our_path(name)), json.dumps(index, sort_keys=True).encode())
+        write_if_changed(Path(our_path(name)), json.dumps(index, sort_keys=True).encode())
 
 
 def others_in(name: str, tags: set[str]) -> Json:
@@ -12079,7 +12166,9 @@ class Template:
         source = Source(Project(self.folder), file, read_document)
         for flaw in source.flaws:
             if flaw.code != "unknown-event":
-                raise Problem(f"{short(file.path)}:{source.document.line(flaw.keys)}: {flaw.cause}")
+                raise Problem(
+                    f"{tilde_path(file.path)}:{source.document.line(flaw.keys)}: {flaw.cause}"
+                )
         self.hooks = [hook for hook in source.hooks if not hook.role]
         self.is_for_projects = any(map(needs_a_project, self.hooks))
         self.scripts = template_scripts(self.folder)
@@ -12198,7 +12287,7 @@ def is_plain_file(path: Path, force: bool) -> bool:
     if not status or stat.S_ISREG(status.st_mode):
         return bool(status)
     if not force or stat.S_ISDIR(status.st_mode):
-        cause = f"{short(path)} is a link or not a regular file"
+        cause = f"{tilde_path(path)} is a link or not a regular file"
         raise Problem(f"{cause}; move it away, or pass --force")
     return False
 
@@ -12234,7 +12323,7 @@ class Repository:
         return cls(project.root, Path(folder)) if folder else None
 
     def refuse(self, cause: str) -> NoReturn:
-        raise Problem(f"{short(self.root)}: {cause}. Nothing was changed there.")
+        raise Problem(f"{tilde_path(self.root)}: {cause}. Nothing was changed there.")
 
     def require_steady(self) -> None:
         """What is written in the middle of an operation, or on no branch, is soon undone."""
@@ -12290,7 +12379,7 @@ class Repository:
             if path in entries or self.may_add(path, write):
                 lines.append(self.index_line(path, write, entries.get(path)))
             elif write.mode:
-                cause = f"clones would lack {short(path)}"
+                cause = f"clones would lack {tilde_path(path)}"
                 raise Problem(f"{cause}, which git ignores or which was edited")
         return b"".join(lines)
 
@@ -12418,7 +12507,7 @@ def deploy_template(plan: Plan, project: Project, template: Template, force: boo
     for name, drift in template.deploy(plan, project, force).items():
         plan.news[project].append(f"{drift.value} {name}")
         if drift is Drift.EDITED:
-            path = short(project.folder / name)
+            path = tilde_path(project.folder / name)
             plan.refusals.append(f"{path} was edited there; --force overwrites it")
 
 
@@ -12450,7 +12539,7 @@ def remove_our_hooks(plan: Plan, project: Project) -> None:
     have = our_hooks(plan, project)
     if any(hook.role == "check" for hook in have):
         names = ", ".join(rule.name for rule in RulesFile(project).rules) or "all"
-        path = short(project.config_path)
+        path = tilde_path(project.config_path)
         plan.news[project].append(f"these rules in {path} no longer apply: {names}")
         unpin_copy(plan, project)
     if plan.register(project, have, []):
@@ -12550,7 +12639,7 @@ class InstallPlan(Plan):
                 self.leave(hook, reason)
 
     def hold_back(self, family: list[Hook], obstacles: dict[Hook, str], stuck: Hook) -> None:
-        as_one = f"the client runs it as one with its copy in {short(stuck.path)}"
+        as_one = f"the client runs it as one with its copy in {tilde_path(stuck.path)}"
         for hook, obstacle in obstacles.items():
             self.leave(hook, obstacle or f"{as_one} ({obstacles[stuck]})")
         if stuck.project in self.failures:  # the others may have been written before it failed
@@ -12777,7 +12866,7 @@ def own_path_risk(script: Script) -> str | None:
         return None
     use = rf"\$\{{?({'|'.join(own_path_holders(script.text))})\b|\$\(dirname"
     has_space = re.search(r"\s", str(script.project.root))
-    if re.search(rf'/"?({use})', script.text) or (has_space and splits(use, script.text)):
+    if re.search(rf'/"?({use})', script.text) or (has_space and has_unquoted(use, script.text)):
         return f"{script} builds paths from its own in a way that a full path would break"
     return None
 
@@ -12792,7 +12881,7 @@ def own_path_holders(text: str) -> list[str]:
     return holders
 
 
-def splits(use: str, text: str) -> bool:
+def has_unquoted(use: str, text: str) -> bool:
     """Whether shell text has this use outside quotes."""
     for call in every_call(text):
         for word in (call.program, *call.args):
@@ -12861,7 +12950,7 @@ def wrong_further_in(hook: Runnable, workspace: Workspace) -> str | None:
         return f"it needs {name}, which does not exist"
     for text in now.texts[1:]:
         if text.is_shell and (fault := shell_script_fault(text, now.code, hook, workspace)):
-            return f"{short(text.path)} {fault}"
+            return f"{tilde_path(text.path)} {fault}"
     has_arguments = any(script.arguments for script in command_line(hook).scripts)
     if NEEDS_ARGUMENT.search(now.code) and not has_arguments:
         return "its script wants an argument, and exits 2 without one"
@@ -12997,7 +13086,7 @@ class RepairPlan(Plan):
                 raise Problem(f"{hook.name}: {obstacle}")
         for path, project in scripts.items():
             if not project.destination(path).is_file():
-                raise Problem(f"{short(path)} is not a regular file")
+                raise Problem(f"{tilde_path(path)} is not a regular file")
             in_git = lacks_exec_bit_in_git(self.workspace, project, str(path))
             self.executables[path] = MakeExecutable(project, in_git)
         for hook in family:
@@ -13076,7 +13165,7 @@ class ProbeSaver:
     def portable(self, probe: Probe) -> Probe:
         given = {key: value for key, value in probe.input.items() if key != "description"}
         for key in given.keys() & set(PATH_FIELDS):
-            given[key] = short(str(given[key]).removeprefix(f"{self.root}/"))
+            given[key] = tilde_path(str(given[key]).removeprefix(f"{self.root}/"))
         return probe._replace(input=given)
 
     def holds(self, probe: Probe) -> bool:
@@ -13085,7 +13174,11 @@ class ProbeSaver:
         for runner, hook, _ in Prober(self.workspace, self.project).jobs(probe, self.root):
             if self.is_shared(hook) and (hook.role or is_guard(hook, self.workspace)):
                 jobs.append(bare_job(runner, hook))
-        return not mismatch(probe.expect, fire_all(jobs))
+        responses = fire_all(jobs)
+        for response in responses:
+            if response.refuses_on_purpose:  # so that it is blamed if the probe fails one day
+                self.workspace.proofs.add(response.hook, probe.case, refused=True)
+        return not mismatch(probe.expect, responses)
 
     def entry_for(self, result: ProbeResult, guard: Hook, have: list[Json]) -> Json | None:
         """A path alone is saved freely. So is bait, if the text that it comes from is shared."""
@@ -13170,7 +13263,7 @@ def verify_shiv_cache(release: bytes) -> Iterator[Copy]:
     for folder in sorted(top.glob(f"[!.]*_{build}")):
         wrong = [each for each in unpacked_copies(folder, files) if each.state != "same"]
         for each in wrong:
-            yield each._replace(repair=f"delete {short(folder)}")
+            yield each._replace(repair=f"delete {tilde_path(folder)}")
         if not wrong:
             yield Copy("shiv cache", folder, "same")
 
@@ -13231,7 +13324,7 @@ def verify_template(template: Template, project: Project, state: InstallState) -
     if not drifted:
         yield Copy("template", project.folder, "same")
     for name, drift in drifted.items():
-        repair = f"install --from {short(template.folder)}"
+        repair = f"install --from {tilde_path(template.folder)}"
         if drift is Drift.EDITED:
             repair += " --force"
         found = "missing" if drift is Drift.MISSING else "differs"
@@ -13363,8 +13456,8 @@ def how_to_run(arguments: str) -> str:
     program = sys.argv[0]
     if not program.endswith((".py", ".pyz")):
         return f"hooktool {arguments}"
-    if short(program).startswith("~/"):
-        return f"python3 ~/{shlex.quote(short(program)[2:])} {arguments}"
+    if tilde_path(program).startswith("~/"):
+        return f"python3 ~/{shlex.quote(tilde_path(program)[2:])} {arguments}"
     return f"python3 {shlex.quote(program)} {arguments}"
 
 
@@ -13560,7 +13653,7 @@ def headline(done: Installation, project: Project, changes: list[Rewrap]) -> str
     names = [each.hook.name for each in changes if each.hook.form.is_wrapped != installing]
     line = f"{verb} {count(len(names), 'hook')}"
     if names:
-        line += f" ({brief(unique(names), 6)})"
+        line += f" ({first_few(unique(names), 6)})"
     already = sum(map(is_wrapped_by_us, done.inventory.hooks(project))) - len(names)
     if installing and already > 0:
         line += f"; {already} already wrapped"
@@ -13756,7 +13849,7 @@ def place_of(row: Json) -> str:
 
 def last_seen(health: Health) -> str | None:
     last = health.activity.last
-    return timestamp(last + 1e-4) if last else None
+    return stamp_again(last) if last else None
 
 
 def ago(row: Json) -> str:
@@ -14236,7 +14329,7 @@ def page(report: Json, everything: Activity) -> str:
         made += f", from {summary['since'][:10]}"
     notes = []
     for heading, items in remarks(report).items():
-        notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, brief(items, 12)))
+        notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, first_few(items, 12)))
     return fill(
         PAGE,
         Markup(PAGE_STYLE),
@@ -14280,7 +14373,10 @@ class ReportScreen:
         self.show_hooks()
         self.show_agents()
         if notes := remarks(self.report):
-            say("", *(f"{heading}: {brief(items, self.few)}" for heading, items in notes.items()))
+            say(
+                "",
+                *(f"{heading}: {first_few(items, self.few)}" for heading, items in notes.items()),
+            )
         if any(row["can_be_wrapped"] for row in self.report["hooks"]):
             say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
 
@@ -14323,7 +14419,7 @@ class ReportScreen:
         for row in self.report["agents"]:
             blockers = [f"{hook} {number:,}" for hook, number in row["blocked_by"].items()]
             rows.append(
-                (row["agent_type"], row["fired"], row["blocked"], brief(blockers, self.few))
+                (row["agent_type"], row["fired"], row["blocked"], first_few(blockers, self.few))
             )
         self.section(("agent", "fired", "blocked", "by"), rows, limit=5)
 
@@ -14404,7 +14500,7 @@ def input_text(subject: str, given: Json | None) -> str | None:
 
 
 def registered_at(hook: Runnable) -> str:
-    return f"{short(hook.path)}:{hook.line}"
+    return f"{tilde_path(hook.path)}:{hook.line}"
 
 
 def repeating_words(incident: Incident) -> list[str]:
@@ -14432,7 +14528,7 @@ def whose(incident: Incident) -> str:
     if incident.name:
         return f"{incident.name}, which is no longer registered with that command"
     suspects = [f"{hook.name} ({registered_at(hook)})" for hook in incident.suspects]
-    among = f"\nunrecorded hooks that run for it: {brief(suspects)}" if suspects else ""
+    among = f"\nunrecorded hooks that run for it: {first_few(suspects)}" if suspects else ""
     return f"unknown: the client's record fits no one hook that is registered now{among}"
 
 
@@ -14455,7 +14551,7 @@ def show_incident(incident: Incident, project: str) -> None:
 def incident_as_json(incident: Incident) -> Json:
     hook = incident.hook
     return {
-        "ts": timestamp(incident.when + 1e-4),
+        "ts": stamp_again(incident.when),
         "hook": incident.name,
         "file": str(hook.path) if hook else None,
         "line": hook and hook.line,
@@ -14683,7 +14779,7 @@ class TryRun:
 
 
 def show_try_row(row: TryRow) -> None:
-    place = f"{row.hook}, {short(row.file)}:{row.line}"
+    place = f"{row.hook}, {tilde_path(row.file)}:{row.line}"
     if row.effect is None:
         say(f"runs   {place}" + (f"; {row.why}" if row.why else ""))
         return
@@ -14706,7 +14802,7 @@ def show_try(occasion: Occasion, rows: list[TryRow], effect: str | None, only: s
         say("No hook runs.")
     if idle := [row for row in rows if not row.runs]:
         say("", "Not run:")
-        table([(row.hook, f"{short(row.file)}:{row.line}", row.why) for row in idle])
+        table([(row.hook, f"{tilde_path(row.file)}:{row.line}", row.why) for row in idle])
     if effect:
         show_decision(effect, rows, only)
 
@@ -14888,7 +14984,7 @@ def do_log(args: argparse.Namespace) -> int:
             print_records(batch.records, args)
             has_shown = True
         if batch.damaged:
-            warn(f"{count(batch.damaged, 'damaged line')} in {short(batch.path)}")
+            warn(f"{count(batch.damaged, 'damaged line')} in {tilde_path(batch.path)}")
     if not has_shown:
         warn(why_nothing_shown())
     return 0
@@ -14907,7 +15003,7 @@ def finding_as_json(finding: Finding) -> Json:
 
 def show_findings(findings: list[Finding]) -> None:
     for finding in findings:
-        place = f"{short(finding.file)}:{finding.line}"
+        place = f"{tilde_path(finding.file)}:{finding.line}"
         name = f"{finding.hook.name}: " if finding.hook else ""
         print(paint(finding.severity), printable(f"{finding.code}  {place}"))
         say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
@@ -15097,13 +15193,13 @@ class ProbeRun:
     def learned_results(self, replayer: Replayer) -> list[ProbeResult]:
         guards = [hook for hook in replayer.hooks if hook not in self.examined]
         self.examined.update(guards)
-        lessons: list[Lesson] = []
+        learned_cases: list[LearnedCase] = []
         for guard in guards:
             if self.args.replay or self.args.accept:
-                lessons += replayer.lessons_of(guard)
+                learned_cases += replayer.cases_of(guard)
             else:
-                lessons += replayer.few_lessons_of(guard)
-        return replayer.run(guards, lessons, self.args.accept)
+                learned_cases += replayer.few_cases_of(guard)
+        return replayer.run(guards, learned_cases, self.args.accept)
 
     def needs_bait(self, guard: Hook, results: list[ProbeResult]) -> bool:
         """To save a case for a guard, a proof from an earlier run is not enough."""
@@ -15177,7 +15273,7 @@ class ProbeRun:
             yield f"Replayed {count(self.replayed, 'distinct call')}: {changed} changed"
         yield from summary_lines(self.summary())
         if self.args.save:
-            yield f"Saved {count(self.saved, 'new probe')} in .claude/hooktool.json"
+            yield f"Saved {count(self.saved, 'new probe')} in the project's .claude/hooktool.json"
         if self.withheld:
             yield f"Left out {count(self.withheld, 'case')} that may hold a secret; a terminal asks"
 
@@ -15185,7 +15281,7 @@ class ProbeRun:
         if any(each.call and not each.ok for each in self.results):
             yield f"If the change was meant: {how_to_run('probe --accept')}"
         if self.unproved:
-            yield f"Unproved guards: {', '.join(self.unproved_names())}"
+            yield f"Unproved guards: {', '.join(self.unproved_places())}"
         if self.args.search:
             return
         if not self.results and not self.args.replay:
@@ -15195,6 +15291,11 @@ class ProbeRun:
 
     def unproved_names(self) -> list[str]:
         return unique(each.name for each in self.unproved)
+
+    def unproved_places(self) -> list[str]:
+        if len({each.project for each in self.unproved}) == 1:
+            return self.unproved_names()
+        return unique(f"{each.name} ({each.project})" for each in self.unproved)
 
 
 @command(
@@ -15291,7 +15392,7 @@ def do_verify(args: argparse.Namespace) -> int:
         print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
     else:
         say(f"Pin {pin}" if args.pin else f"No --pin, so this compares with itself, {pin}")
-        table([(each.state, each.what, short(each.path), each.repair) for each in copies])
+        table([(each.state, each.what, tilde_path(each.path), each.repair) for each in copies])
     return int(any(each.state != "same" for each in copies))
 
 
@@ -15387,8 +15488,8 @@ class Watch:
         """Put the real refusals of each guard that has changed through it again."""
         replayer = Replayer(self.workspace, self.project, self.deadline)
         due = list(filter(self.workspace.proofs.is_due, filter(self.may_run, replayer.hooks)))
-        lessons = chain.from_iterable(map(replayer.few_lessons_of, due))
-        unsettled = [lesson for lesson in lessons if not replayer.is_settled(lesson)]
+        learned_cases = chain.from_iterable(map(replayer.few_cases_of, due))
+        unsettled = [learned for learned in learned_cases if not replayer.is_settled(learned)]
         for result in replayer.run(due, unsettled):
             if result.guard and result.remark == UNFINISHED:
                 yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
@@ -15403,7 +15504,7 @@ class Watch:
     def doctors_errors(self) -> Iterator[str]:
         for finding in examine(self.workspace):
             if finding.severity == "error":
-                name = finding.hook.name if finding.hook else short(finding.file)
+                name = finding.hook.name if finding.hook else tilde_path(finding.file)
                 yield f"{name}: {finding.message}"
 
     def unnamed_faults(self) -> Iterator[str]:

@@ -294,28 +294,50 @@ def test_a_slow_guard_does_not_hide_anothers_break(project):
 LISTED = 'for word in $(cat "$(dirname "$0")/words.txt"); do grep -q $word && exit 2; done; exit 0'
 
 
-@pytest.mark.parametrize("in_git", [False, True])
-def test_an_edit_to_a_guards_list_is_an_edit_to_the_guard(project, in_git):
-    words = write(project / ".claude/hooks/words.txt", "forbidden\n")
-    guarded(project, LISTED)
-    if in_git:
-        git_init(project)
-    real_call(project, command="forbidden")
+@pytest.fixture
+def words(project):
+    """A tracked list, by which the guard has refused a call."""
+    path = write(project / ".claude/hooks/words.txt", "forbidden\n")
+    guarded(project, f"exec 2>/dev/null; test -e thawed && exit 0; {LISTED}")
+    git_init(project)
     assert watch(project) == ""
-    write(words, "verboten\n")
+    real_call(project, command="forbidden")
+    return path
+
+
+@pytest.mark.parametrize("change", ["echo verboten >", "rm", "git rm -q"])
+def test_a_change_to_a_guards_list_is_a_change_to_the_guard(project, words, change):
+    execute("sh", "-c", f"{change} .claude/hooks/words.txt", cwd=project, check=True)
     assert "no longer refuses" in watch(project)
     assert statuses(project) == {"guard.sh": "broken"}
+    probe(project, "--accept")
+    assert watch(project) == "" and statuses(project) == {"guard.sh": "unproven"}
+
+
+def test_a_list_that_is_only_written_again_has_not_changed(project, words):
+    write(project / "thawed", "")
     write(words, "forbidden\n")
-    assert watch(project) == ""
+    assert watch(project) == "" and "state" in probe(project)["cases"][0]["remark"]
 
 
-def test_a_file_that_git_leaves_out_is_state(project):
-    guarded(project, LISTED)
-    git_init(project)
+@pytest.mark.parametrize("in_git", [False, True])
+def test_a_file_that_git_does_not_track_is_state(project, in_git):
+    guarded(project, f"echo >> .claude/count.txt; {LISTED}")
+    if in_git:
+        git_init(project)
     words = write(project / ".claude/hooks/words.txt", "forbidden\n")
     real_call(project, command="forbidden")
     write(words, "")
-    assert watch(project) == "" and "state" in probe(project)["cases"][0]["remark"]
+    assert watch(project) == watch(project) == ""
+    assert (project / ".claude/count.txt").read_text() == "\n"
+
+
+def test_a_saved_probe_that_fails_is_blamed_on_its_guard(project):
+    guarded(project)
+    probe(project, "--search", "--save")
+    script(project, "guard.sh", BROKEN)
+    probe(project, status=1)
+    assert statuses(project) == {"guard.sh": "broken"}
 
 
 def test_the_version_on_record_is_the_one_that_ran(project):

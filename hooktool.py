@@ -9,8 +9,10 @@ Client: what Claude Code does, as tables and pure functions
     Events                   events, tools and payloads
     Matchers                 `accepts`: which occasions a matcher fits
     Kinds of source          SOURCE_KINDS: where hooks are registered
+    Versions                 what older clients lack
     Settings                 what makes the client ignore a handler or a file
     Faults                   why a hook did not do its job
+    Answers                  what the client takes from a hook's output, and what it drops
     Judge                    `judge`: what the client makes of a result
 
 Runtime: one firing
@@ -268,7 +270,7 @@ def dump_json(value: Any) -> str:
     if isinstance(value, dict):
         pairs = [f"{quote(key)}:{dump_json(item)}" for key, item in value.items()]
         return "{" + ",".join(pairs) + "}"
-    if isinstance(value, list):
+    if isinstance(value, (list, tuple)):
         return "[" + ",".join(map(dump_json, value)) + "]"
     if value is None:
         return "null"
@@ -303,11 +305,18 @@ def mapping(value: Any) -> Json:
 
 
 def fits(value: Any, kind: Any) -> bool:
-    """Whether a value is of a type, is one of a tuple, or is an object whose known fields fit."""
+    """Whether a value is of a kind: a type, one of a tuple, a list of a kind, or an object.
+
+    Of an object, only the fields that are named are checked. "*" names every field.
+    """
     if isinstance(kind, dict):
         if not isinstance(value, dict):
             return False
+        if "*" in kind:
+            return fits(list(value.values()), [kind["*"]])
         return all(fits(value[key], kind[key]) for key in kind if key in value)
+    if isinstance(kind, list):
+        return isinstance(value, list) and all(fits(item, kind[0]) for item in value)
     if isinstance(kind, tuple):
         return value in kind or type(value) in kind
     return isinstance(value, kind)
@@ -367,7 +376,8 @@ TOOLS = """Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Ed
     LSP Monitor NotebookEdit PowerShell PushNotification Read ReadMcpResourceTool RemoteTrigger
     ReportFindings ScheduleWakeup SendMessage SendUserFile ShareOnboardingGuide Skill Task
     TaskCreate TaskGet TaskList TaskOutput TaskStop TaskUpdate TodoWrite ToolSearch
-    WaitForMcpServers WebFetch WebSearch Workflow Write""".split()
+    WaitForMcpServers WebFetch WebSearch Workflow Write Brief KillBash KillShell ListPeers
+    SendUserMessage""".split()
 EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
 BUILT_IN_AGENTS = (
     "main general-purpose Explore Plan claude claude-code-guide statusline-setup".split()
@@ -430,7 +440,12 @@ def names_its_occasion(fields: Json) -> bool:
 
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 CATCH_ALLS = ("", "*", ".*")
-TOOL_ALIASES = {"Agent": "Task"}  # the name in a payload, and another that matchers may use
+TOOL_ALIASES = {  # the name in a payload, and the others that matchers may use
+    "Agent": ("Task",),
+    "ListAgents": ("ListPeers",),
+    "TaskStop": ("KillShell", "KillBash"),
+    "SendUserMessage": ("Brief",),
+}
 JS_TOKENS = (  # the parts of a JavaScript regex that Python reads otherwise
     r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][\w|]+\)|"
     r"\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
@@ -526,8 +541,9 @@ def wildcard(
 
 def matches(matcher: str, subject: str) -> bool:
     """Whether a matcher fits this tool, agent or source, under its name or its alias."""
-    if subject in TOOL_ALIASES and matches(matcher, TOOL_ALIASES[subject]):
-        return True
+    for alias in TOOL_ALIASES.get(subject, ()):
+        if matches(matcher, alias):
+            return True
     if matcher in CATCH_ALLS:
         return True
     if (names := exact_names(matcher)) is not None:
@@ -628,6 +644,35 @@ SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives th
 )
 
 
+# --- Versions ---
+
+OLDEST_CLIENT = (2, 1, 128)  # that is supported
+ADDED_IN = {  # older clients lack these
+    "agent_type": (2, 1, 69),
+    "args": (2, 1, 139),
+    "onFailure": (2, 1, 295),
+}
+
+
+def client_version(text: str) -> tuple[int, ...]:
+    """From `2.1.358`, or from AI_AGENT: `claude-code_2-1-358_harness`. Empty if it is unknown."""
+    numbers = text.removeprefix("claude-code_").partition("_")[0].replace("-", ".").split(".")
+    if len(numbers) != 3 or not all(map(str.isdecimal, numbers)):
+        return ()
+    return tuple(map(int, numbers))
+
+
+def lacks(version: tuple[int, ...], feature: str) -> bool:
+    return bool(version) and version < ADDED_IN[feature]
+
+
+def as_read_by(version: tuple[int, ...], handler: Json) -> Json:
+    """A handler without what that client ignores."""
+    if lacks(version, "onFailure"):
+        return {**handler, "onFailure": "continue"}
+    return handler
+
+
 # --- Settings ---
 
 MAX_SETTINGS = 2 << 20  # the client ignores a larger file
@@ -640,8 +685,8 @@ HANDLER_NEEDS = {  # each type of handler, with the text that it must have
     "prompt": "prompt",
     "agent": "prompt",
 }
-HANDLER_FIELDS: Json = {
-    "args": list,
+HANDLER_FIELDS: Json = {  # of a command
+    "args": [str],
     "shell": ("bash", "powershell"),
     "onFailure": ("block", "continue"),
     "if": str,
@@ -650,16 +695,57 @@ HANDLER_FIELDS: Json = {
     "once": bool,
     "statusMessage": str,
 }
-SETTING_TYPES: Json = {  # another type makes the client ignore the whole file
-    "model": str,
-    "statusLine": dict,
-    "disableAllHooks": bool,
-    "enabledPlugins": dict,
-    "permissions": dict,
+COMMON_FIELDS: Json = {"if": str, "once": bool, "statusMessage": str}
+FIELDS_BY_TYPE: Json = {
+    "command": HANDLER_FIELDS,
+    "http": {**COMMON_FIELDS, "headers": {"*": str}, "allowedEnvVars": [str]},
+    "mcp_tool": {**COMMON_FIELDS, "input": dict},
+    "prompt": {**COMMON_FIELDS, "model": str, "continueOnBlock": bool},
+    "agent": {**COMMON_FIELDS, "model": str},
+}
+SWITCH_SETTINGS = """allowManagedHooksOnly alwaysThinkingEnabled autoCompactEnabled
+    autoMemoryEnabled disableAllHooks enableAllProjectMcpServers fastMode includeCoAuthoredBy
+    includeGitInstructions prefersReducedMotion promptSuggestionEnabled respectGitignore
+    sandbox.allowUnsandboxedCommands sandbox.autoAllowBashIfSandboxed sandbox.enabled
+    showThinkingSummaries showTurnDuration skipDangerousModePermissionPrompt skipWebFetchPreflight
+    spinnerTipsEnabled syntaxHighlightingDisabled terminalProgressBarEnabled verbose
+    voiceEnabled""".split()
+TEXT_SETTINGS = """$schema agent apiKeyHelper attribution.commit attribution.pr autoMemoryDirectory
+    awsAuthRefresh awsCredentialExport fileSuggestion.command language minimumVersion model
+    otelHeadersHelper outputStyle plansDirectory statusLine.command""".split()
+LIST_SETTINGS = """availableModels claudeMdExcludes companyAnnouncements fallbackModel
+    permissions.additionalDirectories sandbox.excludedCommands sandbox.network.allowedDomains
+    spinnerVerbs.verbs worktree.symlinkDirectories""".split()
+OBJECT_SETTINGS = """autoMode env fileSuggestion permissions pluginConfigs sandbox spinnerVerbs
+    statusLine worktree""".split()
+PERMISSION_MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
+SETTING_TYPES: Json = {  # another type or value makes the client ignore the whole file
+    **dict.fromkeys(SWITCH_SETTINGS, bool),
+    **dict.fromkeys(TEXT_SETTINGS, str),
+    **{name: [str] for name in LIST_SETTINGS},
+    **dict.fromkeys(OBJECT_SETTINGS, dict),
+    **dict.fromkeys(("permissions.allow", "permissions.deny", "permissions.ask"), list),
+    "attribution": (dict, bool),
+    "autoUpdatesChannel": ("latest", "stable", "rc"),
     "cleanupPeriodDays": NUMBER,
-    "permissions.allow": list,
-    "permissions.deny": list,
-    "permissions.ask": list,
+    "defaultShell": ("bash", "powershell"),
+    "enabledPlugins": {"*": (bool, list)},
+    "feedbackSurveyRate": NUMBER,
+    "fileSuggestion.type": ("command",),
+    "permissions.defaultMode": (*PERMISSION_MODES, "manual"),
+    "permissions.disableBypassPermissionsMode": ("disable",),
+    "spinnerVerbs.mode": ("append", "replace"),
+    "statusLine.padding": NUMBER,
+    "statusLine.type": ("command",),
+}
+SETTING_LIMITS: dict[str, Callable[[float], bool]] = {
+    "cleanupPeriodDays": lambda days: days >= 1 and days % 1 == 0,
+    "feedbackSurveyRate": lambda rate: 0 <= rate <= 1,
+}
+SETTING_NEEDS = {
+    "fileSuggestion": ("type", "command"),
+    "spinnerVerbs": ("mode", "verbs"),
+    "statusLine": ("type", "command"),
 }
 
 
@@ -693,20 +779,36 @@ def registrations_in(settings: Any) -> Iterator[Registration]:
 
 
 def handler_fault(handler: Json) -> str | None:
-    needed = HANDLER_NEEDS.get(str(handler.get("type")))
-    if not needed:
+    kind = str(handler.get("type"))
+    if kind not in HANDLER_NEEDS:
         return 'a handler\'s "type" is missing or unknown'
-    if not isinstance(handler.get(needed), str):
-        return f'a handler has no "{needed}" text'
+    if not isinstance(handler.get(HANDLER_NEEDS[kind]), str):
+        return f'a handler has no "{HANDLER_NEEDS[kind]}" text'
     timeout = handler.get("timeout", 1)
     if type(timeout) not in NUMBER or timeout <= 0:
         return 'a handler\'s "timeout" is not a number above 0'
-    if not all(isinstance(argument, str) for argument in listed(handler.get("args"))):
-        return 'a handler\'s "args" are not all strings'
-    for key, kind in HANDLER_FIELDS.items():
-        if key in handler and not fits(handler[key], kind):
+    for key, field_kind in FIELDS_BY_TYPE[kind].items():
+        if key in handler and not fits(handler[key], field_kind):
             return f'a handler\'s "{key}" has the wrong type or value'
+    return address_fault(kind, handler)
+
+
+def address_fault(kind: str, handler: Json) -> str | None:
+    if kind == "mcp_tool" and not isinstance(handler.get("server"), str):
+        return 'a handler has no "server" text'
+    if kind == "http" and not is_url(handler["url"]):
+        return 'a handler\'s "url" is not a URL'
     return None
+
+
+def is_url(text: str) -> bool:
+    """Roughly. The client expands no variable in it, and `localhost:` passes for a scheme."""
+    scheme, colon, rest = text.strip().partition(":")
+    if not colon or not scheme[:1].isalpha() or scheme.strip(NAME_CHARACTERS + "+-."):
+        return False
+    host = rest.lstrip("/").partition("/")[0].partition("?")[0].rpartition("@")[2]
+    port = host.rpartition("]")[2].partition(":")[2]
+    return not scheme.startswith("http") or (bool(host) and not port.strip("0123456789"))
 
 
 def entry_flaw(keys: Keys, cause: str) -> Flaw:
@@ -753,13 +855,26 @@ def holds_guards(key: Any, value: Any) -> bool:
 
 
 def setting_flaws(settings: Json) -> Iterator[Flaw]:
-    for name, kind in SETTING_TYPES.items():
-        *outer, key = name.split(".")
-        if not fits(mapping(dig(settings, *outer)), {key: kind}):
-            yield Flaw("ignored-file", (*outer, key), f'"{name}" has the wrong type')
+    for keys, cause in bad_settings(settings):
+        yield Flaw("ignored-file", keys, f'"{".".join(keys)}" {cause}')
     for key, value in settings.items():
         if key != "hooks" and holds_guards(key, value):
             yield Flaw("ignored-file", (key,), f'"{key}" holds hooks outside "hooks"')
+
+
+def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
+    for name, kind in SETTING_TYPES.items():
+        *outer, key = name.split(".")
+        holder = mapping(dig(settings, *outer))
+        if key in holder and not fits(holder[key], kind):
+            yield (*outer, key), "has the wrong type or value"
+    for name, is_allowed in SETTING_LIMITS.items():
+        if type(settings.get(name)) in NUMBER and not is_allowed(settings[name]):
+            yield (name,), "has a number that is not allowed"
+    for name, needed in SETTING_NEEDS.items():
+        for key in needed:
+            if isinstance(settings.get(name), dict) and key not in settings[name]:
+                yield (name,), f'has no "{key}"'
 
 
 # --- Faults ---
@@ -785,6 +900,8 @@ SHELL_ERRORS = (
     "not set",
     "unbound",
 )
+PARSE_ERRORS = ("parse error: ", "JSONDecodeError", " in JSON at position", "is not valid JSON")
+MANGLED_PAYLOAD = ("ontrol character", "nvalid escape", "nvalid \\escape")  # as `echo` leaves it
 START_FAILURES = {  # how a shell ends its line when something cannot be started
     ": command not found": "not-found",
     ": not found": "not-found",
@@ -889,14 +1006,26 @@ def exception_crash(line: ErrorLine, status: int, stderr: str) -> Fault | None:
     return Fault("crash", name) if has_traceback else None
 
 
-def find_fault(status: int, stderr: str, command: str) -> Fault | None:
+def parse_fault(event: str, stderr: str) -> Fault | None:
+    """A hook that could not parse its payload often goes on with nothing, and ends with 0."""
+    if not contains_any(stderr, PARSE_ERRORS):
+        return None
+    may_lint_files = event in FEEDBACK_EVENTS or event in STOP_EVENTS
+    if may_lint_files and not contains_any(stderr, MANGLED_PAYLOAD):
+        return None
+    return Fault("crash", "it could not parse its input")
+
+
+def find_fault(event: str, status: int, stderr: str, command: str) -> Fault | None:
     if len(stderr) >= 16384:
         stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
     lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
     for line in lines:
         if fault := interpreter_start_fault(line, status) or shell_start_fault(line, status):
             return fault
-    if (fault := status_fault(status)) or status == 0:
+    if status == 0:
+        return parse_fault(event, stderr)
+    if fault := status_fault(status):
         return fault
     for line in reversed(lines):
         if fault := shell_crash(line, command) or exception_crash(line, status, stderr):
@@ -904,7 +1033,8 @@ def find_fault(status: int, stderr: str, command: str) -> Fault | None:
     return None
 
 
-# --- Judge ---
+# --- Answers ---
+# What the client takes from a hook's stdout.
 
 EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
 JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
@@ -930,6 +1060,43 @@ SPECIFIC_FIELDS: Json = {
     },
 }
 PERMISSION_EFFECTS = {"deny": "block", "ask": "ask", "defer": "ask"}
+PERMISSION_EVENTS = ("PreToolUse", "PreSkillShellCommand", "PreModelSwitch")
+NO_SPECIFIC_EVENTS = """ConfigChange DirectoryAdded InstructionsLoaded Interrupt PostCompact
+    PreCompact SessionEnd StopFailure TaskCompleted TaskCreated TeammateIdle
+    WorktreeRemove""".split()  # which take no hookSpecificOutput
+NO_CONTEXT_EVENTS = """CwdChanged Elicitation ElicitationResult FileChanged MessageDisplay
+    PermissionDenied PermissionRequest PreModelSwitch PreSkillShellCommand
+    WorktreeCreate""".split()  # which take that, but no additionalContext in it
+PLAIN_CONTEXT_EVENTS = (
+    "SessionStart",
+    "UserPromptSubmit",
+    "UserPromptExpansion",
+    "PostModelSwitch",
+)
+UNHEARD_EVENTS = ("PreToolUse", "PostToolBatch", "SubagentStart", *FEEDBACK_EVENTS, *STOP_EVENTS)
+MAX_CONTEXT = 10_000
+REQUIRED_INPUT = {  # text that a tool's input must have
+    "Agent": ("description", "prompt"),
+    "Bash": ("command",),
+    "Edit": ("file_path", "old_string", "new_string"),
+    "Glob": ("pattern",),
+    "Grep": ("pattern",),
+    "NotebookEdit": ("notebook_path", "new_source"),
+    "Read": ("file_path",),
+    "Skill": ("skill",),
+    "WebFetch": ("url", "prompt"),
+    "WebSearch": ("query",),
+    "Write": ("file_path", "content"),
+}
+SPECIFIC_ONLY = ("permissionDecision", "updatedInput", "additionalContext")
+REFUSING_WORDS = ("block", "blocked", "deny", "denied", "reject", "rejected", "ask")
+APPROVING_WORDS = ("allow", "allowed", "approve", "approved", "ok", "permit", "proceed")
+
+# Output that goes nowhere, as the log and the report word it.
+CONTEXT_CUT = "its context is cut to a preview past 10,000 characters"
+OUTPUT_UNSEEN = "the model never sees its output"
+REASON_UNSEEN = "its reason is on stdout, and the model sees only stderr"
+REWRITE_LOST = "its rewrite was lost to a slower hook's"
 
 
 class Result:
@@ -943,12 +1110,14 @@ class Result:
         *,
         went_quiet: bool = False,  # a child that it left held its output open
         one_shot: bool = False,  # in a `claude -p` session
+        tool: str = "",  # that the hook was asked about
     ) -> None:
         self.status = status
         self.stdout = stdout
         self.stderr = stderr
         self.went_quiet = went_quiet
         self.one_shot = one_shot
+        self.tool = tool
 
 
 class Answer:
@@ -960,17 +1129,28 @@ class Answer:
         self.flaw = flaw
         self.rejected = rejected
 
+    def new_input(self, event: str) -> Json | None:
+        """What it puts in place of the tool's input."""
+        found = None
+        if event == "PermissionRequest":
+            found = (
+                dig(self.specific, "decision", "updatedInput") or None
+            )  # here {} changes nothing
+        elif event in PERMISSION_EVENTS:
+            found = self.specific.get("updatedInput")
+        return found if isinstance(found, dict) else None
+
+    def allows(self, event: str) -> bool:
+        """Whether it skips the permission prompt."""
+        if event == "PermissionRequest":
+            return bool(dig(self.specific, "decision", "behavior") == "allow")
+        if event != "PreToolUse":
+            return False
+        is_approval = self.fields.get("decision") == "approve"
+        return is_approval or self.specific.get("permissionDecision") == "allow"
+
 
 NO_ANSWER = Answer({})
-
-
-class Verdict:
-    """`effect` is what the client does, and `fault` is why the hook did not do its job."""
-
-    def __init__(self, effect: str, fault: Fault | None = None, answer: Answer = NO_ANSWER) -> None:
-        self.effect = effect
-        self.fault = fault
-        self.answer = answer
 
 
 def read_answer(event: str, stdout: str) -> Answer:
@@ -981,13 +1161,65 @@ def read_answer(event: str, stdout: str) -> Answer:
     if fields is None:
         return read_broken_json(text)
     answer = Answer(fields)
-    if "hookSpecificOutput" in fields and answer.specific.get("hookEventName") != event:
-        return Answer({}, "hookEventName is missing or wrong", rejected=True)
-    if not (fits(fields, ANSWER_FIELDS) and fits(answer.specific, SPECIFIC_FIELDS.get(event, {}))):
-        return Answer({}, "a field has the wrong type or value", rejected=True)
-    if fields.get("permissionDecision") in ("deny", "ask") and decision(event, answer) == "pass":
-        return Answer(fields, "permissionDecision outside hookSpecificOutput")
+    if flaw := why_rejected(event, answer):
+        return Answer({}, flaw, rejected=True)
+    answer.flaw = misplaced_field(event, answer) or ignored_refusal(event, answer)
     return answer
+
+
+def why_rejected(event: str, answer: Answer) -> str:
+    if "hookSpecificOutput" in answer.fields:
+        if event in NO_SPECIFIC_EVENTS:
+            return "this event takes no hookSpecificOutput"
+        if answer.specific.get("hookEventName") != event:
+            return "hookEventName is missing or wrong"
+        if event == "PermissionRequest" and not dig(answer.specific, "decision", "behavior"):
+            return "hookSpecificOutput has no decision.behavior"
+    specific_kind = SPECIFIC_FIELDS.get(event, {})
+    if not (fits(answer.fields, ANSWER_FIELDS) and fits(answer.specific, specific_kind)):
+        return "a field has the wrong type or value"
+    return ""
+
+
+def misplaced_field(event: str, answer: Answer) -> str:
+    """A hook that serves several programs may give a field in both places."""
+    if decision(event, answer) == "pass":
+        for key in SPECIFIC_ONLY:
+            if answer.fields.get(key) and key not in answer.specific:
+                return f"{key} outside hookSpecificOutput"
+    if answer.specific.get("additionalContext") and event in NO_CONTEXT_EVENTS:
+        return "this event takes no additionalContext"
+    return ""
+
+
+def ignored_refusal(event: str, answer: Answer) -> str:
+    """Whether it tries to refuse, and in no way that the client heeds."""
+    if decision(event, answer) != "pass" or answer.fields.get("continue") is False:
+        return ""
+    if is_feedback(event, answer):
+        return ""
+    for key, value in (*answer.fields.items(), *answer.specific.items()):
+        # Where nothing can be refused, {"ok": false} is only a status report.
+        is_meant_to_decide = can_decide(event) or key in ("decision", "permissionDecision")
+        if is_meant_to_decide and says_no(key, value):
+            return "a refusal in keys that the client ignores here"
+    return ""
+
+
+def says_no(key: str, value: Any) -> bool:
+    if isinstance(value, str):
+        return value.lower() in REFUSING_WORDS
+    if value is True:
+        return key in REFUSING_WORDS
+    return value is False and key in APPROVING_WORDS
+
+
+def can_decide(event: str) -> bool:
+    return event in BLOCKING_EVENTS or event == "PermissionRequest"
+
+
+def is_feedback(event: str, answer: Answer) -> bool:
+    return event in FEEDBACK_EVENTS and answer.fields.get("decision") == "block"
 
 
 def read_plain_text(event: str, text: str) -> Answer:
@@ -1020,13 +1252,64 @@ def decision(event: str, answer: Answer) -> str:
 
 
 def specific_decision(event: str, specific: Json) -> str:
-    if event in ("PreToolUse", "PreSkillShellCommand"):
+    if event in PERMISSION_EVENTS:
         return PERMISSION_EFFECTS.get(str(specific.get("permissionDecision")), "pass")
     if event == "PermissionRequest" and dig(specific, "decision", "behavior") == "deny":
         return "block"
     if event.startswith("Elicitation") and specific.get("action") in ("decline", "cancel"):
         return "block"
     return "pass"
+
+
+def context_in(event: str, result: Result, answer: Answer) -> str:
+    """The text that it adds to what the model reads."""
+    if event in PLAIN_CONTEXT_EVENTS and answer is NO_ANSWER and result.status == 0:
+        return result.stdout.strip()
+    if event in NO_CONTEXT_EVENTS:
+        return ""
+    return str(answer.specific.get("additionalContext", ""))
+
+
+def what_it_did(event: str, result: Result, answer: Answer, effect: str) -> tuple[str, ...]:
+    """What the client takes from an answer, besides its effect."""
+    changes_the_call = answer.new_input(event) is not None or "updatedToolOutput" in answer.specific
+    taken = {
+        "allow": effect == "pass" and answer.allows(event),
+        "stop": answer.fields.get("continue") is False,
+        "rewrite": effect != "block" and changes_the_call,
+        "context": context_in(event, result, answer),
+        "feedback": is_feedback(event, answer) or (event in FEEDBACK_EVENTS and result.status == 2),
+    }
+    return tuple(word for word in taken if taken[word])
+
+
+def what_was_lost(event: str, result: Result, answer: Answer) -> str | None:
+    """Output that goes nowhere is no fault: a formatter may print what it likes."""
+    if len(context_in(event, result, answer)) > MAX_CONTEXT:
+        return CONTEXT_CUT
+    if answer.fields:
+        return None if answer.fields.keys() & ANSWER_FIELDS else OUTPUT_UNSEEN
+    if answer is not NO_ANSWER or not result.stdout.strip():
+        return None
+    if result.status == 2 and not result.stderr.strip():
+        return REASON_UNSEEN
+    if result.status == 0 and event in UNHEARD_EVENTS:
+        return OUTPUT_UNSEEN
+    return None
+
+
+# --- Judge ---
+
+
+class Verdict:
+    """`effect` is what the client does, and `fault` is why the hook did not do its job."""
+
+    def __init__(self, effect: str, fault: Fault | None = None, answer: Answer = NO_ANSWER) -> None:
+        self.effect = effect
+        self.fault = fault
+        self.answer = answer
+        self.did: tuple[str, ...] = ()
+        self.lost: str | None = None
 
 
 def in_background(handler: Json, result: Result) -> bool:
@@ -1039,26 +1322,39 @@ def in_background(handler: Json, result: Result) -> bool:
 
 
 def fails_closed(event: str, handler: Json) -> bool:
-    can_decide = event in BLOCKING_EVENTS or event == "PermissionRequest"
-    return handler.get("onFailure") == "block" and can_decide and event not in NEVER_FAIL_CLOSED
+    is_heeded = can_decide(event) and event not in NEVER_FAIL_CLOSED
+    return is_heeded and handler.get("onFailure") == "block"
 
 
 def judge(event: str, handler: Json, result: Result) -> Verdict:
     """What the client does with a finished hook."""
-    is_awaited = not in_background(handler, result)
     if result.status is None:
-        blocks = (is_awaited and fails_closed(event, handler)) or event == "PreModelSwitch"
-        return Verdict("block" if blocks else "pass", Fault("killed", "timed out or interrupted"))
-    command = "" if event == "PreToolUse" else str(handler.get("command", ""))
+        return judge_killed(event, handler, result)
     fault = None
     if result.status not in (0, 2) or result.stderr:
-        fault = find_fault(result.status, result.stderr, command)
-    if not is_awaited:
+        command = "" if event == "PreToolUse" else str(handler.get("command", ""))
+        fault = find_fault(event, result.status, result.stderr, command)
+    if in_background(handler, result):
         return Verdict("pass", fault or unmeant_status(result.status, meant=(0, 2)))
     answer = read_answer(event, result.stdout)
     if result.status == 2 and event in BLOCKING_EVENTS:
-        return judge_exit_2(event, result, answer, fault)
-    return judge_answer(event, handler, result, answer, fault)
+        verdict = judge_exit_2(event, result, answer, fault)
+    else:
+        verdict = judge_answer(event, handler, result, answer, fault)
+    verdict.did = what_it_did(event, result, answer, verdict.effect)
+    if not verdict.fault:
+        verdict.lost = what_was_lost(event, result, answer)
+    return verdict
+
+
+def judge_killed(event: str, handler: Json, result: Result) -> Verdict:
+    detail = "timed out or interrupted"
+    if event in SHORT_TIMEOUTS and "timeout" not in handler:
+        detail += f"; {event} allows {SHORT_TIMEOUTS[event]} s by default"
+    blocks = fails_closed(event, handler) and not in_background(handler, result)
+    if blocks or event == "PreModelSwitch":
+        return Verdict("block", Fault("killed", detail))
+    return Verdict("pass", Fault("killed", detail))
 
 
 def unmeant_status(status: int | None, meant: tuple[int, ...]) -> Fault | None:
@@ -1080,8 +1376,8 @@ def judge_answer(
     event: str, handler: Json, result: Result, answer: Answer, fault: Fault | None
 ) -> Verdict:
     effect = decision(event, answer)
-    if effect != "block" and is_cut_off(event, result, answer):
-        return Verdict("block", Fault("bad-output", "a leftover child held the output open"))
+    if effect != "block" and (flaw := blocking_flaw(event, result, answer)):
+        return Verdict("block", Fault("bad-output", flaw))
     if not fault and answer.flaw:
         fault = Fault("bad-output", answer.flaw)
     if not fault and effect == "pass":
@@ -1089,6 +1385,25 @@ def judge_answer(
     if failure_blocks(event, handler, result, answer):
         effect = "block"
     return Verdict(effect, fault, answer)
+
+
+def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
+    """What in an answer makes the client refuse, though the hook did not mean it to."""
+    if is_cut_off(event, result, answer):
+        return "a leftover child held the output open"
+    if event == "WorktreeCreate" and result.status == 0 and not names_a_worktree(result, answer):
+        return "it printed no path, so the worktree was not made"
+    new_input = answer.new_input(event)
+    for key in REQUIRED_INPUT.get(result.tool, ()):
+        if new_input is not None and not isinstance(new_input.get(key), str):
+            return f"updatedInput replaces the whole input, and lacks {key}"
+    return ""
+
+
+def names_a_worktree(result: Result, answer: Answer) -> bool:
+    if answer is NO_ANSWER:
+        return bool(result.stdout.strip())
+    return bool(answer.specific.get("worktreePath"))
 
 
 def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
@@ -1102,8 +1417,6 @@ def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
 
 def failure_blocks(event: str, handler: Json, result: Result, answer: Answer) -> bool:
     if event.startswith("Worktree") and result.status:
-        return True
-    if event == "WorktreeCreate" and not result.stdout.strip():
         return True
     return fails_closed(event, handler) and (result.status not in (0, 2) or answer.rejected)
 
@@ -1362,12 +1675,21 @@ def in_main_checkout(path: str) -> str:
     return main + path.removeprefix(checkout)
 
 
-def whereabouts(start: str) -> Json:
-    """A session's tag, and whether it started away from the root, where other settings load."""
-    root = in_main_checkout(project_root(start))
-    spelling = encode_path(root).decode(errors="surrogateescape")  # the same in any locale
+def tag_of(folder: str) -> str:
+    spelling = encode_path(folder).decode(errors="surrogateescape")  # the same in any locale
     name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(spelling)[:40])
-    return {"tag": f"{name or 'root'}-{digest(spelling)[:8]}", "away": start != root}
+    return f"{name or 'root'}-{digest(spelling)[:8]}"
+
+
+def whereabouts(start: str) -> Json:
+    """Where a session runs: its project's tag, and the tag of the worktree if it is in one.
+
+    `away` says that it started off the main checkout's root, where other settings load.
+    """
+    checkout = project_root(start)
+    root = in_main_checkout(checkout)
+    tree = tag_of(checkout) if checkout != root else None
+    return {"tag": tag_of(root), "tree": tree, "away": start != root, "folder": checkout}
 
 
 def project_tag(start: str) -> str:
@@ -1651,7 +1973,7 @@ TESTS = ("test", "[", "[[")
 
 BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit false fi for
     function getopts hash kill local printf pwd read readonly return set shift source test trap true
-    type ulimit umask unset wait""".split()
+    type ulimit umask unset wait alias unalias""".split()
 
 
 class Call:
@@ -2337,7 +2659,7 @@ def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> tuple[str, s
     Its files are read again only when one has changed, and never once it has answered: by then
     its time may be nearly up.
     """
-    name = f"reading-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
+    name = f"files-and-version-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
     if known := recall(name):
         (reason, version), variables, setting, consulted = known
         is_unchanged = list(map(last_change, consulted)) == list(consulted.values())
@@ -2350,6 +2672,7 @@ def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> tuple[str, s
 
 CHUNK = 1 << 16
 MAX_KEPT = 64 << 20
+SIGNAL_POLL = 0.1  # seconds; a signal that is held wakes nobody
 # A hook may send these to its own group.
 OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
 QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to a hook's leftovers
@@ -2495,6 +2818,7 @@ class Process:
         self.killed = self.went_quiet = self.forwards_signals = False
         self.began = self.ended = time.monotonic()
         self.old_handlers: dict[int, Any] = {}
+        self.held_signals: list[int] = []
 
     def start(
         self, program: str, argv: Sequence[str], env: Mapping[Any, Any], cwd: str | None = None
@@ -2517,6 +2841,19 @@ class Process:
         if self.forwards_signals and is_running and number != _signal.SIGCHLD:
             attempt(posix.kill, self.pid, number)
 
+    def hold_signals(self) -> None:
+        """Take ending signals by hand, to learn their sender. macOS has no such call."""
+        if hasattr(_signal, "sigtimedwait"):
+            self.held_signals = [number for number in ENDING_SIGNALS if number in self.old_handlers]
+            _signal.pthread_sigmask(_signal.SIG_BLOCK, self.held_signals)
+
+    def take_signals(self) -> None:
+        """The client knows nothing of a signal that a hook sends to its own group."""
+        while self.held_signals and (signal := _signal.sigtimedwait(self.held_signals, 0)):
+            senders_session = attempt(posix.getsid, signal.si_pid)  # None if it has gone
+            if senders_session not in (None, posix.getsid(0)):
+                self.killed = True
+
     def step(self, timeout: float | None) -> bool:
         """Move whatever is ready, and say whether anything was."""
         try:
@@ -2527,6 +2864,7 @@ class Process:
             return True
         if self.wakeup_reader in ready:
             posix.read(self.wakeup_reader, 512)
+        self.take_signals()
         if self.status is None:
             pid, status = posix.waitpid(self.pid, posix.WNOHANG)
             if pid:
@@ -2562,7 +2900,8 @@ class Process:
         while self.status is None and time.monotonic() < deadline:
             if until_killed and self.killed:
                 break
-            self.step(max(0, deadline - time.monotonic()))
+            left = max(0, deadline - time.monotonic())
+            self.step(min(left, SIGNAL_POLL))
 
     def is_talking(self) -> bool:
         return self.stdout.is_open or self.stderr.is_open
@@ -2591,13 +2930,14 @@ class Process:
         end = time.monotonic() if self.status is None else self.ended
         return round((end - self.began) * 1000, 1)
 
-    def result(self) -> Result:
+    def result(self, tool: str = "") -> Result:
         return Result(
             None if self.killed else self.status,
             self.stdout.text(),
             self.stderr.text(),
             went_quiet=self.went_quiet,
             one_shot=getenv("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli",
+            tool=tool,
         )
 
     def close(self) -> None:
@@ -2746,11 +3086,12 @@ class Config:
 # --- Log writer ---
 
 RECORD_VERSION = 1
-SERIES_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match", "rule", "probe", "away")
+HOOK_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match")
+SERIES_KEYS = (*HOOK_KEYS, "rule", "probe", "away", "tree")
 CALLER_KEYS = ("agent_type", "agent_id", "session", "call")
-OUTCOME_KEYS = ("effect", "fault", "detail", "version")
+OUTCOME_KEYS = ("effect", "fault", "detail", "version", "lost", "did")
 RECORD_KEYS = ("v", "ts", *SERIES_KEYS, *CALLER_KEYS, "exit", "ms", *OUTCOME_KEYS)
-OPTIONAL_KEYS = ("match", "rule", "probe", "away", "call", "version")
+OPTIONAL_KEYS = ("match", "rule", "probe", "away", "tree", "call", "version", "lost", "did")
 UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key; a path is private
 PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
 PRUNE_EVERY = 1 << 16  # bytes appended
@@ -2796,6 +3137,8 @@ def verdict_fields(verdict: Verdict) -> Json:
         "effect": verdict.effect,
         "fault": fault and fault.kind,
         "detail": fault and fault.detail,
+        "lost": verdict.lost,
+        "did": verdict.did,
     }
 
 
@@ -2814,6 +3157,14 @@ def log_firing(hook: Json, payload: Json, verdict: Verdict, status: int | None, 
     }
     if session != SELF_TEST_SESSION:
         append_to_log(current_log_name(), encode_record(record))
+        note_place(hook["tree"] or hook["tag"], hook["folder"])
+
+
+def note_place(tag: str, folder: str) -> None:
+    """Say which folder a tag stands for: a project may be cloned or renamed, and go on logging."""
+    path = our_path(f"places/{tag}")
+    if not exists(path):
+        write_disposable(path, encode_path(folder))
 
 
 def append(path: str, line: bytes, create: bool = True) -> int:
@@ -3363,6 +3714,8 @@ def judge_check(result: Result) -> Verdict:
     if in_background({}, result):
         return Verdict("block", Fault("bad-output", "a rule's check cannot go into the background"))
     verdict = judge("PreToolUse", {}, result)
+    verdict.did = tuple(word for word in verdict.did if word != "allow")  # it is never passed on
+    verdict.lost = None
     if verdict.fault:
         verdict.effect = "block"
     return verdict
@@ -3517,7 +3870,7 @@ class RulesCall:
         except KeyboardInterrupt:
             self.record(Ruling(judge_check(Result(None)), status=None), rule["name"])
             raise
-        result = hook.result()
+        result = hook.result(self.tool)
         verdict = judge_check(result)
         if not verdict.fault:
             return Ruling(verdict, stated_reason(verdict.answer, result), hook.status)
@@ -3930,7 +4283,8 @@ class Firing:
             payload = payload_fields(gather(hook, stdin, MAX_KEPT))
         event = str(payload.get("hook_event_name"))
         scope, handler = attempt(self.registration, event, payload) or (None, {})
-        verdict = judge(event, handler, hook.result())
+        handler = as_read_by(client_version(getenv("AI_AGENT")), handler)
+        verdict = judge(event, handler, hook.result(str(payload.get("tool_name"))))
         if verdict.fault:
             name_the_program(verdict.fault, self.command, self.env, current_folder())
         if "tool_name" in payload and "tool_use_id" not in payload:
@@ -4124,6 +4478,7 @@ def run_hook(shell: Shell) -> int | None:
     if not hook.pid:
         posix.write(TO_LAUNCHER, b"-not")
         return None
+    attempt(hook.hold_signals)
     return observe(hook, attempt(Firing, form, settings, shell.env, version), HOOK_STDIN)
 
 
@@ -4180,7 +4535,6 @@ from itertools import (
     accumulate,
     chain,
     compress,
-    groupby,
     islice,
     product,
     repeat,
@@ -4241,6 +4595,10 @@ def first_few(items: Iterable[str], limit: int | None = 4) -> str:
 
 def date_and_time(seconds: float) -> str:
     return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
+
+
+def day_of(seconds: float) -> str:
+    return time.strftime("%d %b", time.gmtime(seconds)).lstrip("0")
 
 
 def unique(items: Iterable[Item]) -> list[Item]:
@@ -5187,6 +5545,16 @@ class Project:
             return Project(Path(main_checkout(checkout)))
         return self
 
+    def worktrees(self) -> list[Project]:
+        """The linked worktrees of a main checkout."""
+        found = []
+        for name in names_in(f"{self.root}/.git/worktrees"):
+            folder = f"{self.root}/.git/worktrees/{name}"
+            checkout = parent(join_path(folder, read_git_file(f"{folder}/gitdir")))
+            if exists(f"{checkout}/.git"):
+                found.append(Project(Path(real_path(checkout))))
+        return found
+
     @cached_property
     def is_home(self) -> bool:
         return str(self.root) == real_path(getenv("HOME"))
@@ -5314,6 +5682,28 @@ def client_projects() -> Json:
     return mapping(read_json(f"{folder}/.claude.json").get("projects"))
 
 
+@cache
+def latest_client() -> tuple[int, ...]:
+    """The version of the client that started us or, failing that, that wrote a transcript last."""
+    if version := client_version(getenv("AI_AGENT")):
+        return version
+    sessions = Path(config_dir()).glob("projects/*/*.jsonl")
+    for path in sorted(sessions, key=changed_at, reverse=True)[:5]:
+        for line in reversed(last_lines(path)):
+            if version := client_version(str(dig(json_or_none(line), "version"))):
+                return version
+    return ()
+
+
+def last_lines(path: Path) -> list[str]:
+    try:
+        with open(open_regular(str(path), os.O_RDONLY), "rb") as file:
+            file.seek(max(0, path.stat().st_size - (1 << 18)))
+            return file.read().decode(errors="replace").split("\n")
+    except OSError:
+        return []
+
+
 # --- Hooks and rules ---
 
 OUR_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
@@ -5432,7 +5822,10 @@ class Runnable(Entry):
         return self.project in (USER_SCOPE, project)
 
     def judge(self, result: Result) -> Verdict:
-        return judge(self.event, self.handler, result)
+        handler = self.handler
+        if "onFailure" in handler:
+            handler = as_read_by(latest_client(), handler)
+        return judge(self.event, handler, result)
 
     @property
     def line(self) -> int:
@@ -5608,6 +6001,8 @@ class Source:
             self.document = Document(file.path, None, ReadError(1, unreadable(error)))
         self.name = self.own_name(file)
         self.scope = f"{self.kind.scope}:{self.name}" if self.name else self.kind.scope
+        if self.lacks_hooks_key():
+            self.at = ()
         self.declared = {} if self.document.error else self.document.get(self.at)
         self.flaws = list(self.find_flaws())
         self.ignored = next((flaw for flaw in self.flaws if flaw.code == "ignored-file"), None)
@@ -5619,6 +6014,11 @@ class Source:
     def placed(self, keys: Keys) -> Keys:
         """Where a place under "hooks" lies in this file."""
         return (*self.at, *keys[1:])
+
+    def lacks_hooks_key(self) -> bool:
+        """Whether it is a plugin's file with its events at the top."""
+        data = self.document.data
+        return self.kind.name == "plugin" and "hooks" not in data and bool(EVENTS & data.keys())
 
     def own_name(self, file: SourceFile) -> str:
         parts = []
@@ -5650,7 +6050,9 @@ class Source:
             yield Flaw(code, (), error.cause)
         if self.kind.is_frontmatter and not data.get("hooks"):
             return
-        if self.at[0] in data:
+        if not self.at:
+            yield Flaw("ignored-file", (), 'its events are not under a "hooks" key')
+        elif self.at[0] in data:
             for flaw in hook_flaws(self.declared):
                 yield Flaw(flaw.code, self.placed(flaw.keys), flaw.cause)
         yield from self.flaws_of_its_kind()
@@ -5841,7 +6243,7 @@ def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Sourc
     """For an event that it names, the marketplace's entry takes the place of the plugin's files."""
     sources = [Source(project, file, read) for file in plugin_files(plugin)]
     *own, last = sources
-    if last.at[0] != "plugins":
+    if last.at[:1] != ("plugins",):
         return sources
     cause = "the marketplace's entry for the plugin has its own hooks for that event"
     for source in own:
@@ -5854,6 +6256,8 @@ def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Sourc
 # --- Inventory ---
 
 MANAGED_OFF = "disableAllHooks is set in the managed settings"  # this stops managed hooks too
+MANAGED_ONLY = "allowManagedHooksOnly is set in the managed settings"
+PLUGINS_ONLY = "strictPluginOnlyCustomization is set in the managed settings"
 
 
 class Inventory:
@@ -5868,7 +6272,8 @@ class Inventory:
     def own_sources(self, project: Project) -> list[Source]:
         files = own_files(project)
         if not project.root:
-            files = [*files_in(MANAGED, kinds_at(MACHINE)), *files]
+            managed = files_in(MANAGED, kinds_at(MACHINE))
+            files[:0] = [file for file in managed if not file.path.name.startswith(".")]
         return [Source(project, file, self.read) for file in files]
 
     @cache
@@ -5901,6 +6306,11 @@ class Inventory:
     def agents(self, project: Project) -> list[Source]:
         return [source for source in self.sources(project) if source.kind.active == IN_ITS_AGENT]
 
+    def has_shared_hooks(self, project: Project) -> bool:
+        """Whether it has hooks that load only in a session started at its very root."""
+        sources = self.own_sources(project)
+        return any(source.scope == "project" and source.hooks for source in sources)
+
     @cache
     def setting(self, project: Project, key: str) -> dict[str, Any]:
         """A setting's value in each scope that has it, from the weakest to the strongest."""
@@ -5929,23 +6339,36 @@ class Inventory:
     @cache
     def switched_off(self, project: Project) -> str | None:
         """Why no hook of the user's or the project's runs there."""
-        disabled = self.setting(project, "disableAllHooks")
-        if disabled.get("managed"):
+        if self.managed("disableAllHooks"):
             return MANAGED_OFF
-        if self.setting(project, "allowManagedHooksOnly").get("managed") is True:
-            return "allowManagedHooksOnly is set in the managed settings"
-        if disabled.get("local") is False:  # no other `false` undoes a `true`
-            return None
-        for scope, value in disabled.items():
-            if value:
-                return f"disableAllHooks is set in the {scope} settings"
+        if self.managed("allowManagedHooksOnly") is True:
+            return MANAGED_ONLY
+        if scope := self.disabling_scope(project):
+            return f"disableAllHooks is set in the {scope} settings"
+        locked_to_plugins = self.managed("strictPluginOnlyCustomization")
+        if locked_to_plugins is True or "hooks" in listed(locked_to_plugins):
+            return PLUGINS_ONLY
         return None
+
+    def managed(self, key: str) -> Any:
+        return self.setting(USER_SCOPE, key).get("managed")
+
+    def disabling_scope(self, project: Project) -> str | None:
+        disabled = self.setting(project, "disableAllHooks")
+        if False in (disabled.get("local"), disabled.get("managed")):  # no other undoes a `true`
+            return None
+        return next(filter(disabled.get, disabled), None)
 
     def switch_against(self, entry: Entry, project: Project) -> str | None:
         cause = self.switched_off(project)
-        if entry.scope != "managed" or cause == MANAGED_OFF:
+        if not cause or cause == MANAGED_OFF:
             return cause
-        return None
+        plugin = entry.source.plugin if isinstance(entry, Hook) else None
+        if entry.scope == "managed" or (plugin and cause == PLUGINS_ONLY):
+            return None
+        if plugin and dig(self.managed("enabledPlugins"), plugin.full_name):
+            return None
+        return cause
 
     def why_off(self, entry: Entry) -> Flaw | None:
         """Why the client never runs it: for one of the user's, in none of these projects."""
@@ -6507,7 +6930,7 @@ class LostHook(NamedTuple):
 class InstallState:
     """state.json: the installed projects, the interpreter, and notes on each project's files.
 
-    The notes are under five topics: wrapped, skipped, empty, deployed and scripts.
+    The notes are under these topics: wrapped, left, skipped, empty, deployed, entries and scripts.
     """
 
     def __init__(self, data: Json) -> None:
@@ -6619,6 +7042,39 @@ def change_to(hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: 
     return "vanished"
 
 
+ARCHIVE_MEMBER = "site-packages/hooktool.py"
+
+
+def is_archive(data: bytes) -> bool:
+    return data[-22:-18] == b"PK\x05\x06"
+
+
+def unzip(data: bytes) -> dict[str, bytes]:
+    import io
+    import zipfile
+
+    try:
+        archive = zipfile.ZipFile(io.BytesIO(data))
+        archive.getinfo(ARCHIVE_MEMBER)
+        return {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
+    except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, zlib.error) as failure:
+        cause = f"the zipapp is damaged, or is not hooktool's ({failure})"
+        raise Problem(f"{cause}; fetch it again") from None
+
+
+def source_in(data: bytes) -> bytes:
+    """hooktool.py, from itself or a zipapp's own bytes: the pin does not cover shiv's cache."""
+    return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
+
+
+def placed_files() -> list[Path]:
+    """Where install.sh may have put the file that the user runs."""
+    paths = [
+        Path(getenv("HOME"), ".claude/hooks", name) for name in ("hooktool.py", "hooktool.pyz")
+    ]
+    return list(filter(os.path.lexists, paths))
+
+
 def version_in(source: bytes) -> str:
     found = re.search(rb"(?m)^__version__ = .([0-9.]{1,40})", source)
     return found[1].decode() if found else ""
@@ -6660,7 +7116,7 @@ def can_append(path: str) -> bool:
 # --- Log reader ---
 
 MAX_LINE = 64 << 20
-TEXT_KEYS = (*SERIES_KEYS[: SERIES_KEYS.index("rule")], *CALLER_KEYS, *OUTCOME_KEYS)
+TEXT_KEYS = (*HOOK_KEYS, "tree", *CALLER_KEYS, *OUTCOME_KEYS[:-1])
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -6680,7 +7136,8 @@ def parse_record(line: str) -> Json | None:
         seconds_at(record["ts"])
         has_texts = set(map(type, map(record.get, TEXT_KEYS))) <= {str, type(None)}
         has_outcome = record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
-        if has_texts and has_outcome and record["v"] == RECORD_VERSION:
+        has_words = not record.get("did") or fits(record["did"], [str])
+        if has_texts and has_outcome and has_words and record["v"] == RECORD_VERSION:
             return record
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
@@ -6877,6 +7334,8 @@ class Outcome(NamedTuple):
     fault: str | None
     detail: str | None
     version: str | None = None  # of a guard that refused
+    lost: str | None = None
+    did: tuple[str, ...] = ()
 
     @property
     def is_refusal(self) -> bool:
@@ -6884,8 +7343,15 @@ class Outcome(NamedTuple):
 
 
 def outcome_of(record: Json) -> Outcome:
-    values: list[Any] = list(map(record.get, OUTCOME_KEYS))
-    return Outcome(record.get("agent_type") or "main", *values)
+    return Outcome(
+        agent=record.get("agent_type") or "main",
+        effect=record["effect"],
+        fault=record.get("fault"),
+        detail=record.get("detail"),
+        version=record.get("version"),
+        lost=record.get("lost"),
+        did=tuple(record.get("did") or ()),
+    )
 
 
 @dataclass
@@ -6902,6 +7368,7 @@ class Series:
     rule: bool
     probe: bool
     away: bool
+    tree: str | None
     times: array[float] = field(default_factory=lambda: array("d"))
     places: array[int] = field(default_factory=lambda: array("I"))  # no clock can reorder these
     outcomes: array[int] = field(default_factory=lambda: array("I"))  # indexes to Tally.outcomes
@@ -6916,6 +7383,11 @@ class Series:
     @property
     def subject(self) -> str | None:
         return self.tool or self.match
+
+    @property
+    def place(self) -> str | None:
+        """The tag of the worktree or the project in which it fired."""
+        return self.tree or self.tag
 
     @classmethod
     def restored(cls, values: tuple[Any, ...]) -> Series:
@@ -6982,10 +7454,6 @@ def series_of(record: Json) -> Series:
     return Series(*values)
 
 
-def new_series(text: str) -> Series:
-    return series_of(parse_part(f'"effect":"pass",{text}'))
-
-
 def row_of(record: Json) -> Row:
     """The slow way to a row: from a parsed record."""
 
@@ -7010,7 +7478,8 @@ class Tally:
         self.size = self.damaged = 0
         self.outcomes: list[Outcome] = []
         self.outcome_at = Memo(self.new_outcome)
-        self.series = Memo(new_series)
+        self.series: dict[tuple[Any, ...], Series] = {}  # by the values of SERIES_KEYS
+        self.series_at = Memo(self.series_for)
         self.marks: dict[str, Bookmark] = {}
         paths = log_paths(since)
         if not since:
@@ -7047,6 +7516,12 @@ class Tally:
             offset += len(block)
         self.marks[path] = Bookmark.at(path, offset, window=offset if may_grow else 0)
         return rest
+
+    def series_for(self, text: str) -> Series:
+        """Two spellings of the same keys are one series."""
+        record = parse_part(f'"effect":"pass",{text}')
+        key = tuple(record.get(name) or None for name in SERIES_KEYS)
+        return self.series.setdefault(key, series_of(record))
 
     def new_outcome(self, parts: tuple[str, str]) -> int:
         record = parse_part(",".join(parts))
@@ -7087,7 +7562,7 @@ class Tally:
         if min(times) < self.since:
             self.add_rows([row for row, when in zip(rows, times) if when >= self.since])
             return
-        owners = list(map(self.series.__getitem__, texts))
+        owners = list(map(self.series_at.__getitem__, texts))
         outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
         places = range(self.size, self.size + len(rows))
         self.size += len(rows)
@@ -7110,7 +7585,7 @@ class Tally:
             "counts": (self.size, self.damaged),
             "outcomes": list(map(tuple, self.outcomes)),
             "outcome_at": dict(self.outcome_at),
-            "series": {text: tuple(vars(each).values()) for text, each in self.series.items()},
+            "series": {key: tuple(vars(each).values()) for key, each in self.series.items()},
         }
         save_cache("tally", cached)
 
@@ -7125,8 +7600,8 @@ class Tally:
         self.size, self.damaged = cached["counts"]
         self.outcomes = list(map(Outcome._make, cached["outcomes"]))
         self.outcome_at.update(cached["outcome_at"])
-        for text, values in cached["series"].items():
-            self.series[text] = Series.restored(values)
+        for key, values in cached["series"].items():
+            self.series[key] = Series.restored(values)
 
 
 def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
@@ -7138,6 +7613,10 @@ def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
 
 
 # --- Firings ---
+
+
+RECENT = 20  # firings, by which a hook is judged
+MOST_REWRITES = 10_000  # that are searched for two of one call
 
 
 class SeriesKey(NamedTuple):
@@ -7160,6 +7639,11 @@ class Figures:
         self.blocked += number * (outcome.effect == "block")
         self.asked += number * (outcome.effect == "ask")
         self.faults += number * bool(outcome.fault)
+
+
+class Run(NamedTuple):
+    when: float
+    outcome: Outcome
 
 
 class Activity:
@@ -7197,17 +7681,39 @@ class Activity:
             return Activity(self.series + more, self.outcomes)
         return self
 
-    def latest(self, number: int) -> list[Outcome]:
-        firings: list[tuple[int, int]] = []
+    def in_order(self, most: int = sys.maxsize) -> list[Run]:
+        """The last so many firings of the log, in the order of writing."""
+        firings: list[tuple[int, float, int]] = []
         for series in self.series:
-            firings += zip(series.places[-number:], series.outcomes[-number:])
-        return [self.outcomes[index] for _, index in sorted(firings)[-number:]]
+            firings += zip(series.places[-most:], series.times[-most:], series.outcomes[-most:])
+        return [Run(when, self.outcomes[index]) for _, when, index in sorted(firings)[-most:]]
 
-    def timed(self) -> Iterator[tuple[float, Outcome]]:
+    def by_place(self) -> dict[str | None, Activity]:
+        places = defaultdict(list)
+        for series in self.series:
+            places[series.place].append(series)
+        return {place: Activity(found, self.outcomes) for place, found in places.items()}
+
+    def did(self) -> dict[str, int]:
+        """How often the client took each thing from its answers."""
+        found: Counter[str] = Counter()
+        for outcome, number in self.counts:
+            for word in outcome.did:
+                found[word] += number
+        return dict(sorted(found.items()))
+
+    def lost(self) -> dict[str, int]:
+        found: Counter[str] = Counter()
+        for outcome, number in self.counts:
+            if outcome.lost:
+                found[outcome.lost] += number
+        return dict(sorted(found.items()))
+
+    def timed(self) -> Iterator[Run]:
         """Each firing, series by series."""
         for series in self.series:
             for when, index in zip(series.times, series.outcomes):
-                yield when, self.outcomes[index]
+                yield Run(when, self.outcomes[index])
 
     def causes(self) -> dict[tuple[str, str | None], int]:
         """How often each fault came, with each detail."""
@@ -7215,7 +7721,7 @@ class Activity:
         for outcome, number in self.counts:
             if outcome.fault:
                 causes[outcome.fault, outcome.detail] += number
-        return causes
+        return dict(sorted(causes.items(), key=str))
 
     @cached_property
     def ms(self) -> Sequence[float]:
@@ -7256,6 +7762,7 @@ class Log:
 
     def __init__(self, inventory: Inventory, since: float, tags: set[str | None] | None) -> None:
         self.inventory = inventory
+        self.since = since
         tally = Tally(since)
         self.outcomes = tally.outcomes
         self.damaged = tally.damaged
@@ -7316,6 +7823,50 @@ class Log:
                 latest = max(latest, Absence(changed_at(path), reason))
         return latest
 
+    @cached_property
+    def lost_rewrites(self) -> Counter[tuple[str, str]]:
+        """Per hook id and tag. No firing can know that a slower hook rewrote the same call."""
+        rewriters = defaultdict(set)
+        for series in self.real:
+            if any("rewrite" in self.outcomes[index].did for index in series.counts):
+                rewriters[series.tag, series.event].add(series.id)
+        if all(len(ids) < 2 for ids in rewriters.values()):
+            return Counter()
+        by_call = defaultdict(list)
+        for record in latest_records(is_real_rewrite, MOST_REWRITES, self.since, '"rewrite"'):
+            by_call[record.get("session"), record["call"], record.get("event")].append(record)
+        lost: Counter[tuple[str, str]] = Counter()
+        for records in by_call.values():
+            *losers, winner = sorted(records, key=end_of)
+            lost.update((each["id"], each["tag"]) for each in losers if each["id"] != winner["id"])
+        return lost
+
+    def rewrites_lost_by(self, entry: Entry) -> int:
+        if not isinstance(entry, Hook):
+            return 0
+        tags = self.inventory.tags_of(entry)
+        total = 0
+        for (hook_id, tag), number in self.lost_rewrites.items():
+            if hook_id == entry.id and tags & {tag, None}:
+                total += number
+        return total
+
+
+def is_real_rewrite(record: Json) -> bool:
+    is_whole = all(map(record.get, ("call", "id", "tag")))
+    return is_whole and not record.get("probe") and "rewrite" in outcome_of(record).did
+
+
+def end_of(record: Json) -> float:
+    return seconds_at(record["ts"]) + float(record["ms"]) / 1000
+
+
+@cache
+def logged_place(tag: str | None) -> Project | None:
+    """The folder that a tag in the log stands for, if the wrapper has noted it."""
+    folder = decode_path(read_or_empty(our_path(f"places/{tag}")))
+    return Project(Path(folder)) if folder.startswith("/") else None
+
 
 def is_firing_of(hook: Runnable, series: Series, inventory: Inventory) -> bool:
     """Given its id and event: whether a series is not a namesake's in another scope or matcher."""
@@ -7350,6 +7901,7 @@ NO_STDERR = "No stderr output"
 FROM_PLUGIN = re.compile(r"\s*This hook comes from the (\S+?)(?:@\S+)? plugin\.\s*\Z")
 FAILED_CLOSED = re.compile(r'(.{1,60}); blocking because onFailure is "block"\n?')
 BLOCK_LEAD = re.compile(r"\w+(:\S+)? hook error: ")
+BAD_REWRITE = re.compile(r"\w+ hook for \S+ returned updatedInput that failed")
 SHOWN_CONTROL = re.compile(r"\\u\{\w+\}|[\u2400-\u2424]")
 
 STOP_FEEDBACK = "Stop hook feedback:\n"
@@ -7395,7 +7947,8 @@ def finished_run(event: str, attachment: Json) -> Sighting:
     status = attachment.get("exitCode") or 0
     stderr = attachment.get("stderr", "").removeprefix(FAILED_WITH).replace(NO_STDERR, "")
     is_http = status >= 200 and not attachment.get("durationMs") and "://" in str(attachment)
-    result = Result(0 if is_http else status, attachment.get("stdout", ""), stderr)
+    tool = attachment["hookName"].partition(":")[2]
+    result = Result(0 if is_http else status, attachment.get("stdout", ""), stderr, tool=tool)
     verdict = judge(event, {"command": attachment.get("command", "")}, result)
     if attachment["type"] == "hook_non_blocking_error":
         detail = f"HTTP {status}" if is_http else "no usable answer"
@@ -7479,7 +8032,12 @@ def in_user_record(record: Json, stop: str) -> Iterator[Sighting]:
         return
     event = decision.get("reasonCode", "").removeprefix("hook:") or "PreToolUse"
     for block in listed(content)[:1]:
-        sighting = refusal(event, BLOCK_LEAD.sub("", first_text(block["content"]), count=1))
+        text = first_text(block["content"])
+        sighting = refusal(event, BLOCK_LEAD.sub("", text, count=1))
+        if BAD_REWRITE.match(text):
+            sighting.verdict.fault = Fault("bad-output", "updatedInput does not fit the tool")
+            if "The required parameter" in text:  # the hook's own record shows that too
+                return
         sighting.call = block["tool_use_id"]
         yield sighting
 
@@ -7510,6 +8068,11 @@ class Trace(NamedTuple):
     effect: str
     fault: str | None
     detail: str | None
+    lost: str | None
+    did: tuple[str, ...]
+
+    def outcome(self, agent: str) -> Outcome:
+        return Outcome(agent, self.effect, self.fault, self.detail, lost=self.lost, did=self.did)
 
 
 def label_form(label: str) -> ShellForm:
@@ -7925,13 +8488,20 @@ class Occasions:
             return len(times)
         return sum(when >= self.since for when in times)
 
-    def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
-        """The tool calls, per agent and tool, of the sessions started in these folders."""
+    def calls_in(self, transcript: Transcript) -> Counter[tuple[str, str]]:
+        """Its tool calls, per agent and tool."""
         found: Counter[tuple[str, str]] = Counter()
-        for transcript in chain.from_iterable(self.transcripts.get(each, ()) for each in starts):
-            for (event, tool), times in transcript.occasions.items():
-                if event == "PreToolUse" and tool:
-                    found[transcript.agent, tool] += self.recent(times)
+        for (event, tool), times in transcript.occasions.items():
+            if event == "PreToolUse" and tool:
+                found[transcript.agent, tool] += self.recent(times)
+        return found
+
+    def calls(self, starts: Iterable[Project]) -> Counter[tuple[str, str]]:
+        """Those of the sessions started in these folders."""
+        found: Counter[tuple[str, str]] = Counter()
+        for start in starts:
+            for transcript in self.transcripts.get(start, ()):
+                found.update(self.calls_in(transcript))
         return +found
 
     @cached_property
@@ -7945,9 +8515,37 @@ class Occasions:
         return below
 
     def subdirectory_calls(self, project: Project) -> int:
-        if not any(hook.scope == "project" for hook in self.inventory.hooks(project)):
+        if not self.inventory.has_shared_hooks(project):
             return 0
         return sum(self.calls(self.subdirectories[str(project.root)]).values())
+
+    def worktree_calls(self, project: Project) -> dict[str, int]:
+        """The calls in each of its worktrees that has no settings.
+
+        A session that entered one from the root has kept the root's hooks.
+        """
+        found: Counter[str] = Counter()
+        if not self.inventory.has_shared_hooks(project):
+            return {}
+        for tree in project.worktrees():
+            if tree.settings_path.exists():
+                continue
+            for transcript in self.transcripts.get(tree, ()):
+                if ("PreToolUse", "EnterWorktree") not in transcript.occasions:
+                    found[str(tree)] += sum(self.calls_in(transcript).values())
+        return dict(+found)
+
+    def had_no_hooks(self, hook: Hook, since: float) -> bool:
+        """Whether no hook at all fired in the sessions that have run since then."""
+        sessions = [(start, each) for start, each in self.conversations(hook) if each.last > since]
+        for start, transcript in sessions:
+            began = max(since, transcript.began - RELOAD_SECONDS)
+            if transcript.runs or self.has_firing_since(start, began):
+                return False
+        return bool(sessions)
+
+    def has_firing_since(self, start: Project, since: float) -> bool:
+        return any(series.tag == start.tag and series.last > since for series in self.log.real)
 
     def all_calls(self, project: Project) -> Counter[tuple[str, str]]:
         """Per agent and tool, from the transcripts or the log, whichever has seen more."""
@@ -8050,7 +8648,7 @@ class ClientEvidence:
             facts.update(hook=hooks[-1].name, id=hooks[-1].id)
         series = series_of(facts)
         series.from_transcript = True
-        outcome = self.outcome_at[Outcome(agent, trace.effect, trace.fault, trace.detail)]
+        outcome = self.outcome_at[trace.outcome(agent)]
         for began, ended, ms in runs:
             if ended >= self.since and not has_time_between(logged, began, ended):
                 series.add_seen(ended, outcome, ms)
@@ -8108,6 +8706,8 @@ NOTABLE_SIGNS = (  # a line of a transcript without any of these holds no block,
     b"Stop hook feedback",
     b'permissionDecision\\"',
     b"not found",
+    b"parse error",
+    b'"stdout":"{',
 )
 NO_TRANSCRIPT = "the session's transcript is gone, and with it the input and the hook's words"
 NO_WORDS = "the client's transcript does not have this hook's words"
@@ -8339,7 +8939,7 @@ class IncidentFinder:
             when=when,
             event=sighting.event,
             subject=sighting.subject,
-            outcome=Outcome(agent, trace.effect, trace.fault, trace.detail),
+            outcome=trace.outcome(agent),
             call=None,
             file=file,
             message=own_message(sighting, None),
@@ -8805,11 +9405,21 @@ ERROR_LINE = re.compile(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)')
 PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
 
 
+def hooks_path(workspace: Workspace, project: Project) -> list[str]:
+    path = workspace.inventory.merged(project, "env").get("PATH")
+    return str(path or os.environ.get("PATH", os.defpath)).split(":")
+
+
+@cache
+def programs_changed_at(workspace: Workspace, project: Project) -> float:
+    """When a program last came to a hook's PATH, or left it."""
+    return max(map(changed_at, hooks_path(workspace, project)))
+
+
 @cache
 def which(workspace: Workspace, project: Project, program: str) -> str | None:
     """Where a hook would find a program."""
-    path = workspace.inventory.merged(project, "env").get("PATH")
-    for folder in str(path or os.environ.get("PATH", os.defpath)).split(":"):
+    for folder in hooks_path(workspace, project):
         candidate = join_path(folder or ".", program)
         if UNKNOWN not in candidate and os.access(candidate, os.X_OK):
             return candidate
@@ -9207,6 +9817,29 @@ def stray_file(project: Project, workspace: Workspace) -> Iterator[Finding]:
 
 
 @check(Project)
+def started_in_subfolder(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    here = start_dir()
+    is_below = here != str(project.root) and project_root(here) == str(project.root)
+    if not is_below or is_inside(here, str(project.folder)):
+        return
+    if workspace.inventory.has_shared_hooks(project):
+        message = f"a session started in {tilde_path(here)} loads none of this file's hooks"
+        fix = f"start Claude Code in {project}"
+        yield warning(message, fix, file=str(project.settings_path))
+
+
+@check(Project)
+def worktree_without_settings(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    main = project.repository if project.is_worktree else project
+    trees = [project] if project.is_worktree else project.worktrees()
+    for tree in trees:
+        if not tree.settings_path.exists() and workspace.inventory.has_shared_hooks(main):
+            message = f"the worktree {tree} lacks this file, so a session there runs no hook of it"
+            fix = "commit it, with its scripts, and merge that into the worktree's branch"
+            yield warning(message, fix, file=str(main.settings_path))
+
+
+@check(Project)
 def lost_hook(project: Project, workspace: Workspace) -> Iterator[Finding]:
     for lost in workspace.lost_hooks(project):
         message = f"{lost.hook} ({lost.event}) was wrapped, and has {lost.change}"
@@ -9254,10 +9887,38 @@ def installation(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
         yield kind(message, "run `install`", file=our_path("run"))
 
 
+@check(Workspace)
+def old_install(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
+    installed = version_in(read_or_empty(USER_SCOPE.pinned_copy))
+    if not installed:
+        return
+    versions = [__version__]
+    for path in placed_files():
+        with contextlib.suppress(Problem):  # `verify` tells of a damaged zipapp
+            versions.append(version_in(source_in(read_or_empty(path, MAX_KEPT))))
+    newest = max(versions, key=release_number)
+    if release_number(installed) < release_number(newest):
+        message = f"firings are recorded by hooktool {installed}, though you have {newest}"
+        yield warning(message, "run `install` again", file=str(USER_SCOPE.pinned_copy))
+
+
+@check(Hook)
+def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    state = workspace.state
+    if hook.form.is_wrapped or not state.notes(hook.project, "wrapped"):
+        return
+    was_there = state.wrap_note(hook) or hook.stored_key in state.notes(hook.project, "left")
+    if not was_there and not why_bare(hook, state):
+        yield note(
+            "it is new since `install`, so its firings are not recorded", "run `install` again"
+        )
+
+
 # --- Checks on registrations ---
 
 PLUGIN_VARIABLE = re.compile(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}")
 ANCHOR = '"$CLAUDE_PROJECT_DIR"'
+UPDATE_CLIENT = "run `claude update`"
 NO_TOOL_NAME = re.compile(r"\\[.Z]|[ /]|,(?!\d*\})|\w\(\w+[ :]")  # in a regex that wants one
 
 
@@ -9334,6 +9995,36 @@ def name_findings(
     elif known and not set(names) & set(known) and "mcp__" not in matcher:
         message = f'the matcher "{matcher}" names nothing that we know, so it may not match'
         yield warning(message, hint(names[0], known))
+
+
+@check(Runnable, decisive=True)
+def old_client(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    def lacking(feature: str) -> bool:
+        return lacks(latest_client(), feature)
+
+    def named(outcome: str) -> str:
+        return f"Claude Code {dotted(latest_client())} {outcome}"
+
+    is_ours = isinstance(hook, Hook) and hook.role
+    if hook.handler.get("onFailure") == "block" and not is_ours and lacking("onFailure"):
+        yield warning(named('ignores "onFailure", so a failure blocks nothing'), UPDATE_CLIENT)
+    if "args" in hook.handler and lacking("args"):
+        yield broken(named('ignores "args", so the program starts without them'), UPDATE_CLIENT)
+    if isinstance(hook, Rule) and "agents" in hook.handler and lacking("agent_type"):
+        outcome = "does not say which agent makes a call, so rules by agent cannot work"
+        yield broken(named(outcome), UPDATE_CLIENT)
+
+
+def dotted(version: tuple[int, ...]) -> str:
+    return ".".join(map(str, version))
+
+
+@check(Workspace)
+def unsupported_client(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
+    if workspace.hooks and () < latest_client() < OLDEST_CLIENT:
+        cause = f"Claude Code {dotted(latest_client())} is older than {dotted(OLDEST_CLIENT)}"
+        message = f"{cause}, and may load and judge hooks otherwise than hooktool says"
+        yield warning(message, UPDATE_CLIENT, file=config_dir())
 
 
 @check(Hook)
@@ -9475,6 +10166,7 @@ def unknown_agent(rule: Rule, workspace: Workspace) -> Iterator[Finding]:
 REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"/'
 ARGUMENT_ANCHOR = "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}"
 BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")
+MADE_FOLDERS = {*DEPENDENCY_FOLDERS, "build", "dist", "target"}
 
 SYSTEM_PROGRAM = re.compile(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+")
 
@@ -9662,6 +10354,29 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
             yield error(message, fix, script=script.path)
 
 
+@check(Hook)
+def ignored_by_git(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    root = hook.project.root
+    if not root or not hook.is_editable or not nearest(str(root), (".git",)):
+        return
+    for path in untracked_scripts(hook, workspace):
+        if git_ignores(root, path) and tracked_under(root, str(hook.path)):
+            name = os.path.relpath(path, root)
+            message = f"git ignores {name}, so worktrees and clones have the hook without it"
+            yield warning(message, f"git add -f {shlex.quote(name)}")
+
+
+def untracked_scripts(hook: Hook, workspace: Workspace) -> Iterator[str]:
+    """Those of the project's own, which no package manager or build would bring back."""
+    for script in command_line(hook).scripts:
+        path = script.path
+        if not path or not is_inside(path, str(hook.project.root)) or not script.text:
+            continue
+        is_tracked = Path(path) in tracked_scripts(workspace, hook.project)
+        if not is_tracked and not MADE_FOLDERS.intersection(str(script).split("/")):
+            yield path
+
+
 # --- Checks on scripts ---
 
 USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
@@ -9748,27 +10463,27 @@ def calls_plainly(text: str, program: str) -> bool:
 
 @check(Runnable, decisive=True)
 def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    def lacks(program: str) -> bool:
+    def is_absent(program: str) -> bool:
         return not which(workspace, hook.project, program)
 
     line = command_line(hook)
-    yield from missing_in_command(hook, lacks)
+    yield from missing_in_command(hook, is_absent)
     for script in line.scripts:
-        if script.is_direct and script.text and script.reader and lacks(script.reader):
+        if script.is_direct and script.text and script.reader and is_absent(script.reader):
             message = f"{script} needs {script.reader}, which is missing, {consequence(hook, 127)}"
             yield broken(message, "install it")
-    for program in filter(lacks, USUAL_PROGRAMS):
+    for program in filter(is_absent, USUAL_PROGRAMS):
         yield from missing_inside(hook, program)
 
 
-def missing_in_command(hook: Runnable, lacks: Callable[[str], bool]) -> Iterator[Finding]:
+def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iterator[Finding]:
     line = command_line(hook)
     calls = [call for call in line.calls if call.name not in BUILTINS]
     if "||" in map(attrgetter("then"), calls[:-1]):
         return
     is_conditional = any(call.name in (*TESTS, "case") for call in line.calls)
     for program, call in {call.program.value: call for call in calls}.items():
-        if re.fullmatch(r"\w[\w.+ -]*", program) and lacks(program):
+        if re.fullmatch(r"\w[\w.+ -]*", program) and is_absent(program):
             is_sure = program == calls[0].name and not is_conditional
             yield from not_on_path(hook, call, is_sure)
 
@@ -9917,6 +10632,10 @@ def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 # --- Doctor ---
 
 
+GUESSES = ("missing-program", "syntax", "bashism")  # the hook may never reach that line
+HIDES_ERRORS = re.compile(r"[2&]> */dev/null|2>&1|\|\| *(true|:|exit 0)")
+
+
 def subjects_of(workspace: Workspace) -> Iterator[tuple[Project, Any]]:
     """Everything that can be checked, with the project whose silences apply to it."""
     for source in workspace.sources:
@@ -9959,6 +10678,24 @@ def locate(finding: Finding, subject: Any) -> None:
             finding.line = subject.document.line(finding.keys)
 
 
+def weighed(finding: Finding, workspace: Workspace) -> Finding:
+    """A guess from the text gives way to the hook's firings since anything last changed."""
+    hook = finding.hook
+    if not (hook and finding.status and finding.code in GUESSES):
+        return finding
+    since = max(code_of(hook).touched, programs_changed_at(workspace, hook.project))
+    recent = workspace.log.activity(hook).in_order(RECENT)
+    outcomes = [outcome for when, outcome in recent if when > since]
+    if not outcomes or any(outcome.fault for outcome in outcomes):
+        return finding
+    has_refused = any(outcome.is_refusal for outcome in outcomes)
+    if HIDES_ERRORS.search(code_of(hook).code) and not has_refused:
+        message = f"{finding.message}; its firings show no fault, but it hides its errors"
+        return copy_with(finding, severity="warning", status="unmeasured", message=message)
+    message = f"{finding.message}, by its text; yet it has since fired without a fault"
+    return copy_with(finding, severity="note", status=None, message=message)
+
+
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
     """Every finding that is not silenced: the gravest first, and each project's together."""
     checks = list(filter(wanted, CHECKS.values()))
@@ -9968,7 +10705,7 @@ def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None)
     for project, subject in subjects_of(workspace):
         for finding in findings_on(subject, checks, workspace):
             if not any(map(finding.is_silenced_by, workspace.declared(project, silences_in))):
-                found.setdefault(project, []).append(finding)
+                found.setdefault(project, []).append(weighed(finding, workspace))
     parsers_of(workspace).save()
     findings = chain.from_iterable(found.values())
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
@@ -9977,16 +10714,20 @@ def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None)
 # --- Health ---
 
 STATUSES = ("broken", "dead", "unmeasured", "unproven", "idle", "alive")  # problems first
-RECENT = 20
-
 NOT_WRAPPED = "not wrapped"
+NO_HOOKS_AT_ALL = (
+    "No hook at all fired there: the client may have dropped the settings, or the folder may be "
+    "untrusted, or it was started with --bare or --safe-mode. Run `claude doctor`"
+)
 
 
 class Status(NamedTuple):
     name: str
     reason: str
     code: str | None = None  # of the finding that decides it
-    failure: str = ""  # what went wrong when it ran, if that decides it
+    failure: str = ""  # what went wrong when it ran, unless it has been edited since
+    since: float = 0  # when it began to fail, if that is known
+    places: Sequence[str] = ()  # in which it fails
 
 
 class Health(NamedTuple):
@@ -9996,6 +10737,7 @@ class Health(NamedTuple):
     is_observed: bool  # whether its firings would be recorded
     gap: str | None  # why a hook's are not
     is_proved: bool | None  # None unless it is a guard
+    rewrites_lost: int
 
 
 @cache
@@ -10020,6 +10762,7 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
         activity=workspace.activity(entry),
         is_observed=bool(recorder_of(entry, workspace)) and not gap,
         gap=gap,
+        rewrites_lost=workspace.log.rewrites_lost_by(entry),
         is_proved=proved and status.name != "broken",
     )
 
@@ -10145,30 +10888,21 @@ def status_from_log(entry: Entry, logged: Activity, workspace: Workspace) -> Sta
     return Status("idle", "no call that it applies to")
 
 
-def failing_status(entry: Entry, reason: str, last_run: float) -> Status:
-    """A hook that has been edited since may be mended, though nothing shows that yet."""
-    if isinstance(entry, Runnable) and last_run > code_of(entry).edited:
-        return Status("broken", reason, failure=reason)
-    return Status("broken", reason)
-
-
-class Run(NamedTuple):
-    when: float
-    outcome: Outcome
-
-
 def status_from_client(
     hook: Hook, activity: Activity, gap: str | None, workspace: Workspace
 ) -> Status | None:
     """From the transcripts, where an occasion that left no trace is a silent success."""
     recorded = [series for series in activity.series if series.from_transcript]
-    runs = list(map(Run._make, Activity(recorded, activity.outcomes).timed()))
-    runs.sort(key=attrgetter("when"))
+    runs = sorted(Activity(recorded, activity.outcomes).timed(), key=attrgetter("when"))
     faults = [run for run in runs if run.outcome.fault]
     if faults and is_still_failing(hook, runs, faults, workspace.occasions):
         when, outcome = faults[-1]
         times = f"at least {count(len(faults), 'time')}, last on {date_and_time(when)}"
-        return failing_status(hook, f"{outcome.fault} ({outcome.detail}) {times}", when)
+        reason = f"{outcome.fault} ({outcome.detail}) {times}"
+        began = first_of_spell(runs)
+        if when > code_of(hook).edited:
+            return Status("broken", reason, failure=reason, since=began)
+        return Status("broken", reason, since=began)
     latest = runs[-1]
     if gap and latest.when > code_of(hook).edited and not latest.outcome.fault:
         return Status("alive", f"the client recorded a run without a fault; {gap}")
@@ -10194,17 +10928,82 @@ def is_still_failing(hook: Hook, runs: list[Run], faults: list[Run], occasions: 
 
 
 def status_from_faults(entry: Entry, activity: Activity) -> Status | None:
-    """Broken if its latest firing has a fault, or they keep coming back."""
-    if not activity.total.faults:
+    """Broken if it keeps failing in any one project or worktree, whatever it does elsewhere."""
+    if not activity.total.faults or not isinstance(entry, Runnable):
         return None
-    recent = activity.latest(RECENT)
-    outbreaks = sum(is_faulty for is_faulty, _ in groupby(bool(each.fault) for each in recent))
-    if not recent[-1].fault and outbreaks < 2:
+    by_place = activity.by_place()
+    failing = []
+    for tag, there in by_place.items():
+        if status := status_in_place(entry, tag, there, activity.last):
+            failing.append(status)
+    if not failing:
         return None
-    faults = list(filter(attrgetter("fault"), recent))
+    first = min(failing, key=lambda status: (not status.failure, status.since))
+    places = sorted(chain.from_iterable(status.places for status in failing))
+    reason = f"{first.reason}, since {day_of(first.since)}"
+    if len(by_place) > 1 or list(by_place) != [entry.project.tag]:
+        reason += f", in {first_few(places)}"
+    return first._replace(reason=reason, failure=first.failure and reason, places=places)
+
+
+def status_in_place(
+    hook: Runnable, tag: str | None, activity: Activity, last_anywhere: float
+) -> Status | None:
+    place = logged_place(tag)
+    if not activity.total.faults or not is_its_place(hook, tag, place):
+        return None
+    recent = activity.in_order(RECENT)
+    if not keeps_failing(recent):
+        return None
+    edited = code_of(hook, place).edited
+    if last_anywhere > edited:  # it has fired as it is now, so what came before says nothing
+        recent = [run for run in recent if run.when > edited]
+        if not keeps_failing(recent):
+            return None
+    faults = [run.outcome for run in recent if run.outcome.fault]
     share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
     reason = f"{faults[-1].fault} ({faults[-1].detail}) in {share}"
-    return failing_status(entry, reason, activity.last)
+    return Status(
+        "broken",
+        reason,
+        failure=reason if recent[-1].when > edited else "",
+        since=first_of_spell(activity.in_order()),
+        places=[str(place or tag)],
+    )
+
+
+def is_its_place(hook: Runnable, tag: str | None, place: Project | None) -> bool:
+    """A folder that is gone cannot be mended, and a worktree's hook answers for no other."""
+    if hook.project.is_worktree and tag != tag_of(str(hook.project.root)):
+        return False
+    return not place or exists(str(place.root))
+
+
+def keeps_failing(runs: list[Run]) -> bool:
+    """Whether its faults keep coming back, or have not been followed by as many clean firings."""
+    outbreaks = 0
+    clean_firings_owed = 0
+    was_faulty = False
+    for _, outcome in runs:
+        if outcome.fault:
+            outbreaks += not was_faulty
+            clean_firings_owed += 1
+        elif clean_firings_owed:
+            clean_firings_owed -= 1
+        was_faulty = bool(outcome.fault)
+    return outbreaks > 1 or clean_firings_owed > 0
+
+
+def first_of_spell(runs: list[Run]) -> float:
+    """The first fault that no long stretch of clean firings has followed."""
+    began = 0.0
+    clean_since = 0
+    for when, outcome in reversed(runs):
+        if outcome.fault:
+            began, clean_since = when, 0
+        elif (clean_since := clean_since + 1) >= RECENT and began:
+            break
+    return began
 
 
 def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) -> Status:
@@ -10218,7 +11017,10 @@ def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) 
     doubt = doubt_about_silence(hook, missed, log) if missed.calls else None
     if missed.calls and not doubt:
         calls = count(missed.calls, "matching call")
-        return Status("dead", f"{calls} since {date_and_time(missed.since)}, no firing")
+        reason = f"{calls} since {date_and_time(missed.since)}, no firing"
+        if workspace.occasions.had_no_hooks(hook, missed.since):
+            reason += f". {NO_HOOKS_AT_ALL}"
+        return Status("dead", reason, since=missed.since)
     if activity.series:
         return Status("alive", "it fired without a fault")
     return Status("idle", doubt or "no matching call")
@@ -10655,6 +11457,7 @@ class HookRunner:
     def response(self, hook: Hook, ending: Ending) -> Response:
         status = None if ending.killed else ending.status
         result = Result(status, ending.stdout, ending.stderr, went_quiet=ending.went_quiet)
+        result.tool = self.payload.get("tool_name", "")
         response = Response(hook, hook.judge(result), result, ending.status, ending.ms)
         response.was_cut_short = ending.killed and time.monotonic() >= self.deadline
         if fault := response.verdict.fault:
@@ -11188,7 +11991,8 @@ class Replayer:
         guard, refusal = learned.guard, learned.refusal
         if guard.id != refusal.id or self.has_new_data(learned):
             return False
-        if guard in deciding_findings(self.workspace):  # such as a program that has gone
+        finding = deciding_findings(self.workspace).get(guard)
+        if finding and finding.severity == "error":  # such as a program that has gone
             return False
         if version := refusal.outcome.version:
             return code_of(guard).has_code_of(version) or code_of(guard).touched < refusal.when
@@ -11950,37 +12754,11 @@ def carry_out(
 
 # --- Our own files ---
 
-ARCHIVE_MEMBER = "site-packages/hooktool.py"
-
 
 def started_file() -> Path:
     """The file that the user started: the zipapp, or hooktool.py."""
     loader = getattr(sys.modules["__main__"], "__loader__", None)
     return Path(getattr(loader, "archive", None) or __file__).absolute()
-
-
-def is_archive(data: bytes) -> bool:
-    return data[-22:-18] == b"PK\x05\x06"
-
-
-def unzip(data: bytes) -> dict[str, bytes]:
-    import io
-    import zipfile
-
-    try:
-        archive = zipfile.ZipFile(io.BytesIO(data))
-        archive.getinfo(ARCHIVE_MEMBER)
-        return {name: archive.read(name) for name in archive.namelist() if not name.endswith("/")}
-    except (zipfile.BadZipFile, KeyError, ValueError, NotImplementedError, zlib.error) as failure:
-        cause = f"the zipapp is damaged, or is not hooktool's ({failure})"
-        raise Problem(f"{cause}; fetch it again") from None
-
-
-def source_in(data: bytes) -> bytes:
-    """hooktool.py, from itself or a zipapp's own bytes: the pin does not cover shiv's cache."""
-    if is_archive(data):
-        return unzip(data)[ARCHIVE_MEMBER]
-    return data
 
 
 @cache
@@ -12091,14 +12869,16 @@ def index_hook(hook: Hook, scopes: Json) -> None:
 
 
 def note_wrapped(state: InstallState, inventory: Inventory, project: Project) -> None:
-    """Note since when each hook has been wrapped."""
+    """Note since when each hook has been wrapped, and which were left as they are."""
     now = time.time()
     files: dict[str, Json] = defaultdict(dict)
     for hook in inventory.hooks(project):
         if hook.form.is_wrapped and hook.is_editable and not inventory.why_off(hook):
             wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.name)
             files[str(hook.path)][hook.stored_key] = list(wrap_note)
-    state.notes_to_change(project)["wrapped"] = dict(files)
+    bare = [hook for hook in inventory.hooks(project) if not hook.form.is_wrapped]
+    left = {hook.stored_key: True for hook in bare if files and hook.is_editable}
+    state.notes_to_change(project).update(wrapped=dict(files), left=left)
 
 
 def drop_stale_notes(state: InstallState, hooks: list[Hook], project: Project) -> None:
@@ -12804,9 +13584,7 @@ STAYING_OPTION = re.compile(
 CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
 OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
 NEEDS_ARGUMENT = re.compile(r"""add_argument\((.*required=True|["']\w(?!.*nargs))""")
-BASH_WORDS = (
-    "alias builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
-)
+BASH_WORDS = "builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
 OTHER_USE = "a variable that holds its script's path is also used in another way"
 
 
@@ -13334,9 +14112,7 @@ def verify_template(template: Template, project: Project, state: InstallState) -
 def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
     files = dict.fromkeys(chain.from_iterable(map(release_files, mirrors)), "mirror")
     files[started_file()] = "this file"
-    for name in ("hooktool.py", "hooktool.pyz"):
-        if os.path.lexists(path := Path(getenv("HOME"), ".claude/hooks", name)):
-            files[path] = "placed file"
+    files.update(dict.fromkeys(placed_files(), "placed file"))
     return files
 
 
@@ -13869,6 +14645,25 @@ def fault_causes(health: Health) -> list[Json]:
     return causes
 
 
+def lost_output(health: Health) -> dict[str, int]:
+    lost = health.activity.lost()
+    if health.rewrites_lost:
+        lost[REWRITE_LOST] = health.rewrites_lost
+    return lost
+
+
+def let_through(health: Health) -> int:
+    """The calls that went ahead while a guard failed."""
+    if health.is_proved is None:
+        return 0
+    counts = health.activity.counts
+    return sum(number for outcome, number in counts if outcome.fault and outcome.effect == "pass")
+
+
+def failing_since(health: Health) -> str | None:
+    return stamp_again(health.status.since) if health.status.since else None
+
+
 def stop_runs(health: Health) -> Json:
     runs = health.activity.stop_runs()
     return {"runs": len(runs), "longest": max(runs, default=0)}
@@ -13931,6 +14726,11 @@ COLUMNS = (
     Column("asked", lambda health: health.activity.total.asked),
     Column("total_ms", lambda health: health.activity.total_ms()),
     Column("causes", fault_causes),
+    Column("failing_since", failing_since),
+    Column("failing_in", lambda health: list(health.status.places)),
+    Column("let_through", let_through),
+    Column("did", lambda health: health.activity.did()),
+    Column("lost", lost_output),
     Column("stop_runs", stop_runs),
     Column("agents", by_agent),
 )
@@ -13984,6 +14784,7 @@ def project_row(project: Project, occasions: Occasions) -> Json:
         "tag": project.tag,
         "project": str(project),
         "subdirectory_calls": occasions.subdirectory_calls(project),
+        "worktree_calls": occasions.worktree_calls(project),
         "blind_spots": occasions.blind_spots(project),
     }
 
@@ -14107,6 +14908,8 @@ def gaps(report: Json) -> Iterator[tuple[str, str]]:
         if calls := place["subdirectory_calls"]:
             item = f"{count(calls, 'call')} in {place['project']}"
             yield "Guards off (started in a subdirectory)", item
+        for tree, calls in place["worktree_calls"].items():
+            yield "Guards off (a worktree with no settings)", f"{count(calls, 'call')} in {tree}"
 
 
 def from_transcripts(report: Json) -> Iterator[tuple[str, str]]:
@@ -14117,6 +14920,31 @@ def from_transcripts(report: Json) -> Iterator[tuple[str, str]]:
             yield "Not credited to any one hook (see `why`)", count(number, noun)
     if unread := report["summary"]["unread_transcript_records"]:
         yield "Transcript records passed over", f"{unread:,}, damaged or of an unknown kind"
+
+
+def answers(report: Json) -> Iterator[tuple[str, str]]:
+    """What hooks' answers did that their authors may not expect."""
+    for row in report["hooks"]:
+        name = f"{row['hook']} ({basename(row['project'])})"
+        if row["let_through"]:
+            yield "A guard's fault let calls through", f"{name} {row['let_through']:,}"
+        for word, number in row["did"].items():
+            if heading := heading_for(word, number, row):
+                yield heading, f"{name} {number:,} of {row['fired']:,}"
+        for phrase, number in row["lost"].items():
+            yield phrase.capitalize(), f"{name} {number:,}"
+
+
+def heading_for(word: str, number: int, row: Json) -> str | None:
+    if word == "allow" and number * 2 >= row["fired"]:
+        return "Skips the permission prompt for most calls"
+    if word == "allow":
+        return "Skips the permission prompt for some calls"
+    if word == "stop" and row["event"] == "PreToolUse":
+        return "Ends the turn with `continue: false`, but the pending tool still runs"
+    if word == "feedback":
+        return "Objects after the tool has run, which undoes nothing"
+    return None
 
 
 def repetitions(report: Json) -> Iterator[tuple[str, str]]:
@@ -14149,7 +14977,7 @@ def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
 def remarks(report: Json) -> dict[str, list[str]]:
     """What else a reader should know, under headings: the same on a terminal and on the page."""
     found = defaultdict(list)
-    for topic in (gaps, from_transcripts, repetitions, coverage_and_cost):
+    for topic in (answers, gaps, from_transcripts, repetitions, coverage_and_cost):
         for heading, item in topic(report):
             found[heading].append(item)
     return found
@@ -14404,7 +15232,9 @@ class ReportScreen:
         for row in self.report["hooks"]:
             if row["status"] in ("broken", "dead"):
                 rows.append((row["status"], row["hook"], place_of(row), row["reason"]))
-        self.section(("problem", "hook", "in", "why"), rows, limit=6)
+        if rows:
+            say("")
+            table(rows if self.in_full else rows[:6], ("problem", "hook", "in", "why"))
 
     def show_hooks(self) -> None:
         rows = []
@@ -14424,11 +15254,23 @@ class ReportScreen:
         self.section(("agent", "fired", "blocked", "by"), rows, limit=5)
 
 
+def logging_projects(installed: list[Project]) -> Iterator[Project]:
+    """Those with wrapped hooks in which a hook has fired, such as one that has been renamed."""
+    for project in filter(None, map(logged_place, names_in(our_path("places")))):
+        if project in installed or project.is_worktree:
+            continue
+        sources = Inventory([]).own_sources(project)
+        hooks = chain.from_iterable(source.hooks for source in sources)
+        if any(hook.form.is_wrapped for hook in hooks):
+            yield project
+
+
 def usual_projects(current: list[Project], state: InstallState) -> Iterator[Project]:
-    """The current project, if it has any file for hooks, and each installed one."""
+    """The current project, if it has any file for hooks, and each that is installed or logs."""
     for project in current:
         if any(exists(str(file.path)) for file in own_files(project)):
             yield project
+    yield from logging_projects(state.projects)
     for project in state.projects:
         if project.folder.parent.is_dir():
             yield project
@@ -14533,7 +15375,7 @@ def whose(incident: Incident) -> str:
 
 
 def show_incident(incident: Incident, project: str) -> None:
-    agent, effect, fault, detail, _ = incident.outcome
+    agent, effect, fault, detail, *_ = incident.outcome
     occasion = " ".join(filter(None, (incident.event, incident.subject)))
     word = "fault" if effect == "pass" else effect
     print(paint(word), printable(f" {date_and_time(incident.when)}  {occasion}, agent {agent}"))
@@ -14618,6 +15460,8 @@ class TryRow:
     effect: str | None = None
     fault: str | None = None
     detail: str | None = None
+    did: Sequence[str] = ()
+    lost: str | None = None
     ms: float | None = None
     stdout: str | None = None
     stderr: str | None = None
@@ -14644,6 +15488,8 @@ class TryRow:
         self.effect = fields["effect"]
         self.fault = fields["fault"]
         self.detail = fields["detail"]
+        self.did = fields.get("did", ())
+        self.lost = fields.get("lost")
 
 
 def json_object(text: str) -> Json:
@@ -14761,6 +15607,9 @@ class TryRun:
         runner = HookRunner(self.inventory, self.occasion.project, payload)
         jobs = [Job(runner, hook, hook.form) for hook in self.hooks_to_run()]
         responses = fire_all(jobs, MOST_AT_ONCE)
+        rewriters = [response for response in responses if "rewrite" in response.verdict.did]
+        for response in sorted(rewriters, key=attrgetter("ms"))[:-1]:
+            response.verdict.lost = REWRITE_LOST
         proofs = Proofs()
         for response in responses:
             self.take_in(response)
@@ -14787,6 +15636,8 @@ def show_try_row(row: TryRow) -> None:
     word = "fault" if row.fault and row.effect == "pass" else row.effect
     print(paint(word.ljust(6)), printable(f"{place}: {ending}, {row.ms or 0:,.0f} ms"))
     show_field("fault", row.fault and f"{row.fault} ({row.detail})")
+    show_field("did", ", ".join(row.did))
+    show_field("lost", row.lost)
     show_field("stdout", row.stdout)
     show_field("stderr", row.stderr)
 
@@ -15052,6 +15903,14 @@ def do_doctor(args: argparse.Namespace) -> int:
 # --- Probe command ---
 
 
+LOADING_CODES = (
+    "ignored-file",
+    "hooks-disabled",
+    "started-in-subfolder",
+    "worktree-without-settings",
+)
+
+
 def response_as_json(response: Response) -> Json:
     fields = {"hook": response.hook.name, "rules": response.rules}
     fields.update(verdict_fields(response.verdict))
@@ -15171,6 +16030,7 @@ class ProbeRun:
         self.misses: dict[Hook, Search] = {}
         self.unproved: list[Runnable] = []
         self.examined: set[Hook] = set()  # the user's guards are in every project
+        self.not_loaded = examine(workspace, lambda each: each.code in LOADING_CODES)
         self.replayed = self.saved = self.withheld = 0
 
     def probe(self, project: Project) -> None:
@@ -15225,6 +16085,7 @@ class ProbeRun:
     def summary(self) -> Json:
         summary = probe_summary(self.results)
         summary["failed"] += sum(each.is_fault for each in self.differences)
+        summary["failed"] += sum(each.severity == "error" for each in self.not_loaded)
         return {
             **summary,
             "replayed": self.replayed,
@@ -15247,6 +16108,7 @@ class ProbeRun:
             "cases": list(map(result_as_json, self.results)),
             "changed": list(map(difference_as_json, self.differences)),
             "not_found": self.miss_rows(),
+            "not_loaded": list(map(finding_as_json, self.not_loaded)),
             "unprobed": self.unproved_names(),
         }
 
@@ -15258,6 +16120,8 @@ class ProbeRun:
                 show_result(result, with_project=has_several)
         for difference in self.differences:
             show_difference(difference)
+        for each in self.not_loaded:
+            say(f"Not loaded: {tilde_path(each.file)}:{each.line}: {each.message}")
         for row in self.miss_rows():
             say(f"Not proved: {row['hook']}: {row['why']}")
             for finding in row["findings"]:
@@ -15454,6 +16318,22 @@ def do_check(args: argparse.Namespace) -> int:
 # --- Watch command ---
 
 
+WATCHED_CODES = (
+    "lost-hook",
+    "not-wrapped",
+    "runs-twice",
+    "old-install",
+    "old-copy",
+    "started-in-subfolder",
+    "worktree-without-settings",
+)
+
+
+def one_line(finding: Finding) -> str:
+    name = finding.hook.name if finding.hook else tilde_path(finding.file)
+    return f"{name}: {finding.message}"
+
+
 class Watch:
     """What is said at the start of a session. No part's failure silences the others."""
 
@@ -15501,11 +16381,21 @@ class Watch:
             if problem:
                 yield f"probe {probe.name}: {problem}"
 
+    @cached_property
+    def findings(self) -> list[Finding]:
+        return examine(self.workspace)
+
     def doctors_errors(self) -> Iterator[str]:
-        for finding in examine(self.workspace):
-            if finding.severity == "error":
-                name = finding.hook.name if finding.hook else tilde_path(finding.file)
-                yield f"{name}: {finding.message}"
+        return (one_line(each) for each in self.findings if each.severity == "error")
+
+    def reminders(self) -> Iterator[str]:
+        """What is not broken, but leaves hooks unloaded, unrecorded or running twice."""
+        for finding in self.findings:
+            if finding.code in WATCHED_CODES and self.is_about_here(finding):
+                yield one_line(finding)
+
+    def is_about_here(self, finding: Finding) -> bool:
+        return finding.code != "worktree-without-settings" or self.project.is_worktree
 
     def unnamed_faults(self) -> Iterator[str]:
         """Since the hooks last changed: one that was removed for failing leaves such records."""
@@ -15528,13 +16418,17 @@ def do_watch(args: argparse.Namespace) -> int:
     if payload.get("source") == "compact":
         return 0
     is_real = payload.get("session_id") != PROBE_SESSION  # else a probe would start the probes
-    source = str(payload.get("source")) if is_real else None
-    if found := Watch(project_at(start_dir()), source).alarms():
-        lines = ["hooktool: a hook is broken.", *(printable(line)[:200] for line in found[:3])]
-        if len(found) > 3:
-            lines.append(f"and {len(found) - 3} more")
-        advice = f"\nSee: {how_to_run('probe')} (or doctor, or why)"
-        print(json.dumps({"systemMessage": "\n- ".join(lines) + advice}))
+    watch = Watch(project_at(start_dir()), str(payload.get("source")) if is_real else None)
+    alarms = watch.alarms()
+    found = unique(alarms + watch.isolated(watch.reminders))
+    if not found:
+        return 0
+    lines = ["hooktool: a hook is broken." if alarms else "hooktool: your hooks need a look."]
+    lines += [f"- {printable(line)[:200]}" for line in found[:3]]
+    if len(found) > 3:
+        lines.append(f"- and {len(found) - 3} more")
+    lines.append(f"See: {how_to_run('doctor')}")
+    print(json.dumps({"systemMessage": "\n".join(lines)}))
     return 0
 
 

@@ -21,6 +21,10 @@ if [ -z "${CLAUDE_BIN:-}" ] && command -v npm >/dev/null; then
     fi
 fi
 
+if [ -z "${OLDEST_CLAUDE_BIN:-}" ] && command -v npm >/dev/null && oldest=$("$build/tools.sh" oldest-client); then
+    export OLDEST_CLAUDE_BIN="$oldest/node_modules/.bin/claude"
+fi
+
 export PYTHON="$venv/bin/python"
 cd "$build/.."
 [ "$tools" = coverage ] || exec "$PYTHON" -m pytest -n auto "$@"

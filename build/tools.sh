@@ -1,16 +1,20 @@
 #!/bin/sh
-# Usage: build/tools.sh test|coverage|lint|zipapp|client
+# Usage: build/tools.sh test|coverage|lint|zipapp|client|oldest-client
 # Print the folder that holds these pinned tools, after installing them into the user's cache if need be.
 # A dependency group of pyproject.toml becomes a venv of $PYTHON; the client is an npm prefix.
 set -eu
 
-client=@anthropic-ai/claude-code@2.1.358
-name=${1:?usage: build/tools.sh test|coverage|lint|zipapp|client}
+name=${1:?usage: build/tools.sh test|coverage|lint|zipapp|client|oldest-client}
+case $name in
+client) client=@anthropic-ai/claude-code@2.1.358 ;;
+oldest-client) client=@anthropic-ai/claude-code@2.1.128 ;;
+*) client= ;;
+esac
 python=${PYTHON:-python3}
 pyproject=$(dirname "$0")/../pyproject.toml
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/hooktool-build
 
-if [ "$name" = client ]; then
+if [ -n "$client" ]; then
     pins=$client
 else
     pins=$("$python" -c 'import sys; print(sys.base_prefix, sys.version)')
@@ -25,7 +29,7 @@ if [ ! -d "$link" ]; then
     folder=$(mktemp -d "$link.XXXXXX")
     trap 'rm -rf "$folder"' EXIT
     trap 'exit 1' HUP INT TERM
-    if [ "$name" = client ]; then
+    if [ -n "$client" ]; then
         npm install --no-save --no-audit --no-fund --prefix "$folder" "$client"
     else
         "$python" -m venv "$folder"

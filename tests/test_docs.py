@@ -272,7 +272,8 @@ def test_the_key_tables_match_a_real_record_and_report(shop):
     hooktool("install", shop, check=True)
     call(shop, "ls")
     keys = {key for row in table("docs/recording.md", "Key")[1:] for key in quoted(row[0])}
-    assert keys - {"match", "rule", "probe", "away", "version"} == set(records()[0])
+    assert keys == set(ht.RECORD_KEYS)
+    assert keys - set(ht.OPTIONAL_KEYS) == set(records()[0]) - {"call"}
     report = json.loads(hooktool("report", "--json", shop).stdout)
     rows = table("docs/report.md", "Key of `report --json`")[1:]
     listed = {

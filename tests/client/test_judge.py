@@ -85,7 +85,7 @@ TABLE = {
     "PreModelSwitch": {"timeout": (PLAIN, TIMED_OUT, "block", "killed")},
     "WorktreeCreate": {
         "a-path": (PLAIN, Result(0, "/path\n"), "pass", None),
-        "no-path": (PLAIN, Result(0), "block", None),
+        "no-path": (PLAIN, Result(0), "block", "bad-output"),
     },
 }
 

@@ -61,7 +61,9 @@ def test_what_the_files_alone_say(project, health, hook, other, status, reason, 
         ("", "idle", "no matching call"),
         (".", "alive", "it fired"),
         ("..x", "broken", "crash (KeyError) in 1 of its last 3 firings"),
-        ("xxx.", "alive", "it fired"),
+        ("x.", "alive", "it fired"),
+        ("xxx.", "broken", "in 3 of its last 4 firings"),
+        ("xxx...", "alive", "it fired"),
         ("x.x.", "broken", "in 2 of its last 4 firings"),
         ("x.x" + "." * 17, "broken", "in 2 of its last 20 firings"),
         ("x.x" + "." * 18, "alive", "it fired"),
@@ -72,7 +74,7 @@ def test_what_the_firings_say(project, health, history, status, reason):
     log_firings(health().entry, history)
     found = health()
     assert (found.status.name, found.is_observed) == (status, True)
-    assert found.status.is_from_faults == (status == "broken")
+    assert bool(found.status.failure) == (status == "broken")
     assert reason in found.status.reason
 
 
@@ -97,7 +99,7 @@ def test_a_lost_script_outweighs_sound_firings(project, health):
     log_firings(health().entry, "...")
     (project / ".claude/hooks/guard.sh").unlink()
     found = health().status
-    assert (found.name, found.code, found.is_from_faults) == ("broken", "missing-script", False)
+    assert (found.name, found.code, found.failure) == ("broken", "missing-script", "")
 
 
 def test_a_rule_is_dead_until_it_is_registered(project, health):

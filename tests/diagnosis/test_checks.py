@@ -13,6 +13,7 @@ from unittest import mock
 import pytest
 
 import hooktool as ht
+from diagnosis.test_circumstances import CIRCUMSTANCES
 from support import (
     PREFIX,
     PYTHON,
@@ -569,7 +570,7 @@ def test_a_sound_installation_has_no_finding(home, project, code, name):
 def test_every_check_has_a_case_that_fires_and_one_that_does_not():
     firing = {code for code, _ in (*FIRES, *FIRES_UNDER_DASH, *FIRES_ON_LINUX, *HOME_FIRES)}
     assert firing == {code for code, _ in (*QUIET, *HOME_QUIET)}
-    assert firing == set(ht.CHECKS)
+    assert firing | set(CIRCUMSTANCES) == set(ht.CHECKS)
 
 
 def doctor(*args, **options):

@@ -231,3 +231,26 @@ def test_times_are_those_of_the_hooks_own_firings(project):
         for name, r in by(report(), "matcher").items()
     }
     assert found == {"quick": (5, 10, 10, 50), "slow": (5, 9000, 9000, 45000)}
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_cached_report_equals_a_fresh_one_in_every_key(home, hooks, seed):
+    rng, cache = random.Random(seed), home / ".claude/hooktool/cache"
+    outcomes = [
+        {},
+        {"effect": "block", "exit": 2},
+        {"fault": "crash", "detail": rng.choice(["KeyError", "OSError"])},
+        {"did": ["allow", "rewrite"]},
+        {"lost": "unseen"},
+    ]
+    for _ in range(5):
+        for _ in range(rng.randrange(1, 40)):
+            who = {"session": rng.choice("ab"), "agent_type": rng.choice([None, "scout"])}
+            firing = record(rng.choice(list(hooks.values())), **who, **rng.choice(outcomes))
+            spellings = [line(firing)] * 8 + [json.dumps(firing) + "\n", line(firing)[:-2]]
+            log(rng.choice(spellings))
+        cached = report()
+        kept = cache.rename(home / "kept")
+        assert cached == report()
+        shutil.rmtree(cache)
+        kept.rename(cache)

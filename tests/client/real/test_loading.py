@@ -7,6 +7,7 @@ import json
 import pytest
 
 import harness
+import hooktool as ht
 from support import hooktool, settings, write
 
 MARK = 'echo > "$CLAUDE_PROJECT_DIR/ran"'
@@ -22,6 +23,17 @@ def file(hooks=None, **other):
 
 def beside(event="PreToolUse", **fields):
     return file({event: [{"hooks": [{**OTHER, **fields}]}]})
+
+
+def with_setting(name, value):
+    """Beside whatever else the setting's object must have."""
+    *outer, key = name.split(".")
+    whole = {"type": "command", "command": "true", "mode": "append", "verbs": ["a"]}
+    fields = {key: value}
+    for holder in reversed(outer):
+        needed = {each: whole[each] for each in ht.SETTING_NEEDS.get(holder, ())}
+        fields = {holder: {**needed, **fields}}
+    return file(**fields)
 
 
 def only(event, matcher="", **fields):
@@ -78,6 +90,38 @@ IGNORED = {
     "matcher-as-a-permission": only("PreToolUse", "Bash(echo *)"),
     "matcher-that-is-invalid": only("PreToolUse", "Bash|*"),
 }
+for setting, kind in ht.SETTING_TYPES.items():
+    IGNORED[f"wrong-{setting}".replace("$", "")] = with_setting(setting, 5 if kind is str else "x")
+IGNORED.update(
+    {
+        "null-model": file(model=None),
+        "no-days": file(cleanupPeriodDays=0),
+        "half-a-day": file(cleanupPeriodDays=1.5),
+        "rate-above-1": file(feedbackSurveyRate=5),
+        "status-line-without-type": file(statusLine={"command": "true"}),
+        "verbs-without-mode": file(spinnerVerbs={"verbs": ["a"]}),
+        "plugin-switch-as-text": file(enabledPlugins={"a@b": "true"}),
+        "folder-as-number": file(permissions={"additionalDirectories": [1]}),
+        "url-without-scheme": beside(type="http", url="nonsense"),
+        "url-with-a-variable-port": beside(type="http", url="http://127.0.0.1:${P}/"),
+        "header-as-number": beside(type="http", url="http://127.0.0.1:1/", headers={"a": 1}),
+        "tool-without-server": beside(type="mcp_tool", tool="t"),
+        "prompt-with-bad-model": beside(type="prompt", prompt="x", model=1),
+    }
+)
+LOADS.update(
+    {
+        "lenient-values": file(effortLevel="x", env={"A": {}}, permissions={"allow": [1]}),
+        "sound-values": file(
+            attribution=False,
+            cleanupPeriodDays=7,
+            permissions={"defaultMode": "manual"},
+            statusLine={"type": "command", "command": "true", "padding": 0},
+            spinnerVerbs={"mode": "append", "verbs": ["a"]},
+        ),
+        "sound-url": beside(type="http", url="http://127.0.0.1:1/a:b", headers={"a": "b"}),
+    }
+)
 NAMES = [*LOADS, *IGNORED]
 
 

@@ -1,10 +1,12 @@
 """Our tables of matchers and verdicts, row by row against the real client."""
 
+import re
+
 import pytest
 
 import harness
 import hooktool as ht
-from fixtures.verdicts import DENY, VERDICTS, closed, numbered, write_scripts
+from fixtures.verdicts import DENY, VERDICTS, closed, numbered, say, specific, write_scripts
 from harness import Call, bash, subagent
 from support import hooktool, records, settings, wait_for, write
 
@@ -129,7 +131,9 @@ def one_call_per_row(event, rows, home, project, **options):
 def effect_on(call):
     """With nobody to ask, the client refuses the call, but does not call that a hook's error."""
     assert call.status in ("ran", "blocked")
-    return "pass" if call.status == "ran" else "block" if "hook error" in call.output else "ask"
+    if call.status == "ran":
+        return "pass"
+    return "block" if "hook error" in call.output or "updatedInput" in call.output else "ask"
 
 
 def test_answers_before_a_tool_call_have_the_effects_in_our_table(home, project):
@@ -182,3 +186,35 @@ def test_a_timeout_is_recorded_as_killed_with_the_effect_that_it_had(home, proje
     assert [(r["effect"], r["fault"]) for r in records()] == [
         (e, "killed") for e in ("pass", "block", "pass")
     ]
+
+
+def test_each_tool_needs_the_input_that_we_say(home, project):
+    file = str(write(project / "a.ipynb", '{"cells": []}'))
+    given = {"description": "x", "prompt": "x", "command": "true", "pattern": "x", "query": "xx"}
+    given.update(file_path=file, notebook_path=file, old_string="cells", new_string="x")
+    given.update(new_source="x", content="x", skill="s", url="http://127.0.0.1:1/")
+    write(project / ".claude/skills/s/SKILL.md", "---\ndescription: S\n---\nWork.\n")
+    settings(
+        project, f"test -e read || {{ touch read; exit; }}; {say(**specific(updatedInput={}))}"
+    )
+    calls = [
+        Call(tool, {key: given[key] for key in keys}) for tool, keys in ht.REQUIRED_INPUT.items()
+    ]
+    for each in calls:
+        if each.tool == "Edit":
+            each.input["file_path"] = str(project / "new")
+            each.input["old_string"] = ""
+        if each.tool == "NotebookEdit":
+            each.input["edit_mode"] = "insert"
+            each.input["cell_type"] = "code"
+    first = Call("Read", {"file_path": file})
+    result = harness.run(home, project, [first, *calls], allow=",".join(ht.REQUIRED_INPUT))
+    for made in result.calls[1:]:
+        missing = re.findall(r"required parameter `(\w+)`", made.output)
+        assert sorted(missing) == sorted(ht.REQUIRED_INPUT[made.tool]), made
+
+
+def test_an_old_name_of_a_tool_still_matches(home, project):
+    settings(project, ("PreToolUse", "ListPeers", "exit 2"))
+    (call,) = harness.run(home, project, [Call("ListAgents", {})]).calls
+    assert call.status == "blocked" and ht.matches("ListPeers", call.tool)

@@ -1,0 +1,88 @@
+"""A hook's health in each project and worktree, and what outranks what."""
+
+import shutil
+
+import pytest
+
+from fixtures.history import by, call, log, record, report, script, statuses, transcript
+from support import commands, fire, git, git_init, hooktool, payload, settings, write
+
+CRASH = {"exit": 1, "fault": "crash", "detail": "KeyError"}
+
+
+def installed(project, body="exit 0"):
+    settings(project, script(project, "g.sh", body))
+    hooktool("install", project, check=True)
+    return commands(project)[0]
+
+
+def test_a_hook_that_fails_in_one_worktree_is_broken_there_until_that_is_gone(project, tmp_path):
+    command, tree = installed(project), tmp_path / "tree"
+    git(git_init(project), "worktree", "add", "-q", tree)
+    script(tree, "g.sh", "exit 1")
+    for place in (tree, project, project, project):
+        fire(command, project=place)
+    (row,) = report()["hooks"]
+    assert (row["status"], row["failing_in"]) == ("broken", [str(tree)])
+    assert row["reason"].endswith(f"in {tree}")
+    shutil.rmtree(tree)
+    assert statuses() == {"g.sh": "alive"}
+
+
+def test_the_users_hook_is_broken_in_one_project_until_it_is_mended_there(home, tmp_path):
+    bad, good = tmp_path / "bad", tmp_path / "good"
+    script(bad, "g.sh", "exit 1")
+    settings(home, script(good, "g.sh"))
+    hooktool("install", "--user", check=True)
+    for place in (bad, bad, good, good, good):
+        fire(commands(home)[0], project=place)
+    assert by(report())["g.sh"]["failing_in"] == [str(bad)]
+    script(bad, "g.sh")
+    fire(commands(home)[0], project=bad)
+    assert statuses() == {"g.sh": "alive"}
+
+
+def test_the_day_is_that_of_the_first_fault_of_the_present_spell(project):
+    installed(project)
+    row = by(report())["g.sh"]
+    firings = [record(row, -9 * 86400, **CRASH), *[record(row, -8 * 86400)] * 30]
+    firings += [record(row, -5 * 86400, **CRASH), *[record(row, -4 * 86400, **CRASH)] * 30]
+    log(*firings)
+    assert by(report())["g.sh"]["failing_since"] == firings[31]["ts"]
+
+
+def test_a_guards_single_fault_is_named_on_the_default_screen(project):
+    command = installed(project, "grep -q odd && exit 1; test -e never && exit 2; exit 0")
+    for text in ("odd", "ls"):
+        fire(command, payload(input={"command": text}), project=project)
+    assert "fault let calls through: g.sh (project) 1" in hooktool("report", check=True).stdout
+
+
+def test_a_renamed_project_stays_in_the_report(project, tmp_path):
+    command = installed(project, "exit 1")
+    fire(command, project=project.rename(tmp_path / "renamed"))
+    assert by(report(), "project", "status") == {str(tmp_path / "renamed"): "broken"}
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "alive"), (" 2>/dev/null", "unmeasured")])
+def test_clean_firings_outrank_a_guess_unless_the_hook_hides_its_errors(
+    project, tmp_path, ending, status
+):
+    write(tmp_path / "bin/mytool", "#!/bin/sh\n", 0o755)
+    settings(project, f"mytool run{ending}")
+    hooktool("install", project, check=True)
+    assert statuses() == {"mytool": "broken"}
+    fire(commands(project)[0], project=project, env={"PATH": f"{tmp_path}/bin:/usr/bin:/bin"})
+    assert statuses() == {"mytool": status}
+    hooktool("doctor", project, check=True)
+
+
+def test_a_session_in_which_no_hook_fired_points_to_the_clients_doctor(project):
+    settings(project, script(project, "g.sh"), ("Stop", "true"))
+    hooktool("install", project, check=True)
+    transcript(project, call())
+    assert "`claude doctor`" in by(report())["g.sh"]["reason"]
+    assert "`claude doctor`" in " ".join(hooktool("report").stdout.split())
+    log(record(by(report())["true"]))
+    row = by(report())["g.sh"]
+    assert row["status"] == "dead" and "claude doctor" not in row["reason"]

@@ -70,8 +70,11 @@ Diagnosis: what is wrong
     Checks on registrations
     Checks on paths
     Checks on scripts
+    Checks on input
     Doctor                   `examine`: every check on everything
     Health                   `assess`: whether a hook is doing its job
+    Problems                 findings with one cause, and what to do about them
+    Who is guarded           the guards of each agent, and what they miss
     Payloads                 what the client sends, for a made-up occasion
     Running hooks            side by side, as the client runs them
     Trials                   declared probes, put through real hooks
@@ -94,10 +97,12 @@ Changes: what is written
 
 Commands: arguments and output only
     Terminal                 tables, colour and diffs
+    Problem entries          one cause with its places, its fix and the next command
     Arguments                `command`, and the options that commands share
     Install commands         `install` and `uninstall`
     Columns                  COLUMNS: what the report says of each hook
     Report data              the report as JSON
+    Remarks                  what else the report says, under headings
     Page                     the report as HTML
     Report command           `report`
     Why command              `why`
@@ -382,6 +387,27 @@ EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
 BUILT_IN_AGENTS = (
     "main general-purpose Explore Plan claude claude-code-guide statusline-setup".split()
 )
+COMMON_PAYLOAD = """session_id transcript_path cwd prompt_id permission_mode agent_id agent_type
+    effort model context_window hook_event_name"""
+CALL_PAYLOAD = "tool_name tool_input tool_use_id mcp_server"
+STOP_PAYLOAD = "stop_hook_active last_assistant_message background_tasks session_crons"
+OWN_PAYLOADS = {  # the further fields of the events that most hooks are for
+    "PreToolUse": CALL_PAYLOAD,
+    "PermissionRequest": "tool_name tool_input mcp_server permission_suggestions",
+    "PermissionDenied": f"{CALL_PAYLOAD} reason",
+    "PostToolUse": f"{CALL_PAYLOAD} tool_response duration_ms",
+    "PostToolUseFailure": f"{CALL_PAYLOAD} error is_interrupt duration_ms",
+    "UserPromptSubmit": "prompt source session_title attachments",
+    "UserPromptExpansion": "prompt command_name command_args command_source expansion_type",
+    "Stop": STOP_PAYLOAD,
+    "SubagentStop": f"{STOP_PAYLOAD} agent_transcript_path",
+    "SubagentStart": "",
+    "SessionStart": "source session_title context_tokens",
+    "SessionEnd": "reason",
+    "PreCompact": "trigger custom_instructions",
+    "PostCompact": "trigger compact_summary",
+    "Notification": "message title notification_type",
+}
 KNOWN_SUBJECTS = {  # by event, or else by subject field
     "tool_name": TOOLS,
     "SessionStart": ["startup", "resume", "clear", "compact", "fork"],
@@ -709,15 +735,17 @@ SWITCH_SETTINGS = """allowManagedHooksOnly alwaysThinkingEnabled autoCompactEnab
     sandbox.allowUnsandboxedCommands sandbox.autoAllowBashIfSandboxed sandbox.enabled
     showThinkingSummaries showTurnDuration skipDangerousModePermissionPrompt skipWebFetchPreflight
     spinnerTipsEnabled syntaxHighlightingDisabled terminalProgressBarEnabled verbose
-    voiceEnabled""".split()
+    voiceEnabled voice.enabled sandbox.network.allowLocalBinding""".split()
 TEXT_SETTINGS = """$schema agent apiKeyHelper attribution.commit attribution.pr autoMemoryDirectory
     awsAuthRefresh awsCredentialExport fileSuggestion.command language minimumVersion model
     otelHeadersHelper outputStyle plansDirectory statusLine.command""".split()
 LIST_SETTINGS = """availableModels claudeMdExcludes companyAnnouncements fallbackModel
     permissions.additionalDirectories sandbox.excludedCommands sandbox.network.allowedDomains
-    spinnerVerbs.verbs worktree.symlinkDirectories""".split()
+    spinnerVerbs.verbs worktree.symlinkDirectories worktree.sparsePaths allowedHttpHookUrls
+    httpHookAllowedEnvVars autoMode.allow sandbox.network.allowUnixSockets
+    sandbox.filesystem.allowWrite sandbox.filesystem.denyRead sandbox.filesystem.denyWrite""".split()
 OBJECT_SETTINGS = """autoMode env fileSuggestion permissions pluginConfigs sandbox spinnerVerbs
-    statusLine worktree""".split()
+    statusLine voice worktree sandbox.network sandbox.filesystem""".split()
 PERMISSION_MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
 SETTING_TYPES: Json = {  # another type or value makes the client ignore the whole file
     **dict.fromkeys(SWITCH_SETTINGS, bool),
@@ -730,6 +758,11 @@ SETTING_TYPES: Json = {  # another type or value makes the client ignore the who
     "cleanupPeriodDays": NUMBER,
     "defaultShell": ("bash", "powershell"),
     "enabledPlugins": {"*": (bool, list)},
+    "enabledMcpjsonServers": (list, str),
+    "disabledMcpjsonServers": (list, str),
+    "skillOverrides": {"*": ("on", "name-only", "user-invocable-only", "off")},
+    "tui": ("default", "fullscreen"),
+    "worktree.baseRef": ("fresh", "head"),
     "feedbackSurveyRate": NUMBER,
     "fileSuggestion.type": ("command",),
     "permissions.defaultMode": (*PERMISSION_MODES, "manual"),
@@ -900,8 +933,13 @@ SHELL_ERRORS = (
     "not set",
     "unbound",
 )
-PARSE_ERRORS = ("parse error: ", "JSONDecodeError", " in JSON at position", "is not valid JSON")
-MANGLED_PAYLOAD = ("ontrol character", "nvalid escape", "nvalid \\escape")  # as `echo` leaves it
+PARSE_ERRORS = (  # from jq, Python and JavaScript
+    *("parse error: ", "JSONDecodeError", ": line 1 column "),
+    *(" in JSON at position", "is not valid JSON"),
+)
+# A payload has one line, unless `echo` has broken it.
+OF_A_PAYLOAD = ("at line 1,", "line 1 column", "ontrol character", "nvalid escape")
+UNPARSED = "it could not parse its input"
 START_FAILURES = {  # how a shell ends its line when something cannot be started
     ": command not found": "not-found",
     ": not found": "not-found",
@@ -1011,9 +1049,9 @@ def parse_fault(event: str, stderr: str) -> Fault | None:
     if not contains_any(stderr, PARSE_ERRORS):
         return None
     may_lint_files = event in FEEDBACK_EVENTS or event in STOP_EVENTS
-    if may_lint_files and not contains_any(stderr, MANGLED_PAYLOAD):
+    if may_lint_files and not contains_any(stderr, OF_A_PAYLOAD):
         return None
-    return Fault("crash", "it could not parse its input")
+    return Fault("crash", UNPARSED)
 
 
 def find_fault(event: str, status: int, stderr: str, command: str) -> Fault | None:
@@ -1088,7 +1126,17 @@ REQUIRED_INPUT = {  # text that a tool's input must have
     "WebSearch": ("query",),
     "Write": ("file_path", "content"),
 }
-SPECIFIC_ONLY = ("permissionDecision", "updatedInput", "additionalContext")
+SPECIFIC_ONLY = {  # each with its name in hookSpecificOutput
+    "permissionDecision": "permissionDecision",
+    "updatedInput": "updatedInput",
+    "additionalContext": "additionalContext",
+    "additional_context": "additionalContext",
+}
+SPECIFIC_KEYS = """action additionalContext classifierContext content decision displayContent
+    initialUserMessage permissionDecision permissionDecisionReason reloadSkills retry sessionTitle
+    suppressOriginalPrompt updatedInput updatedMCPToolOutput updatedToolOutput watchPaths
+    worktreePath""".split()
+IGNORED_REFUSAL = "a refusal in keys that the client ignores here"
 REFUSING_WORDS = ("block", "blocked", "deny", "denied", "reject", "rejected", "ask")
 APPROVING_WORDS = ("allow", "allowed", "approve", "approved", "ok", "permit", "proceed")
 
@@ -1118,6 +1166,8 @@ class Result:
         self.went_quiet = went_quiet
         self.one_shot = one_shot
         self.tool = tool
+        self.signalled_itself = False
+        self.names_no_folder = False  # on WorktreeCreate, with its last line
 
 
 class Answer:
@@ -1128,6 +1178,9 @@ class Answer:
         self.specific = mapping(fields.get("hookSpecificOutput"))
         self.flaw = flaw
         self.rejected = rejected
+
+    def reason(self) -> str:
+        return str(self.specific.get("permissionDecisionReason") or self.fields.get("reason") or "")
 
     def new_input(self, event: str) -> Json | None:
         """What it puts in place of the tool's input."""
@@ -1183,12 +1236,18 @@ def why_rejected(event: str, answer: Answer) -> str:
 
 def misplaced_field(event: str, answer: Answer) -> str:
     """A hook that serves several programs may give a field in both places."""
-    if decision(event, answer) == "pass":
-        for key in SPECIFIC_ONLY:
-            if answer.fields.get(key) and key not in answer.specific:
-                return f"{key} outside hookSpecificOutput"
+    if decision(event, answer) != "pass":
+        return ""
+    for key, own_name in SPECIFIC_ONLY.items():
+        if answer.fields.get(key) and own_name not in answer.specific:
+            return f"{key} outside hookSpecificOutput"
     if answer.specific.get("additionalContext") and event in NO_CONTEXT_EVENTS:
         return "this event takes no additionalContext"
+    if len(answer.specific) > 1 and not answer.specific.keys() & SPECIFIC_KEYS:
+        return "hookSpecificOutput has no field that the client knows"
+    has_own_decision = answer.fields.keys() & ("decision", "behavior")
+    if event == "PermissionRequest" and has_own_decision and not answer.specific:
+        return "this event takes its decision in hookSpecificOutput"
     return ""
 
 
@@ -1202,15 +1261,17 @@ def ignored_refusal(event: str, answer: Answer) -> str:
         # Where nothing can be refused, {"ok": false} is only a status report.
         is_meant_to_decide = can_decide(event) or key in ("decision", "permissionDecision")
         if is_meant_to_decide and says_no(key, value):
-            return "a refusal in keys that the client ignores here"
+            return IGNORED_REFUSAL
     return ""
 
 
 def says_no(key: str, value: Any) -> bool:
+    if isinstance(value, dict):
+        return key == "decision" and value.get("behavior") == "deny"
     if isinstance(value, str):
         return value.lower() in REFUSING_WORDS
     if value is True:
-        return key in REFUSING_WORDS
+        return key.lower().removeprefix("should").removeprefix("is").lstrip("_") in REFUSING_WORDS
     return value is False and key in APPROVING_WORDS
 
 
@@ -1224,8 +1285,8 @@ def is_feedback(event: str, answer: Answer) -> bool:
 
 def read_plain_text(event: str, text: str) -> Answer:
     tight = text.replace(" ", "")
-    holds_a_refusal = '"permissionDecision":"deny"' in tight or '"decision":"block"' in tight
-    if holds_a_refusal and event in BLOCKING_EVENTS:
+    refusals = ('"permissionDecision":"deny"', '"permissionDecision":"ask"', '"decision":"block"')
+    if contains_any(tight, refusals) and event in BLOCKING_EVENTS:
         return Answer({}, "other output around the JSON answer")
     return NO_ANSWER
 
@@ -1287,13 +1348,13 @@ def what_was_lost(event: str, result: Result, answer: Answer) -> str | None:
     """Output that goes nowhere is no fault: a formatter may print what it likes."""
     if len(context_in(event, result, answer)) > MAX_CONTEXT:
         return CONTEXT_CUT
-    if answer.fields:
-        return None if answer.fields.keys() & ANSWER_FIELDS else OUTPUT_UNSEEN
-    if answer is not NO_ANSWER or not result.stdout.strip():
+    if not result.stdout.strip():
         return None
-    if result.status == 2 and not result.stderr.strip():
+    if result.status == 2 and not result.stderr.strip() and not answer.reason():
         return REASON_UNSEEN
-    if result.status == 0 and event in UNHEARD_EVENTS:
+    if answer.fields and not answer.fields.keys() & ANSWER_FIELDS:
+        return OUTPUT_UNSEEN
+    if answer is NO_ANSWER and result.status == 0 and event in UNHEARD_EVENTS:
         return OUTPUT_UNSEEN
     return None
 
@@ -1337,6 +1398,8 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
     if in_background(handler, result):
         return Verdict("pass", fault or unmeant_status(result.status, meant=(0, 2)))
     answer = read_answer(event, result.stdout)
+    if fault and is_beside_the_point(fault, event, result, answer):
+        fault = None
     if result.status == 2 and event in BLOCKING_EVENTS:
         verdict = judge_exit_2(event, result, answer, fault)
     else:
@@ -1355,6 +1418,13 @@ def judge_killed(event: str, handler: Json, result: Result) -> Verdict:
     if blocks or event == "PreModelSwitch":
         return Verdict("block", Fault("killed", detail))
     return Verdict("pass", Fault("killed", detail))
+
+
+def is_beside_the_point(fault: Fault, event: str, result: Result, answer: Answer) -> bool:
+    """A hook that objects has done its job, though it quotes a parser or then ends its group."""
+    if decision(event, answer) == "pass" and not is_feedback(event, answer):
+        return False
+    return fault.detail == UNPARSED or (fault.kind == "killed" and result.signalled_itself)
 
 
 def unmeant_status(status: int | None, meant: tuple[int, ...]) -> Fault | None:
@@ -1393,16 +1463,23 @@ def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
         return "a leftover child held the output open"
     if event == "WorktreeCreate" and result.status == 0 and not names_a_worktree(result, answer):
         return "it printed no path, so the worktree was not made"
-    new_input = answer.new_input(event)
-    for key in REQUIRED_INPUT.get(result.tool, ()):
-        if new_input is not None and not isinstance(new_input.get(key), str):
+    if (new_input := answer.new_input(event)) is not None:
+        return input_flaw(result.tool, new_input)
+    return ""
+
+
+def input_flaw(tool: str, new_input: Json) -> str:
+    for key in REQUIRED_INPUT.get(tool, ()):
+        if not isinstance(new_input.get(key), str):
             return f"updatedInput replaces the whole input, and lacks {key}"
+    if tool == "Bash" and not str(new_input.get("timeout") or 0).replace(".", "").isdigit():
+        return "the timeout in updatedInput is not a number"
     return ""
 
 
 def names_a_worktree(result: Result, answer: Answer) -> bool:
     if answer is NO_ANSWER:
-        return bool(result.stdout.strip())
+        return bool(result.stdout.strip()) and not result.names_no_folder
     return bool(answer.specific.get("worktreePath"))
 
 
@@ -2815,7 +2892,7 @@ class Process:
         posix.set_blocking(self.wakeup_writer, False)
         self.status: int | None = None  # negative for a signal
         self.pid = 0
-        self.killed = self.went_quiet = self.forwards_signals = False
+        self.killed = self.signalled_itself = self.went_quiet = self.forwards_signals = False
         self.began = self.ended = time.monotonic()
         self.old_handlers: dict[int, Any] = {}
         self.held_signals: list[int] = []
@@ -2851,7 +2928,9 @@ class Process:
         """The client knows nothing of a signal that a hook sends to its own group."""
         while self.held_signals and (signal := _signal.sigtimedwait(self.held_signals, 0)):
             senders_session = attempt(posix.getsid, signal.si_pid)  # None if it has gone
-            if senders_session not in (None, posix.getsid(0)):
+            if senders_session in (None, posix.getsid(0)):
+                self.signalled_itself = True
+            else:
                 self.killed = True
 
     def step(self, timeout: float | None) -> bool:
@@ -2931,7 +3010,7 @@ class Process:
         return round((end - self.began) * 1000, 1)
 
     def result(self, tool: str = "") -> Result:
-        return Result(
+        result = Result(
             None if self.killed else self.status,
             self.stdout.text(),
             self.stderr.text(),
@@ -2939,6 +3018,8 @@ class Process:
             one_shot=getenv("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli",
             tool=tool,
         )
+        result.signalled_itself = self.signalled_itself
+        return result
 
     def close(self) -> None:
         _signal.set_wakeup_fd(-1)
@@ -3882,8 +3963,7 @@ class RulesCall:
 
 
 def stated_reason(answer: Answer, result: Result) -> str:
-    stated = answer.specific.get("permissionDecisionReason") or answer.fields.get("reason")
-    return stated or result.stderr.strip()[-2000:] or "its check refused."
+    return answer.reason() or result.stderr.strip()[-2000:] or "its check refused."
 
 
 def apply_rules(scope: str, stdin: int, stdout: int, env: Mapping[bytes, bytes]) -> None:
@@ -4222,7 +4302,7 @@ STARTED = b"hooktool-started"
 KILL_GRACE = 1  # seconds; the client's SIGKILL comes after 1.5, and the record must be out by then
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
 RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
-SKIPPED = "left unwrapped by --skip"
+SKIPPED = "it runs unrecorded, as --skip asked"
 
 BY_HAND = "manual"  # the scope of `run`
 
@@ -4278,21 +4358,29 @@ class Firing:
         return scope, registration.handler
 
     def record(self, hook: Process, stdin: int) -> None:
-        payload = payload_fields(gather(hook, stdin, PAYLOAD_HEAD))
-        if "hook_event_name" not in payload:
-            payload = payload_fields(gather(hook, stdin, MAX_KEPT))
+        payload = payload_of(hook, stdin)
         event = str(payload.get("hook_event_name"))
         scope, handler = attempt(self.registration, event, payload) or (None, {})
         handler = as_read_by(client_version(getenv("AI_AGENT")), handler)
-        verdict = judge(event, handler, hook.result(str(payload.get("tool_name"))))
+        result = hook.result(str(payload.get("tool_name")))
+        if event == "WorktreeCreate":
+            result.names_no_folder = not exists(result.stdout.strip().rpartition("\n")[2].strip())
+        verdict = judge(event, handler, result)
         if verdict.fault:
             name_the_program(verdict.fault, self.command, self.env, current_folder())
         if "tool_name" in payload and "tool_use_id" not in payload:
             is_notable = verdict.fault or verdict.effect != "pass"
             payload["tool_use_id"] = is_notable and last_call_id(gather(hook, stdin, MAX_KEPT))
-        if event in GUARD_EVENTS and verdict.effect != "pass" and not verdict.fault:
+        if verdict.fault or (event in GUARD_EVENTS and verdict.effect != "pass"):
             self.hook["version"] = self.version
         log_firing({"scope": scope, **self.hook}, payload, verdict, hook.status, hook.ms())
+
+
+def payload_of(hook: Process, stdin: int) -> Json:
+    payload = payload_fields(gather(hook, stdin, PAYLOAD_HEAD))
+    if "hook_event_name" in payload:
+        return payload
+    return payload_fields(gather(hook, stdin, MAX_KEPT))
 
 
 def last_call_id(payload: bytes) -> str | None:
@@ -4572,6 +4660,14 @@ def tilde_path(path: object) -> str:
     if home and f"{path}/".startswith(f"{home}/"):
         return "~" + str(path).removeprefix(home)
     return str(path)
+
+
+def shell_word(path: object) -> str:
+    """A path as the user can paste it."""
+    shown = tilde_path(path)
+    if shown.startswith("~/"):
+        return f"~/{shlex.quote(shown[2:])}"
+    return shown if shown == "~" else shlex.quote(shown)
 
 
 def explain(error: Exception) -> str:
@@ -5609,6 +5705,10 @@ def holds_hooks(folder: str) -> bool:
     return any(os.path.lexists(f"{inside}/{pattern.partition('/')[0]}") for pattern in patterns)
 
 
+def is_plugin(folder: str) -> bool:
+    return exists(f"{folder}/.claude-plugin/plugin.json")
+
+
 def folder_at(path: str) -> str:
     with contextlib.suppress(FileNotFoundError):  # the working directory may have been deleted
         if os.path.isdir(path):
@@ -5662,6 +5762,20 @@ def is_only_the_users(project: Project) -> bool:
     return project.is_home or not any(exists(f"{project.folder}/{name}") for name in PRIVATE_FILES)
 
 
+def short_names(projects: list[Project]) -> dict[Project, str]:
+    """The end of each one's path: as little as tells it from the others."""
+    names = {}
+    undecided = projects
+    depth = 1
+    while undecided:
+        ends = {each: "/".join(each.name.split("/")[-depth:]) for each in undecided}
+        uses = Counter(ends.values())
+        undecided = [each for each in ends if uses[ends[each]] > 1]
+        names.update(ends)
+        depth += 1
+    return names
+
+
 def scan(top: str) -> list[Project]:
     """The projects under a folder. Whatever is passed over is said."""
     skipped: Counter[str] = Counter()
@@ -5709,6 +5823,9 @@ def last_lines(path: Path) -> list[str]:
 OUR_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
 CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b")
 OUR_NAMES = {"check": "(rules)", "watch": "(watch)"}
+TELLS_NOTHING = """[ [[ awk bash case cat grep head jq node python python3 read sed sh test tr
+    xargs""".split()  # as the name of a hook
+PLAIN_WORD = re.compile(r"\.?[^\W\d_]{1,20}([-'./][^\W\d_]{1,20})*[,:]?")
 cached_accepts = cache(accepts)
 cached_name = cache(hook_name)
 
@@ -5794,6 +5911,15 @@ class Entry:
     @property
     def is_background(self) -> bool:
         return False
+
+    @property
+    def plain_name(self) -> str:
+        return self.name
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """All that an option or a setting may call it."""
+        return self.name, self.plain_name, self.id
 
 
 class UnreadableFile(Entry):
@@ -5893,12 +6019,35 @@ class Hook(Runnable):
         return HookId(self.event, text, repr(handler.get("args")), repr(handler.get("if")))
 
     @cached_property
-    def name(self) -> str:  # type: ignore[override]
+    def plain_name(self) -> str:
+        """What the log calls it: its script, or else its program."""
         if self.role:
             return OUR_NAMES[self.role]
         if self.type != "command":
             return f"({self.type})"
         return cached_name(self.form.shell_text)
+
+    @cached_property
+    def name(self) -> str:  # type: ignore[override]
+        """For people. A hook without a script gets a name that tells it from the others."""
+        plain = self.plain_name
+        if not self.is_read_by_sh or plain.endswith(SCRIPT_SUFFIXES):
+            return plain
+        if plain in TELLS_NOTHING:
+            return self.stated_name() or f"inline-{self.id[:4]}"
+        if len(self.source.ids_by_name[plain]) > 1:
+            return self.stated_name() or f"{plain}-{self.id[:4]}"
+        return plain
+
+    def stated_name(self) -> str:
+        """Its status message or opening comment, if that is a few plain words and so no secret."""
+        first_line = self.form.command.lstrip().partition("\n")[0]
+        comment = first_line[1:] if first_line.startswith("#") else ""
+        for text in (str(self.handler.get("statusMessage", "")), comment):
+            words = text.strip(" .\N{HORIZONTAL ELLIPSIS}\r").split()
+            if 0 < len(words) <= 8 and all(map(PLAIN_WORD.fullmatch, words)):
+                return " ".join(words)
+        return ""
 
     @cached_property
     def stored_key(self) -> str:
@@ -6076,6 +6225,13 @@ class Source:
     @cached_property
     def flaws_by_place(self) -> dict[Keys, Flaw]:
         return {flaw.keys: flaw for flaw in self.flaws}
+
+    @cached_property
+    def ids_by_name(self) -> dict[str, set[str]]:
+        found = defaultdict(set)
+        for hook in self.hooks:
+            found[hook.plain_name].add(hook.id)
+        return found
 
     def flaw_at(self, keys: Keys) -> Flaw | None:
         """The flaw of the file, or else of the value at `keys` or of one that holds it."""
@@ -6263,7 +6419,10 @@ PLUGINS_ONLY = "strictPluginOnlyCustomization is set in the managed settings"
 class Inventory:
     """The hooks and rules of the user and some projects. Each file is read once, when needed."""
 
-    def __init__(self, projects: Iterable[Project], read: Reader = read_document) -> None:
+    def __init__(
+        self, projects: Iterable[Project], read: Reader = read_document, as_plugins: bool = False
+    ) -> None:
+        self.as_plugins = as_plugins  # whether a project that is a plugin's source loads it
         self.read = read
         projects = list(projects)
         self.projects = unique([USER_SCOPE, *projects, *(each.repository for each in projects)])
@@ -6281,6 +6440,8 @@ class Inventory:
         """A project's own, and those of the plugins that it alone enables."""
         sources = list(self.own_sources(project))
         found = [*plugins_among_skills(project)]
+        if self.as_plugins and project.root and is_plugin(str(project.root)):
+            found.append(Plugin(project.root.name, SKILLS_MARKET, project.root))
         for name in self.plugins(project):
             is_the_users = project.root and name in self.plugins(USER_SCOPE)
             if not is_the_users and (plugin := find_plugin(name, project)):
@@ -6747,10 +6908,17 @@ class CommandLine:
                 continue
             here = UNKNOWN if call.starts_elsewhere else folder
             root = str(self.project.root or UNKNOWN)
-            path = join_path(join_path(root, here), word.value)
+            path = join_path(join_path(root, here), self.with_root(word.value))
             is_relative = not here and not word.value.startswith(("/", UNKNOWN))
             known_path = None if UNKNOWN in path else os.path.normpath(path)
             yield Script(call, word, known_path, is_relative, self.project)
+
+    def with_root(self, path: str) -> str:
+        """A command that works out the project's root for itself means that by what comes first."""
+        finds_the_root = "PROJECT_DIR" in self.text and "HOME" not in self.text
+        if finds_the_root and self.project.root and path.startswith(f"{UNKNOWN}/.claude/"):
+            return f"{self.project.root}{path[1:]}"
+        return path
 
     def folder_after(self, call: Call, folder: str) -> str:
         if call.name == "cd" and call.args and not self.in_subshell(call):
@@ -6984,7 +7152,7 @@ class InstallState:
 
     def is_skipped(self, hook: Hook) -> bool:
         skipped = self.notes(hook.project, "skipped")
-        return bool(skipped) and (hook.name in skipped or hook.id in skipped)
+        return bool(skipped) and any(name in skipped for name in hook.names)
 
 
 def without_empties(notes: Json) -> Json:
@@ -7007,15 +7175,36 @@ def with_neighbours(projects: list[Project], state: InstallState) -> list[Projec
     return projects + [other for other in known if other.repository in projects]
 
 
-def why_bare(hook: Hook, state: InstallState) -> str | None:
-    """Why `install` would leave a hook unwrapped."""
+cached_destination = cache(Project.destination)
+
+
+def why_unwritable(hook: Hook, example: Form) -> str | None:
+    """Why a hook's file cannot be given that form of it."""
+    if example.is_wrapped and hook.source.kind.is_frontmatter and hook.source.flaws:
+        return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
+    try:
+        cached_destination(hook.project, hook.path)
+        if not hook.document.is_json:
+            hook.document.with_commands({hook.command_keys: hook.form.like(example)})
+    except Problem as problem:
+        return str(problem)
+    return None
+
+
+def why_bare(hook: Hook, state: InstallState, inventory: Inventory) -> str | None:
+    """Why `install` would leave a hook unwrapped, even with every project named."""
     if reason := hook.unwrappable():
         return reason
     if state.is_skipped(hook):
         return SKIPPED
-    if hook.role:
-        return None
-    return sees_the_wrapper(code_of(hook).files)
+    if not hook.role and (reason := sees_the_wrapper(code_of(hook).files)):
+        return reason
+    if reason := why_unwritable(hook, WRAPPED):
+        return f"its file cannot be changed: {reason}"
+    for twin in inventory.copies(hook):
+        if not twin.is_editable and hook.overlaps(twin):
+            return f"the client runs it as one with a {twin.scope} hook"
+    return None
 
 
 def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> Iterator[LostHook]:
@@ -7037,7 +7226,7 @@ def change_to(hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: 
         return None if hook.form.is_wrapped else "lost its prefix"
     for key, other in hooks.items():
         is_new = key not in notes and other.form.is_wrapped
-        if is_new and (other.event, other.name) == (note.event, note.name):
+        if is_new and other.event == note.event and note.name in other.names:
             return None
     return "vanished"
 
@@ -7333,7 +7522,7 @@ class Outcome(NamedTuple):
     effect: str
     fault: str | None
     detail: str | None
-    version: str | None = None  # of a guard that refused
+    version: str | None = None  # of a guard that refused, or a hook that failed
     lost: str | None = None
     did: tuple[str, ...] = ()
 
@@ -7681,6 +7870,9 @@ class Activity:
             return Activity(self.series + more, self.outcomes)
         return self
 
+    def in_project(self, project: Project) -> Activity:
+        return Activity([each for each in self.series if each.tag == project.tag], self.outcomes)
+
     def in_order(self, most: int = sys.maxsize) -> list[Run]:
         """The last so many firings of the log, in the order of writing."""
         firings: list[tuple[int, float, int]] = []
@@ -7937,9 +8129,7 @@ class Sighting:
 
 
 def own_words(verdict: Verdict, result: Result) -> str:
-    answer = verdict.answer
-    stated = answer.specific.get("permissionDecisionReason") or answer.fields.get("reason")
-    return str(stated or result.stderr.strip() or result.stdout.strip())
+    return verdict.answer.reason() or result.stderr.strip() or result.stdout.strip()
 
 
 def finished_run(event: str, attachment: Json) -> Sighting:
@@ -8036,7 +8226,9 @@ def in_user_record(record: Json, stop: str) -> Iterator[Sighting]:
         sighting = refusal(event, BLOCK_LEAD.sub("", text, count=1))
         if BAD_REWRITE.match(text):
             sighting.verdict.fault = Fault("bad-output", "updatedInput does not fit the tool")
-            if "The required parameter" in text:  # the hook's own record shows that too
+            if (
+                "required parameter" in text or "`timeout`" in text
+            ):  # the hook's own record shows that too
                 return
         sighting.call = block["tool_use_id"]
         yield sighting
@@ -8347,6 +8539,7 @@ class Missed(NamedTuple):
 
     calls: int
     since: float
+    is_sure: bool = True  # else they are of one session, which may have run without hooks
 
 
 def zero_if_future(when: float) -> float:
@@ -8425,9 +8618,9 @@ class Occasions:
         missed = Missed(max(in_log, sum(sessions.values())), since)
         if not last_fired:
             return max(missed, self.missed_beside_peers(hook, wrapped), key=attrgetter("calls"))
-        if in_log < MISSES_TO_BE_SURE and len(sessions) < 2:  # one may have had no hooks
+        if missed.calls < MISSES_TO_BE_SURE and len(sessions) < 2:
             return Missed(0, since)
-        return missed
+        return missed._replace(is_sure=in_log >= MISSES_TO_BE_SURE or len(sessions) > 1)
 
     def missed_beside_peers(self, hook: Hook, wrapped: float) -> Missed:
         """A firing of a hook wrapped with it, in the same file, shows that both had been loaded."""
@@ -8558,20 +8751,6 @@ class Occasions:
                     call = self.log.outcomes[index].agent, series.tool
                     called[call] = max(called[call], number)
         return called
-
-    def blind_spots(self, project: Project) -> dict[str, int]:
-        """The tools that were called in a project, and that no PreToolUse hook or rule sees."""
-        unseen: Counter[str] = Counter()
-        for (agent, tool), number in sorted(self.all_calls(project).items()):
-            if not self.is_seen(Occasion(project, "PreToolUse", tool, agent)):
-                unseen[tool] += number
-        return dict(unseen.most_common())
-
-    def is_seen(self, occasion: Occasion) -> bool:
-        if occasion.subject == "Monitor" and self.is_seen(occasion._replace(subject="Bash")):
-            return True
-        running = dispatch(self.inventory, occasion)
-        return bool(running.rules) or any(not hook.role for hook in running.hooks)
 
 
 def occasions_after(hook: Hook, transcript: Transcript, after: float) -> int:
@@ -8902,14 +9081,15 @@ class IncidentFinder:
     def from_record(self, record: Json) -> Incident:
         outcome = outcome_of(record)
         series = series_of(record)
+        hook = self.registered_as(series, outcome.agent)
         return Incident(
             when=seconds_at(record["ts"]),
             event=str(series.event),
             subject=series.subject,
             outcome=outcome,
             call=record.get("call"),
-            name=series.hook,
-            hook=self.registered_as(series, outcome.agent),
+            name=hook.name if hook else series.hook,
+            hook=hook,
             file=self.by_name.get(transcript_name(record)),
             status=record.get("exit"),
         )
@@ -9125,7 +9305,7 @@ def clients_refusals(finder: IncidentFinder) -> Iterator[Refusal]:
                 continue
             refusal = Refusal(seen.when, seen.event, seen.outcome, file, seen.call, tag)
             if hook := seen.hook:
-                refusal = refusal._replace(id=hook.id, name=hook.name, scope=hook.scope)
+                refusal = refusal._replace(id=hook.id, name=hook.plain_name, scope=hook.scope)
             elif seen.label:  # a command that is no longer registered
                 refusal = refusal._replace(id=digest(seen.label), name=hook_name(seen.label))
             yield refusal
@@ -9191,7 +9371,7 @@ class Proofs:
     @staticmethod
     def key(hook: Hook, topic: str) -> str:
         owner = hook.project.tag if hook.project.root else "user"
-        return f"{owner} {hook.scope} {hook.event} {hook.name} {topic}"
+        return f"{owner} {hook.scope} {hook.event} {hook.plain_name} {topic}"
 
     def get(self, hook: Hook, topic: str) -> Json:
         return mapping(self.notes.get(self.key(hook, topic)))
@@ -9327,6 +9507,10 @@ class Workspace:
     @cached_property
     def hooks(self) -> list[Hook]:
         return [entry for entry in self.entries if isinstance(entry, Hook)]
+
+    @cached_property
+    def project_names(self) -> dict[Project, str]:
+        return short_names(self.inventory.projects)
 
     @cached_property
     def duplicates(self) -> list[Duplicate]:
@@ -9582,28 +9766,49 @@ parsers_of = cache(Parsers)
 # --- Findings ---
 
 SEVERITIES = ("error", "warning", "note")
-
-
 BLOCK_ENDS = ("fi", "done", "esac", "}")
+
+
+class Harm(enum.Enum):
+    """What comes of a fault, the gravest first."""
+
+    GUARD_OFF = "so the guard is off"
+    BLOCKS = "so everything it matches is blocked"
+    FAILS = "so the hook fails each time"
+    NOTHING = "so the hook does nothing"
 
 
 @dataclass
 class Finding:
     severity: str
     status: str | None  # what the report makes of it: dead (cannot fire) or broken (cannot start)
-    message: str
+    cause: str
     fix: str
     edits: Sequence[Edit] = ()  # to the command's text, for --fix
+    harm: Harm | None = None  # if the cause does not say it
+    summary: str = ""  # the cause in words that fit every hook that shares it
+    is_local: bool = False  # whether it lies with this machine, whatever the repository holds
     script: str | None = None  # to make executable, for --fix
     keys: Keys | None = None  # its place in the file, if not the hook's command
     file: str = ""
     line: int = 1
+    since: float = 0
+    folder: str = ""  # in which it fails, if not its project's
     # The doctor fills in the rest.
     code: str = ""
+    project: Project = USER_SCOPE
     hook: Runnable | None = None
+    source: Source | None = None  # if it is about a whole file
+    remark: str = ""
+
+    @property
+    def message(self) -> str:
+        if self.harm:
+            return f"{self.cause}, {self.harm.value}{self.remark}"
+        return self.cause + self.remark
 
     def is_silenced_by(self, silence: Json) -> bool:
-        names = (self.hook.name, self.hook.id) if self.hook else ()
+        names = self.hook.names if self.hook else ()
         return silence["code"] == self.code and silence.get("hook") in (None, *names)
 
 
@@ -9716,22 +9921,46 @@ def status_after(line: CommandLine, failed: Call, status: int) -> int:
     return status
 
 
-def consequence(hook: Runnable, status: int, complaint: str = "", step: Call | None = None) -> str:
+LOGGER_WORDS = re.compile(r"(?i)(?<![a-z])(log|track|notif|metric|telemetry|observ|send.event)")
+PLAIN_PROGRAMS = (*BUILTINS, *"cat date grep jq mkdir sed tee touch".split())
+
+
+def seems_a_guard(hook: Runnable) -> bool:
+    """By its text alone. What cannot be read may be a guard, unless its name says otherwise."""
+    if hook.event not in GUARD_EVENTS:
+        return False
+    if not hook.is_read_by_sh or isinstance(hook, Rule) or code_of(hook).tries_to_refuse:
+        return True
+    if LOGGER_WORDS.search(hook.plain_name):
+        return False
+    line = command_line(hook)
+    readable = [script.call for script in line.scripts if script.text and not is_empty(script)]
+    return not all(call in readable or call.name in PLAIN_PROGRAMS for call in line.calls)
+
+
+def is_empty(script: Script) -> bool:
+    if script.text:
+        return not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
+    return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
+
+
+def harm_of(hook: Runnable, effect: str) -> Harm:
+    """Of a fault that has this effect."""
+    if effect != "block":
+        return Harm.GUARD_OFF if seems_a_guard(hook) else Harm.NOTHING
+    return Harm.FAILS if hook.event in STOP_EVENTS else Harm.BLOCKS
+
+
+def consequence(hook: Runnable, status: int, complaint: str = "", step: Call | None = None) -> Harm:
     """What the client makes of a hook when a step, by default its first script, ends so."""
     line = command_line(hook)
     if step := step or next((script.call for script in line.scripts), None):
         status = status_after(line, step, status)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
-    if hook.judge(Result(status, stderr=stderr)).effect != "block":
-        if hook.event in GUARD_EVENTS:
-            return "so the guard is off"
-        return "so the hook does nothing"
-    if hook.event in STOP_EVENTS:
-        return "so the hook fails each time"
-    return "so everything it matches is blocked"
+    return harm_of(hook, hook.judge(Result(status, stderr=stderr)).effect)
 
 
-def consequence_without(hook: Runnable, script: Script) -> str:
+def consequence_without(hook: Runnable, script: Script) -> Harm:
     if any(call.name in ("test", "[") for call in command_line(hook).calls_before(script)):
         return consequence(hook, 0)
     exits_2 = script.call.kind in ("python", "uv", "sh", "dash") and not script.is_direct
@@ -9761,36 +9990,43 @@ def probe_depends_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
 # --- Checks on files ---
 
 
-def flaw_findings(source: Source, code: str, outcome: str, fix: str = "") -> Iterator[Finding]:
-    kind = error if code.startswith("ignored") else warning
-    for flaw in source.flaws:
-        if flaw.code == code:
-            advice = fix or hint(flaw.keys[-1], EVENTS)
-            yield kind(f"{flaw.cause}: {outcome}", advice, keys=flaw.keys)
+FLAW_ADVICE = {  # what each code means for the hooks, and what to do
+    "ignored-file": ("the client ignores the whole file, so every hook in it is off", "correct it"),
+    "ignored-hook": ("the client ignores that entry, so it never runs", "correct it"),
+    "hooks-disabled": ("every hook there is off", "remove that setting"),
+    "unknown-event": ("the client will not run its hooks, unless the event is new", ""),
+    "unreadable-file": ("its hooks cannot be checked", "make it readable, or simplify that line"),
+}
+
+
+def flaw_finding(flaw: Flaw) -> Finding:
+    outcome, fix = FLAW_ADVICE[flaw.code]
+    kind = warning if flaw.code.startswith("un") else error
+    return kind(f"{flaw.cause}: {outcome}", fix or hint(flaw.keys[-1], EVENTS), keys=flaw.keys)
+
+
+def flaw_findings(source: Source, code: str) -> Iterator[Finding]:
+    return (flaw_finding(flaw) for flaw in source.flaws if flaw.code == code)
 
 
 @check(Source)
 def ignored_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
-    outcome = "the client ignores the whole file, so every hook in it is off"
-    return flaw_findings(source, "ignored-file", outcome, "correct it")
+    return flaw_findings(source, "ignored-file")
 
 
 @check(Source)
 def ignored_hook(source: Source, workspace: Workspace) -> Iterator[Finding]:
-    outcome = "the client ignores that entry, so it never runs"
-    return flaw_findings(source, "ignored-hook", outcome, "correct it")
+    return flaw_findings(source, "ignored-hook")
 
 
 @check(Source)
 def unknown_event(source: Source, workspace: Workspace) -> Iterator[Finding]:
-    outcome = "the client will not run its hooks, unless the event is new"
-    return flaw_findings(source, "unknown-event", outcome)
+    return flaw_findings(source, "unknown-event")
 
 
 @check(Source)
 def unreadable_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
-    fix = "make it readable, or simplify that line"
-    return flaw_findings(source, "unreadable-file", "its hooks cannot be checked", fix)
+    return flaw_findings(source, "unreadable-file")
 
 
 @check(Source)
@@ -9802,8 +10038,7 @@ def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
     if cause and inventory.hooks(USER_SCOPE) and not inventory.hooks(source.project):
         switches.append(Flaw("hooks-disabled", ("disableAllHooks",), cause))
     if switch := next(filter(None, switches), None):
-        message = f"{switch.cause}: every hook there is off"
-        yield error(message, "remove that setting", keys=switch.keys)
+        yield flaw_finding(switch)
 
 
 @check(Project)
@@ -9819,13 +10054,13 @@ def stray_file(project: Project, workspace: Workspace) -> Iterator[Finding]:
 @check(Project)
 def started_in_subfolder(project: Project, workspace: Workspace) -> Iterator[Finding]:
     here = start_dir()
-    is_below = here != str(project.root) and project_root(here) == str(project.root)
-    if not is_below or is_inside(here, str(project.folder)):
+    if project_root(here) != str(project.root):
         return
-    if workspace.inventory.has_shared_hooks(project):
+    top = Project(Path(nearest(here, (".claude/settings.json", ".git")) or here))
+    is_below = here != str(top.root) and not is_inside(here, str(top.folder))
+    if is_below and workspace.inventory.has_shared_hooks(top):
         message = f"a session started in {tilde_path(here)} loads none of this file's hooks"
-        fix = f"start Claude Code in {project}"
-        yield warning(message, fix, file=str(project.settings_path))
+        yield warning(message, f"start Claude Code in {top}", file=str(top.settings_path))
 
 
 @check(Project)
@@ -9844,7 +10079,12 @@ def lost_hook(project: Project, workspace: Workspace) -> Iterator[Finding]:
     for lost in workspace.lost_hooks(project):
         message = f"{lost.hook} ({lost.event}) was wrapped, and has {lost.change}"
         fix = "restore it if that was an accident; then run `install` again"
-        yield warning(message, fix, file=lost.file)
+        yield warning(
+            message,
+            fix,
+            file=lost.file,
+            summary="wrapped hooks have vanished, or are wrapped no longer",
+        )
 
 
 @check(Project)
@@ -9908,7 +10148,7 @@ def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if hook.form.is_wrapped or not state.notes(hook.project, "wrapped"):
         return
     was_there = state.wrap_note(hook) or hook.stored_key in state.notes(hook.project, "left")
-    if not was_there and not why_bare(hook, state):
+    if not was_there and not why_bare(hook, state, workspace.inventory):
         yield note(
             "it is new since `install`, so its firings are not recorded", "run `install` again"
         )
@@ -9951,6 +10191,8 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
     if any(map(hook.accepts, known)):
         return None
     if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
+        if seems_a_guard(hook):  # `git -C . push` would get past an "if"
+            return f'write "matcher": "{rule[1]}", and let the script test the input'
         return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
     meant = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
     if not can_never_match(matcher, known, meant):
@@ -10068,22 +10310,25 @@ def untrusted_folder(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     found = hook.type == "command" and PLUGIN_VARIABLE.search(hook.form.shell_text)
     if found and hook.source.kind.strength:
-        message = f"{found[0]} stops a settings hook from starting, {consequence(hook, 1)}"
-        yield dead(message, f"use {ANCHOR} or ~")
+        cause = f"{found[0]} stops a settings hook from starting"
+        yield dead(cause, f"use {ANCHOR} or ~", harm=consequence(hook, 1))
 
 
 @check(Hook)
 def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if hook.event == "PreToolUse" and hook.handler.get("async") and code_of(hook).tries_to_refuse:
-        yield warning("an async hook cannot block, so the guard is off", 'remove "async"')
+        yield warning("an async hook cannot block", 'remove "async"', harm=Harm.GUARD_OFF)
 
 
 @check(Runnable)
 def timeout_units(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    if (seconds := hook.handler.get("timeout", 0)) >= 1000:
-        wait = f"{seconds // 60:.0f} minutes"
-        fix = f'if you meant milliseconds, write "timeout": {seconds / 1000:g}'
-        yield warning(f"timeouts are in seconds, so a hang holds the session for {wait}", fix)
+    if (seconds := hook.handler.get("timeout", 0)) < 1000:
+        return
+    summary = "timeouts are in seconds"
+    outcome = "it may run" if hook.is_background else "a hang holds the session"
+    fix = f'if you meant milliseconds, write "timeout": {seconds / 1000:g}'
+    cause = f"{summary}, so {outcome} for {seconds // 60:.0f} minutes"
+    yield warning(cause, fix, summary=f"{summary}, and these are 1000 or more")
 
 
 @check(Hook, reads_the_log=True)
@@ -10105,7 +10350,11 @@ def first_of_two(workspace: Workspace) -> dict[Hook, Hook]:
 def runs_twice(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if first := first_of_two(workspace).get(hook):
         fix = "remove one" if first.form.is_like(hook.form) else "install both files"
-        yield warning(f"it is also in {tilde_path(first.path)}, and the client runs it twice", fix)
+        yield warning(
+            f"it is also in {tilde_path(first.path)}, and the client runs it twice",
+            fix,
+            summary="it is registered in two spellings, so it runs twice",
+        )
 
 
 @check(Runnable, decisive=True)
@@ -10251,8 +10500,9 @@ def lost_after_cd(hook: Hook, script: Script, edits: list[Edit]) -> Finding:
         path = os.path.relpath(script.path, hook.project.root)
     anchor = ANCHOR if command_line(hook).is_shell_form else "${CLAUDE_PROJECT_DIR}"
     cause = f"{path} is relative: after a `cd` it is not found"
-    outcome = consequence_without(hook, script)
-    return warning(f"{cause}, {outcome}", f"write {anchor}/{path}", edits)
+    finding = warning(cause, f"write {anchor}/{path}", edits, consequence_without(hook, script))
+    finding.summary = "a script's path is relative: after a `cd` it is not found"
+    return finding
 
 
 @check(Runnable)
@@ -10266,33 +10516,32 @@ def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 @check(Runnable, decisive=True)
 def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
-    if not (edits := list(quoting(line, "CLAUDE_PROJECT_DIR"))):
-        return
-    fix = f"write {ANCHOR}"
-    if re.search(r"\s", str(hook.project.root)) and any(call.name != "echo" for call in line.calls):
-        outcome = consequence(hook, 1)
-        if line.scripts:
-            outcome = consequence_without(hook, line.scripts[0])
-        message = f"$CLAUDE_PROJECT_DIR is unquoted and this path has a space, {outcome}"
-        yield broken(message, fix, edits)
-    else:
-        yield note(
-            "$CLAUDE_PROJECT_DIR is unquoted, which fails in a path with a space", fix, edits
-        )
+    folders = {"CLAUDE_PROJECT_DIR": hook.project.root, "CLAUDE_PLUGIN_ROOT": hook.plugin_root}
+    for name, folder in folders.items():
+        if not (edits := list(quoting(line, name))):
+            continue
+        fix = f'write "${name}"'
+        if re.search(r"\s", str(folder)) and any(call.name != "echo" for call in line.calls):
+            harm = consequence(hook, 1)
+            if line.scripts:
+                harm = consequence_without(hook, line.scripts[0])
+            yield broken(f"${name} is unquoted and this path has a space", fix, edits, harm)
+        elif hook.is_editable or is_inside(str(hook.path), str(hook.project.root)):
+            yield note(f"${name} is unquoted, which fails in a path with a space", fix, edits)
 
 
 @check(Hook, decisive=True)
 def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    if isinstance(hook.form, ExecForm):
-        for script in command_line(hook).scripts:
-            if script.word.value.startswith(("~", "$")):
-                cause = f'with "args" no shell expands {script.word.value}'
-                fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
-                yield broken(f"{cause}, {consequence_without(hook, script)}", fix)
-            elif script.is_direct and script.text and not script.text.startswith("#!"):
-                yield broken(
-                    f'with "args" a script needs a #! line, {consequence(hook, 1)}', "add one"
-                )
+    if not isinstance(hook.form, ExecForm):
+        return
+    for script in command_line(hook).scripts:
+        if script.word.value.startswith(("~", "$")):
+            cause = f'with "args" no shell expands {script.word.value}'
+            fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
+            yield broken(cause, fix, harm=consequence_without(hook, script))
+        elif script.is_direct and script.text and not script.text.startswith("#!"):
+            cause = 'with "args" a script needs a #! line'
+            yield broken(cause, "add one", harm=consequence(hook, 1))
 
 
 @check(Runnable, decisive=True)
@@ -10304,8 +10553,27 @@ def missing_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         return
     for script in absent:
         if not may_be_absent(line, script):
-            message = f"{script} does not exist, {consequence_without(hook, script)}"
-            yield broken(message, "restore it, or correct the path")
+            yield absence_of(script, hook)
+
+
+def absence_of(script: Script, hook: Runnable) -> Finding:
+    cause = f"{script} does not exist"
+    path = str(script.path)
+    from_home = path.removeprefix(f"{getenv('HOME')}/")
+    if hook.project.root and from_home != path and exists(f"{hook.project.root}/{from_home}"):
+        return note(f"{cause}, but this seems to be a repository of dotfiles", "link it there")
+    finding = broken(
+        cause, "restore it, or correct the path", harm=consequence_without(hook, script)
+    )
+    if is_made(script):
+        finding.fix = "install the project's packages, or build it"
+    finding.is_local = is_made(script) or not is_inside(path, str(hook.project.root))
+    return finding
+
+
+def is_made(script: Script) -> bool:
+    """Whether a package manager or a build provides it."""
+    return bool(MADE_FOLDERS.intersection(str(script).split("/")))
 
 
 def may_be_absent(line: CommandLine, script: Script) -> bool:
@@ -10321,7 +10589,7 @@ def may_be_absent(line: CommandLine, script: Script) -> bool:
             tested += [word.value for word in call.args]
     if script.call.is_sourcing:
         return script.word.value in tested
-    return bool(tested and SYSTEM_PROGRAM.fullmatch(str(script.path)))
+    return bool(tested) and (is_made(script) or bool(SYSTEM_PROGRAM.fullmatch(str(script.path))))
 
 
 @check(Runnable, decisive=True)
@@ -10330,11 +10598,13 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         if not (path := script.path) or not exists(path):
             continue
         if script.is_direct and not (os.access(path, os.X_OK) and os.path.isfile(path)):
-            message = f"{tilde_path(path)} is not executable, {consequence(hook, 126)}"
-            yield broken(message, f"chmod +x {shlex.quote(path)}", script=path)
+            fix = f"chmod +x {shlex.quote(path)}"
+            harm = consequence(hook, 126)
+            yield broken(f"{script} is not executable", fix, harm=harm, script=path)
         elif not script.is_direct and not os.access(path, os.R_OK):
-            message = f"{script} is not readable, {consequence_without(hook, script)}"
-            yield broken(message, f"chmod +r {shlex.quote(path)}")
+            fix = f"chmod +r {shlex.quote(path)}"
+            harm = consequence_without(hook, script)
+            yield broken(f"{script} is not readable", fix, harm=harm, is_local=True)
 
 
 def lacks_exec_bit_in_git(workspace: Workspace, project: Project, path: str) -> GitEntry | None:
@@ -10348,10 +10618,9 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
         if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
             continue
         if lacks_exec_bit_in_git(workspace, hook.project, script.path):
-            cause = f"git has {tilde_path(script.path)} without its exec bit"
+            cause = f"in every other clone {script} has no exec bit, as git lacks it"
             fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
-            message = f"{cause}, {consequence(hook, 126)} in every other clone"
-            yield error(message, fix, script=script.path)
+            yield error(cause, fix, harm=consequence(hook, 126), script=script.path)
 
 
 @check(Hook)
@@ -10373,7 +10642,7 @@ def untracked_scripts(hook: Hook, workspace: Workspace) -> Iterator[str]:
         if not path or not is_inside(path, str(hook.project.root)) or not script.text:
             continue
         is_tracked = Path(path) in tracked_scripts(workspace, hook.project)
-        if not is_tracked and not MADE_FOLDERS.intersection(str(script).split("/")):
+        if not is_tracked and not is_made(script):
             yield path
 
 
@@ -10381,10 +10650,6 @@ def untracked_scripts(hook: Hook, workspace: Workspace) -> Iterator[str]:
 
 USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
 INSTALL_IT = "install it, or give its full path"
-IMAGINED_VARIABLE = (  # read with no fallback, in a shell, Python or JavaScript
-    r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)"""
-    r"(CLAUDE_FILE_PATHS?|CLAUDE_TOOL_(?:INPUT|OUTPUT|NAME|RES)\w*|TOOL_INPUT\w*)\b(?!:?[-=][^}])"
-)
 BASHISMS = {  # each with a command that tests for it
     "[[": "[[ a ]]",
     "source": "source /dev/null",
@@ -10393,28 +10658,16 @@ BASHISMS = {  # each with a command that tests for it
 STDIO_PATHS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
-@check(Runnable)
-def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    line = command_line(hook)
-    if not line.mentions("TOOL_|CLAUDE_FILE") or line.mentions(r"stdin|\$\(cat\b|readFileSync\(0"):
-        return
-    for name in unique(re.findall(IMAGINED_VARIABLE, line.code)):
-        is_set = line.mentions(rf"\b{name}=|\b(read|for) .*(?<![$\w{{]){name}\b")
-        if not is_set and name not in workspace.inventory.merged(hook.project, "env"):
-            fix = "read the JSON on stdin, as in: jq -r .tool_input.file_path"
-            yield warning(f"the client sets no ${name}, so the hook works on nothing", fix)
-
-
 @check(Runnable, decisive=True)
 def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         first_line = script.text[:256].partition("\n")[0]
         if first_line.endswith("\r") and (script.is_direct or script.is_shell):
-            message = f"{script} has CR (Windows) line ends, {consequence(hook, 127)}"
-            yield broken(message, "save it with LF line ends")
+            cause = f"{script} has CR (Windows) line ends"
+            yield broken(cause, "save it with LF line ends", harm=consequence(hook, 127))
         elif first_line.startswith("\ufeff#!") and script.is_direct and not script.is_shell:
-            message = f"{script} has a BOM before its #! line, {consequence(hook, 2)}"
-            yield broken(message, "save it without a BOM")
+            cause = f"{script} has a BOM before its #! line"
+            yield broken(cause, "save it without a BOM", harm=consequence(hook, 2))
 
 
 @check(Runnable, decisive=True)
@@ -10425,21 +10678,15 @@ def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in line.shell_scripts:
         is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
         if script.is_direct and is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
-            message = f"{script} has no #! line and sh cannot read it, {consequence(hook, 2)}"
-            yield broken(message, "add one")
+            cause = f"{script} has no #! line and sh cannot read it"
+            yield broken(cause, "add one", harm=consequence(hook, 2))
 
 
 @check(Runnable, decisive=True)
 def empty_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         if not script.call.is_sourcing and is_empty(script):
-            yield broken(f"{script} is empty, {consequence(hook, 0)}", "restore the script")
-
-
-def is_empty(script: Script) -> bool:
-    if script.text:
-        return not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
-    return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
+            yield broken(f"{script} is empty", "restore the script", harm=consequence(hook, 0))
 
 
 def assumes_program(text: str, program: str) -> bool:
@@ -10470,10 +10717,15 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     yield from missing_in_command(hook, is_absent)
     for script in line.scripts:
         if script.is_direct and script.text and script.reader and is_absent(script.reader):
-            message = f"{script} needs {script.reader}, which is missing, {consequence(hook, 127)}"
-            yield broken(message, "install it")
+            cause = f"{script} needs {script.reader}, which is missing"
+            yield lacking(script.reader, broken(cause, "install it", harm=consequence(hook, 127)))
     for program in filter(is_absent, USUAL_PROGRAMS):
         yield from missing_inside(hook, program)
+
+
+def lacking(program: str, finding: Finding) -> Finding:
+    """One program is one cause, whichever hooks call it."""
+    return copy_with(finding, summary=f"{program} is not on PATH", is_local=True)
 
 
 def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iterator[Finding]:
@@ -10493,10 +10745,13 @@ def not_on_path(hook: Runnable, call: Call, is_sure: bool) -> Iterator[Finding]:
         return
     is_public = call.program in words_before_slip(command_line(hook).words)
     name = (is_public and call.public_name(call.program)) or "a program that it calls"
+    cause = f"{name} is not on PATH"
     if is_sure:
-        yield broken(f"{name} is not on PATH, {consequence(hook, 127, step=call)}", INSTALL_IT)
+        yield lacking(name, broken(cause, INSTALL_IT, harm=consequence(hook, 127, step=call)))
     else:
-        yield warning(f"{name} is not on PATH, so the hook fails when it gets that far", INSTALL_IT)
+        yield lacking(
+            name, warning(f"{cause}, so the hook fails when it gets that far", INSTALL_IT)
+        )
 
 
 def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
@@ -10513,8 +10768,9 @@ def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
 
 def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool) -> Finding:
     kind = broken if program == "jq" and not gives_up else warning  # a guard reads its input by jq
-    outcome = consequence(hook, 0, "" if gives_up else "not found")
-    return kind(f"{caller} calls {program}, which is not on PATH, {outcome}", INSTALL_IT)
+    harm = consequence(hook, 0, "" if gives_up else "not found")
+    cause = f"{caller} calls {program}, which is not on PATH"
+    return lacking(program, kind(cause, INSTALL_IT, harm=harm))
 
 
 @check(Runnable, decisive=True)
@@ -10526,14 +10782,13 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             fix = f"correct it; `{job.shell} -n` shows the place"
             if job.shell != "bash" and not parsers.error_line("bash", job.text):
                 fix = "it needs bash: run it with `bash`"
-            message = f"{where} has a syntax error under {job.shell}, {consequence(hook, 2)}"
-            yield broken(message, fix)
+            cause = f"{where} has a syntax error under {job.shell}"
+            yield broken(cause, fix, harm=consequence(hook, 2))
     for script in command_line(hook).scripts:
         is_python = basename(script.reader).startswith("python")
         if is_python and (line := parsers.error_line(script.reader, script.text, hook.project)):
-            yield broken(
-                f"{script}:{line} has a syntax error, {consequence(hook, 1)}", "correct it"
-            )
+            cause = f"{script}:{line} has a syntax error"
+            yield broken(cause, "correct it", harm=consequence(hook, 1))
 
 
 def fatal_line(parsers: Parsers, shell: str, text: str) -> int:
@@ -10564,9 +10819,9 @@ def bashism(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[Finding]:
     for used in bashisms_in(words):
         if not sh_accepts(BASHISMS[used]):
-            outcome = consequence(hook, 2 if used.startswith("set") else 127)
-            message = f"{where} uses `{used}`, which /bin/sh lacks here, {outcome}"
-            yield broken(message, "run it with `bash`")
+            harm = consequence(hook, 2 if used.startswith("set") else 127)
+            cause = f"{where} uses `{used}`, which /bin/sh lacks here"
+            yield broken(cause, "run it with `bash`", harm=harm)
             return
     if any(word.is_operator and word.value == "&>" for word in words) and not sh_accepts("[[ a ]]"):
         message = f"/bin/sh reads the `&>` in {where} as `&`, so a status is lost"
@@ -10591,28 +10846,33 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         return
     opened = re.findall(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""", line.code)
     for text in line.shell_texts().values():
-        opened += opened_in(text)
+        opened += opened_in(re.sub(r"cat +<? */dev/stdin *> */dev/null", "", text))  # only a drain
     for path in sorted(set(opened).intersection(STDIO_PATHS)):
         message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
         yield warning(message, "write >&2 for stderr, and read stdin directly")
 
 
+GATE_EVENTS = ("PreToolUse", "UserPromptSubmit", "TaskCompleted", *STOP_EVENTS)
+MAY_REFUSE_PROPERLY = r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b | decision
+    | \bexit ([ ]+"?\$ | \((?![01]\)))  # a status that is computed
+    | \n\s*(source|\.)[ ]"""
+SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
+    \b(block|refus|den[yi]|forbid|not[ ]allowed|reject) .* (\n.*){0,2} \bexit[ (]+1\b"""
+
+
 @check(Hook)
 def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
-    if hook.event not in ("PreToolUse", "UserPromptSubmit") or not line.mentions(r"exit[ (]+1\b"):
+    if hook.event not in GATE_EVENTS or not line.mentions(r"exit[ (]+1\b"):
         return
-    if hook.judge(Result(1)).effect == "block" or code_of(hook).tries_to_refuse:
+    if hook.judge(Result(1)).effect == "block" or re.search(
+        MAY_REFUSE_PROPERLY, code_of(hook).code
+    ):
         return
-    says_no = (
-        r"(?i)\b(echo|printf?|error|write)\b.*\b(block|refus|den[yi]|forbid|not allowed|reject)"
-    )
-    in_command = re.search(r"\b(echo|printf)\b.*\bexit 1\b", line.text)
-    in_script = line.mentions(says_no + r".*(\n.*){0,2}\bexit[ (]+1\b")
-    is_unclear = line.mentions(r"""\bexit(?: +"?\$|\((?![01]\)))|\n\s*(source|\.) """)
-    if (in_command or in_script) and not is_unclear:
-        message = "it refuses with exit 1, which blocks nothing: the call goes ahead"
-        yield warning(message, "exit 2")
+    in_command = re.search(r"(\b(echo|printf)\b.*|&& *|then +)\bexit 1\b", line.text)
+    if in_command or line.mentions(SAYS_NO_THEN_EXITS_1):
+        outcome = "the turn ends" if hook.event in STOP_EVENTS else "the call goes ahead"
+        yield warning(f"it refuses with exit 1, which blocks nothing: {outcome}", "exit 2")
 
 
 @check(Runnable)
@@ -10624,9 +10884,155 @@ def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         r"|\nfrom (?!json|sys|os|re|pathlib|typing|__)\S+ import"
     )
     if hook.event == "PreToolUse" and line.mentions(denies) and not line.mentions(may_get_through):
-        message = "its deny has no hookEventName, so the client discards it and the guard is off"
+        cause = "the client discards its deny, which has no hookEventName"
         specific = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
-        yield warning(message, f"answer {to_json({'hookSpecificOutput': specific})}")
+        fix = f"answer {to_json({'hookSpecificOutput': specific})}"
+        yield warning(cause, fix, harm=Harm.GUARD_OFF)
+
+
+# --- Checks on input ---
+# Whether a hook looks for its input where the client puts it.
+
+MISTAKEN_FIELDS = {  # each field, with the names that people write for it
+    "tool_input": "args arguments command file_path input parameters params tool_args",
+    "tool_name": "name tool",
+    "tool_response": "output response result tool_output tool_result",
+    "error": "output result stderr tool_error tool_output tool_response tool_result",
+    "prompt": "content input message text user_input user_message user_prompt",
+    "agent_type": "agent agent_name subagent_name subagent_type",
+    "hook_event_name": "event event_name event_type hook_event hook_type",
+    "session_id": "conversation_id session",
+    "cwd": "project_dir working_directory",
+}
+IMAGINED_VARIABLE = re.compile(
+    r"""(?x) (CLAUDE_|HOOK_|CLAUDE_HOOK_)? TOOL_(INPUT|OUTPUT|NAME|RES|ARG|PARAM|FILE)\w*
+    | CLAUDE_(FILE(_PATHS?)?|(USER_)?PROMPT|COMMAND|NOTIFICATION|SKILL_DIR)"""
+)
+VARIABLE_READ = re.compile(  # with no default, in a shell, Python or JavaScript
+    r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)(\w+)\b(?!:?[-=][^}])"""
+)
+PROGRAM_READS_INPUT = re.compile(r"stdin|STDIN|readFileSync\(0|\binput\(\)")
+INPUT_READERS = {"cat": 0, "head": 1, "jq": 1, "grep": 1, "read": 99, "tee": 99, "xargs": 99}
+JQ = r"""\bjq(?: +-[-a-zA-Z]+)* +(?:'([^']*)'|"((?:\\.|[^"\\])*)"|(\.[\w.]+))"""
+PARSED_INPUT = (
+    r"(?:json\.loads?|JSON\.parse)\(\s*"
+    r"(?:sys\.stdin(?:\.read\(\))?|[\w.()'\"]*readFileSync\(0[^)]*\)|{raw})\s*\)"
+)
+
+
+def reads_its_input(text: HookText) -> bool:
+    if not text.is_shell:
+        return bool(PROGRAM_READS_INPUT.search(text.code))
+    is_piped = False
+    for call in every_call(text.code):
+        if not is_piped and takes_stdin(call):
+            return True
+        is_piped = call.then == "|"
+    return False
+
+
+def takes_stdin(call: Call) -> bool:
+    """INPUT_READERS has how many operands each takes before the next is a file to read."""
+    after = call.program.source[call.program.start + len(call.text) :].lstrip()
+    if after.startswith("<"):
+        return after.lstrip("< ").startswith("/dev/stdin")
+    operands = [word for word in call.args if not word.value.startswith("-")]
+    if len(operands) <= INPUT_READERS.get(call.name, -1):
+        return True
+    return bool(PROGRAM_READS_INPUT.search(call.text))
+
+
+def is_assigned(name: str, code: str) -> bool:
+    """From anything but itself."""
+    from_itself = rf"""["']?\$\{{?{name}(:?-)?\}}?["']?(\s|;|$)"""
+    in_a_loop = rf"\b(read|for) .*(?<![$\w{{]){name}\b"
+    return bool(re.search(rf"\b{name}=(?!{from_itself})|{in_a_loop}", code))
+
+
+def imagined_variables(hook: Runnable) -> list[str]:
+    """Those that the client is often thought to set, and placeholders such as ${file}."""
+    line = command_line(hook)
+    names: list[str] = []
+    if line.mentions("TOOL_|CLAUDE_(?!PROJECT_DIR)"):
+        names += filter(IMAGINED_VARIABLE.fullmatch, VARIABLE_READ.findall(line.code))
+    names += [use.name for use in uses_in(line.words) if use.name.islower()]
+    return unique(names)
+
+
+@check(Runnable)
+def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    for name in imagined_variables(hook):
+        if name in workspace.inventory.merged(hook.project, "env") or name in os.environ:
+            continue
+        if is_assigned(name, code_of(hook).code):
+            continue
+        cause = f"the client sets no ${name}, so the hook works on nothing"
+        if name == "CLAUDE_SKILL_DIR":
+            yield warning(cause, 'write "$CLAUDE_PLUGIN_ROOT", which is the folder of a skill')
+        elif not any(map(reads_its_input, code_of(hook).texts)):
+            yield warning(cause, "read the JSON on stdin, as in: jq -r .tool_input.file_path")
+
+
+def jq_filters(code: str) -> Iterator[str]:
+    """Those that are surely applied to the payload."""
+    holders = re.findall(r"""(\w+)="?\$\(cat(?: -| /dev/stdin)?(?: 2>[^)]*)?\)""", code)
+    held = rf"""["']?\$\{{?(?:{"|".join(holders)})\b\}}?["']?"""
+    patterns = [rf"{held} *\| *{JQ}", rf"{JQ} *<<< *{held}"]
+    if not holders:  # then the first reader has it
+        first = re.search(rf"(?m)(\|\s*)?{JQ} *(?=[|;)>&]|2>|$)", code)
+        code = first[0] if first and not first[1] else ""
+        patterns = [JQ]
+    for pattern in patterns:
+        yield from map("".join, re.findall(pattern, code))
+
+
+def fields_read(code: str) -> Iterator[str]:
+    """The top-level fields that a text surely reads from the payload."""
+    for text in jq_filters(code):
+        first_stage = re.sub(r'\\?"[^"]*"', "", text).partition("|")[0]
+        yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
+    raw = re.findall(r"(\w+) *= *(?:sys\.stdin\.read\(\)|[\w.()'\"]*readFileSync\(0)", code)
+    parsed = PARSED_INPUT.replace("{raw}", "|".join(raw) or "(?!)")
+    holders = [
+        parsed,
+        *(rf"\b{name}" for name in re.findall(rf"(\w+) *= *{parsed}(?![.\[])", code)),
+    ]
+    access = r"""(?:\.get\(["']|\[["']|\??\.(?!\w+\())(\w+)"""
+    yield from re.findall(f"(?:{'|'.join(holders)}){access}", code)
+
+
+def field_meant(name: str, sent: list[str]) -> str | None:
+    spelling = re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", name).lower()
+    for right in sent:
+        if spelling in (right, *MISTAKEN_FIELDS.get(right, "").split()):
+            return right
+    return None
+
+
+@check(Runnable)
+def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if hook.event not in OWN_PAYLOADS:
+        return
+    code = command_line(hook).code
+    sent = f"{OWN_PAYLOADS[hook.event]} {COMMON_PAYLOAD}".split()
+    for name in unique(fields_read(code)):
+        right = name not in sent and field_meant(name, sent)
+        if right and not re.search(rf"""[."']{right}\b""", code_of(hook).code):
+            cause = f"it reads .{name}, which {hook.event} never sends"
+            yield warning(cause, f"read .{right}", harm=harm_of(hook, "pass"))
+    if "tool_name" in code:
+        yield from old_tool_names(hook, code)
+
+
+def old_tool_names(hook: Runnable, code: str) -> Iterator[Finding]:
+    def tests_for(tool: str) -> bool:
+        return bool(re.search(rf"""["'|]{tool}["'|)]|= *{tool}\b|\s{tool}[|)]""", code))
+
+    for tool, aliases in TOOL_ALIASES.items():
+        for alias in filter(tests_for, aliases):
+            if hook.accepts(tool) and not tests_for(tool):
+                cause = f'it tests for the tool "{alias}", but the payload says "{tool}"'
+                yield warning(cause, f'test for "{tool}"')
 
 
 # --- Doctor ---
@@ -10669,10 +11075,16 @@ def findings_on(subject: Any, checks: Iterable[Check], workspace: Workspace) -> 
 
 
 def locate(finding: Finding, subject: Any) -> None:
+    if isinstance(subject, Project):
+        finding.project = subject
     if isinstance(subject, Runnable):
         finding.hook = subject
+    if isinstance(subject, Source):
+        finding.source = subject
+    if isinstance(subject, Entry):
         finding.line = subject.line
-    if isinstance(subject, (Runnable, Source)):
+    if isinstance(subject, (Entry, Source)):
+        finding.project = subject.project
         finding.file = str(subject.document.path)
         if finding.keys is not None:
             finding.line = subject.document.line(finding.keys)
@@ -10689,11 +11101,12 @@ def weighed(finding: Finding, workspace: Workspace) -> Finding:
     if not outcomes or any(outcome.fault for outcome in outcomes):
         return finding
     has_refused = any(outcome.is_refusal for outcome in outcomes)
-    if HIDES_ERRORS.search(code_of(hook).code) and not has_refused:
-        message = f"{finding.message}; its firings show no fault, but it hides its errors"
-        return copy_with(finding, severity="warning", status="unmeasured", message=message)
-    message = f"{finding.message}, by its text; yet it has since fired without a fault"
-    return copy_with(finding, severity="note", status=None, message=message)
+    would_have_shown = has_refused or not HIDES_ERRORS.search(code_of(hook).code)
+    if finding.code != "missing-program" or not would_have_shown:
+        remark = "; its firings show no fault, but they may hide it, or not get that far"
+        return copy_with(finding, severity="warning", status="unmeasured", remark=remark)
+    remark = ", by its text; yet it has since fired without a fault"
+    return copy_with(finding, severity="note", status=None, harm=None, remark=remark)
 
 
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
@@ -10724,10 +11137,15 @@ NO_HOOKS_AT_ALL = (
 class Status(NamedTuple):
     name: str
     reason: str
-    code: str | None = None  # of the finding that decides it
+    finding: Finding | None = None  # of doctor's, if one decides it
     failure: str = ""  # what went wrong when it ran, unless it has been edited since
+    fault: Outcome | None = None  # the latest, if its faults decide it
     since: float = 0  # when it began to fail, if that is known
     places: Sequence[str] = ()  # in which it fails
+
+    @property
+    def code(self) -> str | None:
+        return self.finding.code if self.finding else None
 
 
 class Health(NamedTuple):
@@ -10738,6 +11156,7 @@ class Health(NamedTuple):
     gap: str | None  # why a hook's are not
     is_proved: bool | None  # None unless it is a guard
     rewrites_lost: int
+    project_name: str
 
 
 @cache
@@ -10760,8 +11179,9 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
         entry=entry,
         status=status,
         activity=workspace.activity(entry),
-        is_observed=bool(recorder_of(entry, workspace)) and not gap,
+        is_observed=bool(recorder_of(entry, workspace)) and not gap and status.name != "unmeasured",
         gap=gap,
+        project_name=workspace.project_names.get(entry.project, str(entry.project)),
         rewrites_lost=workspace.log.rewrites_lost_by(entry),
         is_proved=proved and status.name != "broken",
     )
@@ -10781,22 +11201,12 @@ def status_before_trials(
     return status_from_log(entry, logged, workspace)
 
 
-@check(Runnable, reads_the_log=True)
-def failing(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    if has_failed_before(hook, workspace) and (failure := assess(hook, workspace).status.failure):
-        yield error(failure, "`why` shows a hook's own words, and `probe` the calls that it fails")
-
-
-def has_failed_before(hook: Runnable, workspace: Workspace) -> bool:
-    """A quick look, which spares most hooks the whole assessment."""
-    if isinstance(hook, Hook) and workspace.proofs.failures(hook):
-        return True
-    return bool(workspace.activity(hook).total.faults)
-
-
 def with_trials(hook: Hook, status: Status, proved: bool | None, proofs: Proofs) -> Status:
     if status.name != "broken" and (cause := failed_probe(hook, proofs)):
-        return Status("broken", f"it failed its latest probe: {cause}", failure=cause)
+        changed = max(code_of(hook).edited, changed_at(hook.path))
+        return Status(
+            "broken", f"it failed its latest probe: {cause}", failure=cause, since=changed
+        )
     if status.name == "alive" and proved is False:
         return Status("unproven", "its present version has refused nothing")
     if status.name == "alive" and proved:
@@ -10814,8 +11224,10 @@ def is_guard(hook: Hook, workspace: Workspace) -> bool:
         return False
     if hook.type in ("prompt", "agent") or code_of(hook).tries_to_refuse:
         return True
-    has_refused = any(outcome.is_refusal for outcome, _ in workspace.activity(hook).counts)
-    return has_refused or bool(workspace.proofs.get(hook, "guard"))
+    for outcome, _ in workspace.activity(hook).counts:
+        if outcome.is_refusal or outcome.detail == IGNORED_REFUSAL:
+            return True
+    return bool(workspace.proofs.get(hook, "guard"))
 
 
 def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
@@ -10860,7 +11272,7 @@ def status_from_files(entry: Entry, workspace: Workspace, has_fired: bool) -> St
     findings = deciding_findings(workspace)
     recorder = recorder_of(entry, workspace)  # a rule falls with its hook
     if finding := findings.get(entry) or findings.get(recorder):
-        return Status(str(finding.status), finding.message, finding.code)
+        return Status(str(finding.status), finding.message, finding)
     problem = workspace.inventory.rules_file(entry.project).problem
     if problem and entry is workspace.inventory.rules_hook(entry.project):
         return Status("broken", f"hooktool.json cannot be read at line {problem.line}")
@@ -10869,7 +11281,7 @@ def status_from_files(entry: Entry, workspace: Workspace, has_fired: bool) -> St
 
 def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str | None:
     if isinstance(entry, Hook) and not entry.form.is_wrapped:
-        return why_bare(entry, workspace.state) or NOT_WRAPPED
+        return why_bare(entry, workspace.state, workspace.inventory) or NOT_WRAPPED
     if workspace.launcher_fault:
         return f"not recording: {workspace.launcher_fault}"
     absence = workspace.log.absence(entry) if isinstance(entry, Hook) else Absence()
@@ -10901,8 +11313,8 @@ def status_from_client(
         reason = f"{outcome.fault} ({outcome.detail}) {times}"
         began = first_of_spell(runs)
         if when > code_of(hook).edited:
-            return Status("broken", reason, failure=reason, since=began)
-        return Status("broken", reason, since=began)
+            return Status("broken", reason, failure=reason, fault=outcome, since=began)
+        return Status("broken", reason, fault=outcome, since=began)
     latest = runs[-1]
     if gap and latest.when > code_of(hook).edited and not latest.outcome.fault:
         return Status("alive", f"the client recorded a run without a fault; {gap}")
@@ -10952,24 +11364,49 @@ def status_in_place(
     place = logged_place(tag)
     if not activity.total.faults or not is_its_place(hook, tag, place):
         return None
-    recent = activity.in_order(RECENT)
-    if not keeps_failing(recent):
-        return None
-    edited = code_of(hook, place).edited
-    if last_anywhere > edited:  # it has fired as it is now, so what came before says nothing
-        recent = [run for run in recent if run.when > edited]
+    code = code_of(hook, place)
+    for recent in recent_firings(activity):
+        if last_anywhere > code.edited:  # it has fired as it is now, which outranks older faults
+            recent = since_last_change(recent, code)
         if not keeps_failing(recent):
-            return None
-    faults = [run.outcome for run in recent if run.outcome.fault]
-    share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
-    reason = f"{faults[-1].fault} ({faults[-1].detail}) in {share}"
-    return Status(
-        "broken",
-        reason,
-        failure=reason if recent[-1].when > edited else "",
-        since=first_of_spell(activity.in_order()),
-        places=[str(place or tag)],
-    )
+            continue
+        faults = [run for run in recent if run.outcome.fault]
+        fault = faults[-1].outcome
+        share = f"{len(faults)} of its last {count(len(recent), 'firing')}"
+        reason = f"{fault.fault} ({fault.detail}) in {share}"
+        return Status(
+            "broken",
+            reason,
+            failure=reason if is_of_present_code(faults[-1], code) else "",
+            fault=fault,
+            since=first_of_spell(activity.in_order()),
+            places=[str(place or tag)],
+        )
+    return None
+
+
+def recent_firings(activity: Activity) -> Iterator[list[Run]]:
+    """All together; then those of each tool that it fails on, as other calls do not clear that."""
+    yield activity.in_order(RECENT)
+    for subject in sorted({series.subject for series in activity.series if series.subject}):
+        own = [series for series in activity.series if series.subject == subject]
+        runs = Activity(own, activity.outcomes).in_order(RECENT)
+        if len(runs) > 1 and all(run.outcome.fault for run in runs[-2:]):
+            yield runs
+
+
+def is_of_present_code(run: Run, code: HookCode) -> bool:
+    """By its version if it has one: a file that was only touched has not changed."""
+    if run.outcome.version and code.has_code_of(run.outcome.version):
+        return True
+    return run.when > code.edited
+
+
+def since_last_change(runs: list[Run], code: HookCode) -> list[Run]:
+    for index, run in enumerate(runs):
+        if is_of_present_code(run, code):
+            return runs[index:]
+    return []
 
 
 def is_its_place(hook: Runnable, tag: str | None, place: Project | None) -> bool:
@@ -11020,6 +11457,8 @@ def status_from_occasions(hook: Hook, activity: Activity, workspace: Workspace) 
         reason = f"{calls} since {date_and_time(missed.since)}, no firing"
         if workspace.occasions.had_no_hooks(hook, missed.since):
             reason += f". {NO_HOOKS_AT_ALL}"
+        if not missed.is_sure:
+            return Status("unmeasured", f"silent in its last session: {reason}")
         return Status("dead", reason, since=missed.since)
     if activity.series:
         return Status("alive", "it fired without a fault")
@@ -11074,6 +11513,267 @@ def doubt_about_passing(hook: Hook, workspace: Workspace, excused: str = "") -> 
     if passed and passed >= refused:
         return None
     return "has not been seen to pass an ordinary call with status 0"
+
+
+# --- Problems ---
+
+MACHINE_CODES = """installation lost-hook not-wrapped old-client old-install silent
+    started-in-subfolder unsupported-client untrusted-folder""".split()
+GUARD_OFF_CODES = """dead-matcher exit-1 hooks-disabled ignored-file ignored-hook never-fires
+    rule-unenforced silent unknown-field unknown-variable""".split()  # if the hook is a guard
+
+
+def problem_of(health: Health, workspace: Workspace) -> Finding:
+    """Why an entry is broken or dead, and what to do."""
+    entry, status = health.entry, health.status
+    if status.finding:
+        hook = entry if isinstance(entry, Runnable) else None
+        finding = copy_with(status.finding, hook=hook)
+    else:
+        finding = unchecked_problem(entry, status, workspace)
+        locate(finding, entry)
+    finding.status = status.name
+    finding.since = status.since
+    if not status.since and keeps_failing(health.activity.in_order(RECENT)):
+        finding.since = first_of_spell(health.activity.in_order())
+    finding.folder = os.path.expanduser("".join(status.places[:1]))
+    return finding
+
+
+def unchecked_problem(entry: Entry, status: Status, workspace: Workspace) -> Finding:
+    """One that no check on a hook's text has found."""
+    flaw = workspace.inventory.why_off(entry)
+    if flaw and status.name == "dead":
+        return copy_with(flaw_finding(flaw), code=flaw.code)
+    if status.fault and isinstance(entry, Runnable):
+        return fault_finding(entry, status.fault, status.reason)
+    if status.failure:
+        fix = "mend the hook; if the change was meant, add --accept to the command"
+        return error(status.failure, fix, code="failing")
+    if status.name == "dead":
+        fix = "check that the client loads the file, with /hooks in a session"
+        summary = "matching calls were made, and it did not fire"
+        if NO_HOOKS_AT_ALL in status.reason:
+            summary += f". {NO_HOOKS_AT_ALL}"
+        return error(status.reason, fix, summary=summary, code="silent")
+    return error(status.reason, "correct it", code="bad-config", harm=Harm.BLOCKS)
+
+
+def fault_finding(hook: Runnable, fault: Outcome, reason: str) -> Finding:
+    harm = harm_of(hook, fault.effect)
+    finding = error(
+        reason, "mend it; this shows the input and the hook's own words", code="failing"
+    )
+    finding.harm = None if harm is Harm.NOTHING else harm  # it may do some of its work
+    finding.summary = f"{hook.name} keeps failing: {fault.fault} ({fault.detail})"
+    finding.is_local = fault.fault == "not-found"
+    return finding
+
+
+@check(Runnable, reads_the_log=True)
+def failing(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    if has_failed_before(hook, workspace) and (health := assess(hook, workspace)).status.failure:
+        yield problem_of(health, workspace)
+
+
+def has_failed_before(hook: Runnable, workspace: Workspace) -> bool:
+    """A quick look, which spares most hooks the whole assessment."""
+    if isinstance(hook, Hook) and workspace.proofs.failures(hook):
+        return True
+    return bool(workspace.activity(hook).total.faults)
+
+
+def gravest_harm(finding: Finding) -> Harm:
+    """For the order of problems, also where a finding's own words say what comes of it."""
+    if finding.harm:
+        return finding.harm
+    hooks: Sequence[Runnable] = finding.source.hooks if finding.source else ()
+    if finding.hook:
+        hooks = [finding.hook]
+    is_a_lapse = finding.code == "failing" and not finding.summary
+    if (is_a_lapse or finding.code in GUARD_OFF_CODES) and any(map(seems_a_guard, hooks)):
+        return Harm.GUARD_OFF
+    return Harm.NOTHING
+
+
+def urgency(finding: Finding) -> tuple[int, int]:
+    return SEVERITIES.index(finding.severity), list(Harm).index(gravest_harm(finding))
+
+
+def is_this_machines(finding: Finding) -> bool:
+    """Whether a teammate with the same repository need not have it."""
+    if finding.is_local or finding.code in MACHINE_CODES or not finding.project.root:
+        return True
+    return basename(finding.file) in PRIVATE_FILES
+
+
+class Trouble:
+    """The findings that have one cause, the gravest first."""
+
+    def __init__(self, findings: list[Finding]) -> None:
+        self.findings = sorted(findings, key=urgency)
+        self.first = self.findings[0]
+        self.projects = unique(finding.project for finding in self.findings)
+        self.hooks = unique(finding.hook for finding in self.findings if finding.hook)
+
+    @property
+    def message(self) -> str:
+        if len({finding.cause for finding in self.findings}) > 1:
+            return copy_with(self.first, cause=self.first.summary).message
+        return self.first.message
+
+    @property
+    def since(self) -> float:
+        return min((finding.since for finding in self.findings if finding.since), default=0)
+
+    @property
+    def unchanged_since(self) -> float:
+        """The last change to what it lies in: it has been so at least since then."""
+        times = []
+        for finding in self.findings:
+            touched = code_of(finding.hook).touched if finding.hook else 0
+            times.append(max(changed_at(finding.file), touched))
+        return min(times)
+
+    @property
+    def is_local(self) -> bool:
+        return all(map(is_this_machines, self.findings))
+
+    @property
+    def places(self) -> list[tuple[str, int]]:
+        return unique((finding.file, finding.line) for finding in self.findings)
+
+
+def troubles_in(findings: Iterable[Finding]) -> list[Trouble]:
+    """Guards that are off come first, then blocked work; of equals, the widest."""
+    by_cause = defaultdict(list)
+    for finding in findings:
+        by_cause[finding.code, finding.summary or finding.cause].append(finding)
+    troubles = list(map(Trouble, by_cause.values()))
+    return sorted(troubles, key=lambda each: (urgency(each.first), -len(each.findings)))
+
+
+# --- Who is guarded ---
+
+RISKY_TOOLS = ("Bash", "Edit", "Write", "NotebookEdit", "WebFetch")
+
+
+class Protection(NamedTuple):
+    """What stands before one agent's tools in one project."""
+
+    agent: str
+    guards: list[str]  # the names of hooks and rules
+    open_tools: list[str]  # with neither
+
+
+def tools_of(agent: Source | None) -> list[str]:
+    """The tools that an agent has, of those that can do harm."""
+    data = agent.document.data if agent else {}
+    allowed = re.findall(r"\w+", str(data.get("tools") or "")) or RISKY_TOOLS
+    denied = re.findall(r"\w+", str(data.get("disallowedTools")))
+    return [tool for tool in RISKY_TOOLS if tool in allowed and tool not in denied]
+
+
+class Guards:
+    """The guards and rules in one project that are neither broken nor dead."""
+
+    def __init__(self, workspace: Workspace, project: Project, healths: Iterable[Health]) -> None:
+        self.workspace = workspace
+        self.inventory = workspace.inventory
+        self.project = project
+        working = {each.entry for each in healths if is_working_guard(each)}
+        self.hooks = [hook for hook in loaded_in(self.inventory, project) if hook in working]
+        self.rules = [rule for rule in rules_for(self.inventory, project) if rule in working]
+
+    def before(self, tool: str, agent: str) -> Iterator[Runnable]:
+        occasion = Occasion(self.project, "PreToolUse", tool, agent)
+        for hook in self.hooks:
+            if hook.event == "PreToolUse" and not why_passed_over(hook, occasion):
+                yield hook
+        for rule in self.rules:
+            if not why_not_applied(self.inventory, rule, occasion):
+                yield rule
+
+    def protection(self, agent: str, source: Source | None) -> Protection:
+        by_tool = {tool: list(self.before(tool, agent)) for tool in tools_of(source)}
+        guards = unique(guard.name for guard in chain.from_iterable(by_tool.values()))
+        return Protection(agent, guards, [tool for tool in by_tool if not by_tool[tool]])
+
+    def of_each_agent(self) -> list[Protection]:
+        """The main conversation, the agents that are defined, and those that have made calls."""
+        agents: dict[str, Source | None] = {"main": None}
+        agents.update(dict.fromkeys(agent for agent, _ in self.calls if agent != "?"))
+        for source in (*self.inventory.agents(USER_SCOPE), *self.inventory.agents(self.project)):
+            agents[source.name] = source
+        return [self.protection(agent, source) for agent, source in agents.items()]
+
+    @cached_property
+    def calls(self) -> Counter[tuple[str, str]]:
+        return self.workspace.occasions.all_calls(self.project)
+
+    def blind_spots(self) -> dict[str, int]:
+        """The tools that were called, and that no guard or rule sees."""
+        unseen: Counter[str] = Counter()
+        for (agent, tool), number in sorted(self.calls.items()):
+            names = [tool, "Bash"] if tool == "Monitor" else [tool]  # the client asks under both
+            if not any(chain.from_iterable(self.before(name, agent) for name in names)):
+                unseen[tool] += number
+        return dict(unseen.most_common())
+
+
+def is_working_guard(health: Health) -> bool:
+    if health.status.name in ("broken", "dead"):
+        return False
+    return isinstance(health.entry, Rule) or health.is_proved is not None
+
+
+def ways_round(health: Health) -> list[str]:
+    """How a file can be written without a guard on Edit or Write hearing of it."""
+    guard = health.entry
+    if not (isinstance(guard, Runnable) and is_working_guard(health)):
+        return []
+    if not (guard.accepts("Write") or guard.accepts("Edit")):
+        return []
+    ways = []
+    if not guard.accepts("NotebookEdit"):
+        ways.append("NotebookEdit")
+    if "paths" in guard.handler or not guard.accepts("Bash"):
+        ways.append("shell writes")
+    return ways
+
+
+class Wait(NamedTuple):
+    """What hooks add to a usual call of one tool in one project."""
+
+    tag: str | None
+    tool: str
+    ms: float
+    hook: str  # the slowest
+
+
+def waits_in(healths: Iterable[Health]) -> list[Wait]:
+    """The hooks of one event run side by side, so the slowest counts: before, and again after."""
+    by_occasion = defaultdict(list)
+    for health in healths:
+        if health.entry.event in ("PreToolUse", "PostToolUse") and not health.entry.is_background:
+            for series in health.activity.series:
+                if series.tool and series.ms:
+                    occasion = series.tag, series.tool, series.event
+                    by_occasion[occasion].append((series, health.entry.name))
+    slowest = defaultdict(list)
+    for (tag, tool, _), found in by_occasion.items():
+        slowest[tag, tool].append(slowest_of(found))
+    waits = []
+    for (tag, tool), parts in slowest.items():
+        waits.append(Wait(tag, tool, round(sum(ms for ms, _ in parts)), hook=max(parts)[1]))
+    return sorted(waits, key=lambda wait: (-wait.ms, wait.tool, str(wait.tag)))
+
+
+def slowest_of(found: list[tuple[Series, str]]) -> tuple[float, str]:
+    """The median time and the name, among the hooks that run on most of these calls."""
+    calls = max(len(series.times) for series, _ in found)
+    usual = [(series, name) for series, name in found if 2 * len(series.times) >= calls]
+    return max((series.ms[(len(series.ms) - 1) // 2], name) for series, name in usual)
 
 
 # --- Payloads ---
@@ -11873,7 +12573,7 @@ class Replayer:
 
     def may_be_edit_of(self, hook: Hook, refusal: Refusal) -> bool:
         """Whether a hook may be the one that refused, with an edited command."""
-        if hook.name != refusal.name or refusal.id in self.registered:
+        if hook.plain_name != refusal.name or refusal.id in self.registered:
             return False
         return all(each.first > refusal.when for each in self.whole_log.under(hook, probes=False))
 
@@ -12588,6 +13288,7 @@ class Plan:
         self.original = cache(read)
         self.documents: dict[Path, Document] = {}
         self.writes: dict[Path, Write] = {}  # in the order of writing
+        self.kept: dict[Path, Write] = {}  # what only --force would write
         self.executables: dict[Path, MakeExecutable] = {}
         self.news: dict[Project, list[str]] = defaultdict(list)
         self.refusals: list[str] = []
@@ -12874,7 +13575,7 @@ def note_wrapped(state: InstallState, inventory: Inventory, project: Project) ->
     files: dict[str, Json] = defaultdict(dict)
     for hook in inventory.hooks(project):
         if hook.form.is_wrapped and hook.is_editable and not inventory.why_off(hook):
-            wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.name)
+            wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.plain_name)
             files[str(hook.path)][hook.stored_key] = list(wrap_note)
     bare = [hook for hook in inventory.hooks(project) if not hook.form.is_wrapped]
     left = {hook.stored_key: True for hook in bare if files and hook.is_editable}
@@ -13054,6 +13755,7 @@ class Template:
         versions = plan.state.notes_to_change(project, "scripts", name)  # all that we deployed
         versions[sha256(script.data)] = True
         if old is not None and sha256(old) not in versions and not force:
+            plan.kept[path] = Write(project, script.data, script.mode)
             return Drift.EDITED
         if old == script.data and path.stat().st_mode & 0o100 == script.mode & 0o100:
             return None
@@ -13288,7 +13990,7 @@ def deploy_template(plan: Plan, project: Project, template: Template, force: boo
         plan.news[project].append(f"{drift.value} {name}")
         if drift is Drift.EDITED:
             path = tilde_path(project.folder / name)
-            plan.refusals.append(f"{path} was edited there; --force overwrites it")
+            plan.refusals.append(f"{path} differs from the template; --force overwrites it")
 
 
 def our_hooks(plan: Plan, project: Project) -> list[Hook]:
@@ -13375,7 +14077,7 @@ class InstallPlan(Plan):
         self.request = request
         self.wanted: dict[Place, Form] = {}
         self.rewraps: list[Rewrap] = []
-        self.destination = cache(Project.destination)
+        cached_destination.cache_clear()  # a plan is made again when files have changed
         for project in self.still_in(request.projects):
             with self.isolating(project):
                 self.arrange_safely(project)
@@ -13430,7 +14132,7 @@ class InstallPlan(Plan):
         self.news[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
 
     def note_skips(self, hook: Hook) -> None:
-        names = {hook.name, hook.id}
+        names = set(hook.names)
         if names.intersection(self.request.unskip):
             for name in names:
                 self.state.notes(hook.project, "skipped").pop(name, None)
@@ -13445,8 +14147,8 @@ class InstallPlan(Plan):
         for hook in family:
             self.note_skips(hook)
         if any(map(self.state.is_skipped, family)):
-            undo = f"`install --unskip {family[0].name}` undoes that"
-            return f"skipped, so it runs unrecorded; {undo}"
+            undo = f"`install --unskip {shlex.quote(family[0].name)}` records it again"
+            return f"it still runs, but unrecorded, as --skip asked; {undo}"
         return next(filter(None, map(self.would_see_us, family)), None)
 
     def would_see_us(self, hook: Hook) -> str | None:
@@ -13462,25 +14164,15 @@ class InstallPlan(Plan):
             return self.why_not_named(hook.project)
         if (example.is_wrapped or not hook.is_editable) and (reason := hook.unwrappable()):
             return reason
-        if example.is_wrapped and hook.source.kind.is_frontmatter and hook.source.flaws:
-            return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
-        return self.writing_obstacle(hook, example)
+        reason = why_unwritable(hook, example)
+        if reason and hook.document.is_json:
+            self.refusals.append(reason)
+        return reason or ""
 
     def why_not_named(self, project: Project) -> str:
         if project in self.failures:
             return "which could not be changed"
         return f"not named: add {shlex.quote(str(project.root or '--user'))}"
-
-    def writing_obstacle(self, hook: Hook, example: Form) -> str:
-        try:
-            self.destination(hook.project, hook.path)
-            if not hook.document.is_json:
-                hook.document.with_commands({hook.command_keys: hook.form.like(example)})
-        except Problem as problem:
-            if hook.document.is_json:
-                self.refusals.append(str(problem))
-            return str(problem)
-        return ""
 
     def again(self, project: Project, read: Callable[[Path], bytes | None]) -> Plan:
         """The same changes to one project, on other versions of its files."""
@@ -13519,7 +14211,7 @@ class Installation:
         for flag, names in (("--skip", self.request.skip), ("--unskip", self.request.unskip)):
             for name in names:
                 hooks = self.inventory.hooks(*self.projects)
-                if not any(name in (hook.name, hook.id) for hook in hooks):
+                if not any(name in hook.names for hook in hooks):
                     yield f"{flag} {name}: no hook has that name or id"
 
 
@@ -13538,6 +14230,13 @@ def remember(done: Installation) -> None:
     write_runtime_indexes(state, done.inventory, done.projects)
 
 
+def tracked_among(plan: Plan, project: Project, root: Path) -> list[str]:
+    """The files that a plan writes in a project, and that git tracks."""
+    written = [real_path(str(path)) for path in plan.writes if plan.writes[path].project == project]
+    tracked = tracked_under(root, *written) if written else []
+    return [str(path.relative_to(root)) for path in tracked]
+
+
 def commit_changes(plan: InstallPlan, project: Project) -> Iterator[str]:
     """Yields what to tell the user."""
     if not (repository := Repository.of(project)):
@@ -13548,8 +14247,11 @@ def commit_changes(plan: InstallPlan, project: Project) -> Iterator[str]:
         return
     if commit := repository.commit(partial(plan.again, project)):
         yield f"committed {commit[:10]}"
+    elif changed := tracked_among(plan, project, repository.root):
+        cause = "builds on edits that are not committed, or was reached through a link"
+        yield f"not committed: the change to {first_few(changed)} {cause}; commit it by hand"
     else:
-        yield "not committed: hooktool changed no file that git tracks (links are not followed)"
+        yield "not committed: hooktool changed no file that git tracks"
     if project.config_path.exists() and not repository.has_committed(project.config_path):
         yield "your hooktool.json is not committed, so it binds nobody else yet"
 
@@ -13582,6 +14284,7 @@ STAYING_OPTION = re.compile(
     r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)"
 )
 CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
+ASKS_FOR_FOLDER = re.compile(r"\b(os\.getcwd|Path\.cwd|process\.cwd)\(\)")
 OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
 NEEDS_ARGUMENT = re.compile(r"""add_argument\((.*required=True|["']\w(?!.*nargs))""")
 BASH_WORDS = "builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
@@ -13690,6 +14393,8 @@ def depends_on_the_root(hook: Runnable) -> str | None:
     for text in code_of(hook).texts:
         if CHANGES_FOLDER.search(text.code):
             return None
+        if "CLAUDE_PROJECT_DIR" not in text.code and (found := ASKS_FOR_FOLDER.search(text.code)):
+            return found[0]
         for path in relative_files(text):
             if is_project_file(hook.project, path):
                 return path
@@ -14090,7 +14795,12 @@ def verify_installed(source: bytes, state: InstallState) -> Iterator[Copy]:
         has_copy = exists(str(project.pinned_copy)) or inventory.rules_hook(project)
         if has_copy and not project.is_home:
             path = project.pinned_copy
-            yield compare_file("project copy", path, source, f"{repair} in that project")
+            yield compare_file(
+                "project copy",
+                path,
+                source,
+                f"run `install {shell_word(project.root)}` from the pinned file",
+            )
 
 
 def verify_template(template: Template, project: Project, state: InstallState) -> Iterator[Copy]:
@@ -14102,7 +14812,7 @@ def verify_template(template: Template, project: Project, state: InstallState) -
     if not drifted:
         yield Copy("template", project.folder, "same")
     for name, drift in drifted.items():
-        repair = f"install --from {tilde_path(template.folder)}"
+        repair = f"install --from {shell_word(template.folder)} {shell_word(project.root)}"
         if drift is Drift.EDITED:
             repair += " --force"
         found = "missing" if drift is Drift.MISSING else "differs"
@@ -14195,13 +14905,26 @@ def cell_text(value: object) -> str:
     return printable(value)
 
 
-def narrow_to_screen(widths: list[int]) -> None:
+def screen_width() -> int:
     try:
-        screen = max(80, os.get_terminal_size(1).columns)
+        return max(80, os.get_terminal_size(1).columns)
     except OSError:
-        screen = 120
+        return 120
+
+
+def narrow_to_screen(widths: list[int]) -> None:
+    screen = screen_width()
     while sum(widths) + 2 * len(widths) > screen and max(widths) > 10:
         widths[widths.index(max(widths))] -= 1
+
+
+def wrapped(lead: str, text: str) -> list[str]:
+    """The text in lines that fit the screen, each indented as far as the lead. Nothing is cut."""
+    from textwrap import wrap
+
+    width = screen_width() - len(lead)
+    first, *rest = wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    return [lead + first, *(" " * len(lead) + line for line in rest)]
 
 
 def laid_out(column: Sequence[object], width: int) -> list[str]:
@@ -14229,12 +14952,9 @@ def table(
 
 def how_to_run(arguments: str) -> str:
     """A command line that the user can paste."""
-    program = sys.argv[0]
-    if not program.endswith((".py", ".pyz")):
-        return f"hooktool {arguments}"
-    if tilde_path(program).startswith("~/"):
-        return f"python3 ~/{shlex.quote(tilde_path(program)[2:])} {arguments}"
-    return f"python3 {shlex.quote(program)} {arguments}"
+    if sys.argv[0].endswith((".py", ".pyz")):
+        return f"python3 {shell_word(os.path.abspath(sys.argv[0]))} {arguments}"
+    return f"hooktool {arguments}"
 
 
 def hook_lines(path: Path, data: bytes | None) -> list[str]:
@@ -14277,6 +14997,112 @@ def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
 def headcount(findings: list[Finding]) -> str:
     numbers = Counter(finding.severity for finding in findings)
     return ", ".join(count(numbers[severity], severity) for severity in SEVERITIES)
+
+
+# --- Problem entries ---
+# One cause, one entry: the same for `doctor`, `report` and the page.
+
+INSTALL_CODES = "installation lost-hook not-wrapped old-copy old-install rule-unenforced".split()
+CLIENT_COMMANDS = {
+    "silent": "claude doctor",
+    "old-client": "claude update",
+    "unsupported-client": "claude update",
+}
+
+
+def project_arguments(projects: Iterable[Project]) -> str:
+    """The arguments that name these projects. Many in one folder are named by that."""
+    projects = list(projects)
+    roots = [project.root for project in projects if project.root]
+    words = list(map(shell_word, roots))
+    if len(roots) > 3 and len({root.parent for root in roots}) == 1:
+        words = ["--scan", shell_word(roots[0].parent)]
+    if len(roots) < len(projects):
+        words.insert(0, "--user")
+    return " ".join(words)
+
+
+def next_command(trouble: Trouble) -> tuple[str, str]:
+    """`run` for a command that mends or explains it, `then` for one that checks a repair."""
+    first = trouble.first
+    projects = project_arguments(trouble.projects)
+    if first.code in CLIENT_COMMANDS:
+        return "run", CLIENT_COMMANDS[first.code]
+    if first.code in INSTALL_CODES:
+        return "run", how_to_run(f"install {projects}")
+    if first.hook and first.hook.is_editable and (first.edits or first.script):
+        return "run", how_to_run(f"doctor --fix {projects}")
+    if first.code == "fails-open":
+        return "run", how_to_run(f"doctor --fix --fail-closed {projects}")
+    if first.code == "failing" and first.hook:
+        return "run", how_to_run(explaining_arguments(first, first.hook))
+    return "then", how_to_run(f"doctor {projects}")
+
+
+def explaining_arguments(finding: Finding, hook: Runnable) -> str:
+    folder = shell_word(finding.folder or finding.project.root or current_folder())
+    if finding.summary:
+        return f"why {shlex.quote(hook.name)} --project {folder}"
+    return f"probe {folder}"
+
+
+def trouble_as_json(trouble: Trouble, names: Mapping[Project, str]) -> Json:
+    first = trouble.first
+    step, command = next_command(trouble)
+    return {
+        "code": first.code,
+        "severity": first.severity,
+        "status": first.status,
+        "message": trouble.message,
+        "guard_off": gravest_harm(first) is Harm.GUARD_OFF,
+        "where": "this machine" if trouble.is_local else "the repository",
+        "count": len(trouble.hooks),
+        "hooks": unique(hook.name for hook in trouble.hooks),
+        "projects": [names.get(project, str(project)) for project in trouble.projects],
+        "places": [f"{tilde_path(file)}:{line}" for file, line in trouble.places],
+        "since": stamp_again(trouble.since) if trouble.since else None,
+        "unchanged_since": stamp_again(trouble.unchanged_since),
+        "fix": first.fix,
+        "step": step,
+        "command": command,
+    }
+
+
+def extent(problem: Json) -> str:
+    """How far a problem reaches, whose it is, and since when."""
+    parts = []
+    if problem["count"] > 1 or len(problem["projects"]) > 1:
+        noun = "hook" if problem["count"] else "place"
+        number = count(problem["count"] or len(problem["places"]), noun)
+        parts.append(f"{number} in {first_few(problem['projects'])}")
+    preposition = "on" if problem["where"] == "this machine" else "in"
+    parts.append(f"{preposition} {problem['where']}")
+    if problem["since"] and " since " not in problem["message"]:
+        parts.append(f"since {day_of(seconds_at(problem['since']))}")
+    return "; ".join(parts)
+
+
+def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
+    names = first_few(problem["hooks"], None if in_full else 3)
+    places = problem["places"] if in_full else problem["places"][:1]
+    return [
+        *wrapped(f"{word:8}", f"{names}  {problem['message']}".strip()),
+        *wrapped("   at   ", f"{', '.join(places)} [{problem['code']}]; {extent(problem)}"),
+        *wrapped("   fix  ", problem["fix"]),
+        f"   {problem['step']:5}{printable(problem['command'])}",
+    ]
+
+
+def show_entries(problems: list[Json], key: str, most_lines: float) -> None:
+    """Whole entries, as many as fit. `key` is of the word that each begins with."""
+    for index, problem in enumerate(problems):
+        word = problem[key]
+        first, *rest = problem_lines(problem, word, in_full=most_lines == FOREVER)
+        most_lines -= 1 + len(rest)
+        if most_lines < 0 and index:
+            say(f"... and {count(len(problems) - index, 'more cause')} (--all)")
+            return
+        print(paint(word) + first.removeprefix(word), *rest, sep="\n")
 
 
 # --- Arguments ---
@@ -14356,6 +15182,17 @@ def is_the_hook(pattern: str | None, name: str | None, hook_id: str | None) -> b
     return glob_fits(pattern, name or "") or pattern == hook_id
 
 
+def is_named(pattern: str | None, entry: Entry) -> bool:
+    return any(is_the_hook(pattern, name, entry.id) for name in (entry.name, entry.plain_name))
+
+
+def hook_test(pattern: str | None, project: Project) -> Callable[[str | None, str | None], bool]:
+    """For a name and an id in the log, which has only a hook's plain name."""
+    hooks = within_reach(Inventory([project]), project) if pattern else {}
+    ids = {hook.id for hook in hooks if is_named(pattern, hook) and not hook.role}
+    return lambda name, hook_id: hook_id in ids or is_the_hook(pattern, name, hook_id)
+
+
 PROJECTS = option("projects", "project folders", nargs="*", metavar="PROJECT")
 USER_HOOKS = option("--user", "the user's own hooks, in ~/.claude")
 SCAN = repeated("--scan", "every project found under DIR", "DIR")
@@ -14376,8 +15213,13 @@ class Selection:
     """The projects that PROJECTS, USER_HOOKS and SCAN name, or else the current one."""
 
     def __init__(
-        self, args: argparse.Namespace, exact: bool = False, but: Iterable[str] = ()
+        self,
+        args: argparse.Namespace,
+        exact: bool = False,
+        but: Iterable[str] = (),
+        plugins: bool = False,
     ) -> None:
+        self.plugins = plugins  # whether a plugin's source folder is a project
         folders = getattr(args, "scan", [])
         self.is_named = bool(args.projects or folders)
         self.is_sound = True  # whether every name was good
@@ -14391,7 +15233,7 @@ class Selection:
 
     def add(self, path: str, exact: bool) -> None:
         try:
-            project = project_at(path, exact)
+            project = project_at(path, exact or (self.plugins and is_plugin(path)))
         except Problem as problem:
             warn(problem)
             self.is_sound = False
@@ -14409,6 +15251,11 @@ HOME_PATH = re.compile(r"""(^|[\s"'=])/(home|Users|root)/""")
 def show_installation(done: Installation) -> None:
     if done.request.dry_run:
         show_changes(done.plan, done.plan.writes)
+    shown = set()  # copies with one content have one diff
+    for path, write in done.plan.kept.items():
+        if (present := done.plan.present(path)) not in shown:
+            show_write(path, write, present)
+            shown.add(present)
     changes = defaultdict(list)
     for change in done.rewraps.values():
         if not change.form.is_like(change.hook.form):
@@ -14475,7 +15322,7 @@ def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
 
 def show_next_steps(workspace: Workspace, went_well: bool) -> None:
     def could_be_wrapped(hook: Hook) -> bool:
-        return not (hook.form.is_wrapped or why_bare(hook, workspace.state))
+        return not (hook.form.is_wrapped or why_bare(hook, workspace.state, workspace.inventory))
 
     users = workspace.inventory.hooks(USER_SCOPE)
     if USER_SCOPE not in workspace.projects and any(map(could_be_wrapped, users)):
@@ -14497,7 +15344,7 @@ def show_next_steps(workspace: Workspace, went_well: bool) -> None:
         metavar="DIR",
     ),
     option("--force", "replace a newer hooktool and, with --from, scripts edited in the project"),
-    repeated("--skip", "from now on, let this hook run unrecorded: a name or an id", "HOOK"),
+    repeated("--skip", "stop recording this hook, which still runs: a name or an id", "HOOK"),
     repeated("--unskip", "undo --skip for this hook", "HOOK"),
     option("--watch", "add a SessionStart hook that speaks up when a hook is broken"),
     option("--commit", "commit hooktool's changes, and nothing else, in each repository"),
@@ -14560,9 +15407,10 @@ class Markup(str):
     """Text that is already HTML."""
 
 
-def fill(template: str, *values: object) -> Markup:
+def fill(template: str, *values: object, **named: object) -> Markup:
     """Put values into a template. All but markup, and lists of it, is escaped."""
-    return Markup(template.format(*map(as_html, values)))
+    fields = {name: as_html(value) for name, value in named.items()}
+    return Markup(template.format(*map(as_html, values), **fields))
 
 
 def as_html(value: object) -> str:
@@ -14608,19 +15456,26 @@ def counted(key: str) -> Callable[[Json], object]:
 
 
 def two_lines(main: str, small: str) -> Markup:
-    return fill("<td>{}<small>{}</small></td>", main, small)
+    """A long text is cut to a few lines, and shown whole under the pointer."""
+    title = f"{main} {small}" if len(main + small) > 60 else ""
+    return fill('<td title="{}"><span>{}</span><small>{}</small></td>', title, main, small)
 
 
 def name_and_reason(row: Json) -> Markup:
-    if row["code"]:  # a finding's message may quote the command
-        return two_lines(row["hook"], row["code"].replace("-", " "))
-    return two_lines(row["hook"], "" if row["status"] == "alive" else row["reason"])
+    if row["status"] in ("alive", "broken", "dead"):  # a problem has its own entry
+        return two_lines(row["hook"], (row["code"] or "").replace("-", " "))
+    return two_lines(row["hook"], row["reason"])
+
+
+def status_cell(row: Json) -> Markup:
+    rank = STATUSES.index(row["status"])
+    return fill('<td class="{0}" data-order="{1}">{0}</td>', row["status"], rank)
 
 
 def place_of(row: Json) -> str:
     if row["scope"] in ("project", "user"):
-        return basename(row["project"])
-    return f"{basename(row['project'])} ({row['scope']})"
+        return str(row["project_name"])
+    return f"{row['project_name']} ({row['scope']})"
 
 
 def last_seen(health: Health) -> str | None:
@@ -14654,7 +15509,10 @@ def lost_output(health: Health) -> dict[str, int]:
 
 def let_through(health: Health) -> int:
     """The calls that went ahead while a guard failed."""
-    if health.is_proved is None:
+    entry = health.entry
+    if not isinstance(entry, Hook) or not health.activity.total.faults:
+        return 0
+    if health.is_proved is None and not (entry.may_guard and seems_a_guard(entry)):
         return 0
     counts = health.activity.counts
     return sum(number for outcome, number in counts if outcome.fault and outcome.effect == "pass")
@@ -14679,7 +15537,7 @@ COLUMNS = (
         "status",
         lambda health: health.status.name,
         "status",
-        html=lambda row: fill('<td class="{0}">{0}</td>', row["status"]),
+        html=status_cell,
     ),
     Column("hook", lambda health: health.entry.name, "hook", html=name_and_reason),
     Column(
@@ -14694,11 +15552,12 @@ COLUMNS = (
         lambda health: str(health.entry.project),
         "in",
         text=place_of,
-        html=lambda row: two_lines(row["project"], row["scope"]),
+        html=lambda row: two_lines(row["project_name"], row["scope"]),
         page_title="Project",
     ),
     Column("fired", lambda health: health.activity.total.fired, "fired", counted("fired")),
     Column("blocked", lambda health: health.activity.total.blocked, "blocked", counted("blocked")),
+    Column("asked", lambda health: health.activity.total.asked, "asked", counted("asked")),
     Column("faults", lambda health: health.activity.total.faults, "faults", counted("faults")),
     Column("p50_ms", lambda health: health.activity.percentile(50), "p50 ms", page_title="p50 ms"),
     Column("p95_ms", lambda health: health.activity.percentile(95), "p95 ms", page_title="p95 ms"),
@@ -14710,6 +15569,9 @@ COLUMNS = (
         html=lambda row: fill("<td>{}</td>", (row["last_seen"] or "")[:16].replace("T", " ")),
         page_title="Last seen (UTC)",
     ),
+    Column("project_name", attrgetter("project_name")),
+    Column("line", lambda health: health.entry.line),
+    Column("misses", ways_round),
     Column("tag", lambda health: health.entry.project.tag),
     Column("scope", lambda health: health.entry.scope),
     Column("matcher", lambda health: health.entry.matcher),
@@ -14723,7 +15585,6 @@ COLUMNS = (
     Column("can_be_wrapped", lambda health: health.gap == NOT_WRAPPED),
     Column("proved", attrgetter("is_proved")),
     Column("background", lambda health: health.entry.is_background),
-    Column("asked", lambda health: health.activity.total.asked),
     Column("total_ms", lambda health: health.activity.total_ms()),
     Column("causes", fault_causes),
     Column("failing_since", failing_since),
@@ -14739,6 +15600,7 @@ SHOWN_COLUMNS = [column for column in COLUMNS if column.title]
 
 # --- Report data ---
 
+NOT_HERE = (Excuse.ELSEWHERE, Excuse.SWITCHED_OFF, Excuse.PLUGIN_OFF, Excuse.SHADOWED)
 ADOPTION_LINES = {  # each is shown if its key is above 0
     "agents": "{agents_covered} of {agents} agents "
     "({agents_with_hooks} by hooks, {agents_with_rules} by rules)",
@@ -14752,41 +15614,24 @@ def busiest_first(row: Json) -> tuple[int, int]:
     return -row["blocked"], -row["fired"]
 
 
-def hook_rows(workspace: Workspace) -> list[Json]:
-    rows = []
-    for entry in workspace.entries:
-        health = assess(entry, workspace)
-        rows.append({column.key: column.value(health) for column in COLUMNS})
-    return sorted(rows, key=lambda row: (STATUSES.index(row["status"]), busiest_first(row)))
-
-
-def blockers_by_agent(everything: Activity) -> dict[str, Counter[str | None]]:
-    blockers: dict[str, Counter[str | None]] = defaultdict(Counter)
+def blockers_by_agent(everything: Activity, names: Mapping[Any, str]) -> dict[str, Counter[Any]]:
+    """`names` has what the report calls the hook of each id."""
+    blockers: dict[str, Counter[Any]] = defaultdict(Counter)
     for series in everything.series:
         for index, number in series.counts.items():
             outcome = everything.outcomes[index]
             if outcome.effect == "block":
-                blockers[outcome.agent][series.hook] += number
+                blockers[outcome.agent][names.get(series.id, series.hook)] += number
     return blockers
 
 
-def agent_rows(everything: Activity) -> list[Json]:
-    blockers = blockers_by_agent(everything)
+def agent_rows(everything: Activity, names: Mapping[Any, str]) -> list[Json]:
+    blockers = blockers_by_agent(everything, names)
     rows = []
     for agent, figures in everything.agents.items():
         by_hook = sorted(blockers[agent].items(), key=lambda item: (-item[1], str(item[0])))
         rows.append({"agent_type": agent, **vars(figures), "blocked_by": dict(by_hook)})
-    return sorted(rows, key=lambda row: (-row["fired"], row["agent_type"]))
-
-
-def project_row(project: Project, occasions: Occasions) -> Json:
-    return {
-        "tag": project.tag,
-        "project": str(project),
-        "subdirectory_calls": occasions.subdirectory_calls(project),
-        "worktree_calls": occasions.worktree_calls(project),
-        "blind_spots": occasions.blind_spots(project),
-    }
+    return sorted(rows, key=lambda row: (-row["blocked"], -row["fired"], row["agent_type"]))
 
 
 def duplicate_row(pair: Duplicate) -> Json:
@@ -14830,11 +15675,17 @@ def is_about_any_subagent(hook: Hook) -> bool:
     return subject_field(hook.event) == "agent_type" and not hook.agent
 
 
+def is_a_check(hook: Hook) -> bool:
+    """Whether it can object to something. A formatter or a logger cannot."""
+    return hook.type in ("prompt", "agent") or code_of(hook).tries_to_refuse or seems_a_guard(hook)
+
+
 def adoption(workspace: Workspace) -> Json:
     """How far checks are tailored to agents."""
     agents = active_sources(workspace, IN_ITS_AGENT)
     skills = active_sources(workspace, ONCE_INVOKED)
-    hooked = {hook.source for hook in workspace.hooks}
+    tailored = [hook for hook in workspace.hooks if hook.source.kind.is_frontmatter]
+    hooked = {hook.source for hook in tailored if is_a_check(hook)}
     ruled: set[Source] = set()
     for rule in agent_rules(workspace):
         ruled.update(filter(partial(is_for_agent, rule), agents))
@@ -14851,50 +15702,157 @@ def adoption(workspace: Workspace) -> Json:
     }
 
 
-def summary_of(rows: list[Json], places: list[Json], total: Figures, workspace: Workspace) -> Json:
-    observed = sum(row["observed"] for row in rows)
-    statuses = Counter(row["status"] for row in rows)
-    return {
-        "hooks": len(rows),
-        "observed": observed,
-        "coverage": observed / len(rows) if rows else None,
-        "firings": total.fired,
-        "blocks": total.blocked,
-        "asks": total.asked,
-        "faults": total.faults,
-        **{status: statuses[status] for status in STATUSES},
-        "guards": sum(row["proved"] is not None for row in rows),
-        "proved": sum(bool(row["proved"]) for row in rows),
-        "projects": len(places),
-        "subdirectory_calls": sum(place["subdirectory_calls"] for place in places),
-        "at_least": bool(workspace.seen.all),
-        "damaged_lines": workspace.log.damaged,
-        "unread_transcript_records": workspace.seen.unread,
-        "since": timestamp(workspace.since) if workspace.since else None,
-    }
+class Report:
+    """What the report says: of a whole workspace or, after `narrowed`, of one project in it."""
+
+    def __init__(self, workspace: Workspace) -> None:
+        self.workspace = workspace
+        self.scope = workspace  # the projects that it is about
+        self.names = workspace.project_names
+        self.healths = [assess(entry, workspace) for entry in workspace.entries]
+        self.everything = workspace.everything()
+        self.uncredited = workspace.seen.uncredited()
+        self.healths_by_project = defaultdict(list)
+        for health in self.healths:
+            self.healths_by_project[health.entry.project].append(health)
+
+    def healths_in(self, project: Project) -> Iterator[Health]:
+        """Of its own entries, and of the user's and its repository's that load there."""
+        loaded = within_reach(self.workspace.inventory, project)
+        for owner in unique([USER_SCOPE, project.repository, project]):
+            for health in self.healths_by_project.get(owner, ()):
+                entry = health.entry
+                is_elsewhere = isinstance(entry, Hook) and loaded.get(entry) in NOT_HERE
+                if owner == project or not is_elsewhere:
+                    yield health
+
+    def narrowed(self, project: Project) -> Report:
+        part = copy.copy(self)
+        part.scope = Workspace(
+            [USER_SCOPE, project], self.workspace.state, self.workspace.inventory
+        )
+        part.everything = self.everything.in_project(project)
+        part.uncredited = self.uncredited.in_project(project)
+        part.healths = [health_in(project, health) for health in self.healths_in(project)]
+        return part
+
+    def hook_rows(self) -> list[Json]:
+        rows = []
+        for health in self.healths:
+            rows.append({column.key: column.value(health) for column in COLUMNS})
+        return sorted(rows, key=lambda row: (STATUSES.index(row["status"]), busiest_first(row)))
+
+    def problems(self) -> list[Json]:
+        failing = [each for each in self.healths if each.status.name in ("broken", "dead")]
+        troubles = troubles_in(problem_of(health, self.workspace) for health in failing)
+        return [trouble_as_json(trouble, self.names) for trouble in troubles]
+
+    def project_row(self, project: Project) -> Json:
+        occasions = self.workspace.occasions
+        guards = Guards(self.workspace, project, self.healths_in(project))
+        return {
+            "tag": project.tag,
+            "project": str(project),
+            "project_name": self.names[project],
+            "subdirectory_calls": occasions.subdirectory_calls(project),
+            "worktree_calls": occasions.worktree_calls(project),
+            "blind_spots": guards.blind_spots(),
+            "guarded": [each._asdict() for each in guards.of_each_agent()],
+        }
+
+    def summary(self, rows: list[Json], places: list[Json]) -> Json:
+        total = self.everything.total
+        observed = sum(row["observed"] for row in rows)
+        statuses = Counter(row["status"] for row in rows)
+        since = self.workspace.since
+        return {
+            "hooks": len(rows),
+            "observed": observed,
+            "coverage": observed / len(rows) if rows else None,
+            "firings": total.fired,
+            "blocks": total.blocked,
+            "asks": total.asked,
+            "faults": total.faults,
+            **{status: statuses[status] for status in STATUSES},
+            "guards": sum(row["proved"] is not None for row in rows),
+            "proved": sum(bool(row["proved"]) for row in rows),
+            "projects": len(places),
+            "subdirectory_calls": sum(place["subdirectory_calls"] for place in places),
+            "at_least": self.everything.is_partial,
+            "damaged_lines": self.workspace.log.damaged,
+            "unread_transcript_records": self.workspace.seen.unread,
+            "since": timestamp(since) if since else None,
+        }
+
+    def next_steps(self) -> Iterator[str]:
+        unwrapped = [each.entry.project for each in self.healths if each.gap == NOT_WRAPPED]
+        if not self.healths:
+            command = how_to_run("report --scan ~")
+            yield f"Name a project that has hooks, or look for some: {command}"
+        elif unwrapped:
+            command = how_to_run(f"install {project_arguments(unique(unwrapped))}")
+            yield f"To record the unwrapped hooks: {command}"
+        elif not self.everything.series:
+            yield "Nothing has fired yet. Work in Claude Code as usual, and look again."
+
+    def proof_line(self) -> str:
+        guards = [health for health in self.healths if health.is_proved is not None]
+        rest = [health.entry.project for health in guards if not health.is_proved]
+        line = f"{len(guards) - len(rest):,} of {count(len(guards), 'guard')} proved"
+        if not rest:
+            return line
+        projects = project_arguments(project for project in unique(rest) if project.root)
+        return f"{line}; to prove the rest: {how_to_run(f'probe --search {projects}'.strip())}"
+
+    def as_json(self) -> Json:
+        rows = self.hook_rows()
+        places = [self.project_row(project) for project in self.scope.projects if project.root]
+        unmeasured = [row["reason"] for row in rows if row["status"] == "unmeasured"]
+        reasons = Counter(reason.partition(": ")[0] for reason in unmeasured)
+        lost = chain.from_iterable(map(self.scope.lost_hooks, self.scope.projects))
+        names = {hook.id: hook.name for hook in self.scope.hooks if not hook.role}
+        return {
+            "summary": self.summary(rows, places),
+            "problems": self.problems(),
+            "hooks": rows,
+            "agents": agent_rows(self.everything, names),
+            "projects": places,
+            "waits": [wait._asdict() for wait in waits_in(self.healths)],
+            "unmeasured": dict(reasons.most_common()),
+            "adoption": adoption(self.scope),
+            "duplicates": list(map(duplicate_row, self.scope.duplicates)),
+            "lost": [hook._asdict() for hook in lost],
+            "uncredited": uncredited_rows(self.uncredited),
+        }
 
 
-def build_report(workspace: Workspace) -> Json:
-    rows = hook_rows(workspace)
-    everything = workspace.everything()
-    places = [project_row(each, workspace.occasions) for each in workspace.projects if each.root]
-    reasons = [row["reason"].partition(": ")[0] for row in rows if row["status"] == "unmeasured"]
-    lost = chain.from_iterable(map(workspace.lost_hooks, workspace.projects))
-    return {
-        "summary": summary_of(rows, places, everything.total, workspace),
-        "hooks": rows,
-        "agents": agent_rows(everything),
-        "projects": places,
-        "unmeasured": dict(Counter(reasons).most_common()),
-        "adoption": adoption(workspace),
-        "duplicates": list(map(duplicate_row, workspace.duplicates)),
-        "lost": [hook._asdict() for hook in lost],
-        "uncredited": uncredited_rows(workspace.seen.uncredited()),
-    }
+def health_in(project: Project, health: Health) -> Health:
+    """One of the user's hooks, with only its firings in one project."""
+    if health.entry.project.root:
+        return health
+    activity = health.activity.in_project(project)
+    status = health.status
+    if status.places and not {str(project), *map(str, project.worktrees())} & set(status.places):
+        name = "unproven" if health.is_proved is False else "alive"
+        status = Status(name, f"it fails elsewhere: {first_few(status.places)}")
+    if status.name in ("alive", "unproven") and not activity.series:
+        status = Status("idle", "it has fired only in other projects")
+    return health._replace(activity=activity, status=status)
 
 
-def proved_line(summary: Json) -> str:
-    return f"{summary['proved']:,} of {count(summary['guards'], 'guard')} proved"
+def guarded_rows(report: Json) -> list[Json]:
+    """Agents that are guarded alike in several projects share a row. The least guarded lead."""
+    rows: dict[tuple[str, ...], Json] = {}
+    for place in report["projects"]:
+        for each in place["guarded"]:
+            key = (each["agent"], *each["open_tools"], str(bool(each["guards"])))
+            row = rows.setdefault(key, {**each, "guards": [], "projects": []})
+            row["guards"] = unique(row["guards"] + each["guards"])
+            row["projects"].append(place["project_name"])
+    return sorted(rows.values(), key=lambda row: (-len(row["open_tools"]), row["agent"]))
+
+
+# --- Remarks ---
 
 
 def gaps(report: Json) -> Iterator[tuple[str, str]]:
@@ -14925,7 +15883,7 @@ def from_transcripts(report: Json) -> Iterator[tuple[str, str]]:
 def answers(report: Json) -> Iterator[tuple[str, str]]:
     """What hooks' answers did that their authors may not expect."""
     for row in report["hooks"]:
-        name = f"{row['hook']} ({basename(row['project'])})"
+        name = f"{row['hook']} ({row['project_name']})"
         if row["let_through"]:
             yield "A guard's fault let calls through", f"{name} {row['let_through']:,}"
         for word, number in row["did"].items():
@@ -14962,13 +15920,21 @@ def coverage_and_cost(report: Json) -> Iterator[tuple[str, str]]:
     for place in report["projects"]:
         blind.update(place["blind_spots"])
     for tool, number in blind.most_common():
-        yield "Calls that no PreToolUse hook sees", f"{tool} {number:,}"
+        yield "Calls that no guard sees", f"{tool} {number:,}"
+    for row in report["hooks"]:
+        for way in row["misses"]:
+            yield f"File guards that miss {way}", row["hook"]
+    names = {place["tag"]: place["project_name"] for place in report["projects"]}
+    for wait in report["waits"][:3]:
+        if wait["ms"] >= 50:
+            call = f"{wait['tool']} in {names.get(wait['tag'], wait['tag'])}"
+            yield "Wait added to a call", f"{call} {wait['ms']:,} ms ({wait['hook']})"
     waited = [row for row in report["hooks"] if row["total_ms"] >= 50 and not row["background"]]
     for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
         seconds = f"{row['total_ms'] / 1000:,.1f} s"
         if row["at_least"]:
             seconds = f"at least {seconds}"
-        yield "Most waiting", f"{row['hook']} ({basename(row['project'])}) {seconds}"
+        yield "Most waiting", f"{row['hook']} ({row['project_name']}) {seconds}"
     for key, line in ADOPTION_LINES.items():
         if report["adoption"][key]:
             yield "Checks of their own", line.format(**report["adoption"])
@@ -14980,7 +15946,7 @@ def remarks(report: Json) -> dict[str, list[str]]:
     for topic in (answers, gaps, from_transcripts, repetitions, coverage_and_cost):
         for heading, item in topic(report):
             found[heading].append(item)
-    return found
+    return {heading: unique(items) for heading, items in found.items()}
 
 
 # --- Page ---
@@ -14990,15 +15956,26 @@ PAGE = """<!doctype html>
 <meta http-equiv="Content-Security-Policy"
   content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'">
 <title>Hook report</title><style>{}</style></head><body>
-<h1>Hook report</h1><p>{}</p>
-<div class="figures">{}</div>
-<div class="pair"><section><h2>Over time</h2>{}</section>
-<section><h2>Worth knowing</h2><dl>{}</dl></section></div>
-<section><h2>The busiest hooks, by agent</h2>{}</section>
+<header><h1>Hook report</h1><select id="project" aria-label="Project">{}</select></header>
+<main>{}</main>
+{}
+<script>{}</script></body></html>
+"""
+VIEW = """<p>{summary}</p>
+<section id="problems"><h2>{problems_title}</h2>{problems}{next_steps}</section>
+<div class="figures">{cards}</div>
+<div class="pair"><section><h2>Over time</h2>{chart}</section>
+<section><h2>Worth knowing</h2><dl>{remarks}</dl></section></div>
+<section><h2>Who is guarded</h2>{guarded}</section>
+<section><h2>What each agent met</h2>{agents}</section>
+<section><h2>The busiest hooks, by agent</h2>{grid}</section>
 <section><h2>Every hook</h2>
 <input id="filter" type="search" placeholder="Filter hooks" aria-label="Filter hooks">
-{}</section>
-<script>{}</script></body></html>
+<output id="count"></output>{hooks}</section>
+"""
+PROBLEM = """<article><h3><span class="{status}">{status}</span> {hooks}</h3><p>{message}</p>
+<dl><dt>Where</dt><dd>{extent}{places}</dd><dt>Since</dt><dd>{since}</dd>
+<dt>Fix</dt><dd>{fix}</dd><dt>{step}</dt><dd><code>{command}</code></dd></dl></article>
 """
 PAGE_STYLE = """
 :root { color-scheme: light dark; --page: #f6f7f9; --card: #fff; --ink: #1b2230; --dim: #5d6879;
@@ -15007,65 +15984,124 @@ PAGE_STYLE = """
   :root { --page: #0f131a; --card: #181e28; --ink: #e6eaf1; --dim: #97a2b4; --line: #2a3342;
     --blue: #6c9bf5; --red: #ff7b72; --green: #4cc38a; --amber: #e3b341 }
 }
+* { box-sizing: border-box }
 body { font: 14px/1.5 system-ui, sans-serif; background: var(--page); color: var(--ink);
-  max-width: 1180px; margin: 0 auto; padding: 24px }
+  max-width: 1228px; margin: 0 auto; padding: min(24px, 3vw); overflow-wrap: anywhere }
+header { display: flex; flex-wrap: wrap; gap: 8px; justify-content: space-between }
 h1 { font-size: 24px; margin: 0 }
 h2 { font-size: 15px; margin: 0 0 10px }
-p, th, dt, small, .idle { color: var(--dim) }
+h3 { font-size: 14px; margin: 0 }
+main > p, th, dt, small, output, .idle { color: var(--dim) }
 section, .figures div { background: var(--card); border: 1px solid var(--line);
-  border-radius: 10px; padding: 16px; margin: 0 0 14px; overflow-x: auto }
+  border-radius: 10px; padding: min(16px, 3vw); margin: 0 0 14px; min-width: 0 }
 .figures, .pair { display: grid; gap: 0 14px }
-.figures { grid-template-columns: repeat(auto-fit, minmax(150px, 1fr)) }
+.figures { grid-template-columns: repeat(auto-fit, minmax(100px, 1fr)); gap: 0 8px }
+.figures div { padding: 10px; white-space: nowrap }
+.figures b { display: block; font-size: 18px }
 .pair { grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr)) }
-.figures b { display: block; font-size: 28px; line-height: 1.2 }
+article { border-top: 1px solid var(--line); padding: 10px 0 }
+article p { margin: 2px 0 6px; font-size: 15px }
+article dl { display: grid; grid-template-columns: 52px minmax(0, 1fr); margin: 0 }
+article dd { margin: 0 0 2px }
+code { font-size: 13px; background: var(--page); padding: 1px 4px; border-radius: 4px }
+dd > code { user-select: all }
+summary { cursor: pointer; color: var(--blue) }
+.scroll { overflow: auto; max-height: 80vh }
 table { border-collapse: collapse; width: 100% }
-th, td { text-align: left; padding: 5px 8px; font-weight: 400 }
+th, td { text-align: left; padding: 5px 8px; font-weight: 400; vertical-align: top }
+td { min-width: 96px; max-width: 320px }
+th { position: sticky; top: 0; background: var(--card); overflow-wrap: normal }
 tbody tr { border-top: 1px solid var(--line) }
-.n { text-align: right; font-variant-numeric: tabular-nums }
-th button { all: unset; cursor: pointer }
+.n { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; min-width: 0 }
+#grid th { white-space: normal; overflow-wrap: anywhere; min-width: 80px }
+#hooks td:nth-child(2), #grid td:first-child { min-width: 170px }
+#hooks td:nth-child(3) { min-width: 130px }
+td > span, td > small { display: -webkit-box; -webkit-box-orient: vertical; -webkit-line-clamp: 3;
+  overflow: hidden }
+th button { all: unset; cursor: pointer; white-space: nowrap }
+th button:hover { color: var(--blue) }
 th button:focus-visible { outline: 2px solid var(--blue) }
-[aria-sort=ascending]::after { content: " \\2191" }
-[aria-sort=descending]::after { content: " \\2193" }
+th button::after { content: " \\2195" }
+[aria-sort=ascending] button::after { content: " \\2191" }
+[aria-sort=descending] button::after { content: " \\2193" }
 .alive { color: var(--green) }
-.broken, .dead { color: var(--red) }
+.broken, .dead, .faults { color: var(--red) }
 .unmeasured, .unproven { color: var(--amber) }
 small { display: block }
 dd { margin: 0 0 6px }
 svg { width: 100% }
-text { fill: var(--dim); font-size: 11px }
+text { fill: var(--dim); font-size: 13px }
 .firings-bar { fill: var(--blue) }
-.blocks-bar { fill: var(--red) }
-input { font: inherit; padding: 6px 10px; margin-bottom: 8px; width: min(320px, 90%);
-  color: inherit; background: var(--page); border: 1px solid var(--line); border-radius: 6px }
+.blocks-bar { fill: var(--amber) }
+.faults-bar { fill: var(--red) }
+input, select { font: inherit; padding: 6px 10px; width: min(320px, 100%); color: inherit;
+  background: var(--card); border: 1px solid var(--line); border-radius: 6px }
+input { margin: 0 8px 8px 0 }
 """
+# The choices live in the address, so that they survive Back.
 PAGE_SCRIPT = """
-const table = document.querySelector("#hooks");
-const body = table.tBodies[0], heads = [...table.tHead.rows[0].cells];
-document.querySelector("#filter").oninput = ({target}) => {
-  const words = target.value.toLowerCase().split(" ");
-  for (const row of body.rows)
+const find = selector => document.querySelector(selector);
+const main = find("main"), project = find("#project"), whole = [...main.childNodes];
+const choices = () => new URLSearchParams(location.hash.slice(1));
+
+function choose(key, value, method) {
+  const next = choices();
+  value ? next.set(key, value) : next.delete(key);
+  history[method](null, "", "#" + next);
+}
+
+function filter() {
+  const words = find("#filter").value.toLowerCase().split(" ");
+  const rows = [...find("#hooks").tBodies[0].rows];
+  for (const row of rows)
     row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
-};
-heads.forEach((head, column) => head.onclick = () => {
-  const sign = head.ariaSort === "ascending" ? -1 : 1;
-  const text = row => row.cells[column].textContent;
+  find("#count").value = `${rows.filter(row => !row.hidden).length} of ${rows.length} hooks`;
+}
+
+function show() {
+  const templates = [...document.querySelectorAll("template")];
+  const chosen = templates.find(each => each.dataset.project === choices().get("project"));
+  project.value = chosen ? chosen.dataset.project : "";
+  main.replaceChildren(...(chosen ? [chosen.content.cloneNode(true)] : whole));
+  find("#filter").value = choices().get("filter") ?? "";
+  filter();
+}
+
+function sort(head) {
+  const body = head.closest("table").tBodies[0], isNumber = head.className === "n";
+  const first = isNumber ? "descending" : "ascending";
+  const second = isNumber ? "ascending" : "descending";
+  const order = head.ariaSort === first ? second : first;
+  const text = row => {
+    const cell = row.cells[head.cellIndex];
+    return cell.dataset.order ?? cell.textContent;
+  };
   const number = row => parseFloat(text(row).replaceAll(",", "")) || 0;
-  const order = (a, b) => head.className ? number(a) - number(b) : text(a).localeCompare(text(b));
-  heads.forEach(other => other.ariaSort = null);
-  head.ariaSort = sign > 0 ? "ascending" : "descending";
-  body.append(...[...body.rows].sort((a, b) => sign * order(a, b)));
-});
+  const compare = (a, b) => isNumber ? number(a) - number(b) : text(a).localeCompare(text(b));
+  for (const other of head.parentNode.cells) other.ariaSort = null;
+  head.ariaSort = order;
+  body.append(...[...body.rows].sort((a, b) => compare(a, b) * (order === "ascending" ? 1 : -1)));
+}
+
+project.onchange = () => { choose("project", project.value, "pushState"); show() };
+main.oninput = ({target}) => { choose("filter", target.value, "replaceState"); filter() };
+main.onclick = ({target}) => target.closest("#hooks th") && sort(target.closest("th"));
+onpopstate = onpageshow = show;
 """
-CHART = '<svg viewBox="0 0 520 228" role="img" aria-label="Firings and blocks over time">{}</svg>'
+CHART = '<svg viewBox="0 0 520 290" role="img" aria-label="Firings, blocks and faults">{}</svg>'
 CHART_WIDTH = 520
-CHART_ENDS = '<text y="222">{}</text><text x="520" y="222" text-anchor="end">{}</text>'
+CHART_ENDS = '<text y="285">{}</text><text x="520" y="285" text-anchor="end">{}</text>'
 BAR = '<rect class="{}-bar" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
 STEPS = {0.05: "50 ms", 1: "second", 60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week"}
-TABLE = "<table{}><thead><tr>{}</tr></thead><tbody>{}</tbody></table>"
+TABLE = (
+    '<div class="scroll"><table id="{}"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>'
+)
+CARDS = "hooks observed firings blocks asks faults broken dead unproven unmeasured".split()
+GRID_HOOKS, GRID_AGENTS = 15, 8
 
 
 class Timeline:
-    """Firings above and blocks below, each on its own scale."""
+    """Firings, blocks and faults, each on its own scale."""
 
     def __init__(self, everything: Activity) -> None:
         self.everything = everything
@@ -15077,14 +16113,19 @@ class Timeline:
     def svg(self) -> Markup:
         firings: Counter[float] = Counter()
         blocks: Counter[float] = Counter()
-        is_block = [outcome.effect == "block" for outcome in self.everything.outcomes]
+        faults: Counter[float] = Counter()
+        outcomes = self.everything.outcomes
         for series in self.everything.series:
             slots = [when // self.step for when in series.times]
             firings.update(slots)
-            blocks.update(compress(slots, map(is_block.__getitem__, series.outcomes)))
+            if any(is_notable(outcomes[index]) for index in series.counts):
+                own = [outcomes[index] for index in series.outcomes]
+                blocks.update(compress(slots, (outcome.effect == "block" for outcome in own)))
+                faults.update(compress(slots, (outcome.fault for outcome in own)))
         shapes = [fill(CHART_ENDS, date_and_time(self.first), date_and_time(self.last))]
-        shapes += self.bars("Firings", firings, base=125, height=105)
-        shapes += self.bars("Blocks", blocks, base=205, height=50)
+        shapes += self.bars("Firings", firings, base=115, height=90)
+        shapes += self.bars("Blocks", blocks, base=190, height=45)
+        shapes += self.bars("Faults", faults, base=265, height=45)
         return fill(CHART, shapes)
 
     def bars(self, label: str, counts: Counter[float], base: int, height: int) -> Iterator[Markup]:
@@ -15110,16 +16151,79 @@ def grid_cell(figures: Json | None, peak: int) -> Markup:
 
 
 def agent_grid(report: Json) -> Markup:
-    agents = [row["agent_type"] for row in report["agents"][:8]]
-    rows = sorted(filter(itemgetter("fired"), report["hooks"]), key=busiest_first)[:15]
+    agents = [row["agent_type"] for row in report["agents"][:GRID_AGENTS]]
+    fired = sorted(filter(itemgetter("fired"), report["hooks"]), key=busiest_first)
+    rows = fired[:GRID_HOOKS]
     every_cell = chain.from_iterable(row["agents"].values() for row in rows)
     peak = max(map(itemgetter("fired"), every_cell), default=1)
     body = []
     for row in rows:
         cells = [grid_cell(row["agents"].get(agent), peak) for agent in agents]
-        body.append(fill("<tr>{}{}</tr>", two_lines(row["hook"], row["project"]), cells))
+        body.append(fill("<tr>{}{}</tr>", two_lines(row["hook"], row["project_name"]), cells))
     head = [fill("<th></th>"), *(fill('<th class="n">{}</th>', agent) for agent in agents)]
-    return fill(TABLE, "", head, body)
+    shown = f"{len(rows)} of {len(fired):,} hooks, and {len(agents)} of {len(report['agents']):,}"
+    caption = f"{shown} agents. The other tables have them all."
+    return fill("<small>{}</small>{}", caption, fill(TABLE, "grid", head, body))
+
+
+def plain_cell(value: object) -> Markup:
+    return fill("<td>{}</td>", f"{value:,}" if isinstance(value, int) else value)
+
+
+def plain_table(name: str, titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    body = []
+    for row in rows:
+        body.append(fill("<tr>{}</tr>", list(map(plain_cell, row))))
+    return fill(TABLE, name, [fill("<th>{}</th>", title) for title in titles], body)
+
+
+def folded_list(items: list[str], shown: int) -> Markup:
+    """The first few, and the rest behind a click."""
+    if len(items) <= shown + 1:
+        return fill("{}", ", ".join(items))
+    first, rest = ", ".join(items[:shown]), ", ".join(items[shown:])
+    more = f"{len(items) - shown:,} more"
+    return fill("{}<details><summary>{}</summary>{}</details>", first, more, rest)
+
+
+def guarded_table(report: Json) -> Markup:
+    rows = []
+    for row in guarded_rows(report):
+        guards = folded_list(row["guards"], 6) or fill('<span class="broken">none</span>')
+        projects = folded_list(row["projects"], 3)
+        rows.append((row["agent"], guards, ", ".join(row["open_tools"]), projects))
+    return plain_table("guarded", ("Agent", "Guards and rules", "No guard on", "In"), rows)
+
+
+def agents_table(report: Json) -> Markup:
+    rows = []
+    for row in report["agents"]:
+        figures = [row[key] for key in ("fired", "blocked", "asked", "faults")]
+        rows.append((row["agent_type"], *figures, folded_list(blockers_of(row), 4)))
+    titles = ("Agent", "Fired", "Blocked", "Asked", "Faults", "Blocked by")
+    return plain_table("agents", titles, rows)
+
+
+def blockers_of(agent_row: Json) -> list[str]:
+    return [f"{hook} {number:,}" for hook, number in agent_row["blocked_by"].items()]
+
+
+def problem_html(problem: Json) -> Markup:
+    since = f"its files last changed on {date_and_time(seconds_at(problem['unchanged_since']))}"
+    if problem["since"]:
+        since = date_and_time(seconds_at(problem["since"]))
+    return fill(
+        PROBLEM,
+        status=problem["status"],
+        hooks=first_few(problem["hooks"]),
+        message=problem["message"],
+        extent=extent({**problem, "since": None}),
+        places=fill("<div>{}</div>", folded_list(problem["places"], 2)),
+        since=since,
+        fix=problem["fix"],
+        step=problem["step"].capitalize(),
+        command=problem["command"],
+    )
 
 
 def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
@@ -15135,40 +16239,71 @@ def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
 
 def hook_table(report: Json) -> Markup:
     head, *rows = map(list, zip(*(page_cells(column, report["hooks"]) for column in SHOWN_COLUMNS)))
-    return fill(TABLE, Markup(' id="hooks"'), head, [fill("<tr>{}</tr>\n", row) for row in rows])
+    return fill(TABLE, "hooks", head, [fill("<tr>{}</tr>\n", row) for row in rows])
 
 
 def cards(summary: Json) -> Iterator[Markup]:
-    for key in ("hooks", "observed", "firings", "blocks", "broken", "dead"):
+    for key in CARDS:
         figure = f"{summary[key]:,}"
-        if key in ("firings", "blocks") and summary["at_least"]:
+        is_a_count_of_firings = key in ("firings", "blocks", "asks", "faults")
+        if is_a_count_of_firings and summary["at_least"]:
             figure += "+"
-        if key == "observed":
+        elif is_a_count_of_firings and not (summary["observed"] or summary["firings"]):
+            figure = "?"
+        elif key == "observed":
             figure = percent(summary["observed"], summary["hooks"])
-        yield fill('<div><b class="{}">{}</b>{}</div>', "" if figure == "0" else key, figure, key)
+        style = key if summary[key] else ""
+        yield fill('<div><b class="{}">{}</b>{}</div>', style, figure, key)
 
 
-def page(report: Json, everything: Activity) -> str:
-    summary = report["summary"]
-    statuses = ", ".join(f"{summary[status]:,} {status}" for status in reversed(STATUSES))
-    statuses += f"; {proved_line(summary)}"
-    made = f"Made {timestamp(time.time())[:10]}"
+def summary_line(summary: Json) -> str:
+    statuses = [f"{summary[status]:,} {status}" for status in STATUSES if summary[status]]
+    line = f"{count(summary['hooks'], 'hook')} in {count(summary['projects'], 'project')}"
+    line += f" and user scope: {', '.join(statuses) or 'none'}. Made {timestamp(time.time())[:10]}"
     if summary["since"]:
-        made += f", from {summary['since'][:10]}"
+        line += f", from {summary['since'][:10]}"
+    return f"{line}."
+
+
+def view(report: Report, data: Json) -> Markup:
+    """All that the page shows for one choice of project."""
     notes = []
-    for heading, items in remarks(report).items():
-        notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, first_few(items, 12)))
+    for heading, items in remarks(data).items():
+        notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, folded_list(items, 6)))
+    steps = list(report.next_steps())
+    if data["summary"]["guards"]:
+        steps.append(report.proof_line())
+    chart = fill("<p>No firings yet.</p>")
+    if report.everything.series:
+        chart = Timeline(report.everything).svg()
+    problems = data["problems"]
     return fill(
-        PAGE,
-        Markup(PAGE_STYLE),
-        f"{count(summary['projects'], 'project')}: {statuses}. {made}.",
-        list(cards(summary)),
-        Timeline(everything).svg() if everything.series else fill("<p>No firings yet.</p>"),
-        notes,
-        agent_grid(report),
-        hook_table(report),
-        Markup(PAGE_SCRIPT),
+        VIEW,
+        summary=summary_line(data["summary"]),
+        problems_title=count(len(problems), "problem") if problems else "No hook is broken or dead",
+        problems=list(map(problem_html, problems)),
+        next_steps=[fill("<p>{}</p>", step) for step in steps],
+        cards=list(cards(data["summary"])),
+        chart=chart,
+        remarks=notes,
+        guarded=guarded_table(data),
+        agents=agents_table(data),
+        grid=agent_grid(data),
+        hooks=hook_table(data),
     )
+
+
+def page(report: Report, data: Json) -> str:
+    options = [fill('<option value="">All projects</option>')]
+    templates = []
+    for project in sorted(filter(attrgetter("root"), report.workspace.projects), key=str):
+        name = report.names[project]
+        part = report.narrowed(project)
+        options.append(fill('<option value="{0}">{0}</option>', name))
+        own_view = view(part, part.as_json())
+        templates.append(fill('<template data-project="{}">{}</template>\n', name, own_view))
+    whole = view(report, data)
+    return fill(PAGE, Markup(PAGE_STYLE), options, whole, templates, Markup(PAGE_SCRIPT))
 
 
 def write_page(name: str, text: str) -> None:
@@ -15190,23 +16325,27 @@ def remark_on(row: Json) -> str:
 class ReportScreen:
     """The report on a terminal: problems first, and within one screen unless `in_full`."""
 
-    def __init__(self, report: Json, in_full: bool) -> None:
+    def __init__(self, report: Report, data: Json, in_full: bool) -> None:
         self.report = report
+        self.data = data
         self.in_full = in_full
         self.few = None if in_full else 4
+        self.is_crowded = len(data["hooks"]) > 15
+        self.most_rows = 3 if self.is_crowded and data["problems"] else 6
 
     def show(self) -> None:
         self.show_summary()
-        self.show_problems()
+        if self.data["problems"]:
+            say("")
+            show_entries(self.data["problems"], "status", FOREVER if self.in_full else 20)
         self.show_hooks()
         self.show_agents()
-        if notes := remarks(self.report):
-            say(
-                "",
-                *(f"{heading}: {first_few(items, self.few)}" for heading, items in notes.items()),
-            )
-        if any(row["can_be_wrapped"] for row in self.report["hooks"]):
-            say(f"To record the unwrapped hooks: {how_to_run('install --user PROJECT...')}")
+        self.show_guarded()
+        if notes := remarks(self.data):
+            say("")
+            for heading, items in notes.items():
+                say(f"{heading}: {first_few(items, self.few)}")
+        say(*self.report.next_steps())
 
     def section(self, header: Sequence[str], rows: Sequence[Sequence[object]], limit: int) -> None:
         if rows:
@@ -15214,44 +16353,42 @@ class ReportScreen:
             table(rows, header, None if self.in_full else limit)
 
     def show_summary(self) -> None:
-        summary = self.report["summary"]
+        summary = self.data["summary"]
         hooks, observed = summary["hooks"], summary["observed"]
         scope = f"{count(hooks, 'hook')} in {count(summary['projects'], 'project')} and user scope"
-        totals = [count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault")]
-        at_least = "at least " * summary["at_least"]
-        share = f"{observed:,} observed ({percent(observed, hooks)})"
-        say(f"{scope}, {share}: {at_least}{', '.join(totals)}")
+        totals = ", ".join(
+            count(summary[f"{noun}s"], noun) for noun in ("firing", "block", "fault")
+        )
+        if summary["at_least"]:
+            totals = f"at least {totals}"
+        say(f"{scope}, {observed:,} observed ({percent(observed, hooks)}): {totals}")
         statuses = [f"{summary[each]:,} {paint(each)}" for each in STATUSES if summary[each]]
         print(", ".join(statuses) or "No hooks.")
         if summary["guards"]:
-            rest = f"; to prove the rest: {how_to_run('probe --search')}"
-            say(proved_line(summary) + rest * (summary["proved"] < summary["guards"]))
-
-    def show_problems(self) -> None:
-        rows = []
-        for row in self.report["hooks"]:
-            if row["status"] in ("broken", "dead"):
-                rows.append((row["status"], row["hook"], place_of(row), row["reason"]))
-        if rows:
-            say("")
-            table(rows if self.in_full else rows[:6], ("problem", "hook", "in", "why"))
+            say(self.report.proof_line())
 
     def show_hooks(self) -> None:
         rows = []
-        for row in sorted(self.report["hooks"], key=busiest_first):
+        for row in sorted(self.data["hooks"], key=busiest_first):
             cells = [column.cell(row) for column in SHOWN_COLUMNS]
             rows.append([*cells, remark_on(row) if self.in_full else ""])
         header = [*(column.title for column in SHOWN_COLUMNS), ""]
-        self.section(header, rows, limit=15 if len(rows) <= 15 else 8)
+        self.section(header, rows, self.most_rows if self.is_crowded else len(rows))
 
     def show_agents(self) -> None:
         rows = []
-        for row in self.report["agents"]:
-            blockers = [f"{hook} {number:,}" for hook, number in row["blocked_by"].items()]
-            rows.append(
-                (row["agent_type"], row["fired"], row["blocked"], first_few(blockers, self.few))
-            )
-        self.section(("agent", "fired", "blocked", "by"), rows, limit=5)
+        for row in self.data["agents"]:
+            blockers = first_few(blockers_of(row), self.few)
+            rows.append((row["agent_type"], row["fired"], row["blocked"], blockers))
+        self.section(("agent", "fired", "blocked", "by"), rows, self.most_rows)
+
+    def show_guarded(self) -> None:
+        rows = []
+        for row in guarded_rows(self.data):
+            guards = first_few(row["guards"], self.few) or "none"
+            projects = first_few(row["projects"], None if self.in_full else 2)
+            rows.append((row["agent"], guards, " ".join(row["open_tools"]), projects))
+        self.section(("agent", "guards and rules", "no guard on", "in"), rows, self.most_rows)
 
 
 def logging_projects(installed: list[Project]) -> Iterator[Project]:
@@ -15298,17 +16435,17 @@ def do_report(args: argparse.Namespace) -> int:
     workspace = Workspace(
         unique([USER_SCOPE, *projects]), state, since=args.since, only_their_firings=chosen.is_named
     )
-    report = build_report(workspace)
+    report = Report(workspace)
+    data = report.as_json()
     if args.html:
-        write_page(args.html, page(report, workspace.everything()))
+        write_page(args.html, page(report, data))
     if args.json:
-        print_json(report)
+        print_json(data)
     else:
-        ReportScreen(report, args.all).show()
+        ReportScreen(report, data, args.all).show()
         if args.html:
             say(f"Wrote {args.html}")
-    has_problems = report["summary"]["broken"] or report["summary"]["dead"]
-    return int(bool(has_problems) or not chosen.is_sound)
+    return int(bool(data["problems"]) or not chosen.is_sound)
 
 
 # --- Why command ---
@@ -15424,9 +16561,7 @@ def do_why(args: argparse.Namespace) -> int:
     hooktool why guard.py --since 1d --last 20
     """
     project = project_at(args.project)
-    incidents = IncidentFinder(project, args.since, partial(is_the_hook, args.hook)).latest(
-        args.last
-    )
+    incidents = IncidentFinder(project, args.since, hook_test(args.hook, project)).latest(args.last)
     if args.json:
         print_json({"events": list(map(incident_as_json, incidents))})
         return 0
@@ -15582,7 +16717,7 @@ class TryRun:
         self.add_unreadable_files()
 
     def is_wanted(self, entry: Entry) -> bool:
-        return is_the_hook(self.only, entry.name, entry.id)
+        return is_named(self.only, entry)
 
     def add(self, entry: Entry, why_not: str | None = None) -> None:
         self.rows[entry] = TryRow(entry.name, str(entry.path), entry.line, not why_not, why_not)
@@ -15852,12 +16987,8 @@ def finding_as_json(finding: Finding) -> Json:
     }
 
 
-def show_findings(findings: list[Finding]) -> None:
-    for finding in findings:
-        place = f"{tilde_path(finding.file)}:{finding.line}"
-        name = f"{finding.hook.name}: " if finding.hook else ""
-        print(paint(finding.severity), printable(f"{finding.code}  {place}"))
-        say(f"  {name}{finding.message}", f"  fix: {finding.fix}")
+def show_findings(findings: list[Finding], problems: list[Json], in_full: bool) -> None:
+    show_entries(problems, "severity", FOREVER if in_full else 36)
     say(headcount(findings) if findings else "No findings.")
 
 
@@ -15874,6 +17005,7 @@ def show_repairs(rounds: list[tuple[Plan, list[Path]]]) -> None:
     PROJECTS,
     USER_HOOKS,
     SCAN,
+    option("--all", "list every cause and every place, not one screen"),
     AS_JSON,
     option("--fix", "anchor relative scripts, quote $CLAUDE_PROJECT_DIR and set exec bits"),
     option("--fail-closed", 'with --fix, give known PreToolUse guards "onFailure": "block"'),
@@ -15887,16 +17019,18 @@ def do_doctor(args: argparse.Namespace) -> int:
     """
     if (args.fail_closed or args.dry_run) and not args.fix:
         raise UsageProblem("--fail-closed and --dry-run go with --fix")
-    chosen = Selection(args)
+    chosen = Selection(args, plugins=True)
     if args.fix:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
             show_repairs(repair(chosen.projects, args.fail_closed, args.dry_run))
     projects = chosen.projects if chosen.is_named else unique([USER_SCOPE, *chosen.projects])
-    findings = examine(Workspace(projects))
+    workspace = Workspace(projects, inventory=Inventory(projects, as_plugins=True))
+    findings = examine(workspace)
+    problems = [trouble_as_json(each, workspace.project_names) for each in troubles_in(findings)]
     if args.json:
-        print_json({"findings": list(map(finding_as_json, findings))})
+        print_json({"findings": list(map(finding_as_json, findings)), "problems": problems})
     else:
-        show_findings(findings)
+        show_findings(findings, problems, args.all)
     return int(not chosen.is_sound or "error" in map(attrgetter("severity"), findings))
 
 
@@ -16329,9 +17463,9 @@ WATCHED_CODES = (
 )
 
 
-def one_line(finding: Finding) -> str:
-    name = finding.hook.name if finding.hook else tilde_path(finding.file)
-    return f"{name}: {finding.message}"
+def one_line(trouble: Trouble) -> str:
+    names = first_few(unique(hook.name for hook in trouble.hooks), 3)
+    return f"{names or tilde_path(trouble.first.file)}: {trouble.message}"
 
 
 class Watch:
@@ -16386,13 +17520,13 @@ class Watch:
         return examine(self.workspace)
 
     def doctors_errors(self) -> Iterator[str]:
-        return (one_line(each) for each in self.findings if each.severity == "error")
+        errors = [finding for finding in self.findings if finding.severity == "error"]
+        return map(one_line, troubles_in(errors))
 
     def reminders(self) -> Iterator[str]:
         """What is not broken, but leaves hooks unloaded, unrecorded or running twice."""
-        for finding in self.findings:
-            if finding.code in WATCHED_CODES and self.is_about_here(finding):
-                yield one_line(finding)
+        watched = [finding for finding in self.findings if finding.code in WATCHED_CODES]
+        return map(one_line, troubles_in(filter(self.is_about_here, watched)))
 
     def is_about_here(self, finding: Finding) -> bool:
         return finding.code != "worktree-without-settings" or self.project.is_worktree
@@ -16424,7 +17558,7 @@ def do_watch(args: argparse.Namespace) -> int:
     if not found:
         return 0
     lines = ["hooktool: a hook is broken." if alarms else "hooktool: your hooks need a look."]
-    lines += [f"- {printable(line)[:200]}" for line in found[:3]]
+    lines += [f"- {clip(printable(line), 400)}" for line in found[:3]]
     if len(found) > 3:
         lines.append(f"- and {len(found) - 3} more")
     lines.append(f"See: {how_to_run('doctor')}")

@@ -86,3 +86,32 @@ def test_a_session_in_which_no_hook_fired_points_to_the_clients_doctor(project):
     log(record(by(report())["true"]))
     row = by(report())["g.sh"]
     assert row["status"] == "dead" and "claude doctor" not in row["reason"]
+
+
+def test_one_long_session_without_a_firing_is_not_healthy(project):
+    fire(installed(project), project=project)
+    transcript(project, call(), call(), call())
+    row = by(report())["g.sh"]
+    assert row["status"] == "unmeasured" and "`claude doctor`" in row["reason"]
+
+
+def test_touching_a_script_clears_no_fault(project):
+    body = "grep -q rare"
+    command = installed(project, body)
+    for _ in range(3):
+        fire(command, project=project)
+    script(project, "g.sh", body)
+    fire(command, payload(input={"command": "rare"}), project=project)
+    assert statuses() == {"g.sh": "broken"}
+
+
+def test_calls_of_another_tool_clear_no_faults(project):
+    command = installed(project, "grep -q Bash")
+    for tool in ("Write", "Write", "Bash", "Bash", "Bash"):
+        fire(command, payload(tool=tool), project=project)
+    assert statuses() == {"g.sh": "broken"}
+
+
+def test_an_error_that_ordinary_calls_do_not_reach_is_never_healthy(project):
+    fire(installed(project, "grep -q push || exit 0\nif then"), project=project)
+    assert statuses() == {"g.sh": "unmeasured"}

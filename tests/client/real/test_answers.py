@@ -7,7 +7,7 @@ import pytest
 import harness
 from fixtures.history import by, report, script, statuses
 from fixtures.plugins import on_bash, plugin
-from fixtures.verdicts import ALLOW, HALT, say, specific
+from fixtures.verdicts import ALLOW, DENY, HALT, say, specific
 from harness import Call, bash
 from support import git, git_init, hooktool, records, settings, wait_for, write
 
@@ -118,6 +118,11 @@ def test_a_hook_that_signals_its_own_group_is_judged_by_its_answer(home, project
     result = session(home, project, "exec " + script(project, "h.sh", body))
     assert result.calls[0].status == "blocked"
     assert [(each["effect"], each["fault"]) for each in records()] == [("block", None)]
+
+
+def test_a_deny_stands_though_the_hook_then_ends_its_own_shell(home, project):
+    result = session(home, project, script(project, "h.sh", f"sleep 0.3; {DENY}; kill 0"))
+    assert result.calls[0].status == "blocked" and statuses() == {"h.sh": "alive"}
 
 
 def test_a_plugin_without_its_hooks_key_is_an_error(home, project):

@@ -91,7 +91,9 @@ IGNORED = {
     "matcher-that-is-invalid": only("PreToolUse", "Bash|*"),
 }
 for setting, kind in ht.SETTING_TYPES.items():
-    IGNORED[f"wrong-{setting}".replace("$", "")] = with_setting(setting, 5 if kind is str else "x")
+    IGNORED[f"wrong-{setting}".replace("$", "")] = with_setting(
+        setting, "x" if kind == ht.NUMBER else 5
+    )
 IGNORED.update(
     {
         "null-model": file(model=None),

@@ -743,7 +743,8 @@ LIST_SETTINGS = """availableModels claudeMdExcludes companyAnnouncements fallbac
     permissions.additionalDirectories sandbox.excludedCommands sandbox.network.allowedDomains
     spinnerVerbs.verbs worktree.symlinkDirectories worktree.sparsePaths allowedHttpHookUrls
     httpHookAllowedEnvVars autoMode.allow sandbox.network.allowUnixSockets
-    sandbox.filesystem.allowWrite sandbox.filesystem.denyRead sandbox.filesystem.denyWrite""".split()
+    sandbox.filesystem.allowWrite sandbox.filesystem.denyRead
+    sandbox.filesystem.denyWrite""".split()
 OBJECT_SETTINGS = """autoMode env fileSuggestion permissions pluginConfigs sandbox spinnerVerbs
     statusLine voice worktree sandbox.network sandbox.filesystem""".split()
 PERMISSION_MODES = ("default", "acceptEdits", "plan", "auto", "dontAsk", "bypassPermissions")
@@ -6035,7 +6036,7 @@ class Hook(Runnable):
             return plain
         if plain in TELLS_NOTHING:
             return self.stated_name() or f"inline-{self.id[:4]}"
-        if len(self.source.ids_by_name[plain]) > 1:
+        if len(self.source.ids_by_name[self.event, plain]) > 1:
             return self.stated_name() or f"{plain}-{self.id[:4]}"
         return plain
 
@@ -6227,10 +6228,11 @@ class Source:
         return {flaw.keys: flaw for flaw in self.flaws}
 
     @cached_property
-    def ids_by_name(self) -> dict[str, set[str]]:
+    def ids_by_name(self) -> dict[tuple[str, str], set[str]]:
+        """For each event and plain name."""
         found = defaultdict(set)
         for hook in self.hooks:
-            found[hook.plain_name].add(hook.id)
+            found[hook.event, hook.plain_name].add(hook.id)
         return found
 
     def flaw_at(self, keys: Keys) -> Flaw | None:
@@ -8747,9 +8749,8 @@ class Occasions:
             for series in self.logged_by_event[event, project.tag]:
                 if not series.tool:
                     continue
-                for index, number in series.counts.items():
-                    call = self.log.outcomes[index].agent, series.tool
-                    called[call] = max(called[call], number)
+                for agent, figures in Activity([series], self.log.outcomes).agents.items():
+                    called[agent, series.tool] = max(called[agent, series.tool], figures.fired)
         return called
 
 
@@ -10566,7 +10567,7 @@ def absence_of(script: Script, hook: Runnable) -> Finding:
         cause, "restore it, or correct the path", harm=consequence_without(hook, script)
     )
     if is_made(script):
-        finding.fix = "install the project's packages, or build it"
+        finding.fix = "install the package that has it, or build it"
     finding.is_local = is_made(script) or not is_inside(path, str(hook.project.root))
     return finding
 
@@ -14511,6 +14512,11 @@ def closing_obstacle(hook: Hook, findings: list[Finding], workspace: Workspace) 
 # --- Repairs ---
 
 
+def mended_command(hook: Runnable, findings: Iterable[Finding]) -> str:
+    edits = chain.from_iterable(finding.edits for finding in findings)
+    return edited(hook.form.command, set(edits))
+
+
 class RepairPlan(Plan):
     def __init__(
         self,
@@ -14557,10 +14563,6 @@ class RepairPlan(Plan):
         if self.close and self.findings_of(family, "fails-open"):
             self.fail_closed([hook for hook in family if isinstance(hook, Hook)])
 
-    def mended_command(self, hook: Runnable) -> str:
-        edits = chain.from_iterable(finding.edits for finding in self.findings[hook])
-        return edited(hook.form.command, set(edits))
-
     def mend(self, family: Sequence[Runnable], scripts: dict[Path, Project]) -> None:
         """Give every copy the same new text, or none: two spellings would run twice."""
         command = self.common_repair(family)
@@ -14577,7 +14579,7 @@ class RepairPlan(Plan):
                 self.set_command(hook, command)
 
     def common_repair(self, family: Sequence[Runnable]) -> str:
-        commands = set(map(self.mended_command, family))
+        commands = {mended_command(hook, self.findings[hook]) for hook in family}
         if commands == {family[0].form.command}:
             return commands.pop()
         for hook in family:
@@ -15022,7 +15024,16 @@ def project_arguments(projects: Iterable[Project]) -> str:
     return " ".join(words)
 
 
-def next_command(trouble: Trouble) -> tuple[str, str]:
+def can_be_repaired(finding: Finding, workspace: Workspace) -> bool:
+    hook = finding.hook
+    if not (hook and hook.is_editable and (finding.edits or finding.script)):
+        return False
+    checks = [CHECKS[code] for code in REPAIRABLE]
+    findings = findings_on(hook, checks, workspace)
+    return not repair_obstacle(hook, mended_command(hook, findings), workspace)
+
+
+def next_command(trouble: Trouble, workspace: Workspace) -> tuple[str, str]:
     """`run` for a command that mends or explains it, `then` for one that checks a repair."""
     first = trouble.first
     projects = project_arguments(trouble.projects)
@@ -15030,7 +15041,7 @@ def next_command(trouble: Trouble) -> tuple[str, str]:
         return "run", CLIENT_COMMANDS[first.code]
     if first.code in INSTALL_CODES:
         return "run", how_to_run(f"install {projects}")
-    if first.hook and first.hook.is_editable and (first.edits or first.script):
+    if any(can_be_repaired(finding, workspace) for finding in trouble.findings[:5]):
         return "run", how_to_run(f"doctor --fix {projects}")
     if first.code == "fails-open":
         return "run", how_to_run(f"doctor --fix --fail-closed {projects}")
@@ -15046,9 +15057,10 @@ def explaining_arguments(finding: Finding, hook: Runnable) -> str:
     return f"probe {folder}"
 
 
-def trouble_as_json(trouble: Trouble, names: Mapping[Project, str]) -> Json:
+def trouble_as_json(trouble: Trouble, workspace: Workspace) -> Json:
+    names = workspace.project_names
     first = trouble.first
-    step, command = next_command(trouble)
+    step, command = next_command(trouble, workspace)
     return {
         "code": first.code,
         "severity": first.severity,
@@ -15745,7 +15757,7 @@ class Report:
     def problems(self) -> list[Json]:
         failing = [each for each in self.healths if each.status.name in ("broken", "dead")]
         troubles = troubles_in(problem_of(health, self.workspace) for health in failing)
-        return [trouble_as_json(trouble, self.names) for trouble in troubles]
+        return [trouble_as_json(trouble, self.workspace) for trouble in troubles]
 
     def project_row(self, project: Project) -> Json:
         occasions = self.workspace.occasions
@@ -16361,6 +16373,8 @@ class ReportScreen:
         )
         if summary["at_least"]:
             totals = f"at least {totals}"
+        elif hooks and not (observed or summary["firings"]):
+            totals = "firings unknown"
         say(f"{scope}, {observed:,} observed ({percent(observed, hooks)}): {totals}")
         statuses = [f"{summary[each]:,} {paint(each)}" for each in STATUSES if summary[each]]
         print(", ".join(statuses) or "No hooks.")
@@ -17026,7 +17040,7 @@ def do_doctor(args: argparse.Namespace) -> int:
     projects = chosen.projects if chosen.is_named else unique([USER_SCOPE, *chosen.projects])
     workspace = Workspace(projects, inventory=Inventory(projects, as_plugins=True))
     findings = examine(workspace)
-    problems = [trouble_as_json(each, workspace.project_names) for each in troubles_in(findings)]
+    problems = [trouble_as_json(each, workspace) for each in troubles_in(findings)]
     if args.json:
         print_json({"findings": list(map(finding_as_json, findings)), "problems": problems})
     else:

@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 
 import measuring  # noqa: E402
 import support  # noqa: E402
+from fixtures.browser import chromium  # noqa: E402
 
 measuring.measure_this_process()
 
@@ -64,3 +65,9 @@ def ht(compiled_source, home, tmp_path, monkeypatch):
 def zipapp(tmp_path_factory):
     """The path of a zipapp built from this checkout. Tests share it: change only a copy."""
     return support.build_zipapp(support.ROOT, tmp_path_factory.mktemp("dist") / "hooktool.pyz")
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory, clean_path):
+    with chromium(tmp_path_factory.mktemp("chromium"), clean_path) as tab:
+        yield tab

@@ -242,6 +242,7 @@ def test_the_query_counts_real_firings_per_machine(shop, home, tmp_path):
 
 def test_the_readme_shows_what_the_demo_prints(home, tmp_path):
     def without_timings(report):
+        report = re.sub(r"since \d+ \w+", "since", report)
         return [
             re.sub(r"( +[\d,]+){2} +(just now|\S+ \S* ?ago)$", "", line).split()
             for line in report.splitlines()

@@ -297,7 +297,7 @@ def test_skip_leaves_every_copy_bare(project, home):
     assert commands(home) == commands(project)
     done = hooktool("install", "--user", project, "--skip", "slow.sh", "--skip", "typo.sh")
     assert commands(home) == commands(project) == ["./slow.sh", PREFIX + "./fast.sh"]
-    assert "skipped" in done.stdout
+    assert "still runs, but unrecorded" in done.stdout
     assert done.returncode == 1 and "typo.sh" in done.stderr
 
 

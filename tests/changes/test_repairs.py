@@ -160,7 +160,7 @@ def test_fix_sets_the_exec_bit_on_disk_and_in_git_without_staging_edits(project)
     script.write_text(GUARD + "# unfinished\n")
     fix("--dry-run", project)
     assert not os.access(script, os.X_OK)
-    assert json.loads(fix("--json", project).stdout) == {"findings": []}
+    assert json.loads(fix("--json", project).stdout) == {"findings": [], "problems": []}
     assert script.stat().st_mode & 0o777 == 0o750
     assert git(project, "ls-files", "--stage", "g.sh").startswith("100755")
     assert git(project, "show", ":g.sh") == GUARD

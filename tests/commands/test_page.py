@@ -2,116 +2,15 @@
 
 import json
 import os
-import signal
-import socket
-import subprocess
 
 import pytest
 
+from fixtures.browser import HEIGHT
+from fixtures.fleet import troubled_fleet
 from fixtures.history import by, frontmatter, log, record, report, script
-from support import PREFIX, TIMEOUT, commands, fire, hooktool, need, settings, write
+from support import PREFIX, commands, fire, hooktool, settings, wait_for, write
 
-FLAGS = [
-    *(
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--disable-background-networking",
-    ),
-    *("--disable-component-update", "--disable-sync", "--host-resolver-rules=MAP * ~NOTFOUND"),
-    *["--no-sandbox"] * (os.geteuid() == 0),
-]
 HOSTILE = "\"'><img src=x onerror=alert(1)><script>window.hacked=1<!--&amp;"
-
-
-class Browser:
-    """One tab, driven by the DevTools protocol over a socket."""
-
-    def __init__(self, sock):
-        self.sock, self.unread, self.events, self.session = sock, b"", [], {}
-        target = self.ask("Target.createTarget", url="about:blank")
-        self.session = self.ask("Target.attachToTarget", flatten=True, **target)
-        for domain in ("Page", "Network", "Runtime", "Log"):
-            self.ask(f"{domain}.enable")
-
-    def receive(self):
-        while b"\0" not in self.unread:
-            data = self.sock.recv(1 << 16)
-            assert data, "Chromium has gone"
-            self.unread += data
-        message, _, self.unread = self.unread.partition(b"\0")
-        self.events.append(json.loads(message))
-        return self.events[-1]
-
-    def ask(self, method, **params):
-        self.sock.sendall(
-            json.dumps({"id": 1, "method": method, "params": params, **self.session}).encode()
-            + b"\0"
-        )
-        while "id" not in (reply := self.receive()):
-            pass
-        return reply["result"]
-
-    def seen(self, method):
-        return [event["params"] for event in self.events if event.get("method") == method]
-
-    def value(self, expression):
-        reply = self.ask("Runtime.evaluate", expression=expression, returnByValue=True)
-        assert "exceptionDetails" not in reply, reply
-        return reply["result"].get("value")
-
-    def open(self, path):
-        self.events.clear()
-        self.ask("Page.navigate", url=path.as_uri())
-        while self.value("document.readyState == 'complete' && location.href") != path.as_uri():
-            pass
-
-    def texts(self, selector):
-        """The text of each visible element."""
-        found = f"[...document.querySelectorAll({json.dumps(selector)})]"
-        return self.value(
-            f"{found}.filter(e => e.checkVisibility()).map(e => e.innerText ?? e.textContent)"
-        )
-
-    def hooks(self):
-        return [text.split()[0] for text in self.texts("#hooks tbody td:nth-child(2)")]
-
-    def sort_by(self, title):
-        self.value(
-            "[...document.querySelectorAll('#hooks th "
-            f"button')].find(b => b.innerText == '{title}').click()"
-        )
-        return self.hooks()
-
-    def filter_by(self, text):
-        self.value("{ const box = document.querySelector('#filter'); box.focus(); box.select() }")
-        self.ask("Input.insertText", text=text)
-        return self.hooks()
-
-    def assert_self_contained(self):
-        assert len(self.seen("Network.requestWillBeSent")) == 1
-        assert self.seen("Runtime.exceptionThrown") == self.seen("Log.entryAdded") == []
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory, clean_path):
-    profile, (ours, theirs) = tmp_path_factory.mktemp("chromium"), socket.socketpair()
-    argv = [need("chromium"), *FLAGS, "--remote-debugging-pipe", f"--user-data-dir={profile}"]
-    with theirs:
-        process = subprocess.Popen(
-            ["/bin/sh", "-c", 'exec "$@" 3<&0 4<&0 </dev/null >/dev/null 2>&1', "sh", *argv],
-            stdin=theirs,
-            env={"HOME": str(profile), "PATH": clean_path},
-            start_new_session=True,
-        )
-    try:
-        with ours:
-            ours.settimeout(TIMEOUT)
-            yield Browser(ours)
-    finally:
-        os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
 
 
 def make_page(tmp_path, *args):
@@ -132,8 +31,11 @@ def test_the_page_shows_the_figures_sorts_filters_and_has_two_themes(browser, pr
     log(*[record(rows["guard.sh"], -5, agent_type="scout", effect="block")] * 4)
     browser.open(make_page(tmp_path))
 
-    figures = dict(reversed(text.split()) for text in browser.texts(".figures > div"))
-    assert figures == {
+    assert browser.figures() == {
+        "asks": "0",
+        "faults": "0",
+        "unproven": "1",
+        "unmeasured": "0",
         "hooks": "4",
         "observed": "100%",
         "firings": "1,243",
@@ -146,13 +48,14 @@ def test_the_page_shows_the_figures_sorts_filters_and_has_two_themes(browser, pr
             sum(int(tip.split()[-1].replace(",", "")) for tip in browser.texts(f".{kind}-bar"))
             == total
         )
-    assert browser.texts("table:not(#hooks) th")[1:] == ["main", "scout"]
-    cells = browser.texts("table:not(#hooks) tbody tr:first-child td")[1:]
-    assert [text.split() for text in cells] == [["30"], ["4", "4", "blocked"]]
+    assert browser.texts("#grid th")[1:] == ["scout", "main"]
+    cells = browser.texts("#grid tbody tr:first-child td")[1:]
+    assert [text.split() for text in cells] == [["4", "4", "blocked"], ["30"]]
 
     assert browser.hooks()[0] == "absent.sh"
-    assert browser.sort_by("Fired") == ["absent.sh", "rare.sh", "guard.sh", "busy.sh"]
     assert browser.sort_by("Fired") == ["busy.sh", "guard.sh", "rare.sh", "absent.sh"]
+    assert browser.sort_by("Fired") == ["absent.sh", "rare.sh", "guard.sh", "busy.sh"]
+    assert browser.sort_by("Status")[:2] == ["absent.sh", "guard.sh"]
     assert browser.sort_by("Hook") == ["absent.sh", "busy.sh", "guard.sh", "rare.sh"]
     assert browser.filter_by("UNPROVEN guard") == ["guard.sh"]
     assert browser.filter_by("nonesuch") == []
@@ -160,10 +63,7 @@ def test_the_page_shows_the_figures_sorts_filters_and_has_two_themes(browser, pr
 
     brightness = {}
     for theme in ("light", "dark"):
-        browser.ask(
-            "Emulation.setEmulatedMedia",
-            features=[{"name": "prefers-color-scheme", "value": theme}],
-        )
+        browser.set_theme(theme)
         colours = "(s => [s.backgroundColor, s.color])(getComputedStyle(document.body))"
         brightness[theme] = browser.value(rf"{colours}.map(colour => colour.match(/\d+/)[0] > 128)")
     assert brightness == {"light": [True, False], "dark": [False, True]}
@@ -179,7 +79,7 @@ def test_hostile_names_stay_text(browser, tmp_path):
     log(record(row, agent_type=closing, effect="block", fault=closing, detail=closing))
     log(record(closing, tag=row["tag"], tool=closing + "\ud800", event="PostToolUse"))
     browser.open(make_page(tmp_path))
-    assert browser.texts("table:not(#hooks) th").count(closing) == 1
+    assert browser.texts("#grid th").count(closing) == 1
     assert sum(closing in text for text in browser.texts("#hooks td")) >= 4
     assert browser.value(
         "[document.images.length, document.scripts.length, 'hacked' in window]"
@@ -190,6 +90,7 @@ def test_hostile_names_stay_text(browser, tmp_path):
 def test_a_page_without_hooks_opens_cleanly(browser, tmp_path):
     browser.open(make_page(tmp_path))
     assert browser.sort_by("Fired") == browser.filter_by("x") == []
+    assert "report --scan" in browser.texts("#problems")[0]
     browser.assert_self_contained()
 
 
@@ -225,3 +126,52 @@ def test_a_page_that_cannot_be_written_is_refused(tmp_path):
     for target in ("pipe", "."):
         done = hooktool("report", "--html", target)
         assert done.returncode == 1 and "not a regular file" in done.stderr
+
+
+@pytest.mark.parametrize(("width", "theme"), [(390, "dark"), (1280, "light")])
+def test_a_large_fleet_opens_on_its_problems(browser, home, tmp_path, width, theme):
+    troubled_fleet(home, projects=19, sound_hooks=29)
+    browser.open(make_page(tmp_path), width, theme)
+    browser.screenshot(tmp_path / "top.png")
+    first, *others = browser.texts("article")
+    assert len(others) == 2 and browser.top_of("article") < 250
+    assert browser.top_of("article code") < HEIGHT
+    for words in ("paths.sh does not exist", "guard is off", "settings.json:", "restore it"):
+        assert words in first
+    browser.assert_fits_the_window()
+    assert len(browser.texts("#agents tbody tr")) == 20
+    for name in ("guarded", "grid", "hooks"):
+        browser.value(f"document.querySelector('#{name}').parentNode.scrollIntoView()")
+        browser.screenshot(tmp_path / f"{name}.png")
+    before = browser.top_of("#hooks th")
+    browser.value("document.querySelector('#hooks').parentNode.scrollTop = 2000")
+    assert abs(browser.top_of("#hooks th") - before) < 2
+    browser.filter_by("very-long")
+    browser.screenshot(tmp_path / "long.png")
+    assert browser.value("document.querySelector('#hooks tr:not([hidden]) td').offsetHeight") < 160
+
+
+def test_a_project_narrows_everything_and_the_choices_survive_back(browser, home, tmp_path):
+    troubled_fleet(home, projects=3, sound_hooks=2)
+    browser.open(make_page(tmp_path))
+    assert browser.figures()["firings"] == "15"
+    browser.choose("old/app-0")
+    assert (browser.figures()["hooks"], browser.figures()["firings"]) == ("8", "5")
+    assert "app-1" not in browser.texts("main")[0]
+    assert browser.filter_by("user") == ["true"] and browser.texts("#count") == ["1 of 8 hooks"]
+    assert browser.texts("#hooks tbody td:nth-child(5)") == ["2"]
+
+    browser.value("location.href = 'about:blank'")
+    wait_for(lambda: browser.value("location.href") == "about:blank")
+    browser.value("history.back()")
+    wait_for(lambda: browser.texts("#count") == ["1 of 8 hooks"])
+    browser.value("history.back()")
+    wait_for(lambda: browser.texts("#count") == ["22 of 22 hooks"])
+
+
+def test_hooks_that_are_all_unmeasured_are_not_all_observed(browser, project, tmp_path):
+    settings(project, *({"command": "true", "if": f"Bash({each} *)"} for each in "ab"))
+    hooktool("install", project, check=True)
+    fire(commands(project)[0], project=project)
+    browser.open(make_page(tmp_path))
+    assert (browser.figures()["observed"], browser.figures()["unmeasured"]) == ("0%", "2")

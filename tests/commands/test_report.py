@@ -99,9 +99,9 @@ def test_times_waiting_stop_runs_and_damage_are_shown(project):
 
 
 def test_adoption_counts_agents_skills_and_catch_all_subagent_hooks(project):
-    for name, command in {"a": "exit 0", "b": None, "c": None}.items():
+    for name, command in {"a": "exit 2", "b": None, "c": None}.items():
         frontmatter(project / f".claude/agents/{name}.md", command, event="Stop")
-    for name, command in {"a": "exit 0", "b": None}.items():
+    for name, command in {"a": "exit 2", "b": None}.items():
         frontmatter(project / f".claude/skills/{name}/SKILL.md", command)
     settings(
         project,
@@ -119,9 +119,14 @@ def test_adoption_counts_agents_skills_and_catch_all_subagent_hooks(project):
 
 
 def test_blind_spots_are_the_called_tools_that_no_guard_sees(home, project):
-    settings(home, ("PreToolUse", "Read", "true"))
-    settings(project, ("PreToolUse", "Bash|mcp__db__.*", "true"), ("PostToolUse", "Write", "true"))
-    frontmatter(project / ".claude/agents/scout.md", "exit 0", matcher="WebFetch")
+    settings(home, ("PreToolUse", "Read", "exit 2"))
+    settings(
+        project,
+        ("PreToolUse", "Bash|mcp__db__.*", "exit 2"),
+        ("PostToolUse", "Write", "exit 2"),
+        "cat",
+    )
+    frontmatter(project / ".claude/agents/scout.md", "exit 2", matcher="WebFetch")
     tools = ["Bash", "Read", "mcp__db__query", "mcp__mail__send", "Write", "Write", "WebFetch"]
     transcript(
         project, *map(call, tools), call("Monitor", command="tail -f x")
@@ -132,7 +137,7 @@ def test_blind_spots_are_the_called_tools_that_no_guard_sees(home, project):
         "mcp__mail__send": 1,
         "WebFetch": 1,
     }
-    assert "no PreToolUse hook sees: Write 2" in hooktool("report", project).stdout
+    assert "no guard sees: Write 2" in hooktool("report", project).stdout
 
 
 def test_the_default_is_user_scope_each_installed_project_and_the_current_one(home, tmp_path):

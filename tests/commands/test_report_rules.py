@@ -7,7 +7,7 @@ from support import commands, fire, hooktool, payload, write
 
 FREEZE = {"name": "freeze", "agents": ["deploy-*"], "tools": "Bash", "deny": "Not today."}
 CONFIRM = {"name": "confirm", "agents": ["reviewer"], "tools": "Bash", "ask": "Sure?"}
-OWN_HOOK = "hooks:\n  Stop:\n    - hooks:\n        - type: command\n          command: 'true'\n"
+OWN_HOOK = "hooks:\n  Stop:\n    - hooks:\n        - type: command\n          command: exit 2\n"
 
 
 def rules(folder, *entries):

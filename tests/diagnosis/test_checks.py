@@ -148,10 +148,11 @@ FIRES = {
         BLOCKED,
         '"$CLAUDE_PROJECT_DIR"/g.py',
     ),
-    ("relative-path", "bash"): (case("bash g.sh", sh="true\n"), "warning", OFF),
-    ("relative-path", "wrapped"): (case(PREFIX + "./g.sh", sh="true\n"), "warning", OFF),
+    ("unknown-field", "jq"): (case("jq -r .parameters | grep x && exit 2"), "warning", OFF),
+    ("relative-path", "bash"): (case("bash g.sh", sh=REFUSE), "warning", OFF),
+    ("relative-path", "wrapped"): (case(PREFIX + "./g.sh", sh=REFUSE), "warning", OFF),
     ("relative-path", "frontmatter"): (
-        case(sh="true\n", files=agent("PreToolUse", "./g.sh")),
+        case(sh=REFUSE, files=agent("PreToolUse", "./g.sh")),
         "warning",
         OFF,
     ),
@@ -170,7 +171,7 @@ FIRES = {
         '"$CLAUDE_PROJECT_DIR"',
     ),
     ("unquoted-variable", "with space"): (
-        case("${CLAUDE_PROJECT_DIR}/g.sh", sh="true\n"),
+        case("${CLAUDE_PROJECT_DIR}/g.sh", sh=REFUSE),
         "error",
         OFF,
     ),
@@ -244,7 +245,7 @@ FIRES = {
         BLOCKED,
     ),
     ("not-executable", "disk"): (
-        case(SH, sh="true\n", then=unexecutable),
+        case(SH, sh=REFUSE, then=unexecutable),
         "error",
         OFF,
         "chmod +x",
@@ -265,7 +266,7 @@ FIRES = {
         "jq",
     ),
     ("missing-program", "script-jq"): (
-        case(SH, sh="#!/bin/bash\nc=$(jq -r .a)\n"),
+        case(SH, sh="#!/bin/bash\nc=$(jq -r .a)\n[ -z $c ] || exit 2\n"),
         "error",
         "jq",
         OFF,
@@ -283,8 +284,8 @@ FIRES = {
     ),
     ("syntax", "command"): (case("if true; then echo"), "error", BLOCKED),
     ("syntax", "bash"): (case(SH, sh="#!/bin/bash\ntrue\nfi\n"), "error", "g.sh:3", BLOCKED),
-    ("syntax", "python"): (case(PY, py="pass\ndef f(:\n"), "error", "g.py:2", OFF),
-    ("syntax", "latin-1"): (case(PY, py=b'print("\xe9")\n'), "error", OFF),
+    ("syntax", "python"): (case(PY, py="exit(2)\ndef f(:\n"), "error", "g.py:2", OFF),
+    ("syntax", "latin-1"): (case(PY, py=b'print("\xe9"); exit(2)\n'), "error", OFF),
     ("syntax", "after-exit-code"): (
         case(SH, sh="#!/bin/bash\nexit_code=0\nfi\n"),
         "error",
@@ -295,7 +296,7 @@ FIRES = {
         "error",
         BLOCKED,
     ),
-    ("plugin-variable", "quoted"): (case("echo '${CLAUDE_PLUGIN_ROOT}'"), "error", OFF),
+    ("plugin-variable", "quoted"): (case("echo '${CLAUDE_PLUGIN_ROOT}'; exit 2"), "error", OFF),
     ("exec-form", "tilde"): (case({"command": "~/g.sh", "args": []}), "error"),
     ("exec-form", "no-shebang"): (
         case({"command": "${CLAUDE_PROJECT_DIR}/g.sh", "args": []}, sh="true\n"),
@@ -387,6 +388,7 @@ QUIET = {
     ("unquoted-variable", "with space"): case(
         SH, ("Stop", 'G=$CLAUDE_PROJECT_DIR/g.sh; "$G"'), sh="true\n"
     ),
+    ("unknown-field", "right"): case(PY, py="import json, sys\njson.load(sys.stdin)['cwd']\n"),
     ("unknown-variable", "fallback"): case('echo "${UNSET:-fallback}" "${CLAUDE_FILE_PATHS:-.}"'),
     ("unknown-variable", "own"): case(
         SH, sh='CLAUDE_TOOL_INPUT=$(cat)\necho "$CLAUDE_TOOL_INPUT"\n'

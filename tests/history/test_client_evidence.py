@@ -59,7 +59,7 @@ def test_silence_in_the_transcripts_is_unknown_and_never_dead(project, plugin_gu
     assert statuses(project) == {"guard.py": "unmeasured"}
     printed = hooktool("report", "--all", project).stdout
     (row,) = (line for line in printed.splitlines() if "PreToolUse Bash" in line)
-    assert row.split().count("?") == 3 and "unknown" in row and "never" not in row
+    assert row.split().count("?") == 4 and "unknown" in row and "never" not in row
 
 
 def test_a_firing_in_the_log_and_in_a_transcript_counts_once(project):

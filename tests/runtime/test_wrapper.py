@@ -358,12 +358,9 @@ def test_a_hook_that_ignores_sigterm_is_recorded_before_the_hard_kill():
 
 
 def test_a_guard_that_stops_its_own_children_with_kill_0_still_blocks():
-    assert outcome(PREFIX + "trap '' TERM; kill 0; exit 2")[0] == 2
+    assert outcome(PREFIX + "trap '' TERM; sleep 0.3; kill 0; exit 2")[0] == 2
     assert outcome(PREFIX + "trap '' USR1; kill -USR1 0; exit 2")[0] == 2
-    assert logged("exit", "fault") == [
-        (2, "killed"),
-        (2, None),
-    ]  # its own SIGTERM looks like the client's
+    assert logged("exit", "fault") == [(2, None), (2, None)]
 
 
 # --- Damage ---

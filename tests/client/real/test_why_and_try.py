@@ -152,7 +152,8 @@ def test_why_explains_events_that_have_no_tool(home, project, installed):
 def test_a_command_with_invisible_characters_is_credited(home, project):
     settings(project, "exit 1 #\ta\r\n# \x1b[0m \u200b é \u00a0", "exit 2 #\n#" + "long " * 6000)
     harness.run(home, project, [bash("echo hi")])
-    assert [event["hook"] for event in why(project)] == ["exit", "exit"]
+    names = sorted(row["hook"] for row in report(project)["hooks"])
+    assert sorted(event["hook"] for event in why(project)) == names and len(set(names)) == 2
     assert report(project)["uncredited"] == []
 
 

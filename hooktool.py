@@ -32,6 +32,7 @@ Runtime: one firing
     Twins                    copies of a hook that the client no longer merges
     Bytecode                 the runtime, compiled to load quickly
     Wrapper                  the launcher, and the observer that it starts
+    Quick start              rules, for a teammate who has installed nothing
 
 Files: reading and writing safely
     Messages                 words for people, on stderr
@@ -460,6 +461,24 @@ def names_its_occasion(fields: Json) -> bool:
         return False
     field = subject_field(fields["hook_event_name"])
     return not field or field in fields
+
+
+def fields_up_to_path(start: bytes) -> Json | None:
+    """From the start of a payload in the client's order, if the input opens with a file."""
+    front, found, rest = start.decode(errors="replace").partition(',"tool_input":{"file_path":')
+    if not found or not front.startswith('{"session_id":'):
+        return None
+    fields = parse_json(front + "}")
+    if list(fields)[-2:] != ["hook_event_name", "tool_name"]:
+        return None
+    path = scan_json(rest, 0)[0]
+    return {**fields, "tool_input": {"file_path": path}} if path else None
+
+
+def last_call_id(payload: bytes) -> str | None:
+    """In a large payload the id comes after the input, which is too long to parse."""
+    _, found, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
+    return rest.partition(b'"')[0].decode(errors="replace") if found else None
 
 
 # --- Matchers ---
@@ -935,11 +954,11 @@ SHELL_ERRORS = (
     "unbound",
 )
 PARSE_ERRORS = (  # from jq, Python and JavaScript
-    *("parse error: ", "JSONDecodeError", ": line 1 column "),
-    *(" in JSON at position", "is not valid JSON"),
+    *("parse error: ", "jq: error (at <stdin>", "JSONDecodeError", ": line 1 column "),
+    *(" in JSON at position", '" is not valid JSON'),
 )
-# A payload has one line, unless `echo` has broken it.
-OF_A_PAYLOAD = ("at line 1,", "line 1 column", "ontrol character", "nvalid escape")
+# What becomes of a payload that `echo` has mangled, or that has been read before.
+OF_A_PAYLOAD = ("ontrol character", "nvalid escape", "(char 0)", "jq: error (at <stdin>")
 UNPARSED = "it could not parse its input"
 START_FAILURES = {  # how a shell ends its line when something cannot be started
     ": command not found": "not-found",
@@ -1045,17 +1064,18 @@ def exception_crash(line: ErrorLine, status: int, stderr: str) -> Fault | None:
     return Fault("crash", name) if has_traceback else None
 
 
-def parse_fault(event: str, stderr: str) -> Fault | None:
+def parse_fault(stderr: str, may_lint_files: bool) -> Fault | None:
     """A hook that could not parse its payload often goes on with nothing, and ends with 0."""
+    if "jq: " in stderr and " compile error" in stderr:
+        return Fault("crash", "its jq filter does not compile")
     if not contains_any(stderr, PARSE_ERRORS):
         return None
-    may_lint_files = event in FEEDBACK_EVENTS or event in STOP_EVENTS
     if may_lint_files and not contains_any(stderr, OF_A_PAYLOAD):
         return None
     return Fault("crash", UNPARSED)
 
 
-def find_fault(event: str, status: int, stderr: str, command: str) -> Fault | None:
+def find_fault(status: int, stderr: str, command: str, may_lint_files: bool) -> Fault | None:
     if len(stderr) >= 16384:
         stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
     lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
@@ -1063,7 +1083,7 @@ def find_fault(event: str, status: int, stderr: str, command: str) -> Fault | No
         if fault := interpreter_start_fault(line, status) or shell_start_fault(line, status):
             return fault
     if status == 0:
-        return parse_fault(event, stderr)
+        return parse_fault(stderr, may_lint_files)
     if fault := status_fault(status):
         return fault
     for line in reversed(lines):
@@ -1395,7 +1415,8 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
     fault = None
     if result.status not in (0, 2) or result.stderr:
         command = "" if event == "PreToolUse" else str(handler.get("command", ""))
-        fault = find_fault(event, result.status, result.stderr, command)
+        may_lint_files = event in STOP_EVENTS or result.tool in EDITING_TOOLS.split("|")
+        fault = find_fault(result.status, result.stderr, command, may_lint_files)
     if in_background(handler, result):
         return Verdict("pass", fault or unmeant_status(result.status, meant=(0, 2)))
     answer = read_answer(event, result.stdout)
@@ -3698,6 +3719,10 @@ ACTIONS = ("deny", "ask", "run")
 RUN_TIMEOUT = 60
 RULES_BROKE = "hooktool cannot apply the rules"
 PROJECT_COPY = ".claude/hooks/hooktool.py"
+QUICK_START = (  # runs one function of a file, which Python would otherwise compile whole
+    'import sys;s=open(sys.argv[1],"rb").read();a=s.index(b"\\ndef quick_start");'
+    'exec(s[a:s.index(b"\\n# ==",a)]);quick_start(s,sys.argv[3][2:])'
+)
 # Fixed, so that a rule's history outlives the text of the command.
 RULES_HOOK_IDS = {"project": "c53a2096ac55", "user": "fad6a0014f10"}
 RULE_OUTCOMES = "hooktool"  # the key, in an answer to a probe, that says which rules applied
@@ -3726,8 +3751,7 @@ def check_command(scope: str) -> str:
         name, copy = PROJECT_COPY, f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}'
     cause = f"sh, python3 or {name} is missing or damaged"
     answer = permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install.")
-    is_whole = f"grep -qs '^    sys.exit(main())' {copy}"  # one cut short would let everything pass
-    work = f"{is_whole} && python3 -I -S {copy} check --{scope} || printf '%s\\n' \"$1\""
+    work = f"python3 -I -S -c '{QUICK_START}' {copy} check --{scope} || printf '%s\\n' \"$1\""
     return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{dump_json(answer)}'"
 
 
@@ -3841,19 +3865,33 @@ def merged_answer(rulings: list[Ruling]) -> Json:
 class RulesCall:
     """One PreToolUse call, answered from one rules file."""
 
-    def __init__(self, scope: str, env: Mapping[bytes, bytes]) -> None:
+    def __init__(self, scope: str, stdin: int, env: Mapping[bytes, bytes]) -> None:
         self.scope = scope
         self.env = env
         self.began = time.monotonic()
-        self.data = b""
+        self.stdin = stdin
+        self.chunks: list[bytes] = []
+        self.size = 0
         self.payload: Json = {}
         self.outcomes: list[Json] = []
 
-    def answer(self, stdin: int) -> Json:
+    def read_payload(self) -> Json:
+        """Of a large write, only the start: the rules do not look at its content."""
+        start = self.read_input(PAYLOAD_HEAD)
+        if len(start) >= PAYLOAD_HEAD and (fields := attempt(fields_up_to_path, start)):
+            return mapping(fields)
+        return mapping(parse_json(self.read_input().decode(errors="replace")))
+
+    def read_input(self, size: int = sys.maxsize) -> bytes:
+        """At least so much of it, from the start."""
+        while self.size < size and (chunk := posix.read(self.stdin, CHUNK)):
+            self.chunks.append(chunk)
+            self.size += len(chunk)
+        return b"".join(self.chunks)
+
+    def answer(self) -> Json:
         try:
-            with open(stdin, "rb", closefd=False) as file:
-                self.data = file.read()
-            self.payload = mapping(parse_json(self.data.decode(errors="replace")))
+            self.payload = self.read_payload()
             answer = self.by_the_rules()
         except Exception as error:  # our own failure may neither let the call through nor block it
             answer = self.own_failure(error)
@@ -3877,6 +3915,8 @@ class RulesCall:
     def log(self, ruling: Ruling, rule: str, ms: float) -> None:
         hook = {**whereabouts(start_dir()), "scope": self.scope, "id": RULES_HOOK_IDS[self.scope]}
         hook.update(hook=rule or "(rules)", rule=bool(rule))
+        if "tool_use_id" not in self.payload and ruling.verdict.effect != "pass":
+            self.payload["tool_use_id"] = last_call_id(self.read_input())
         log_firing(hook, self.payload, ruling.verdict, ruling.status, ms)
 
     def by_the_rules(self) -> Json:
@@ -3947,7 +3987,7 @@ class RulesCall:
         seconds = rule.get("timeout", RUN_TIMEOUT)
         try:
             hook = run_as_client(
-                ["/bin/sh", "-c", command], self.data, self.root, self.env, seconds
+                ["/bin/sh", "-c", command], self.read_input(), self.root, self.env, seconds
             )
         except KeyboardInterrupt:
             self.record(Ruling(judge_check(Result(None)), status=None), rule["name"])
@@ -3968,7 +4008,7 @@ def stated_reason(answer: Answer, result: Result) -> str:
 
 
 def apply_rules(scope: str, stdin: int, stdout: int, env: Mapping[bytes, bytes]) -> None:
-    if answer := RulesCall(scope, env).answer(stdin):
+    if answer := RulesCall(scope, stdin, env).answer():
         write_all(stdout, dump_json(answer).encode() + b"\n")
 
 
@@ -4384,14 +4424,6 @@ def payload_of(hook: Process, stdin: int) -> Json:
     return payload_fields(gather(hook, stdin, MAX_KEPT))
 
 
-def last_call_id(payload: bytes) -> str | None:
-    """In a large payload the id comes after the input, which is too long to parse."""
-    _, found, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
-    if found:
-        return rest.partition(b'"')[0].decode(errors="replace")
-    return None
-
-
 def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
     """Of the scopes in which `install` found a command, the one that is firing."""
     agent = payload.get("agent_type")
@@ -4596,6 +4628,48 @@ def launched(*told: str) -> None:
         posix._exit(0)
 
 
+# --- Quick start ---
+
+
+def keep_bytecode(source: bytes, path: str) -> None:
+    for folder in (parent(parent(path)), parent(path)):
+        attempt(posix.mkdir, folder, 0o700)
+    if posix.access(parent(path), posix.W_OK):
+        write_disposable(path, as_pyc(marshal.dumps(compile_runtime(source))))
+
+
+def quick_start(source: bytes, scope: str) -> None:
+    """Apply rules where hooktool is not installed, from bytecode in the user's cache.
+
+    The rules hook runs this function alone, so it has to import all that it uses.
+    """
+    import marshal
+    import posix
+    import sys
+    from _imp import source_hash
+
+    if b"sys.exit(main())" not in source[-40:]:
+        sys.exit("hooktool.py is cut short")
+    key = sys.hexversion & ~0xFF00
+    name = source_hash(key, source).hex().encode()
+    path = b"%s/.cache/hooktool/%s" % (posix.environ.get(b"HOME") or b"/dev/null", name)
+    try:
+        with open(posix.open(path, posix.O_NONBLOCK), "rb") as file:
+            pyc = file.read() or b""
+    except OSError:
+        pyc = b""
+    is_cached = pyc[8:16] == source_hash(key, pyc[16:])
+    runtime: dict[str, Any] = {}
+    if is_cached:
+        exec(marshal.loads(pyc[16:]), runtime)
+    else:
+        exec(source.partition(b"\n# ======== Files")[0], runtime)
+    runtime["apply_rules"](scope, 0, 1, runtime["initial_environment"]("self") or posix.environ)
+    if not is_cached:
+        runtime["attempt"](runtime["keep_bytecode"], source, runtime["decode_path"](path))
+    posix._exit(0)
+
+
 # ======== Files ========
 # The runtime ends above this banner: `install` compiles that much alone.
 
@@ -4669,6 +4743,13 @@ def shell_word(path: object) -> str:
     if shown.startswith("~/"):
         return f"~/{shlex.quote(shown[2:])}"
     return shown if shown == "~" else shlex.quote(shown)
+
+
+def how_to_run(arguments: str) -> str:
+    """A command line that the user can paste."""
+    if sys.argv[0].endswith((".py", ".pyz")):
+        return f"python3 {shell_word(os.path.abspath(sys.argv[0]))} {arguments}"
+    return f"hooktool {arguments}"
 
 
 def explain(error: Exception) -> str:
@@ -5821,7 +5902,9 @@ def last_lines(path: Path) -> list[str]:
 
 # --- Hooks and rules ---
 
-OUR_HOOK = re.compile(r"python3 -I -S \S+/hooktool\.py (check|watch) \S+ \|\| ")  # in any release
+OUR_HOOK = re.compile(  # in any release
+    r"python3 -I -S (?:-c '[^']*' )?\S+/hooktool\.py (check|watch) \S+ \|\| "
+)
 CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b")
 OUR_NAMES = {"check": "(rules)", "watch": "(watch)"}
 TELLS_NOTHING = """[ [[ awk bash case cat grep head jq node python python3 read sed sh test tr
@@ -7456,6 +7539,7 @@ class Batch(NamedTuple):
     path: str
     records: list[Json]
     damaged: int
+    lines: str = ""  # in place of the records, for a reader that takes them as they are
 
 
 def batch_of(path: str, block: bytes, since: float) -> Batch:
@@ -7467,7 +7551,9 @@ def batch_of(path: str, block: bytes, since: float) -> Batch:
     return Batch(path, records, damaged)
 
 
-def read_log(since: float, follow: bool) -> Iterator[Batch]:
+def read_log(
+    since: float, follow: bool, read: Callable[[str, bytes, float], Batch] = batch_of
+) -> Iterator[Batch]:
     """A followed file is known by inode and content: it may be renamed, and its inode reused."""
     marks: dict[int, Bookmark] = {}
 
@@ -7478,7 +7564,7 @@ def read_log(since: float, follow: bool) -> Iterator[Batch]:
             if follow and not block.endswith(b"\n"):
                 break
             offset += len(block)
-            yield batch_of(path, block, since)
+            yield read(path, block, since)
         mark = Bookmark.at(path, offset)
         marks[mark.inode] = mark
 
@@ -7563,12 +7649,14 @@ class Series:
     times: array[float] = field(default_factory=lambda: array("d"))
     places: array[int] = field(default_factory=lambda: array("I"))  # no clock can reorder these
     outcomes: array[int] = field(default_factory=lambda: array("I"))  # indexes to Tally.outcomes
-    ms: array[float] = field(default_factory=lambda: array("f"))  # sorted
+    spent: array[float] = field(default_factory=lambda: array("f"))  # milliseconds
+    ms: array[float] = field(default_factory=lambda: array("f"))  # the same, sorted
     counts: dict[int, int] = field(default_factory=dict)  # per outcome
     first: float = 0
     last: float = 0
-    open_stop_runs: dict[str, int] = field(default_factory=dict)  # Stop blocks in a row, per caller
-    stop_runs: list[int] = field(default_factory=list)  # the length of each that has ended
+    # The times of Stop blocks in a row: per caller while they go on, and once they have ended.
+    open_stop_runs: dict[str, list[float]] = field(default_factory=dict)
+    stop_runs: list[list[float]] = field(default_factory=list)
     from_transcript: bool = False  # transcripts lack the silent successes
 
     @property
@@ -7586,19 +7674,20 @@ class Series:
         series = cls(*values)
         series.times, series.ms = array("d", series.times), array("f", series.ms)
         series.places, series.outcomes = array("I", series.places), array("I", series.outcomes)
+        series.spent = array("f", series.spent)
         return series
 
-    def note_stop(self, caller: str, blocked: bool) -> None:
+    def note_stop(self, caller: str, when: float, blocked: bool) -> None:
         if blocked:
-            self.open_stop_runs[caller] = self.open_stop_runs.get(caller, 0) + 1
-        elif caller in self.open_stop_runs:
-            self.stop_runs.append(self.open_stop_runs.pop(caller))
+            self.open_stop_runs.setdefault(caller, []).append(when)
+        elif len(run := self.open_stop_runs.pop(caller, [])) > 1:
+            self.stop_runs.append(run)
 
     def add_seen(self, when: float, outcome: int, ms: float | None) -> None:
         self.times.append(when)
         self.outcomes.append(outcome)
         if ms is not None:
-            self.ms.append(ms)
+            self.spent.append(ms)
 
     def sum_up(self) -> None:
         done = sum(self.counts.values())
@@ -7606,7 +7695,7 @@ class Series:
             self.counts = dict(Counter(self.outcomes[done:]) + Counter(self.counts))
             self.first = min(self.first or new_times[0], min(new_times))
             self.last = max(self.last, max(new_times))
-            self.ms = array("f", sorted(self.ms))
+            self.ms = array("f", sorted(self.spent))
 
     def only(self, outcomes: set[int]) -> Series:
         """The part with these outcomes. Its timings stay those of the whole."""
@@ -7619,6 +7708,28 @@ class Series:
         part.places = array("I", compress(self.places, kept))
         part.outcomes = array("I", compress(self.outcomes, kept))
         part.first, part.last = min(part.times, default=0), max(part.times, default=0)
+        return part
+
+    def after(self, since: float) -> Series:
+        """The part from that time on."""
+        if self.first >= since:
+            return self
+        part = series_of(vars(self))
+        if self.last < since:
+            return part
+        start = bisect_left(self.times, since)
+        is_in_order = (
+            max(self.times[:start], default=0) < since <= min(self.times[start:], default=0)
+        )
+        for name in ("times", "places", "outcomes", "spent"):
+            values = getattr(self, name)
+            if is_in_order:
+                getattr(part, name).extend(values[start:])
+            else:
+                getattr(part, name).extend(compress(values, (when >= since for when in self.times)))
+        for run in (*self.stop_runs, *self.open_stop_runs.values()):
+            part.stop_runs.append([when for when in run if when >= since])
+        part.sum_up()
         return part
 
 
@@ -7661,12 +7772,33 @@ def row_of(record: Json) -> Row:
     )
 
 
+@cache
+def is_sound_part(text: str) -> bool:
+    return bool(parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,"effect":"pass",{text}}}'))
+
+
+def is_usual(text: str) -> bool:
+    """Whether every line is a sound record, just as the wrapper writes it."""
+    if not (text.isascii() and (rows := USUAL_LINE.findall(text))):
+        return False
+    stamps, series, agents, _, _, outcomes, _ = zip(*rows)
+    try:
+        list(map(datetime.fromisoformat, stamps))
+    except ValueError:
+        return False
+    return all(map(is_sound_part, {*series, *agents, *outcomes}))
+
+
 class Tally:
-    """The whole log, summed up. Without `since`, only what is new since the last time is read."""
+    """The whole log, summed up. Only what is new since the last time is read.
+
+    With `since`, it is of the files from that day on, and no cache is used.
+    """
 
     def __init__(self, since: float = 0) -> None:
-        self.since = since
-        self.size = self.damaged = 0
+        self.size = 0
+        self.path = ""  # that is being read
+        self.damaged: dict[str, int] = {}  # lines, per file
         self.outcomes: list[Outcome] = []
         self.outcome_at = Memo(self.new_outcome)
         self.series: dict[tuple[Any, ...], Series] = {}  # by the values of SERIES_KEYS
@@ -7697,6 +7829,7 @@ class Tally:
 
     def read(self, path: str, may_grow: bool) -> bytes:
         progress(f"reading {tilde_path(path)}")
+        self.path = path
         offset = self.marks.get(path, Bookmark()).offset
         rest = b""
         for block in blocks_of(path, offset):
@@ -7723,7 +7856,7 @@ class Tally:
 
     def add(self, block: bytes) -> None:
         text = block.decode(errors="replace")
-        damaged = self.damaged
+        damaged = dict(self.damaged)
         rows = USUAL_LINE.findall(text)
         try:
             if not all(map(itemgetter(0), rows)):
@@ -7740,7 +7873,8 @@ class Tally:
 
     def parsed_rows(self, line: str) -> list[Row]:
         records = records_in(line)
-        self.damaged += records.count(None)
+        if damaged := records.count(None):
+            self.damaged[self.path] = self.damaged.get(self.path, 0) + damaged
         return list(map(row_of, filter(None, records)))
 
     def add_rows(self, rows: list[Any]) -> None:
@@ -7750,9 +7884,6 @@ class Tally:
         stamps, texts, agents, callers, ms, results, _ = zip(*rows)
         ages = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
         times = list(map(timedelta.total_seconds, ages))
-        if min(times) < self.since:
-            self.add_rows([row for row, when in zip(rows, times) if when >= self.since])
-            return
         owners = list(map(self.series_at.__getitem__, texts))
         outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
         places = range(self.size, self.size + len(rows))
@@ -7762,9 +7893,9 @@ class Tally:
             series.times.append(when)
             series.places.append(place)
             series.outcomes.append(outcome)
-            series.ms.append(spent)
+            series.spent.append(spent)
             if series.event in STOP_EVENTS:
-                series.note_stop(caller, blocked=self.outcomes[outcome].effect == "block")
+                series.note_stop(caller, when, blocked=self.outcomes[outcome].effect == "block")
 
     def sum_up(self) -> None:
         for series in self.series.values():
@@ -7938,10 +8069,10 @@ class Activity:
 
     def stop_runs(self) -> list[int]:
         """The length of each run of two or more Stop blocks."""
-        runs: list[int] = []
+        runs: list[list[float]] = []
         for series in self.series:
             runs += [*series.stop_runs, *series.open_stop_runs.values()]
-        return [run for run in runs if run > 1]
+        return [len(run) for run in runs if len(run) > 1]
 
 
 class Absence(NamedTuple):
@@ -7957,13 +8088,18 @@ class Log:
     def __init__(self, inventory: Inventory, since: float, tags: set[str | None] | None) -> None:
         self.inventory = inventory
         self.since = since
-        tally = Tally(since)
+        is_short = (
+            since > time.time() - 2 * DAY
+        )  # then its files are quicker to read than the cache
+        tally = Tally(since if is_short else 0)
         self.outcomes = tally.outcomes
-        self.damaged = tally.damaged
+        self.damaged = sum(tally.damaged.get(path, 0) for path in log_paths(since))
         self.real: list[Series] = []
         self.index: dict[SeriesKey, list[Series]] = defaultdict(list)
         for series in tally.series.values():
-            if not series.times or (tags and series.tag not in tags):
+            if tags and series.tag not in tags:
+                continue
+            if not (series := series.after(since)).times:
                 continue
             if not series.probe:
                 self.real.append(series)
@@ -9484,7 +9620,9 @@ class Workspace:
         inventory: Inventory | None = None,
         since: float = 0,
         only_their_firings: bool = False,
+        scanned: Sequence[str] = (),  # the folders in which the projects were found
     ) -> None:
+        self.scanned = scanned
         self.projects = projects
         self.state = state or InstallState.load()
         self.inventory = inventory or Inventory(projects)
@@ -9776,13 +9914,14 @@ class Harm(enum.Enum):
     GUARD_OFF = "so the guard is off"
     BLOCKS = "so everything it matches is blocked"
     FAILS = "so the hook fails each time"
+    UNDONE = "so its work is not done"
     NOTHING = "so the hook does nothing"
 
 
 @dataclass
 class Finding:
     severity: str
-    status: str | None  # what the report makes of it: dead (cannot fire) or broken (cannot start)
+    status: str | None  # for the report: dead (cannot fire), broken (cannot start) or suspect
     cause: str
     fix: str
     edits: Sequence[Edit] = ()  # to the command's text, for --fix
@@ -9818,6 +9957,7 @@ broken = partial(Finding, "error", "broken")
 error = partial(Finding, "error", None)
 warning = partial(Finding, "warning", None)
 note = partial(Finding, "note", None)
+suspect = partial(Finding, "warning", "suspect")  # it starts, but seems not to do its job
 
 
 class Check(NamedTuple):
@@ -9837,7 +9977,7 @@ def check(
     """Register a check on each Hook, Rule, Runnable (both), Source or Project, or the Workspace.
 
     The function takes that and the workspace, and yields findings; its name is their code. It is
-    `decisive` if it can find a hook dead or broken: the report runs only those.
+    `decisive` if it can find a hook dead, broken or suspect: the report runs only those.
     """
 
     def register(function: Any) -> Any:
@@ -10315,10 +10455,10 @@ def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         yield dead(cause, f"use {ANCHOR} or ~", harm=consequence(hook, 1))
 
 
-@check(Hook)
+@check(Hook, decisive=True)
 def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if hook.event == "PreToolUse" and hook.handler.get("async") and code_of(hook).tries_to_refuse:
-        yield warning("an async hook cannot block", 'remove "async"', harm=Harm.GUARD_OFF)
+        yield suspect("an async hook cannot block", 'remove "async"', harm=Harm.GUARD_OFF)
 
 
 @check(Runnable)
@@ -10853,15 +10993,24 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         yield warning(message, "write >&2 for stderr, and read stdin directly")
 
 
+def place_in_scripts(hook: Runnable, pattern: str) -> str:
+    """Words that say where a script has the first match; none if the command itself has it."""
+    for script in command_line(hook).scripts:
+        if found := re.search(pattern, script.text):
+            line = script.text.count("\n", 0, found.start()) + 1
+            return f", in {script}:{line}"
+    return ""
+
+
 GATE_EVENTS = ("PreToolUse", "UserPromptSubmit", "TaskCompleted", *STOP_EVENTS)
 MAY_REFUSE_PROPERLY = r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b | decision
     | \bexit ([ ]+"?\$ | \((?![01]\)))  # a status that is computed
     | \n\s*(source|\.)[ ]"""
 SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
-    \b(block|refus|den[yi]|forbid|not[ ]allowed|reject) .* (\n.*){0,2} \bexit[ (]+1\b"""
+    (?<!not[ ])\b(block|refus|den[yi]|forbid|not[ ]allowed|reject) .* (\n.*){0,2} \bexit[ (]+1\b"""
 
 
-@check(Hook)
+@check(Hook, decisive=True)
 def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     if hook.event not in GATE_EVENTS or not line.mentions(r"exit[ (]+1\b"):
@@ -10871,12 +11020,14 @@ def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     ):
         return
     in_command = re.search(r"(\b(echo|printf)\b.*|&& *|then +)\bexit 1\b", line.text)
-    if in_command or line.mentions(SAYS_NO_THEN_EXITS_1):
+    only_warns = re.search(r"(?i)\bwarn", line.text)
+    if (in_command and not only_warns) or line.mentions(SAYS_NO_THEN_EXITS_1):
         outcome = "the turn ends" if hook.event in STOP_EVENTS else "the call goes ahead"
-        yield warning(f"it refuses with exit 1, which blocks nothing: {outcome}", "exit 2")
+        fix = "exit 2" + place_in_scripts(hook, r"exit[ (]+1\b")
+        yield suspect(f"it refuses with exit 1, which blocks nothing: {outcome}", fix)
 
 
-@check(Runnable)
+@check(Runnable, decisive=True)
 def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     denies = r"""permissionDecision\\?["']? *: *\\?["']deny"""
@@ -10888,7 +11039,7 @@ def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         cause = "the client discards its deny, which has no hookEventName"
         specific = {"hookEventName": "PreToolUse", "permissionDecision": "deny"}
         fix = f"answer {to_json({'hookSpecificOutput': specific})}"
-        yield warning(cause, fix, harm=Harm.GUARD_OFF)
+        yield suspect(cause, fix, harm=Harm.GUARD_OFF)
 
 
 # --- Checks on input ---
@@ -10909,12 +11060,20 @@ IMAGINED_VARIABLE = re.compile(
     r"""(?x) (CLAUDE_|HOOK_|CLAUDE_HOOK_)? TOOL_(INPUT|OUTPUT|NAME|RES|ARG|PARAM|FILE)\w*
     | CLAUDE_(FILE(_PATHS?)?|(USER_)?PROMPT|COMMAND|NOTIFICATION|SKILL_DIR)"""
 )
+PLACEHOLDER = re.compile(r"(?=[a-z])\w*(?i:file|path|command|tool|input|prompt|arg|message)\w*")
 VARIABLE_READ = re.compile(  # with no default, in a shell, Python or JavaScript
     r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)(\w+)\b(?!:?[-=][^}])"""
 )
 PROGRAM_READS_INPUT = re.compile(r"stdin|STDIN|readFileSync\(0|\binput\(\)")
 INPUT_READERS = {"cat": 0, "head": 1, "jq": 1, "grep": 1, "read": 99, "tee": 99, "xargs": 99}
 JQ = r"""\bjq(?: +-[-a-zA-Z]+)* +(?:'([^']*)'|"((?:\\.|[^"\\])*)"|(\.[\w.]+))"""
+SHELL_HOLDERS = re.compile(  # the variables that are given the payload's text
+    r"""(?m)\b(\w+)="?\$\(cat(?: -| /dev/stdin)?(?: 2>[^)]*)?\)|^ *read -r (\w+) *(?:;|$)"""
+)
+PROGRAM_HOLDERS = re.compile(
+    r"""(?x) \b(\w+)[ ]*=[ ]*(?:sys\.stdin\.read\(\)|[\w.()'"]*readFileSync\(0)
+    | stdin\.on\(.data.[^+]{0,60}\b(\w+)[ ]*\+="""
+)
 PARSED_INPUT = (
     r"(?:json\.loads?|JSON\.parse)\(\s*"
     r"(?:sys\.stdin(?:\.read\(\))?|[\w.()'\"]*readFileSync\(0[^)]*\)|{raw})\s*\)"
@@ -10956,11 +11115,11 @@ def imagined_variables(hook: Runnable) -> list[str]:
     names: list[str] = []
     if line.mentions("TOOL_|CLAUDE_(?!PROJECT_DIR)"):
         names += filter(IMAGINED_VARIABLE.fullmatch, VARIABLE_READ.findall(line.code))
-    names += [use.name for use in uses_in(line.words) if use.name.islower()]
+    names += [use.name for use in uses_in(line.words) if PLACEHOLDER.fullmatch(use.name)]
     return unique(names)
 
 
-@check(Runnable)
+@check(Runnable, decisive=True)
 def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for name in imagined_variables(hook):
         if name in workspace.inventory.merged(hook.project, "env") or name in os.environ:
@@ -10969,14 +11128,15 @@ def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             continue
         cause = f"the client sets no ${name}, so the hook works on nothing"
         if name == "CLAUDE_SKILL_DIR":
-            yield warning(cause, 'write "$CLAUDE_PLUGIN_ROOT", which is the folder of a skill')
+            yield suspect(cause, 'write "$CLAUDE_PLUGIN_ROOT", which is the folder of a skill')
         elif not any(map(reads_its_input, code_of(hook).texts)):
-            yield warning(cause, "read the JSON on stdin, as in: jq -r .tool_input.file_path")
+            fix = "read the JSON on stdin, as with `jq -r .tool_input.file_path`"
+            yield suspect(cause, fix + place_in_scripts(hook, name))
 
 
 def jq_filters(code: str) -> Iterator[str]:
     """Those that are surely applied to the payload."""
-    holders = re.findall(r"""(\w+)="?\$\(cat(?: -| /dev/stdin)?(?: 2>[^)]*)?\)""", code)
+    holders = list(map("".join, SHELL_HOLDERS.findall(code)))
     held = rf"""["']?\$\{{?(?:{"|".join(holders)})\b\}}?["']?"""
     patterns = [rf"{held} *\| *{JQ}", rf"{JQ} *<<< *{held}"]
     if not holders:  # then the first reader has it
@@ -10989,17 +11149,24 @@ def jq_filters(code: str) -> Iterator[str]:
 
 def fields_read(code: str) -> Iterator[str]:
     """The top-level fields that a text surely reads from the payload."""
-    for text in jq_filters(code):
-        first_stage = re.sub(r'\\?"[^"]*"', "", text).partition("|")[0]
-        yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
-    raw = re.findall(r"(\w+) *= *(?:sys\.stdin\.read\(\)|[\w.()'\"]*readFileSync\(0)", code)
+    if "jq" in code:
+        for text in jq_filters(code):
+            first_stage = re.sub(r'\\?"[^"]*"', "", text).partition("|")[0]
+            yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
+    if "json.load" in code or "JSON.parse" in code:
+        yield from fields_read_by_program(code)
+
+
+def fields_read_by_program(code: str) -> Iterator[str]:
+    raw = map("".join, PROGRAM_HOLDERS.findall(code))
     parsed = PARSED_INPUT.replace("{raw}", "|".join(raw) or "(?!)")
-    holders = [
-        parsed,
-        *(rf"\b{name}" for name in re.findall(rf"(\w+) *= *{parsed}(?![.\[])", code)),
-    ]
-    access = r"""(?:\.get\(["']|\[["']|\??\.(?!\w+\())(\w+)"""
-    yield from re.findall(f"(?:{'|'.join(holders)}){access}", code)
+    names = re.findall(rf"\b(\w+) *= *{parsed}(?![.\[])", code)
+    holder = "|".join([parsed, *(rf"\b{name}" for name in names)])
+    access = r"""(?:\.get\(["']|\[["']|\??\.(?!\w+\())(\w+)\b"""
+    is_not_assigned = r"""(?!(?:["']\])? *=[^=])"""
+    yield from re.findall(f"(?:{holder}){access}{is_not_assigned}", code)
+    for taken_apart in re.findall(rf"\{{([\w, ]+)\}} *= *(?:{holder})(?![\w.\[])", code):
+        yield from taken_apart.replace(",", " ").split()
 
 
 def field_meant(name: str, sent: list[str]) -> str | None:
@@ -11010,7 +11177,7 @@ def field_meant(name: str, sent: list[str]) -> str | None:
     return None
 
 
-@check(Runnable)
+@check(Runnable, decisive=True)
 def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     if hook.event not in OWN_PAYLOADS:
         return
@@ -11020,20 +11187,23 @@ def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         right = name not in sent and field_meant(name, sent)
         if right and not re.search(rf"""[."']{right}\b""", code_of(hook).code):
             cause = f"it reads .{name}, which {hook.event} never sends"
-            yield warning(cause, f"read .{right}", harm=harm_of(hook, "pass"))
+            fix = f"read .{right}" + place_in_scripts(hook, rf"""[."'{{, ]{name}\b""")
+            yield suspect(cause, fix, harm=harm_of(hook, "pass"))
     if "tool_name" in code:
         yield from old_tool_names(hook, code)
 
 
 def old_tool_names(hook: Runnable, code: str) -> Iterator[Finding]:
     def tests_for(tool: str) -> bool:
-        return bool(re.search(rf"""["'|]{tool}["'|)]|= *{tool}\b|\s{tool}[|)]""", code))
+        compared = rf"""(=|\bcase|\bin\b.*) *["']?{tool}\b"""
+        as_a_label = rf"""[\s|]["']?{tool}["']?[|)]"""
+        return tool in code and bool(re.search(f"{compared}|{as_a_label}", code))
 
     for tool, aliases in TOOL_ALIASES.items():
         for alias in filter(tests_for, aliases):
             if hook.accepts(tool) and not tests_for(tool):
                 cause = f'it tests for the tool "{alias}", but the payload says "{tool}"'
-                yield warning(cause, f'test for "{tool}"')
+                yield suspect(cause, f'test for "{tool}"')
 
 
 # --- Doctor ---
@@ -11148,6 +11318,10 @@ class Status(NamedTuple):
     def code(self) -> str | None:
         return self.finding.code if self.finding else None
 
+    @property
+    def is_a_problem(self) -> bool:
+        return self.name in ("broken", "dead") or bool(self.finding)
+
 
 class Health(NamedTuple):
     entry: Entry
@@ -11161,9 +11335,27 @@ class Health(NamedTuple):
 
 
 @cache
+def decisive_findings(workspace: Workspace) -> list[Finding]:
+    return examine(workspace, attrgetter("is_decisive"))[::-1]  # the gravest last
+
+
+@cache
 def deciding_findings(workspace: Workspace) -> dict[Entry | None, Finding]:
-    findings = examine(workspace, attrgetter("is_decisive"))
-    return {finding.hook: finding for finding in reversed(findings) if finding.status}
+    findings = decisive_findings(workspace)
+    return {each.hook: each for each in findings if each.status not in (None, "suspect")}
+
+
+@cache
+def suspicions(workspace: Workspace) -> dict[Entry | None, Finding]:
+    return {each.hook: each for each in decisive_findings(workspace) if each.status == "suspect"}
+
+
+def with_suspicion(status: Status, finding: Finding) -> Status:
+    """A hook that seems to look in the wrong place fires cleanly, so that says nothing for it."""
+    if status.name in ("broken", "dead"):
+        return status
+    name = "unmeasured" if status.name == "alive" else status.name
+    return Status(name, f"{finding.code.replace('-', ' ')}: {finding.message}", finding)
 
 
 def assess(entry: Entry, workspace: Workspace) -> Health:
@@ -11176,6 +11368,8 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
         if is_guard(entry, workspace):
             proved = is_proved(entry, workspace)
         status = with_trials(entry, status, proved, workspace.proofs)
+    if not proved and (finding := suspicions(workspace).get(entry)):
+        status = with_suspicion(status, finding)
     return Health(
         entry=entry,
         status=status,
@@ -11398,7 +11592,8 @@ def recent_firings(activity: Activity) -> Iterator[list[Run]]:
 
 def is_of_present_code(run: Run, code: HookCode) -> bool:
     """By its version if it has one: a file that was only touched has not changed."""
-    if run.outcome.version and code.has_code_of(run.outcome.version):
+    is_in_the_code = run.outcome.fault not in ("not-found", "not-executable")  # else `chmod` may do
+    if is_in_the_code and run.outcome.version and code.has_code_of(run.outcome.version):
         return True
     return run.when > code.edited
 
@@ -11525,7 +11720,7 @@ GUARD_OFF_CODES = """dead-matcher exit-1 hooks-disabled ignored-file ignored-hoo
 
 
 def problem_of(health: Health, workspace: Workspace) -> Finding:
-    """Why an entry is broken or dead, and what to do."""
+    """Why an entry is broken, dead or suspect, and what to do."""
     entry, status = health.entry, health.status
     if status.finding:
         hook = entry if isinstance(entry, Runnable) else None
@@ -11547,7 +11742,7 @@ def unchecked_problem(entry: Entry, status: Status, workspace: Workspace) -> Fin
     if flaw and status.name == "dead":
         return copy_with(flaw_finding(flaw), code=flaw.code)
     if status.fault and isinstance(entry, Runnable):
-        return fault_finding(entry, status.fault, status.reason)
+        return fault_finding(entry, status.fault, status)
     if status.failure:
         fix = "mend the hook; if the change was meant, add --accept to the command"
         return error(status.failure, fix, code="failing")
@@ -11560,12 +11755,14 @@ def unchecked_problem(entry: Entry, status: Status, workspace: Workspace) -> Fin
     return error(status.reason, "correct it", code="bad-config", harm=Harm.BLOCKS)
 
 
-def fault_finding(hook: Runnable, fault: Outcome, reason: str) -> Finding:
+def fault_finding(hook: Runnable, fault: Outcome, status: Status) -> Finding:
+    scripts = command_line(hook).scripts
+    fix = f"mend {scripts[0] if scripts else 'it'}; this shows the input and the hook's own words"
+    if not status.failure:
+        fix = "it has been changed since, and stays broken only until it next fires without a fault"
     harm = harm_of(hook, fault.effect)
-    finding = error(
-        reason, "mend it; this shows the input and the hook's own words", code="failing"
-    )
-    finding.harm = None if harm is Harm.NOTHING else harm  # it may do some of its work
+    finding = error(status.reason, fix, code="failing")
+    finding.harm = Harm.UNDONE if harm is Harm.NOTHING else harm
     finding.summary = f"{hook.name} keeps failing: {fault.fault} ({fault.detail})"
     finding.is_local = fault.fault == "not-found"
     return finding
@@ -11645,11 +11842,19 @@ class Trouble:
         return unique((finding.file, finding.line) for finding in self.findings)
 
 
+def cause_key(finding: Finding) -> tuple[str, ...]:
+    """Two scripts of one name that fail alike have one cause only if they are copies."""
+    key = finding.code, finding.summary or finding.cause
+    if finding.code == "failing" and finding.hook:
+        return (*key, code_of(finding.hook).version)
+    return key
+
+
 def troubles_in(findings: Iterable[Finding]) -> list[Trouble]:
     """Guards that are off come first, then blocked work; of equals, the widest."""
     by_cause = defaultdict(list)
     for finding in findings:
-        by_cause[finding.code, finding.summary or finding.cause].append(finding)
+        by_cause[cause_key(finding)].append(finding)
     troubles = list(map(Trouble, by_cause.values()))
     return sorted(troubles, key=lambda each: (urgency(each.first), -len(each.findings)))
 
@@ -11723,7 +11928,7 @@ class Guards:
 
 
 def is_working_guard(health: Health) -> bool:
-    if health.status.name in ("broken", "dead"):
+    if health.status.is_a_problem:
         return False
     return isinstance(health.entry, Rule) or health.is_proved is not None
 
@@ -14814,7 +15019,9 @@ def verify_template(template: Template, project: Project, state: InstallState) -
     if not drifted:
         yield Copy("template", project.folder, "same")
     for name, drift in drifted.items():
-        repair = f"install --from {shell_word(template.folder)} {shell_word(project.root)}"
+        repair = how_to_run(
+            f"install --from {shell_word(template.folder)} {shell_word(project.root)}"
+        )
         if drift is Drift.EDITED:
             repair += " --force"
         found = "missing" if drift is Drift.MISSING else "differs"
@@ -14952,13 +15159,6 @@ def table(
         say(f"  ... and {len(rows) - limit:,} more (--all)")
 
 
-def how_to_run(arguments: str) -> str:
-    """A command line that the user can paste."""
-    if sys.argv[0].endswith((".py", ".pyz")):
-        return f"python3 {shell_word(os.path.abspath(sys.argv[0]))} {arguments}"
-    return f"hooktool {arguments}"
-
-
 def hook_lines(path: Path, data: bytes | None) -> list[str]:
     """A line for each hook, to compare. The rest of a settings file may hold secrets."""
     lines = []
@@ -15010,18 +15210,28 @@ CLIENT_COMMANDS = {
     "old-client": "claude update",
     "unsupported-client": "claude update",
 }
+MOST_NAMED = 6  # projects in one command
 
 
-def project_arguments(projects: Iterable[Project]) -> str:
-    """The arguments that name these projects. Many in one folder are named by that."""
+def project_arguments(projects: Iterable[Project], scanned: Sequence[str] = ()) -> str:
+    """The arguments that name these projects. Many are named by a folder that may be scanned."""
     projects = list(projects)
-    roots = [project.root for project in projects if project.root]
-    words = list(map(shell_word, roots))
-    if len(roots) > 3 and len({root.parent for root in roots}) == 1:
-        words = ["--scan", shell_word(roots[0].parent)]
-    if len(roots) < len(projects):
-        words.insert(0, "--user")
+    roots = [str(project.root) for project in projects if project.root]
+    words = ["--user"] if len(roots) < len(projects) else []
+    for folder in scanned:
+        if len(roots) > 3 and all(is_inside(root, folder) for root in roots):
+            return " ".join([*words, "--scan", shell_word(folder)])
+    words += map(shell_word, roots[:MOST_NAMED])
+    if len(roots) > MOST_NAMED:
+        words.append(f"# then {len(roots) - MOST_NAMED:,} more")
     return " ".join(words)
+
+
+def common_folder(projects: Iterable[Project]) -> list[str]:
+    """The one that holds these projects, unless it is too wide to scan."""
+    roots = [str(project.root) for project in projects if project.root]
+    folder = os.path.commonpath(roots) if roots else "/"
+    return [] if is_inside(real_path(getenv("HOME")), folder) else [folder]
 
 
 def can_be_repaired(finding: Finding, workspace: Workspace) -> bool:
@@ -15036,7 +15246,7 @@ def can_be_repaired(finding: Finding, workspace: Workspace) -> bool:
 def next_command(trouble: Trouble, workspace: Workspace) -> tuple[str, str]:
     """`run` for a command that mends or explains it, `then` for one that checks a repair."""
     first = trouble.first
-    projects = project_arguments(trouble.projects)
+    projects = project_arguments(trouble.projects, workspace.scanned)
     if first.code in CLIENT_COMMANDS:
         return "run", CLIENT_COMMANDS[first.code]
     if first.code in INSTALL_CODES:
@@ -15047,6 +15257,7 @@ def next_command(trouble: Trouble, workspace: Workspace) -> tuple[str, str]:
         return "run", how_to_run(f"doctor --fix --fail-closed {projects}")
     if first.code == "failing" and first.hook:
         return "run", how_to_run(explaining_arguments(first, first.hook))
+    projects = project_arguments(trouble.projects, common_folder(trouble.projects))  # it only reads
     return "then", how_to_run(f"doctor {projects}")
 
 
@@ -15086,7 +15297,7 @@ def extent(problem: Json) -> str:
     if problem["count"] > 1 or len(problem["projects"]) > 1:
         noun = "hook" if problem["count"] else "place"
         number = count(problem["count"] or len(problem["places"]), noun)
-        parts.append(f"{number} in {first_few(problem['projects'])}")
+        parts.append(f"{number} in {first_few(problem['projects'], 3)}")
     preposition = "on" if problem["where"] == "this machine" else "in"
     parts.append(f"{preposition} {problem['where']}")
     if problem["since"] and " since " not in problem["message"]:
@@ -15098,7 +15309,7 @@ def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
     names = first_few(problem["hooks"], None if in_full else 3)
     places = problem["places"] if in_full else problem["places"][:1]
     return [
-        *wrapped(f"{word:8}", f"{names}  {problem['message']}".strip()),
+        *wrapped(f"{word:7} ", f"{names}  {problem['message']}".strip()),
         *wrapped("   at   ", f"{', '.join(places)} [{problem['code']}]; {extent(problem)}"),
         *wrapped("   fix  ", problem["fix"]),
         f"   {problem['step']:5}{printable(problem['command'])}",
@@ -15233,6 +15444,7 @@ class Selection:
     ) -> None:
         self.plugins = plugins  # whether a plugin's source folder is a project
         folders = getattr(args, "scan", [])
+        self.scanned = list(map(folder_at, folders))
         self.is_named = bool(args.projects or folders)
         self.is_sound = True  # whether every name was good
         self.projects = [USER_SCOPE] if getattr(args, "user", False) else []
@@ -15323,7 +15535,7 @@ def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
     if workspace.launcher_fault:
         warn(workspace.launcher_fault)
     findings = examine(workspace, lambda each: not each.reads_the_log)
-    line = f"doctor: {headcount(findings)}"
+    line = f"doctor, on the text alone: {headcount(findings)}"
     if findings:
         words = ["doctor", *args.projects, *(f"--scan={folder}" for folder in args.scan)]
         if args.user:
@@ -15755,7 +15967,7 @@ class Report:
         return sorted(rows, key=lambda row: (STATUSES.index(row["status"]), busiest_first(row)))
 
     def problems(self) -> list[Json]:
-        failing = [each for each in self.healths if each.status.name in ("broken", "dead")]
+        failing = [each for each in self.healths if each.status.is_a_problem]
         troubles = troubles_in(problem_of(health, self.workspace) for health in failing)
         return [trouble_as_json(trouble, self.workspace) for trouble in troubles]
 
@@ -15802,7 +16014,8 @@ class Report:
             command = how_to_run("report --scan ~")
             yield f"Name a project that has hooks, or look for some: {command}"
         elif unwrapped:
-            command = how_to_run(f"install {project_arguments(unique(unwrapped))}")
+            projects = project_arguments(unique(unwrapped), self.workspace.scanned)
+            command = how_to_run(f"install {projects}")
             yield f"To record the unwrapped hooks: {command}"
         elif not self.everything.series:
             yield "Nothing has fired yet. Work in Claude Code as usual, and look again."
@@ -15813,7 +16026,8 @@ class Report:
         line = f"{len(guards) - len(rest):,} of {count(len(guards), 'guard')} proved"
         if not rest:
             return line
-        projects = project_arguments(project for project in unique(rest) if project.root)
+        with_roots = [project for project in unique(rest) if project.root]
+        projects = project_arguments(with_roots, self.workspace.scanned)
         return f"{line}; to prove the rest: {how_to_run(f'probe --search {projects}'.strip())}"
 
     def as_json(self) -> Json:
@@ -15854,12 +16068,10 @@ def health_in(project: Project, health: Health) -> Health:
 
 def guarded_rows(report: Json) -> list[Json]:
     """Agents that are guarded alike in several projects share a row. The least guarded lead."""
-    rows: dict[tuple[str, ...], Json] = {}
+    rows: dict[str, Json] = {}
     for place in report["projects"]:
         for each in place["guarded"]:
-            key = (each["agent"], *each["open_tools"], str(bool(each["guards"])))
-            row = rows.setdefault(key, {**each, "guards": [], "projects": []})
-            row["guards"] = unique(row["guards"] + each["guards"])
+            row = rows.setdefault(str(each), {**each, "projects": []})
             row["projects"].append(place["project_name"])
     return sorted(rows.values(), key=lambda row: (-len(row["open_tools"]), row["agent"]))
 
@@ -16049,6 +16261,15 @@ text { fill: var(--dim); font-size: 13px }
 input, select { font: inherit; padding: 6px 10px; width: min(320px, 100%); color: inherit;
   background: var(--card); border: 1px solid var(--line); border-radius: 6px }
 input { margin: 0 8px 8px 0 }
+@media (max-width: 640px) {
+  table:not(#grid), table:not(#grid) :is(thead, tbody) { display: block }
+  table:not(#grid) tr { display: flex; flex-wrap: wrap; gap: 0 12px; padding: 6px 0 }
+  table:not(#grid) :is(th, td) { padding: 0; min-width: 0 !important; position: static }
+  #hooks thead { position: sticky; top: 0; background: var(--card) }
+  #hooks td:nth-child(2), #guarded td, #agents td:first-child { flex: 1 1 70% }
+  #guarded thead, #agents thead, td:empty:not(#grid td) { display: none }
+  td[data-label]::before { content: attr(data-label) " "; color: var(--dim) }
+}
 """
 # The choices live in the address, so that they survive Back.
 PAGE_SCRIPT = """
@@ -16067,6 +16288,7 @@ function filter() {
   const rows = [...find("#hooks").tBodies[0].rows];
   for (const row of rows)
     row.hidden = !words.every(word => row.textContent.toLowerCase().includes(word));
+  find("#hooks").parentNode.scrollTop = 0;
   find("#count").value = `${rows.filter(row => !row.hidden).length} of ${rows.length} hooks`;
 }
 
@@ -16178,14 +16400,16 @@ def agent_grid(report: Json) -> Markup:
     return fill("<small>{}</small>{}", caption, fill(TABLE, "grid", head, body))
 
 
-def plain_cell(value: object) -> Markup:
-    return fill("<td>{}</td>", f"{value:,}" if isinstance(value, int) else value)
+def plain_cell(title: str, value: object) -> Markup:
+    """On a narrow screen, a cell carries its own title."""
+    text = f"{value:,}" if isinstance(value, int) else value
+    return fill('<td data-label="{}">{}</td>', title, text)
 
 
 def plain_table(name: str, titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
     body = []
     for row in rows:
-        body.append(fill("<tr>{}</tr>", list(map(plain_cell, row))))
+        body.append(fill("<tr>{}</tr>", list(map(plain_cell, titles, row))))
     return fill(TABLE, name, [fill("<th>{}</th>", title) for title in titles], body)
 
 
@@ -16246,7 +16470,8 @@ def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
     heading = fill('<th class="{}"><button>{}</button></th>', style, title)
     if column.html:
         return [heading, *map(column.html, rows)]
-    return [heading, *(fill('<td class="{}">{}</td>', style, cell_text(each)) for each in values)]
+    cell = '<td class="{}" data-label="{}">{}</td>'
+    return [heading, *(fill(cell, style, title, cell_text(each)) for each in values)]
 
 
 def hook_table(report: Json) -> Markup:
@@ -16447,7 +16672,11 @@ def do_report(args: argparse.Namespace) -> int:
     chosen = Selection(args)
     projects = chosen.projects if chosen.is_named else usual_projects(chosen.projects, state)
     workspace = Workspace(
-        unique([USER_SCOPE, *projects]), state, since=args.since, only_their_firings=chosen.is_named
+        unique([USER_SCOPE, *projects]),
+        state,
+        since=args.since,
+        only_their_firings=chosen.is_named,
+        scanned=chosen.scanned,
     )
     report = Report(workspace)
     data = report.as_json()
@@ -16459,7 +16688,8 @@ def do_report(args: argparse.Namespace) -> int:
         ReportScreen(report, data, args.all).show()
         if args.html:
             say(f"Wrote {args.html}")
-    return int(bool(data["problems"]) or not chosen.is_sound)
+    has_failures = data["summary"]["broken"] or data["summary"]["dead"]
+    return int(bool(has_failures) or not chosen.is_sound)
 
 
 # --- Why command ---
@@ -16925,6 +17155,13 @@ def is_block_or_fault(args: argparse.Namespace, record: Json) -> object:
     return (args.blocks and record["effect"] == "block") or (args.faults and record.get("fault"))
 
 
+def unparsed_batch(path: str, block: bytes, since: float) -> Batch:
+    text = block.decode(errors="replace")
+    if is_usual(text):
+        return Batch(path, [], 0, lines=text)
+    return batch_of(path, block, since)
+
+
 def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
     tests = record_tests(args)
 
@@ -16939,7 +17176,8 @@ def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
             yield Batch("", records, 0)
             return
         since = min((seconds_at(record["ts"]) for record in records), default=since)
-    for batch in read_log(since, args.follow):
+    takes_all = args.json and not (tests or since or args.otlp)
+    for batch in read_log(since, args.follow, unparsed_batch if takes_all else batch_of):
         yield batch._replace(records=list(filter(is_wanted, batch.records))) if tests else batch
 
 
@@ -16982,7 +17220,9 @@ def do_log(args: argparse.Namespace) -> int:
     for batch in wanted_batches(args):
         if batch.records:
             print_records(batch.records, args)
-            has_shown = True
+        if batch.lines:
+            print(batch.lines, end="", flush=True)
+        has_shown = has_shown or bool(batch.records or batch.lines)
         if batch.damaged:
             warn(f"{count(batch.damaged, 'damaged line')} in {tilde_path(batch.path)}")
     if not has_shown:
@@ -17038,13 +17278,18 @@ def do_doctor(args: argparse.Namespace) -> int:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
             show_repairs(repair(chosen.projects, args.fail_closed, args.dry_run))
     projects = chosen.projects if chosen.is_named else unique([USER_SCOPE, *chosen.projects])
-    workspace = Workspace(projects, inventory=Inventory(projects, as_plugins=True))
+    inventory = Inventory(projects, as_plugins=True)
+    workspace = Workspace(projects, inventory=inventory, scanned=chosen.scanned)
     findings = examine(workspace)
     problems = [trouble_as_json(each, workspace) for each in troubles_in(findings)]
     if args.json:
         print_json({"findings": list(map(finding_as_json, findings)), "problems": problems})
     else:
         show_findings(findings, problems, args.all)
+        others = [each for each in workspace.state.projects if each not in projects]
+        if others and not chosen.is_named:
+            left_out = count(len(others), "other installed project")
+            say(f"This leaves out {left_out}. For all of them: {how_to_run('report')}")
     return int(not chosen.is_sound or "error" in map(attrgetter("severity"), findings))
 
 

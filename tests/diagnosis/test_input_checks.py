@@ -19,6 +19,18 @@ HOOKS = {
     "jq-inline": ("PostToolUseFailure", 'jq -r ".tool_response.stderr" >> log', "read .error"),
     "python": ("PostToolUse", PYTHON('data.get("tool_result", {})'), "read .tool_response"),
     "node": ("UserPromptSubmit", NODE("console.log(data.userMessage)"), "read .prompt"),
+    "read": ("PreToolUse", BASH('read -r a; echo "$a" | jq -r .params'), "read .tool_input"),
+    "node-parts": ("PreToolUse", NODE("const { parameters } = data;"), "read .tool_input"),
+    "node-stream": (
+        "PreToolUse",
+        "const i = process.stdin; let s = '';\nprocess.stdin.on('data', c => s += c);\n"
+        "i.on('end', () => { const d = JSON.parse(s); d.parameters })",
+        "read .tool_input",
+    ),
+    "assignment": ("PreToolUse", PYTHON('data["event"] = "x"'), None),
+    "task-in-a-message": ("PreToolUse", PYTHON('print("Task", data["tool_name"])'), None),
+    "proxy": ("Stop", 'echo "$http_proxy"', None),
+    "only-a-warning": ("PreToolUse", "echo 'Warning: sudo (not blocked)' >&2; exit 1", None),
     "fallback": ("PreToolUse", JQ("'.tool_input.command // .command'"), None),
     "nested": ("PreToolUse", JQ("'.tool_input | .command'"), None),
     "another-file": ("PreToolUse", BASH("x=$(jq -r .name package.json)"), None),

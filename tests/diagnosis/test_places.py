@@ -5,7 +5,7 @@ import shutil
 import pytest
 
 from fixtures.history import by, call, log, record, report, script, statuses, transcript
-from support import commands, fire, git, git_init, hooktool, payload, settings, write
+from support import commands, fire, git, git_init, hooktool, need_on_path, payload, settings, write
 
 CRASH = {"exit": 1, "fault": "crash", "detail": "KeyError"}
 
@@ -115,3 +115,36 @@ def test_calls_of_another_tool_clear_no_faults(project):
 def test_an_error_that_ordinary_calls_do_not_reach_is_never_healthy(project):
     fire(installed(project, "grep -q push || exit 0\nif then"), project=project)
     assert statuses() == {"g.sh": "unmeasured"}
+
+
+def test_a_linter_that_quotes_a_parser_is_sound(project):
+    command = installed(project, "echo 'parse error: Expected a value at line 1, column 8' >&2")
+    fire(command, payload(tool="Write"), project=project)
+    assert statuses() == {"g.sh": "alive"}
+
+
+def test_one_clean_firing_after_a_chmod_is_enough(project):
+    command = installed(project)
+    (project / ".claude/hooks/g.sh").chmod(0o644)
+    for _ in range(3):
+        fire(command, project=project)
+    hooktool("doctor", "--fix", project, check=True)
+    assert "changed since" in report()["problems"][0]["fix"]
+    fire(command, project=project)
+    assert statuses() == {"g.sh": "alive"}
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("jq -r .parameters.command | grep -q forbidden && exit 2; exit 0", "unproven"),
+        ("grep -q forbidden || exit 0\necho BLOCKED >&2\nexit 1", "unmeasured"),
+    ],
+)
+def test_a_hook_that_seems_not_to_do_its_job_is_a_problem_and_guards_nothing(project, body, status):
+    need_on_path("jq")
+    fire(installed(project, body), project=project)
+    answer = report()
+    (problem,) = answer["problems"]
+    assert problem["status"] == status and ".claude/hooks/g.sh:" in problem["fix"]
+    assert answer["projects"][0]["guarded"][0]["guards"] == []

@@ -49,6 +49,8 @@ Model: what there is
     Inventory                every source together
     Dispatch                 `dispatch`: what runs on an occasion, and why not the rest
     Scripts                  what a hook's command line runs
+    Hook code                `code_of`: all the text behind a hook, and what is known of it
+    Duplicates               two registrations of one thing
     Install state            what `install` remembers
 
 History: what has happened
@@ -917,6 +919,8 @@ def setting_flaws(settings: Json) -> Iterator[Flaw]:
 
 def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
     for name, kind in SETTING_TYPES.items():
+        if name.partition(".")[0] not in settings:
+            continue
         *outer, key = name.split(".")
         holder = mapping(dig(settings, *outer))
         if key in holder and not fits(holder[key], kind):
@@ -2278,6 +2282,7 @@ class HookText:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.source = text
+        self.own_folders: list[str] = []  # around its file, once they have been looked up
         self.lines = [line for line in text.split("\n") if not is_comment(line)]
         self.code = "\n".join(self.lines)
         first_line = text[:200].partition("\n")[0]
@@ -2494,10 +2499,10 @@ class HookFiles:
         """What a path that starts with something unknown may start with."""
         cwd = self.variables["PWD"]
         folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd), cwd]
-        if text.path:
-            own = parent(real_path(text.path))
-            folders[:0] = [parent(text.path), *list(ancestors(own))[:3]]
-        return list(dict.fromkeys(folders))
+        if text.path and not text.own_folders:
+            real = parent(real_path(text.path))
+            text.own_folders = [parent(text.path), *list(ancestors(real))[:3]]
+        return list(dict.fromkeys(text.own_folders + folders))
 
     def places(self, name: str, text: HookText, is_needed: bool = False) -> list[str]:
         """The files that a name may mean. What cannot be known in it stands for any text."""
@@ -7059,6 +7064,9 @@ def command_line(hook: Runnable) -> CommandLine:
     return command_line_in(hook, hook.project)
 
 
+# --- Hook code ---
+
+
 def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = None) -> HookFiles:
     """All the text behind a hook, as the wrapper would find it from a project's root."""
     root = str(project.root or "/nonexistent")
@@ -7068,32 +7076,133 @@ def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = 
     return HookFiles(hook.form.shell_text, variables, planned)
 
 
-class HookCode:
-    """A hook's command and files as they are now. The files are read once."""
+MOST_READINGS = 30_000
 
-    def __init__(self, hook: Runnable, project: Project | None = None) -> None:
+
+@dataclass
+class Reading:
+    """What has been worked out from a hook's files. It holds until any of this changes."""
+
+    facts: Json = field(default_factory=dict)
+    changes: dict[str, int] = field(default_factory=dict)  # of each file and folder
+    variables: dict[str, str] = field(default_factory=dict)  # a digest of each value
+
+    def holds(self) -> bool:
+        if any(cached_change(path) != change for path, change in self.changes.items()):
+            return False
+        return all(variable_digest(name) == value for name, value in self.variables.items())
+
+    def rest_on(self, changes: Mapping[str, int], code: str) -> None:
+        for path, change in changes.items():
+            self.changes.setdefault(path, change if is_settled(change) else -1)
+        for name in ("PATH", *re.findall(r"\$\{?(\w+)", code)):
+            self.variables[name] = variable_digest(name)
+
+
+cached_change = cache(last_change)
+
+
+@cache
+def variable_digest(name: str) -> str:
+    return digest(os.environ[name]) if name in os.environ else ""
+
+
+class Readings:
+    """The cache of readings. Most of a large report's time would go into making them again."""
+
+    def __init__(self) -> None:
+        self.stored: dict[str, tuple[Any, ...]] = load_cache("readings") or {}
+        self.changed: dict[str, Reading] = {}
+
+    def get(self, key: str) -> Reading:
+        reading = Reading(*self.stored.get(key, ()))
+        return reading if reading.holds() else Reading()
+
+    def save(self) -> None:
+        if not self.changed:
+            return
+        for key, reading in self.changed.items():
+            self.stored.pop(key, None)  # so that the oldest come first
+            self.stored[key] = tuple(vars(reading).values())
+        save_cache("readings", dict(list(self.stored.items())[-MOST_READINGS:]))
+
+
+readings = cache(Readings)
+
+
+class HookCode:
+    """A hook's command and files as they are now. They are read once, if at all."""
+
+    def __init__(self, hook: Runnable, project: Project) -> None:
         self.hook = hook
-        self.project = project or hook.project  # where it runs
-        self.files = files_of(hook, self.project)
-        self.texts = self.files.texts()
+        self.project = project  # where it runs
+        place = project.name, str(hook.path), hook.event, hook.matcher
+        self.key = digest(repr((place, hook.registration.handler, hook.form.command)))
+        self.reading = readings().get(self.key)
+
+    def fact(self, name: str, work: Callable[[], Item]) -> Item:
+        """The result of work that looks only at its command and files. It must hold no secret."""
+        if name not in self.reading.facts:
+            self.remember(name, work())
+        known: Item = self.reading.facts[name]
+        return known
+
+    def remember(self, name: str, value: Any) -> None:
+        self.reading.facts[name] = value
+        readings().changed[self.key] = self.reading
+
+    def rest_on_scripts(self) -> None:
+        """Before work that looks at its command line, and at the scripts named there."""
+        line = command_line_in(self.hook, self.project)
+        changes = {}
+        for script in line.scripts:
+            if script.path:
+                there = next(filter(exists, ancestors(script.path)))
+                changes[there] = last_change(there)
+                if script.reader.startswith("/"):
+                    changes[script.reader] = last_change(script.reader)
+        self.reading.rest_on(changes, line.code)
+
+    @cached_property
+    def files(self) -> HookFiles:
+        files = files_of(self.hook, self.project)
+        code = "\n".join(text.code for text in files.texts())
+        self.reading.rest_on(files.consulted, code)
+        return files
+
+    @property
+    def texts(self) -> list[HookText]:
+        return self.files.texts()
 
     @cached_property
     def code(self) -> str:
         return "\n".join(text.code for text in self.texts)
 
-    @cached_property
+    @property
     def version(self) -> str:
-        return self.files.version()
+        return self.fact("version", lambda: self.files.version())
 
-    @cached_property
+    @property
     def edited(self) -> float:
         """When any of its files last changed. Firings before that say little about it now."""
-        return max(map(changed_at, filter(os.path.isfile, self.files.consulted)), default=0)
+
+        def latest() -> float:
+            return max(map(changed_at, filter(os.path.isfile, self.files.consulted)), default=0)
+
+        return self.fact("edited", latest)
 
     @property
     def touched(self) -> float:
         """Like `edited`, but a change in a folder counts too, since it may be a file's removal."""
-        return max(self.files.consulted.values(), default=0) / 1e9
+        return self.fact("touched", lambda: max(self.files.consulted.values(), default=0) / 1e9)
+
+    @property
+    def tries_to_refuse(self) -> bool:
+        return self.fact("refuses", lambda: bool(REFUSAL_IN_TEXT.search(self.code)))
+
+    @property
+    def why_it_sees_us(self) -> str | None:
+        return self.fact("sees", lambda: sees_the_wrapper(self.files))
 
     @cached_property
     def data_files(self) -> list[Path]:
@@ -7105,9 +7214,8 @@ class HookCode:
             return []
         folders = {parent(text.path) for text in self.texts[1:]} - {str(root)}
         inside = sorted(folder for folder in folders if is_inside(folder, str(root)))
-        names = set(re.findall(r"[\w.-]+", self.code)) - {
-            basename(text.path) for text in self.texts
-        }
+        scripts = {basename(text.path) for text in self.texts}
+        names = set(re.findall(r"[\w.-]+", self.code)) - scripts
         tracked = tracked_under(root, ".claude", *inside)
         return [path for path in tracked if path.name in names and not path.name.endswith(NOT_DATA)]
 
@@ -7121,16 +7229,19 @@ class HookCode:
         parts = self.version, self.hook.matcher, self.hook.registration.handler
         return digest(repr(parts) + self.data_version)
 
-    @cached_property
-    def tries_to_refuse(self) -> bool:
-        return bool(REFUSAL_IN_TEXT.search(self.code))
-
     def has_code_of(self, version: str) -> bool:
         """Whether at most its comments differ."""
         return version.partition(".")[0] == self.version.partition(".")[0]
 
 
-code_of = cache(HookCode)
+code_in = cache(HookCode)
+
+
+def code_of(hook: Runnable, project: Project | None = None) -> HookCode:
+    return code_in(hook, project or hook.project)
+
+
+# --- Duplicates ---
 
 
 class Duplicate(NamedTuple):
@@ -7141,16 +7252,20 @@ class Duplicate(NamedTuple):
     is_merged: bool  # else the client runs both
 
 
-def duplicate_key(hook: Hook, project: Project) -> tuple[str, ...]:
+def duplicate_key(hook: Hook, project: Project) -> str:
     """What two spellings of one hook have in common."""
-    meaning = command_line_in(hook, project).meaning()
-    if not meaning or UNKNOWN in "".join(meaning):
-        meaning = [UNKNOWN, hook.form.shell_text]
-    return (hook.event, hook.identity.condition, *meaning)
+
+    def work() -> str:
+        meaning = command_line_in(hook, project).meaning()
+        if not meaning or UNKNOWN in "".join(meaning):
+            meaning = [UNKNOWN, hook.form.shell_text]
+        return digest(repr((hook.event, hook.identity.condition, meaning)))
+
+    return code_of(hook, project).fact("meaning", work)
 
 
 def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]:
-    alike: dict[tuple[str, ...], list[Hook]] = defaultdict(list)
+    alike: dict[str, list[Hook]] = defaultdict(list)
     for hook in loaded_in(inventory, project):
         if hook.type != "command" or hook.role:
             continue
@@ -7282,7 +7397,7 @@ def why_bare(hook: Hook, state: InstallState, inventory: Inventory) -> str | Non
         return reason
     if state.is_skipped(hook):
         return SKIPPED
-    if not hook.role and (reason := sees_the_wrapper(code_of(hook).files)):
+    if not hook.role and (reason := code_of(hook).why_it_sees_us):
         return reason
     if reason := why_unwritable(hook, WRAPPED):
         return f"its file cannot be changed: {reason}"
@@ -8989,17 +9104,22 @@ class ClientEvidence:
             times += series.times
         return sorted(times)
 
+    @cached_property
+    def logged(self) -> dict[tuple[str | None, str | None], list[Series]]:
+        """By tag and event."""
+        found = defaultdict(list)
+        for series in self.log.real:
+            found[series.tag, series.event].append(series)
+        return found
+
     @cache
     def notable_times(self, tag: str, event: str, is_fault: bool) -> list[float]:
         def is_alike(outcome: Outcome) -> bool:
-            if is_fault:
-                return bool(outcome.fault)
-            return outcome.effect != "pass"
+            return bool(outcome.fault) if is_fault else outcome.effect != "pass"
 
-        alike = {index for index, each in enumerate(self.log.outcomes) if is_alike(each)}
         times: list[float] = []
-        for series in self.log.real:
-            if (series.tag, series.event) == (tag, event) and alike & series.counts.keys():
+        for series in self.logged.get((tag, event), ()):
+            if alike := {index for index in series.counts if is_alike(self.log.outcomes[index])}:
                 times += series.only(alike).times
         return sorted(times)
 
@@ -9740,6 +9860,19 @@ def programs_changed_at(workspace: Workspace, project: Project) -> float:
 
 
 @cache
+def surroundings(workspace: Workspace, project: Project) -> str:
+    """A digest of what a check on a hook's text may ask of the machine and of git."""
+    paths = [*hooks_path(workspace, project), "/bin/sh"]
+    if project.root and (checkout := nearest(str(project.root), (".git",))):
+        pointer = read_git_file(f"{checkout}/.git").removeprefix("gitdir: ")
+        paths += [f"{join_path(checkout, pointer or '.git')}/index", f"{checkout}/.gitignore"]
+    changes = list(map(last_change, paths))
+    is_sure = all(map(is_settled, changes))
+    env = workspace.inventory.merged(project, "env")
+    return digest(repr((paths, changes, env, is_sure or time.time())))
+
+
+@cache
 def which(workspace: Workspace, project: Project, program: str) -> str | None:
     """Where a hook would find a program."""
     for folder in hooks_path(workspace, project):
@@ -9966,23 +10099,26 @@ class Check(NamedTuple):
     run: Callable[[Any, Workspace], Iterable[Finding]]
     is_decisive: bool
     reads_the_log: bool
+    is_on_text: bool
 
 
 CHECKS: dict[str, Check] = {}
 
 
 def check(
-    subject: type, decisive: bool = False, reads_the_log: bool = False
+    subject: type, decisive: bool = False, reads_the_log: bool = False, on_text: bool = False
 ) -> Callable[[Item], Item]:
     """Register a check on each Hook, Rule, Runnable (both), Source or Project, or the Workspace.
 
     The function takes that and the workspace, and yields findings; its name is their code. It is
-    `decisive` if it can find a hook dead, broken or suspect: the report runs only those.
+    `decisive` if it can find a hook dead, broken or suspect: the report runs only those. It is
+    `on_text` if it looks only at the hook, its files and its `surroundings`: once it has found
+    nothing, it is not run again until those change.
     """
 
     def register(function: Any) -> Any:
         code = function.__name__.replace("_", "-")
-        CHECKS[code] = Check(code, subject, function, decisive, reads_the_log)
+        CHECKS[code] = Check(code, subject, function, decisive, reads_the_log, on_text)
         return function
 
     return register
@@ -10349,7 +10485,7 @@ def matcher_keys(hook: Runnable) -> Keys | None:
     return None
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def dead_matcher(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     if hook.accepts(None) or hook.event == "FileChanged":
         return
@@ -10447,7 +10583,7 @@ def untrusted_folder(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         yield warning(message, "trust it in Claude Code")
 
 
-@check(Hook, decisive=True)
+@check(Hook, decisive=True, on_text=True)
 def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     found = hook.type == "command" and PLUGIN_VARIABLE.search(hook.form.shell_text)
     if found and hook.source.kind.strength:
@@ -10455,7 +10591,7 @@ def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         yield dead(cause, f"use {ANCHOR} or ~", harm=consequence(hook, 1))
 
 
-@check(Hook, decisive=True)
+@check(Hook, decisive=True, on_text=True)
 def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if hook.event == "PreToolUse" and hook.handler.get("async") and code_of(hook).tries_to_refuse:
         yield suspect("an async hook cannot block", 'remove "async"', harm=Harm.GUARD_OFF)
@@ -10620,7 +10756,7 @@ def quoted(word: Word, use: Use) -> Edit:
     return Edit(use.start, use.end, f'"{word.source[use.start : use.end]}"')
 
 
-@check(Hook)
+@check(Hook, on_text=True)
 def relative_path(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     relative = {script.path for script in line.scripts if script.is_relative}
@@ -10646,7 +10782,7 @@ def lost_after_cd(hook: Hook, script: Script, edits: list[Edit]) -> Finding:
     return finding
 
 
-@check(Runnable)
+@check(Runnable, on_text=True)
 def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     asks_git = "rev-parse --show-toplevel" in line.text and "CLAUDE_PROJECT_DIR" not in line.text
@@ -10654,7 +10790,7 @@ def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         yield note("`git rev-parse` finds another root in a nested repository", f"use {ANCHOR}")
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     folders = {"CLAUDE_PROJECT_DIR": hook.project.root, "CLAUDE_PLUGIN_ROOT": hook.plugin_root}
@@ -10671,7 +10807,7 @@ def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]
             yield note(f"${name} is unquoted, which fails in a path with a space", fix, edits)
 
 
-@check(Hook, decisive=True)
+@check(Hook, decisive=True, on_text=True)
 def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if not isinstance(hook.form, ExecForm):
         return
@@ -10685,7 +10821,7 @@ def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
             yield broken(cause, "add one", harm=consequence(hook, 1))
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def missing_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     absent = [script for script in line.scripts if script.path and not exists(script.path)]
@@ -10733,7 +10869,7 @@ def may_be_absent(line: CommandLine, script: Script) -> bool:
     return bool(tested) and (is_made(script) or bool(SYSTEM_PROGRAM.fullmatch(str(script.path))))
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         if not (path := script.path) or not exists(path):
@@ -10753,7 +10889,7 @@ def lacks_exec_bit_in_git(workspace: Workspace, project: Project, path: str) -> 
     return entry if entry and entry.mode == 0o100644 else None
 
 
-@check(Runnable)
+@check(Runnable, on_text=True)
 def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
@@ -10764,7 +10900,7 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
             yield error(cause, fix, harm=consequence(hook, 126), script=script.path)
 
 
-@check(Hook)
+@check(Hook, on_text=True)
 def ignored_by_git(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     root = hook.project.root
     if not root or not hook.is_editable or not nearest(str(root), (".git",)):
@@ -10799,7 +10935,7 @@ BASHISMS = {  # each with a command that tests for it
 STDIO_PATHS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         first_line = script.text[:256].partition("\n")[0]
@@ -10811,7 +10947,7 @@ def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             yield broken(cause, "save it without a BOM", harm=consequence(hook, 2))
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     if not line.is_shell_form:
@@ -10823,7 +10959,7 @@ def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             yield broken(cause, "add one", harm=consequence(hook, 2))
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def empty_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         if not script.call.is_sourcing and is_empty(script):
@@ -10849,7 +10985,7 @@ def calls_plainly(text: str, program: str) -> bool:
     return False
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     def is_absent(program: str) -> bool:
         return not which(workspace, hook.project, program)
@@ -10914,7 +11050,7 @@ def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool
     return lacking(program, kind(cause, INSTALL_IT, harm=harm))
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     parsers = parsers_of(workspace)
     for job in shell_texts_to_parse(hook):
@@ -10949,7 +11085,7 @@ def bashisms_in(words: list[Word]) -> Iterator[str]:
             yield call.name
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def bashism(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for where, text in command_line(hook).shell_texts(("sh", "dash")).items():
         is_careful = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
@@ -10980,7 +11116,7 @@ def opened_in(text: str, depth: int = 1) -> Iterator[str]:
                 yield from opened_in(inner, depth - 1)
 
 
-@check(Runnable)
+@check(Runnable, on_text=True)
 def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     if sys.platform != "linux" or not line.mentions("/dev/std"):
@@ -11010,7 +11146,7 @@ SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
     (?<!not[ ])\b(block|refus|den[yi]|forbid|not[ ]allowed|reject) .* (\n.*){0,2} \bexit[ (]+1\b"""
 
 
-@check(Hook, decisive=True)
+@check(Hook, decisive=True, on_text=True)
 def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     if hook.event not in GATE_EVENTS or not line.mentions(r"exit[ (]+1\b"):
@@ -11027,7 +11163,7 @@ def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         yield suspect(f"it refuses with exit 1, which blocks nothing: {outcome}", fix)
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     denies = r"""permissionDecision\\?["']? *: *\\?["']deny"""
@@ -11119,7 +11255,7 @@ def imagined_variables(hook: Runnable) -> list[str]:
     return unique(names)
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for name in imagined_variables(hook):
         if name in workspace.inventory.merged(hook.project, "env") or name in os.environ:
@@ -11136,7 +11272,8 @@ def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 def jq_filters(code: str) -> Iterator[str]:
     """Those that are surely applied to the payload."""
-    holders = list(map("".join, SHELL_HOLDERS.findall(code)))
+    reading = "\n".join(line for line in code.split("\n") if "$(cat" in line or "read -r" in line)
+    holders = list(map("".join, SHELL_HOLDERS.findall(reading)))
     held = rf"""["']?\$\{{?(?:{"|".join(holders)})\b\}}?["']?"""
     patterns = [rf"{held} *\| *{JQ}", rf"{JQ} *<<< *{held}"]
     if not holders:  # then the first reader has it
@@ -11149,7 +11286,7 @@ def jq_filters(code: str) -> Iterator[str]:
 
 def fields_read(code: str) -> Iterator[str]:
     """The top-level fields that a text surely reads from the payload."""
-    if "jq" in code:
+    if "jq " in code:
         for text in jq_filters(code):
             first_stage = re.sub(r'\\?"[^"]*"', "", text).partition("|")[0]
             yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
@@ -11158,9 +11295,12 @@ def fields_read(code: str) -> Iterator[str]:
 
 
 def fields_read_by_program(code: str) -> Iterator[str]:
-    raw = map("".join, PROGRAM_HOLDERS.findall(code))
+    lines = code.split("\n")
+    reading = "\n".join(line for line in lines if PROGRAM_READS_INPUT.search(line))
+    parsing = "\n".join(line for line in lines if "json.load" in line or "JSON.parse" in line)
+    raw = map("".join, PROGRAM_HOLDERS.findall(code if "stdin.on" in reading else reading))
     parsed = PARSED_INPUT.replace("{raw}", "|".join(raw) or "(?!)")
-    names = re.findall(rf"\b(\w+) *= *{parsed}(?![.\[])", code)
+    names = re.findall(rf"\b(\w+) *= *{parsed}(?![.\[])", parsing)
     holder = "|".join([parsed, *(rf"\b{name}" for name in names)])
     access = r"""(?:\.get\(["']|\[["']|\??\.(?!\w+\())(\w+)\b"""
     is_not_assigned = r"""(?!(?:["']\])? *=[^=])"""
@@ -11177,7 +11317,7 @@ def field_meant(name: str, sent: list[str]) -> str | None:
     return None
 
 
-@check(Runnable, decisive=True)
+@check(Runnable, decisive=True, on_text=True)
 def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     if hook.event not in OWN_PAYLOADS:
         return
@@ -11231,7 +11371,7 @@ def runnables(workspace: Workspace) -> list[Runnable]:
     return [entry for entry in found if not workspace.inventory.why_off(entry)]
 
 
-def findings_on(subject: Any, checks: Iterable[Check], workspace: Workspace) -> Iterator[Finding]:
+def findings_on(subject: Any, checks: list[Check], workspace: Workspace) -> Iterator[Finding]:
     for each in checks:
         if not isinstance(subject, each.subject):
             continue
@@ -11280,19 +11420,47 @@ def weighed(finding: Finding, workspace: Workspace) -> Finding:
     return copy_with(finding, severity="note", status=None, harm=None, remark=remark)
 
 
+def passed_checks(hook: Runnable, workspace: Workspace) -> list[str]:
+    """The codes of the checks on its text that have found nothing in it as it is."""
+    where, codes = code_of(hook).reading.facts.get("passed", ("", []))
+    return list(codes) if where == surroundings(workspace, hook.project) else []
+
+
+def findings_on_hook(hook: Runnable, checks: list[Check], workspace: Workspace) -> list[Finding]:
+    passed = passed_checks(hook, workspace)
+    due = [each for each in checks if each.code not in passed]
+    on_text = {each.code for each in due if each.is_on_text}
+    if not on_text:
+        return list(findings_on(hook, due, workspace))
+    code_of(hook).rest_on_scripts()
+    findings = list(findings_on(hook, due, workspace))
+    passed += on_text - {finding.code for finding in findings}
+    code_of(hook).remember("passed", (surroundings(workspace, hook.project), passed))
+    return findings
+
+
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
     """Every finding that is not silenced: the gravest first, and each project's together."""
     checks = list(filter(wanted, CHECKS.values()))
-    with contextlib.suppress(OSError):  # then each check meets it for itself
-        parsers_of(workspace).prepare(runnables(workspace))
+    if CHECKS["syntax"] in checks:
+        prepare_parsers(workspace)
     found: dict[Project, list[Finding]] = {project: [] for project in workspace.projects}
     for project, subject in subjects_of(workspace):
-        for finding in findings_on(subject, checks, workspace):
+        find = findings_on_hook if isinstance(subject, Runnable) else findings_on
+        for finding in find(subject, checks, workspace):
             if not any(map(finding.is_silenced_by, workspace.declared(project, silences_in))):
                 found.setdefault(project, []).append(weighed(finding, workspace))
     parsers_of(workspace).save()
     findings = chain.from_iterable(found.values())
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
+
+
+def prepare_parsers(workspace: Workspace) -> None:
+    hooks = [
+        hook for hook in runnables(workspace) if "syntax" not in passed_checks(hook, workspace)
+    ]
+    with contextlib.suppress(OSError):  # then each check meets it for itself
+        parsers_of(workspace).prepare(hooks)
 
 
 # --- Health ---
@@ -11443,7 +11611,8 @@ def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
 
 
 def refused_since(activity: Activity, version: str | None, since: float) -> bool:
-    for when, outcome in activity.timed():
+    recent = [series for series in activity.series if series.last > since]
+    for when, outcome in Activity(recent, activity.outcomes).timed():
         if outcome.is_refusal and outcome.version == version and zero_if_future(when) > since:
             return True
     return False
@@ -14360,9 +14529,9 @@ class InstallPlan(Plan):
     def would_see_us(self, hook: Hook) -> str | None:
         if hook.project not in self.named or hook.unwrappable():
             return None
-        template = self.request.template
-        planned = template.texts_in(hook.project) if template else None
-        return sees_the_wrapper(files_of(hook, hook.project, planned))
+        if template := self.request.template:
+            return sees_the_wrapper(files_of(hook, hook.project, template.texts_in(hook.project)))
+        return code_of(hook).why_it_sees_us
 
     def obstacle(self, hook: Hook, example: Form) -> str:
         """Why a hook cannot be given the form of the example."""
@@ -15794,7 +15963,6 @@ COLUMNS = (
         page_title="Last seen (UTC)",
     ),
     Column("project_name", attrgetter("project_name")),
-    Column("line", lambda health: health.entry.line),
     Column("misses", ways_round),
     Column("tag", lambda health: health.entry.project.tag),
     Column("scope", lambda health: health.entry.scope),
@@ -17866,6 +18034,8 @@ def run_command(args: argparse.Namespace) -> int:
     try_internals()
     status = entry.run(args)
     sys.stdout.flush()
+    if readings.cache_info().currsize and not getattr(args, "dry_run", False):
+        readings().save()
     return status
 
 

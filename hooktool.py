@@ -152,7 +152,7 @@ if TYPE_CHECKING:
 else:
     import _signal
 
-__version__ = "0.1.1"
+__version__ = "0.2.0"
 
 if sys.version_info < (3, 9):  # noqa: UP036
     found = f"{sys.executable} is {sys.version.split()[0]}"
@@ -17259,6 +17259,7 @@ def do_try(args: argparse.Namespace) -> int:
 
 # --- Log command ---
 
+OTLP_BATCH = 200  # records in a line: a collector reads lines of up to 1 MiB
 OTLP_KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue"}
 OTLP_SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}
 
@@ -17351,7 +17352,8 @@ def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
 
 def print_records(records: list[Json], args: argparse.Namespace) -> None:
     if args.otlp:
-        print(otlp_request(records), flush=True)
+        for start in range(0, len(records), OTLP_BATCH):
+            print(otlp_request(records[start : start + OTLP_BATCH]), flush=True)
     else:
         print("\n".join(map(compact_json if args.json else log_line, records)), flush=True)
 

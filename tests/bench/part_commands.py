@@ -114,6 +114,13 @@ def in_a_project(world, form):
     cases = json.loads(done.output.read_bytes())["cases"]
     held = [case["ok"] for case in cases if case["kind"] == "declared"]
     require(held == [True] * len(worlds.PROBES), "a declared probe did not hold")
+    for kind in ("--search", "--replay", "--compare"):
+        done = hooktool("probe", kind, "--json", logs=True, statuses=FOUND_PROBLEMS)
+        summary = json.loads(done.output.read_bytes())["summary"]
+        counted = {"--search": "cases", "--replay": "replayed", "--compare": "compared"}[kind]
+        require(summary[counted], f"probe {kind} ran nothing")
+        yield f"probe {kind}", done
+    (home.state / "proofs.json").unlink()  # so that the next search has as much to prove
     yield "try", (done := hooktool("try", "--json", "Bash", "npm test", logs=True))
     require(json.loads(done.output.read_bytes())["effect"] == "pass", "try refused a plain call")
     yield "watch", hooktool("watch", stdin=worlds.payload(project, "SessionStart"))

@@ -12,6 +12,7 @@ from tables import Target
 PAYLOADS = (1_000, 10_000, 100_000, 1_000_000, 10_000_000)
 FLOOR, BASH = "`python3 -I -S -c pass`", "bash and jq wrapper, no-op hook"
 WRAPPER, RULES = "wrapped no-op hook", "50 rules"
+TEAMMATE = "50 rules, hooktool not installed"
 NO_OP, READER = "true", "cat >/dev/null"
 RECORDED = 3  # of the contenders below: the two wrapped hooks and the installed rules
 
@@ -35,7 +36,7 @@ def run(bench):
     published = peers.guards(home) if bench.isolated else {}
     guards = {
         RULES: (home, hook("check --project")),
-        "50 rules, hooktool not installed": (teammate, hook("check --project")),
+        TEAMMATE: (teammate, hook("check --project")),
         **{name: (home, command) for name, command in published.items()},
     }
     for name, (where, command) in guards.items():
@@ -102,6 +103,11 @@ def run(bench):
         [(name, *(cell(name, size) for size in PAYLOADS)) for name in contenders],
     )
     usual = {name: times[name, PAYLOADS[0]] for name in contenders}
+    added = (usual[WRAPPER] - usual["bare no-op hook"]) / usual[FLOOR]
+    yield Target("what wrapping adds, against an empty Python start", added, 1.15)
+    yield Target(f"{TEAMMATE}, against an empty Python start", usual[TEAMMATE] / usual[FLOOR], 2)
+    largest = PAYLOADS[-1]
+    yield Target(f"{RULES}, on the largest edit", times[RULES, largest] / times[FLOOR, largest], 3)
     for ours in (WRAPPER, RULES):
         yield Target(f"{ours}, against an empty Python start", usual[ours] / usual[FLOOR], 1.5)
         for peer in (BASH, *published):

@@ -28,6 +28,9 @@ BARE, FIRST, REPEAT, LATER = (
 )
 
 
+SINCE, LOG = "repeat with `--since 30d`", "`log --json`"
+
+
 @contextlib.contextmanager
 def set_aside(folder):
     aside = folder.rename(folder.with_name("aside"))
@@ -59,6 +62,13 @@ def steps(world, *folders):
         )
         world.firings += 1
     yield LATER, report()[0]
+    done = home.hooktool("report", "--json", "--since", "30d", statuses=(0, 1))
+    firings = json.loads(done.output.read_bytes())["summary"]["firings"]
+    require(0 < firings < world.firings, f"--since counts {firings} firings")
+    yield SINCE, done
+    done = home.hooktool("log", "--json")
+    require(done.output.stat().st_size == home.log_bytes(), "log lost firings")
+    yield LOG, done
 
 
 def run(bench):
@@ -97,12 +107,12 @@ def compare(bench, size):
                     for files in costs
                 ),
             )
-            for name in (BARE, FIRST, REPEAT, LATER)
+            for name in (BARE, FIRST, REPEAT, LATER, SINCE, LOG)
         ],
     )
     for files in costs if world.size.firings >= 1_000_000 else ():
         what = f"{world.size.hooks:,} hooks, {files}"
-        for name, limit in ((FIRST, 1), (REPEAT, 0.1), (LATER, 0.1)):
+        for name, limit in ((FIRST, 1), (REPEAT, 0.1), (LATER, 0.1), (SINCE, 0.1), (LOG, 1)):
             yield Target(f"{name}, {what}, against the loop", ratio(files, name), limit)
         peak = max(costs[files][name].megabytes for name in (FIRST, REPEAT, LATER))
         yield Target(f"peak memory of a report, {what}", peak, 150, " MB")

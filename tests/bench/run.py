@@ -20,6 +20,7 @@ import zipfile
 from pathlib import Path
 
 import part_commands
+import part_crowds
 import part_fleet
 import part_hooks
 import part_replay
@@ -34,6 +35,7 @@ import history
 ROOT = Path(__file__).resolve().parents[2]
 PARTS = {
     "hooks": part_hooks,
+    "crowds": part_crowds,
     "fleet": part_fleet,
     "commands": part_commands,
     "report": part_report,

@@ -155,3 +155,21 @@ def test_otlp_is_what_a_collector_parses(past):
         }
     filtered = json.loads(hooktool("log", "--otlp", "--agent", "reviewer").stdout)
     assert len(filtered["resourceLogs"][0]["scopeLogs"][0]["logRecords"]) == 1
+
+
+def test_no_otlp_line_is_too_long_for_a_collector():
+    log(*(record("guard.sh", -number) for number in range(3000)))
+    for args in ([], ["--last", "3000"]):
+        lines = hooktool("log", "--otlp", *args, check=True).stdout.splitlines()
+        assert max(map(len, lines)) < 2**20
+        assert sum(text.count("hooktool.hook") for text in lines) == 3000
+
+
+def test_unfiltered_json_has_every_sound_record_and_no_damage():
+    hooktool("run", "--", "exit 2", input=payload())
+    usual = log_file().read_text()
+    odd = usual.replace('"tool":"Bash"', '"tool":"도구"')
+    no_date = usual.replace(usual.split('"ts":"')[1][:10], "2027-13-45")
+    log_file().write_text(usual * 1000 + no_date + usual[:90] + "\n" + odd + usual * 1000)
+    assert logged() == logged("--agent", "*")
+    assert len(logged()) == 2001

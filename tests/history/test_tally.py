@@ -199,6 +199,26 @@ def test_since_counts_only_later_firings_and_leaves_the_full_answer_alone(hooks)
     assert found == [(3, 1), (1, 0), (2, 0), (3, 1)]
 
 
+def test_since_gives_the_figures_of_a_log_that_starts_then(hooks):
+    def some(start):
+        return [
+            record(hook, start + n, ms=n * abs(start) / 100, effect="block" if n % 3 else "pass")
+            for n in range(1, 9)
+            for hook in hooks.values()
+        ]
+
+    def figures(*args):
+        keys = ("fired", "blocked", "p50_ms", "p95_ms", "total_ms", "stop_runs", "agents")
+        return [[row[key] for key in keys] for row in report(*args)["hooks"]]
+
+    log(*some(-7200), *some(-60))
+    figures()
+    cached = figures("--since", "1h")
+    log_file().unlink()
+    log(*some(-60))
+    assert cached == figures()
+
+
 def test_runs_of_stop_blocks_are_kept_apart_by_session_and_across_reports(hooks):
     def stops(*pairs):
         log(

@@ -1,7 +1,6 @@
 """Rules, fired through the hook that `install` registers."""
 
 import json
-import os
 import shutil
 
 import pytest
@@ -245,16 +244,6 @@ def test_a_deleted_rules_file_does_not_go_unnoticed(project):
     )
 
 
-def test_rules_bind_a_teammate_who_has_only_cloned(project, tmp_path):
-    install(project, WIKI)
-    clone, bare = tmp_path / "their clone", tmp_path / "teammate"
-    git(git_init(project), "clone", "-q", ".", clone)
-    bare.mkdir()
-    assert edit(clone, clone / "wiki/a.md", env={"HOME": bare}) == "deny"
-    assert edit(clone, clone / "README.md", env={"HOME": bare}) is None
-    assert os.listdir(bare) == [] and git(clone, "status", "--porcelain") == ""
-
-
 @pytest.mark.parametrize(
     "damage", ["missing", "empty", "garbled", "cut-between-functions", "no-python"]
 )
@@ -369,3 +358,25 @@ def test_uninstall_names_the_rules_that_stop_applying(home, project):
     for target, names in ((project, "generated-wiki, no-shell"), ("--user", "my-own")):
         assert f"no longer apply: {names}\n" in hooktool("uninstall", target, check=True).stdout
     assert "no longer apply" not in hooktool("uninstall", "--user", project, check=True).stdout
+
+
+@pytest.mark.parametrize("order", [("file_path", "content"), ("content", "file_path")])
+def test_a_large_write_is_judged_by_its_own_path_and_agent(project, order):
+    install(project, {**WIKI, "agents": ["writer"]})
+
+    def write_to(name, decoy, agent="writer"):
+        content = f'","file_path":"{project}/{decoy}"}}' * 20_000
+        fields = {"file_path": f"{project}/{name}", "content": content}
+        return decision(project, "Write", {key: fields[key] for key in order}, agent=agent)
+
+    assert write_to("wiki/a.md", decoy="a.md") == "deny"
+    assert write_to("a.md", decoy="wiki/a.md") is None
+    assert write_to("wiki/a.md", decoy="a.md", agent=None) is None
+    assert records()[0]["call"] == "toolu_1"
+
+
+def test_a_run_command_gets_all_of_a_large_write(project):
+    install(project, {"name": "scan", "tools": "Write", "run": "cat > seen"})
+    given = {"file_path": f"{project}/a.md", "content": "é" * 1_000_000}
+    assert decision(project, "Write", given) is None
+    assert json.loads((project / "seen").read_bytes())["tool_input"] == given

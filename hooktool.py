@@ -1695,9 +1695,15 @@ def memorize(name: str, value: Any) -> None:
     attempt(write_disposable, our_path(f"cache/{name}"), seal(body) + body)
 
 
-def last_change(path: str) -> int:
+def file_state(path: str) -> tuple[int, int]:
+    """When it last changed, and which file it is: a link may be pointed at an older one."""
     status = attempt(posix.stat, path)
-    return status.st_ctime_ns if status else 0
+    return (status.st_ctime_ns, status.st_ino) if status else (0, 0)
+
+
+def nearest_entry(path: str) -> str:
+    """Itself, even as a link to nothing, or else the folder in which it would appear."""
+    return next(each for each in ancestors(path) if attempt(posix.lstat, each))
 
 
 def is_settled(changed: int) -> bool:
@@ -2385,13 +2391,12 @@ class HookFiles:
         self.entered: list[str] = []  # the folders that `cd` leads to
         self.missing: list[str] = []  # files that are run or sourced without a test first
         self.data: list[str] = []  # each file of patterns, and each compiled program's header
-        self.consulted: dict[str, int] = {}  # each file read or folder searched, and its change
+        self.consulted: dict[str, tuple[int, int]] = {}  # each file read or folder searched
         self.found: list[HookText] = []
 
     def consult(self, path: str) -> None:
-        """For a path that does not exist, the folder in which it would appear."""
-        there = next(filter(exists, ancestors(path)))
-        self.consulted[there] = last_change(there)
+        there = nearest_entry(path)
+        self.consulted[there] = file_state(there)
 
     def read(self, path: str) -> str:
         if path in self.planned:
@@ -2484,9 +2489,10 @@ class HookFiles:
         if call.name in BUILTINS or call.kind in WELL_KNOWN:
             return []
         for folder in self.variables.get("PATH", "").split(":"):
-            if folder.startswith("/") and exists(f"{folder}/{call.name}"):
-                return [real_path(f"{folder}/{call.name}")]
-            self.consult(join_path("", folder))
+            program = f"{join_path('', folder)}/{call.name}"
+            self.consult(program)
+            if folder.startswith("/") and exists(program):
+                return [real_path(program)]
         return []
 
     def all_places(self, names: list[str], text: HookText) -> list[str]:
@@ -2752,7 +2758,7 @@ def ask_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) ->
     answer = sees_the_wrapper(files) or "", files.version()
     code = " ".join([*FINDING_VARIABLES, *(text.code for text in files.texts())])
     variables = [name for name in env if decode_path(name) in code and name != b"_"]
-    if all(map(is_settled, files.consulted.values())):
+    if all(is_settled(changed) for changed, _ in files.consulted.values()):
         memorize(cache_name, (answer, variables, setting_digest(env, variables), files.consulted))
     return answer
 
@@ -2766,7 +2772,7 @@ def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> tuple[str, s
     name = f"files-and-version-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
     if known := recall(name):
         (reason, version), variables, setting, consulted = known
-        is_unchanged = list(map(last_change, consulted)) == list(consulted.values())
+        is_unchanged = list(map(file_state, consulted)) == list(consulted.values())
         if is_unchanged and setting == setting_digest(env, variables):
             return reason, version
     return ask_hook_files(command, env, name)
@@ -4657,7 +4663,8 @@ def quick_start(source: bytes, scope: str) -> None:
         sys.exit("hooktool.py is cut short")
     key = sys.hexversion & ~0xFF00
     name = source_hash(key, source).hex().encode()
-    path = b"%s/.cache/hooktool/%s" % (posix.environ.get(b"HOME") or b"/dev/null", name)
+    home = posix.environ.get(b"HOME", b"")
+    path = b"%s/.cache/hooktool/%s" % (home if home.startswith(b"/") else b"/dev/null", name)
     try:
         with open(posix.open(path, posix.O_NONBLOCK), "rb") as file:
             pyc = file.read() or b""
@@ -4830,7 +4837,7 @@ def status_of(path: object, follow_symlinks: bool = True) -> os.stat_result | No
 
 
 def changed_at(path: object) -> float:
-    return last_change(str(path)) / 1e9
+    return file_state(str(path))[0] / 1e9
 
 
 def sha256(data: bytes) -> str:
@@ -7084,22 +7091,32 @@ class Reading:
     """What has been worked out from a hook's files. It holds until any of this changes."""
 
     facts: Json = field(default_factory=dict)
-    changes: dict[str, int] = field(default_factory=dict)  # of each file and folder
+    files: dict[str, tuple[int, int] | None] = field(default_factory=dict)  # None never holds
     variables: dict[str, str] = field(default_factory=dict)  # a digest of each value
 
     def holds(self) -> bool:
-        if any(cached_change(path) != change for path, change in self.changes.items()):
+        if any(cached_state(path) != state for path, state in self.files.items()):
             return False
         return all(variable_digest(name) == value for name, value in self.variables.items())
 
-    def rest_on(self, changes: Mapping[str, int], code: str) -> None:
-        for path, change in changes.items():
-            self.changes.setdefault(path, change if is_settled(change) else -1)
+    def rest_on_states(self, states: Mapping[str, tuple[int, int]]) -> None:
+        for path, state in states.items():
+            self.files.setdefault(path, state if is_settled(state[0]) else None)
+
+    def rest_on_path(self, path: str) -> None:
+        there = nearest_entry(path)
+        self.rest_on_states({there: cached_state(there)})
+
+    def rest_on_variables(self, code: str) -> None:
         for name in ("PATH", *re.findall(r"\$\{?(\w+)", code)):
             self.variables[name] = variable_digest(name)
 
+    def expire(self) -> None:
+        """For work that looks at more than can be watched."""
+        self.files["/"] = None
 
-cached_change = cache(last_change)
+
+cached_state = cache(file_state)
 
 
 @cache
@@ -7154,20 +7171,16 @@ class HookCode:
     def rest_on_scripts(self) -> None:
         """Before work that looks at its command line, and at the scripts named there."""
         line = command_line_in(self.hook, self.project)
-        changes = {}
+        self.reading.rest_on_variables(line.code)
         for script in line.scripts:
             if script.path:
-                there = next(filter(exists, ancestors(script.path)))
-                changes[there] = last_change(there)
-                if script.reader.startswith("/"):
-                    changes[script.reader] = last_change(script.reader)
-        self.reading.rest_on(changes, line.code)
+                self.reading.rest_on_path(script.path)
 
     @cached_property
     def files(self) -> HookFiles:
         files = files_of(self.hook, self.project)
-        code = "\n".join(text.code for text in files.texts())
-        self.reading.rest_on(files.consulted, code)
+        self.reading.rest_on_variables("\n".join(text.code for text in files.texts()))
+        self.reading.rest_on_states(files.consulted)
         return files
 
     @property
@@ -7194,7 +7207,7 @@ class HookCode:
     @property
     def touched(self) -> float:
         """Like `edited`, but a change in a folder counts too, since it may be a file's removal."""
-        return self.fact("touched", lambda: max(self.files.consulted.values(), default=0) / 1e9)
+        return self.fact("touched", lambda: max(map(changed_at, self.files.consulted), default=0))
 
     @property
     def tries_to_refuse(self) -> bool:
@@ -7698,11 +7711,12 @@ def read_log(
 # parsed only once.
 
 USUAL_LINE = re.compile(
-    r"""(?ax) \{"v":1,"ts":"([^Z]*)Z",
+    r"""(?ax) \{"v":1,"ts":"([-\d:.T]*)Z",
         ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),
         ("agent_type":[^,]*),
         "agent_id":((?:null|"[-\w]*"),"session":(?:null|"[-\w]*")),
-        (?:"call":"[^"\\]*",)?"exit":(?:-?\d+|null),"ms":(\d{1,11}\.?\d*),(.*)\}\n
+        (?:"call":"[-\w]*",)?"exit":(?:0|-?[1-9]\d*|null),
+        "ms":((?:[1-9]\d{0,10}|0)(?:\.\d+)?),(.*)\}\n
         | (.+)"""
 )
 EPOCH = datetime(1970, 1, 1)
@@ -7894,7 +7908,8 @@ def is_sound_part(text: str) -> bool:
 
 def is_usual(text: str) -> bool:
     """Whether every line is a sound record, just as the wrapper writes it."""
-    if not (text.isascii() and (rows := USUAL_LINE.findall(text))):
+    rows = USUAL_LINE.findall(text)
+    if not (text.isascii() and rows and len(rows) == text.count("\n")):
         return False
     stamps, series, agents, _, _, outcomes, _ = zip(*rows)
     try:
@@ -9865,21 +9880,26 @@ def surroundings(workspace: Workspace, project: Project) -> str:
     paths = [*hooks_path(workspace, project), "/bin/sh"]
     if project.root and (checkout := nearest(str(project.root), (".git",))):
         pointer = read_git_file(f"{checkout}/.git").removeprefix("gitdir: ")
-        paths += [f"{join_path(checkout, pointer or '.git')}/index", f"{checkout}/.gitignore"]
-    changes = list(map(last_change, paths))
-    is_sure = all(map(is_settled, changes))
+        paths.append(f"{join_path(checkout, pointer or '.git')}/index")
+    states = list(map(file_state, paths))
+    is_sure = all(is_settled(changed) for changed, _ in states)
+    variables = sorted(filter(IMAGINED_VARIABLE.fullmatch, os.environ))
     env = workspace.inventory.merged(project, "env")
-    return digest(repr((paths, changes, env, is_sure or time.time())))
+    return digest(repr((paths, states, variables, env, is_sure or time.time())))
+
+
+@cache
+def namesakes_on_path(workspace: Workspace, project: Project, program: str) -> list[str]:
+    """The files that a hook's shell would try for a program, whether or not they can run."""
+    paths = [join_path(folder or ".", program) for folder in hooks_path(workspace, project)]
+    return unique(path for path in paths if UNKNOWN not in path and os.path.lexists(path))
 
 
 @cache
 def which(workspace: Workspace, project: Project, program: str) -> str | None:
     """Where a hook would find a program."""
-    for folder in hooks_path(workspace, project):
-        candidate = join_path(folder or ".", program)
-        if UNKNOWN not in candidate and os.access(candidate, os.X_OK):
-            return candidate
-    return None
+    paths = namesakes_on_path(workspace, project, program)
+    return next((path for path in paths if os.access(path, os.X_OK)), None)
 
 
 @cache
@@ -10906,6 +10926,7 @@ def ignored_by_git(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     if not root or not hook.is_editable or not nearest(str(root), (".git",)):
         return
     for path in untracked_scripts(hook, workspace):
+        code_of(hook).reading.expire()  # git takes its patterns from many files
         if git_ignores(root, path) and tracked_under(root, str(hook.path)):
             name = os.path.relpath(path, root)
             message = f"git ignores {name}, so worktrees and clones have the hook without it"
@@ -10988,6 +11009,11 @@ def calls_plainly(text: str, program: str) -> bool:
 @check(Runnable, decisive=True, on_text=True)
 def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     def is_absent(program: str) -> bool:
+        reading = code_of(hook).reading
+        if program.startswith("/"):
+            reading.rest_on_path(program)
+        for path in namesakes_on_path(workspace, hook.project, program):
+            reading.rest_on_path(path)
         return not which(workspace, hook.project, program)
 
     line = command_line(hook)
@@ -10996,8 +11022,9 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         if script.is_direct and script.text and script.reader and is_absent(script.reader):
             cause = f"{script} needs {script.reader}, which is missing"
             yield lacking(script.reader, broken(cause, "install it", harm=consequence(hook, 127)))
-    for program in filter(is_absent, USUAL_PROGRAMS):
-        yield from missing_inside(hook, program)
+    for program in USUAL_PROGRAMS:
+        if program in line.code and is_absent(program):
+            yield from missing_inside(hook, program)
 
 
 def lacking(program: str, finding: Finding) -> Finding:

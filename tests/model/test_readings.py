@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from support import git, git_init, hooktool, settings, write
+from support import commands, fire, git, git_init, hooktool, settings, write
 
 SECRET = "sk-live-51HxQ9vT2mLp"
 HOOKS = '"$CLAUDE_PROJECT_DIR"/.claude/hooks'
@@ -14,7 +14,7 @@ GUARD = f"#!/bin/sh\n. {HOOKS}/lib.sh\njq -r .tool_name | grep -q {SECRET} && ex
 
 
 class Shop:
-    """A sound project, and the changes that each give doctor something to find."""
+    """A project, and the changes that each give doctor something to find."""
 
     def __init__(self, project, folder):
         self.root, self.tools = project, folder / "tools"
@@ -22,10 +22,17 @@ class Shop:
         self.library = write(project / ".claude/hooks/lib.sh", "true\n")
         self.link = project / ".claude/hooks/link.sh"
         self.link.symlink_to(write(folder / "elsewhere/real.sh", GUARD, 0o755))
-        write(self.tools / "tidy", "#!/bin/sh\n", 0o755)
-        commands = (f"{HOOKS}/guard.sh", f"{HOOKS}/link.sh", f"tidy --key {SECRET}")
-        settings(project, *(("PreToolUse", "Bash", command) for command in commands))
+        self.program = write(folder / "cellar/tidy", GUARD, 0o755)
+        self.tools.mkdir()
+        (self.tools / "tidy").symlink_to(self.program)
+        self.dangling = project / ".claude/hooks/later.sh"
+        self.dangling.symlink_to(folder / "elsewhere/later.sh")
+        self.older = write(folder / "cellar/older", "#!/bin/sh\n", 0o755)
+        names = ("guard.sh", "link.sh", "later.sh", "new.sh")
+        texts = [*(f"{HOOKS}/{name}" for name in names), f"tidy --key {SECRET}"]
+        settings(project, *(("PreToolUse", "Bash", command) for command in texts))
         git_init(project)
+        write(project / ".claude/hooks/new.sh", GUARD, 0o755)
         self.env = {"PATH": f"{self.tools}:/usr/bin:/bin"}
         hooktool("install", project, env=self.env, check=True)
 
@@ -52,6 +59,22 @@ class Shop:
     def remove_a_program(self):
         (self.tools / "tidy").unlink()
 
+    def remove_a_program_behind_its_link(self):
+        self.program.unlink()
+
+    def chmod_a_program(self):
+        self.program.chmod(0o644)
+
+    def relink_to_an_older_file(self):
+        self.link.unlink()
+        self.link.symlink_to(self.older)
+
+    def restore_behind_a_link(self):
+        write(self.dangling.resolve(), GUARD, 0o644)
+
+    def ignore_in_git(self):
+        write(self.root / ".git/info/exclude", "new.sh\n")
+
     def change_the_path(self):
         self.env = {"PATH": "/usr/bin:/bin"}
 
@@ -73,6 +96,11 @@ def shop(project, tmp_path):
         Shop.delete,
         Shop.empty_behind_a_link,
         Shop.remove_a_program,
+        Shop.remove_a_program_behind_its_link,
+        Shop.chmod_a_program,
+        Shop.relink_to_an_older_file,
+        Shop.restore_behind_a_link,
+        Shop.ignore_in_git,
         Shop.change_the_path,
         Shop.chmod_in_git,
     ],
@@ -91,3 +119,17 @@ def test_no_text_of_a_command_or_script_is_remembered(shop, home):
     shop.findings()
     hooktool("report", shop.root, env=shop.env)
     assert SECRET.encode() not in (home / ".claude/hooktool/cache/readings").read_bytes()
+
+
+def test_a_guard_on_the_path_loses_its_proof_when_it_is_relinked(shop):
+    def is_proved():
+        time.sleep(0.1)
+        rows = json.loads(hooktool("report", "--json", shop.root, env=shop.env).stdout)["hooks"]
+        return rows[-1]["proved"]
+
+    write(shop.program, "#!/bin/sh\nexit 2\n")
+    fire(commands(shop.root)[-1], project=shop.root, env=shop.env)
+    assert is_proved()
+    (shop.tools / "tidy").unlink()
+    (shop.tools / "tidy").symlink_to(shop.older)
+    assert not is_proved()

@@ -65,6 +65,13 @@ def test_rules_bind_where_no_cache_can_be_kept(teammate):
     assert teammate.is_bound()
 
 
+@pytest.mark.parametrize("home", [".", ""])
+def test_nothing_is_written_in_the_project_when_home_is_not_a_full_path(teammate, home):
+    teammate.home = home
+    assert teammate.is_bound()
+    assert git(teammate.clone, "status", "--porcelain", "--ignored") == ""
+
+
 def test_rules_bind_in_a_checkout_with_crlf(teammate):
     write(teammate.copy, teammate.copy.read_bytes().replace(b"\n", b"\r\n"))
     assert teammate.is_bound()

@@ -6234,16 +6234,13 @@ class SourceFile(NamedTuple):
 class Source:
     """One file that can register hooks, as the client reads it."""
 
-    def __init__(self, project: Project, file: SourceFile, read: Reader) -> None:
+    def __init__(self, project: Project, file: SourceFile, document: Document) -> None:
         self.project = project
         self.kind = file.kind
         self.at = file.at
         self.plugin = file.plugin
         self.is_editable = file.kind.editable and not file.plugin
-        try:
-            self.document = read(file.path)
-        except OSError as error:
-            self.document = Document(file.path, None, ReadError(1, unreadable(error)))
+        self.document = document
         self.name = self.own_name(file)
         self.scope = f"{self.kind.scope}:{self.name}" if self.name else self.kind.scope
         if self.lacks_hooks_key():
@@ -6337,6 +6334,17 @@ class Source:
         while keys and keys not in self.flaws_by_place:
             keys = keys[:-1]
         return self.flaws_by_place.get(keys)
+
+
+cached_source = cache(Source)  # a plan asks for the same document several times
+
+
+def read_source(project: Project, file: SourceFile, read: Reader) -> Source:
+    try:
+        document = read(file.path)
+    except OSError as error:
+        document = Document(file.path, None, ReadError(1, unreadable(error)))
+    return cached_source(project, file, document)
 
 
 def unreadable(error: OSError) -> str:
@@ -6494,7 +6502,7 @@ def plugin_files(plugin: Plugin) -> list[SourceFile]:
 
 def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Source]:
     """For an event that it names, the marketplace's entry takes the place of the plugin's files."""
-    sources = [Source(project, file, read) for file in plugin_files(plugin)]
+    sources = [read_source(project, file, read) for file in plugin_files(plugin)]
     *own, last = sources
     if last.at[:1] != ("plugins",):
         return sources
@@ -6530,7 +6538,7 @@ class Inventory:
         if not project.root:
             managed = files_in(MANAGED, kinds_at(MACHINE))
             files[:0] = [file for file in managed if not file.path.name.startswith(".")]
-        return [Source(project, file, self.read) for file in files]
+        return [read_source(project, file, self.read) for file in files]
 
     @cache
     def sources(self, project: Project) -> list[Source]:
@@ -7095,7 +7103,7 @@ class Reading:
     variables: dict[str, str] = field(default_factory=dict)  # a digest of each value
 
     def holds(self) -> bool:
-        if any(cached_state(path) != state for path, state in self.files.items()):
+        if any(file_state(path) != state for path, state in self.files.items()):
             return False
         return all(variable_digest(name) == value for name, value in self.variables.items())
 
@@ -7105,7 +7113,7 @@ class Reading:
 
     def rest_on_path(self, path: str) -> None:
         there = nearest_entry(path)
-        self.rest_on_states({there: cached_state(there)})
+        self.rest_on_states({there: file_state(there)})
 
     def rest_on_variables(self, code: str) -> None:
         for name in ("PATH", *re.findall(r"\$\{?(\w+)", code)):
@@ -7114,9 +7122,6 @@ class Reading:
     def expire(self) -> None:
         """For work that looks at more than can be watched."""
         self.files["/"] = None
-
-
-cached_state = cache(file_state)
 
 
 @cache
@@ -8104,16 +8109,28 @@ class Activity:
     def __init__(self, series: list[Series], outcomes: list[Outcome]) -> None:
         self.series = series
         self.outcomes = outcomes
+
+    @cached_property
+    def counts(self) -> list[tuple[Outcome, int]]:
         counts: dict[int, int] = defaultdict(int)
-        for each in series:
-            for index, number in each.counts.items():
+        for series in self.series:
+            for index, number in series.counts.items():
                 counts[index] += number
-        self.counts = [(outcomes[index], number) for index, number in counts.items()]
-        self.total = Figures()
-        self.agents: dict[str, Figures] = defaultdict(Figures)
+        return [(self.outcomes[index], number) for index, number in counts.items()]
+
+    @cached_property
+    def total(self) -> Figures:
+        total = Figures()
         for outcome, number in self.counts:
-            self.total.add(outcome, number)
-            self.agents[outcome.agent].add(outcome, number)
+            total.add(outcome, number)
+        return total
+
+    @cached_property
+    def agents(self) -> dict[str, Figures]:
+        agents: dict[str, Figures] = defaultdict(Figures)
+        for outcome, number in self.counts:
+            agents[outcome.agent].add(outcome, number)
+        return agents
 
     @property
     def last(self) -> float:
@@ -13735,7 +13752,7 @@ class Plan:
     def settings_hooks(self, project: Project) -> list[Hook]:
         hooks = []
         for file in own_settings(project):
-            source = Source(project, file, self.document)
+            source = read_source(project, file, self.document)
             if failure := source.document.error:
                 raise Problem(f"{tilde_path(file.path)}: {failure.cause}. It was left as it is.")
             hooks += source.hooks
@@ -14046,7 +14063,7 @@ class Template:
         for read in (rules_in, probes_in):
             read(config)  # refuses what is unclear
         self.entries = {key: config.data.get(key, []) for key in ("rules", "probes")}
-        source = Source(Project(self.folder), file, read_document)
+        source = read_source(Project(self.folder), file, read_document)
         for flaw in source.flaws:
             if flaw.code != "unknown-event":
                 raise Problem(
@@ -14581,7 +14598,7 @@ class InstallPlan(Plan):
         plan = Plan(self.state, read=read)
         arrange(plan, project, self.request)
         for file in own_files(project):
-            rewrap(plan, Source(project, file, plan.document), self.wanted)
+            rewrap(plan, read_source(project, file, plan.document), self.wanted)
         return plan
 
 
@@ -15800,6 +15817,8 @@ def do_install(args: argparse.Namespace) -> int:
     if done.projects and not args.dry_run:
         show_checkup(workspace, args)
         show_next_steps(workspace, went_well)
+    if not done.plan.writes:
+        readings.cache_clear()  # an install with nothing to change writes nothing at all
     return int(not went_well)
 
 
@@ -18085,6 +18104,8 @@ def main() -> int:
         return 2 if isinstance(failure, UsageProblem) else 1
     except KeyboardInterrupt:
         return 130
+    finally:
+        gc.freeze()  # or Python would collect it all once more as it exits
 
 
 if __name__ == "__main__":

@@ -9891,6 +9891,12 @@ def programs_changed_at(workspace: Workspace, project: Project) -> float:
     return max(map(changed_at, hooks_path(workspace, project)))
 
 
+IMAGINED_VARIABLE = re.compile(  # those that the client is often thought to set
+    r"""(?x) (CLAUDE_|HOOK_|CLAUDE_HOOK_)? TOOL_(INPUT|OUTPUT|NAME|RES|ARG|PARAM|FILE)\w*
+    | CLAUDE_(FILE(_PATHS?)?|(USER_)?PROMPT|COMMAND|NOTIFICATION|SKILL_DIR)"""
+)
+
+
 @cache
 def surroundings(workspace: Workspace, project: Project) -> str:
     """A digest of what a check on a hook's text may ask of the machine and of git."""
@@ -11236,10 +11242,6 @@ MISTAKEN_FIELDS = {  # each field, with the names that people write for it
     "session_id": "conversation_id session",
     "cwd": "project_dir working_directory",
 }
-IMAGINED_VARIABLE = re.compile(
-    r"""(?x) (CLAUDE_|HOOK_|CLAUDE_HOOK_)? TOOL_(INPUT|OUTPUT|NAME|RES|ARG|PARAM|FILE)\w*
-    | CLAUDE_(FILE(_PATHS?)?|(USER_)?PROMPT|COMMAND|NOTIFICATION|SKILL_DIR)"""
-)
 PLACEHOLDER = re.compile(r"(?=[a-z])\w*(?i:file|path|command|tool|input|prompt|arg|message)\w*")
 VARIABLE_READ = re.compile(  # with no default, in a shell, Python or JavaScript
     r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)(\w+)\b(?!:?[-=][^}])"""
@@ -16477,8 +16479,9 @@ input, select { font: inherit; padding: 6px 10px; width: min(320px, 100%); color
 input { margin: 0 8px 8px 0 }
 @media (max-width: 640px) {
   table:not(#grid), table:not(#grid) :is(thead, tbody) { display: block }
-  table:not(#grid) tr { display: flex; flex-wrap: wrap; gap: 0 12px; padding: 6px 0 }
+  table:not(#grid) tr:not([hidden]) { display: flex; flex-wrap: wrap; gap: 0 12px; padding: 6px 0 }
   table:not(#grid) :is(th, td) { padding: 0; min-width: 0 !important; position: static }
+  #grid td:first-child { min-width: 120px; max-width: 120px; overflow-wrap: anywhere }
   #hooks thead { position: sticky; top: 0; background: var(--card) }
   #hooks td:nth-child(2), #guarded td, #agents td:first-child { flex: 1 1 70% }
   #guarded thead, #agents thead, td:empty:not(#grid td) { display: none }

@@ -148,7 +148,7 @@ def test_a_pages_shell_examples_succeed_in_order(page, shop, home):
     template.rename(home / "team-hooks")
     if page == "README.md":
         cwd = home / "clone"
-        for name in ("install.sh", "hooktool.py"):
+        for name in ("install.sh", "hooktool.py", "docs/demo.sh"):
             write(cwd / name, (ROOT / name).read_bytes(), 0o755)
     else:
         cwd = shop
@@ -232,7 +232,7 @@ def test_the_query_counts_real_firings_per_machine(shop, home, tmp_path):
     (shop / ".claude/hooks/guard.sh").unlink()
     call(shop, "ls")
     shutil.copytree(log, tmp_path / "logs/desktop")
-    (query,) = blocks("docs/report.md", "sql")
+    (query,) = blocks("docs/export.md", "sql")
     with duckdb.connect() as database:
         assert database.sql(query).fetchall() == [
             ("laptop", "guard.sh", 2, 1, 0),
@@ -276,7 +276,7 @@ def test_the_key_tables_match_a_real_record_and_report(shop):
     assert keys == set(ht.RECORD_KEYS)
     assert keys - set(ht.OPTIONAL_KEYS) == set(records()[0]) - {"call"}
     report = json.loads(hooktool("report", "--json", shop).stdout)
-    rows = table("docs/report.md", "Key of `report --json`")[1:]
+    rows = table("docs/export.md", "Key of `report --json`")[1:]
     listed = {
         key: set(quoted(content)) - {"main"} for keys, content in rows for key in quoted(keys)
     }

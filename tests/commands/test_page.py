@@ -146,7 +146,7 @@ def test_a_large_fleet_opens_on_its_problems(browser, home, tmp_path, width, the
     before = browser.top_of("#hooks th")
     browser.value("document.querySelector('#hooks').parentNode.scrollTop = 2000")
     assert abs(browser.top_of("#hooks th") - before) < 2
-    browser.filter_by("very-long")
+    assert len(browser.filter_by("very-long")) == 19
     browser.screenshot(tmp_path / "long.png")
     assert browser.value("document.querySelector('#hooks tr:not([hidden]) td').offsetHeight") < 160
 

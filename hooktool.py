@@ -1604,7 +1604,10 @@ def ancestors(path: str) -> Iterator[str]:
         yield path
 
 
-def real_path(path: str, links: int = 40) -> str:
+MAX_LINKS = 40
+
+
+def real_path(path: str, links: int = MAX_LINKS) -> str:
     """`os.path.realpath`, following at most `links` symlinks."""
     if not path.startswith("/"):
         path = f"{posix.getcwd()}/{path}"
@@ -7152,6 +7155,15 @@ class Readings:
 readings = cache(Readings)
 
 
+def last_touch(path: str) -> float:
+    """The last change to a file, to a link on the way to it, or to the folder that it has left."""
+    times = [changed_at(nearest_entry(real_path(path)))]
+    while len(times) <= MAX_LINKS and (link := next(filter(os.path.islink, ancestors(path)), "")):
+        times.append(os.lstat(link).st_ctime)
+        path = join_path(parent(link), os.readlink(link)) + path.removeprefix(link)
+    return max(times)
+
+
 class HookCode:
     """A hook's command and files as they are now. They are read once, if at all."""
 
@@ -7211,8 +7223,8 @@ class HookCode:
 
     @property
     def touched(self) -> float:
-        """Like `edited`, but a change in a folder counts too, since it may be a file's removal."""
-        return self.fact("touched", lambda: max(map(changed_at, self.files.consulted), default=0))
+        """Like `edited`, but a file's removal counts too, and so does a new link."""
+        return self.fact("touched", lambda: max(map(last_touch, self.files.consulted), default=0))
 
     @property
     def tries_to_refuse(self) -> bool:
@@ -14392,7 +14404,7 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
         refuse_downgrade(project.pinned_copy, present)
     plan.put(project.pinned_copy, Write(project, started_source(), 0o644))
     plan.news[project].append(
-        f"pinned {PROJECT_COPY}; commit it with the settings and hooktool.json"
+        f"pinned {PROJECT_COPY}; it belongs in git, with the settings and hooktool.json"
     )
 
 
@@ -15838,6 +15850,8 @@ def do_uninstall(args: argparse.Namespace) -> int:
         Request(chosen.projects, installing=False, dry_run=args.dry_run, gone=list(gone.values()))
     )
     show_installation(done)
+    if others := [tilde_path(each.root) for each in installed if each not in chosen.projects]:
+        say(f"Still installed: {first_few(others, 5)}")
     return int(bool(done.refusals) or not chosen.is_sound)
 
 
@@ -17759,6 +17773,8 @@ class ProbeRun:
         if self.unproved:
             yield f"Unproved guards: {', '.join(self.unproved_places())}"
         if self.args.search:
+            if not self.results and not self.unproved:
+                yield "No guard here is left to prove. For other projects, name them or use --scan."
             return
         if not self.results and not self.args.replay:
             yield "No declared probe and no earlier refusal was there to run."

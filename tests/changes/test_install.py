@@ -310,3 +310,11 @@ def test_a_copy_in_a_worktree_that_only_the_client_knows_holds_the_local_one_bac
     write(home / ".claude.json", json.dumps({"projects": {str(tmp_path / "tree"): {}}}))
     hooktool("install", project)
     assert commands(local) == commands(tmp_path / "tree")
+
+
+def test_uninstall_names_the_projects_that_are_still_installed(home, project):
+    other = settings(home / "other", "true").parents[1]
+    settings(project, "true")
+    hooktool("install", project, other, check=True)
+    assert "Still installed: ~/other" in hooktool("uninstall", project, check=True).stdout
+    assert "Still installed" not in hooktool("uninstall", other, check=True).stdout

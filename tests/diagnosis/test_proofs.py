@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import subprocess
+import time
 
 import pytest
 
@@ -380,3 +381,26 @@ def test_doctor_tells_of_a_hook_that_fails_when_it_runs(project):
     assert done.returncode == 1 and "exit 3" in done.stdout
     script(project, "guard.sh", "exit 0")
     hooktool("doctor", project, check=True)
+
+
+@pytest.mark.parametrize("change", ["target-removed", "relinked", "relinked-further-on"])
+def test_a_change_behind_a_link_is_a_change_of_code(project, change):
+    folder = project / "lib"
+    write(folder / "old.sh", BROKEN)
+    write(folder / "new.sh", GUARD)
+    (folder / "current.sh").symlink_to("new.sh")
+    (folder / "lib.sh").symlink_to("current.sh")
+    library = '"$CLAUDE_PROJECT_DIR"/lib/lib.sh'
+    guarded(project, f"test -f {library} && . {library}; exit 0")
+    time.sleep(0.01)  # past the last tick of the files' clock
+    real_call(project, command="forbidden")
+    assert watch(project) == ""
+    name = {"target-removed": "new.sh", "relinked": "lib.sh"}.get(change, "current.sh")
+    (folder / name).unlink()
+    if change != "target-removed":
+        (folder / name).symlink_to("old.sh")
+    assert "no longer refuses" in watch(project)
+
+
+def test_a_search_with_nothing_to_prove_says_so(home):
+    assert "No guard here" in hooktool("probe", "--search", cwd=home, check=True).stdout

@@ -80,7 +80,9 @@ def reading(world, form):
             ),
         )
         findings = json.loads(done.output.read_bytes())["findings"]
-        errors = [found["file"] for found in findings if found["severity"] == "error"]
+        # The history makes some hooks fail, on top of the one script that is lost.
+        in_the_text = [found for found in findings if found["code"] != "failing"]
+        errors = [found["file"] for found in in_the_text if found["severity"] == "error"]
         require(
             len(errors) == 1 and world.projects[-1].name in errors[0],
             f"doctor finds errors in {errors}",

@@ -72,6 +72,7 @@ Runtime: one firing
     Forms                    whether a command is wrapped; nothing else knows the prefix
     Shell words              a reader for shell text
     Shell commands           the programs and scripts that shell text runs
+    Imports                  what a script in Python or JavaScript loads
     Hook files               all the text behind a command
     Visibility               whether a hook could notice the wrapper
     Process                  a child whose three streams pass through us
@@ -196,7 +197,7 @@ if TYPE_CHECKING:
 else:
     import _signal
 
-__version__ = "0.2.1"
+__version__ = "0.2.2"
 
 if sys.version_info < (3, 9):  # noqa: UP036
     found = f"{sys.executable} is {sys.version.split()[0]}"
@@ -2415,12 +2416,155 @@ def hook_name(command: str) -> str:
     return next(filter(None, names), "sh")[:200]
 
 
+# --- Imports ---
+# A path that a script computes is not evaluated. Its strings are listed as pieces, and `HookFiles`
+# finds out which of them lead somewhere. `join(__dirname, "lib", name)` gives OWN_FOLDER and "lib".
+
+LOADING_WORDS = ("import", "require", "include", "sys.path", "run_path", "exec(", "Loader(")
+PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
+    (?: from [ \t]+ ([\w.]+) [ \t]+ )? import [ \t]* ( \( [^()]* \) | [ \t] [\w., \t*]+ )"""
+
+# Each of these ends where an expression begins.
+LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
+    | \b (?: require | require\.resolve | require_once | import ) \(
+    | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
+    | \b exec \( (?= open | compile | Path )
+    | ^ [ \t]* (?: require | include ) (?: _relative | _once )? [ ] (?= ["'$_] )  # Ruby and PHP"""
+LOADS_A_MODULE = r"\b(?:import_module|__import__|run_module)\("
+ADDS_A_FOLDER = r"\b(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
+STARTS_A_PROGRAM = r"\b(?:run|call|check_\w+|[Pp]open|system|(?:exec|spawn)(?:File)?(?:Sync)?)\("
+GIVES_A_VALUE = (  # the group is the name that gets it
+    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>])\s*",
+    r"\b(\w+) (?:in|of) ",
+    r"(?s)\b(?:def|function) (\w+)\(.{0,400}?\breturn ",
+)
+
+EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
+    | \w+
+    | (?: \# | //[ ] ) .*                      # a comment
+    | [+/?|,\\] [ \r]* \n | \n \s* [+?|:.]     # a line break within an expression
+    | \S | \n"""
+INTERPOLATION = r"(\$?\{[^{}]*\}|\$\w+|%s)"
+LONGEST_EXPRESSION = 2000  # characters
+MOST_EXPRESSIONS, MOST_VARIABLES, MOST_VALUES, MOST_PIECES = 200, 24, 8, 48
+
+OWN_FOLDER, ANY_FILE = "<own folder>", "*"
+MEANINGFUL_NAMES = {  # the piece that each stands for
+    **dict.fromkeys("__file__ __dirname __filename __dir__ __DIR__ meta".split(), OWN_FOLDER),
+    **dict.fromkeys("glob iterdir iter_modules listdir readdir readdirSync".split(), ANY_FILE),
+    **dict.fromkeys("home homedir HOME".split(), "~"),
+}
+
+
+def module_files(modules: Iterable[str]) -> list[str]:
+    """List the files that may hold these Python modules: `a.b` gives a/b.py, and so on."""
+    files = []
+    for module in modules:
+        dots = len(module) - len(module.lstrip("."))
+        path = "../" * (dots - 1) or "./"
+        for name in filter(None, module.split(".")):
+            path += f"{name}/"
+            files.append(f"{path}__init__.py")
+        files += [f"{path[:-1]}.py", f"{path}__main__.py"]
+    return files
+
+
+def python_imports(code: str) -> list[str]:
+    """List the modules that may be imported. `from a import b` gives "a" and "a.b"."""
+    import re
+
+    modules = []
+    code = re.sub(r"\\\r?\n| #.*| as \w+", " ", code)  # joins lines; drops comments and aliases
+    for package, listed in re.findall(PYTHON_IMPORT, code):
+        names = re.findall(r"\w[\w.]*", listed)
+        if package:
+            joint = "" if package.endswith(".") else "."
+            names = [package, *(package + joint + name for name in names)]
+        modules += names
+    return list(dict.fromkeys(modules))
+
+
+class PathReader:
+    """Finds the pieces of the paths in a script, through any variables."""
+
+    def __init__(self, code: str) -> None:
+        import re
+
+        self.code = code
+        self.find_all = re.finditer
+        self.split = re.split
+        self.value_starts: dict[str, list[int]] | None = None
+
+    def paths_after(self, pattern: str) -> list[list[str]]:
+        """List the pieces of each expression that follows a match of the pattern."""
+        expressions: dict[tuple[str, ...], None] = {}
+        for found in self.find_all(pattern, self.code):
+            expressions[tuple(self.expression_at(found.end()))] = None
+            if len(expressions) == MOST_EXPRESSIONS:
+                break
+        return [list(self.pieces(tokens, set()))[:MOST_PIECES] for tokens in expressions]
+
+    def tokens(self, text: str) -> Iterator[str]:
+        return (found[0] for found in self.find_all(EXPRESSION_TOKEN, text))
+
+    def expression_at(self, start: int) -> Iterator[str]:
+        """Yield the tokens of a call's arguments, or else of the rest of a statement."""
+        is_in_a_call = self.code[start - 1] == "("
+        depth = 0
+        for token in self.tokens(self.code[start : start + LONGEST_EXPRESSION]):
+            if token in ("(", "[", "{"):
+                depth += 1
+            elif token in (")", "]", "}"):
+                depth -= 1
+            ends_the_statement = token in (";", "\n") and not depth and not is_in_a_call
+            if depth < 0 or ends_the_statement:
+                return
+            yield token
+
+    def pieces(self, tokens: Iterable[str], followed: set[str]) -> Iterator[str]:
+        """Yield an expression's strings. Each variable is followed to its values, once."""
+        for token in tokens:
+            if token[0] in "\"'`":
+                yield from self.string_pieces(token[1:-1], followed)
+            elif token in MEANINGFUL_NAMES:
+                yield MEANINGFUL_NAMES[token]
+            elif token.isidentifier() and token not in followed and len(followed) < MOST_VARIABLES:
+                for start in self.values_of(token)[:MOST_VALUES]:
+                    followed.add(token)
+                    yield from self.pieces(self.expression_at(start), followed)
+
+    def string_pieces(self, string: str, followed: set[str]) -> Iterator[str]:
+        """Yield the parts of a string such as "{ROOT}/lib", with the pieces of each `{...}`."""
+        for part in filter(None, self.split(INTERPOLATION, string)):
+            if part.startswith(("$", "{", "%s")):
+                yield from self.pieces(self.tokens(part), followed)
+            else:
+                yield part
+
+    def values_of(self, name: str) -> list[int]:
+        """List where each value of a variable, or each result of a function, begins."""
+        if self.value_starts is None:
+            self.value_starts = {}
+            for pattern in GIVES_A_VALUE:
+                for found in self.find_all(pattern, self.code):
+                    self.value_starts.setdefault(found[1], []).append(found.end())
+        return self.value_starts.get(name, [])
+
+
+def loadable_names(path: str, suffix: str) -> list[str]:
+    """List the files that a script with this suffix may mean by `require(path)`."""
+    stem = path.removesuffix(".js")  # TypeScript writes ./a.js for ./a.ts
+    names = [path, stem + suffix, f"{stem}.js", f"{stem}.json"]
+    names += [f"{path}/index{suffix}", f"{path}/index.js", f"{path}/__init__{suffix}"]
+    return [name for name in dict.fromkeys(names) if name.endswith((*SCRIPT_SUFFIXES, ".json"))]
+
+
 # --- Hook files ---
 # Starting from a command, follows every script that it runs, sources or imports.
 
 MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
-MOST_MODULE_FOLDERS = 8
-LONGEST_WRITTEN_LINE = 500  # a longer one is minified, and builds no path that we can follow
+MOST_FOLDERS_ALONG = 40
+SEARCH_PATH_VARIABLES = ("PYTHONPATH", "NODE_PATH")
 PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/", "/shims/")
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
 LAUNCHERS = "command sudo xargs flock nice stdbuf setsid caffeinate direnv mise".split()
@@ -2439,6 +2583,7 @@ class HookText:
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.source = text
+        self.suffix = "." + basename(path).rpartition(".")[2]
         self.own_folders: list[str] = []  # around its file, once they have been looked up
         self.lines = [line for line in text.split("\n") if not is_comment(line)]
         self.code = "\n".join(self.lines)
@@ -2543,8 +2688,9 @@ class HookFiles:
         self.is_whole = len(command) <= MAX_HOOK_TEXT
         self.tested: set[str] = set()  # the paths that are tested for
         self.entered: list[str] = []  # the folders that `cd` leads to
+        self.module_folders: list[str] = []  # those that may be on `sys.path` or NODE_PATH
         self.missing: list[str] = []  # files that are run or sourced without a test first
-        self.data: list[str] = []  # each file of patterns, and each compiled program's header
+        self.data: list[str] = []  # files of patterns, imported JSON, and programs' headers
         self.consulted: dict[str, tuple[int, int]] = {}  # each file read or folder searched
         self.found: list[HookText] = []
 
@@ -2603,16 +2749,22 @@ class HookFiles:
             return
         if text.is_shell:
             yield from self.run_by_shell(text)
+        elif text.starts_programs():
+            yield from self.run_by_script(text)
+        if contains_any(text.code, LOADING_WORDS):  # in shell too, for `python3 -c` or `node -e`
+            yield from ImportFinder(self, text).files()
+
+    def run_by_script(self, text: HookText) -> Iterator[str]:
+        """Yield each script that a string names, in a script that starts programs."""
+        names = [string for string in text.quoted() if string.endswith(SCRIPT_SUFFIXES)]
+        if not names:
             return
-        home = self.variables.get("HOME", "~")
-        for name in imported_names(text):
-            yield from self.resolve(name.replace("~", home), text)
-        if not text.starts_programs():
-            return
-        for name in text.quoted():
-            if name.endswith(SCRIPT_SUFFIXES):
-                past_variables = name.rpartition("}")[2]
-                yield from self.resolve(f"{UNKNOWN}/{past_variables}", text)
+        folders = []
+        for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
+            folders += self.folders_along(pieces, text)
+        for string in names:
+            name = string.rpartition("}")[2].rpartition(" ")[2]  # as in f"python3 {ROOT}/a.py"
+            yield from self.resolve(f"{UNKNOWN}/{name}", text) or self.find_in(folders, name)
 
     def run_by_shell(self, text: HookText) -> Iterator[str]:
         """Yield the files that shell text runs or sources."""
@@ -2630,6 +2782,9 @@ class HookFiles:
                 for word in shell_words(line, variables):
                     variables.pop(word.assigns, None)
                     assign(word, variables)
+                    if word.assigns in SEARCH_PATH_VARIABLES:
+                        folders = variables[word.assigns].split(":")
+                        self.module_folders += self.resolve_all(folders, text)
 
     def started_by(self, step: ShellCommand, text: HookText, is_needed: bool = False) -> list[str]:
         """List the scripts that one command runs, and note the folders and patterns it uses."""
@@ -2676,22 +2831,44 @@ class HookFiles:
         head, _, tail = name.partition("/")
         if UNKNOWN in head and not tail:
             return []
-        paths = self.full_paths(name, text)
-        for path in paths:
-            if found := self.matching(real_path(path, links=0)):
-                return found
-        self.consult(paths[0])
-        if is_needed and UNKNOWN not in tail and name not in self.tested:
+        if not head:
+            found = self.find_in([""], tail)
+        else:
+            found = self.find_in(self.likely_folders(text), tail if UNKNOWN in head else name)
+        if is_needed and not found and UNKNOWN not in tail and name not in self.tested:
             self.missing.append(basename(name))
+        return found
+
+    def find_in(self, folders: list[str], name: str) -> list[str]:
+        """List the files that fit a name, in the first of these folders that has any."""
+        for folder in folders:
+            if found := self.matching(real_path(f"{folder}/{name}", links=0)):
+                return found
+        if folders:
+            self.consult(f"{folders[0]}/{name}")
         return []
 
-    def full_paths(self, name: str, text: HookText) -> list[str]:
-        head, _, tail = name.partition("/")
-        if not head:
-            return [name]
-        if UNKNOWN in head:
-            name = tail
-        return [f"{folder}/{name}" for folder in self.likely_folders(text)]
+    def folders_along(self, pieces: list[str], text: HookText) -> list[str]:
+        """List the folders that the pieces of a path may lead through, the last piece's first."""
+        folders: list[str] = []
+        for piece in pieces:
+            starts = [*folders, *self.module_folders, *self.likely_folders(text)]
+            for folder in reversed(self.folders_named(piece, starts, text)):
+                if folder not in folders and len(folders) < MOST_FOLDERS_ALONG:
+                    folders.insert(0, folder)
+        return folders
+
+    def folders_named(self, piece: str, starts: list[str], text: HookText) -> list[str]:
+        """List the folders that one piece of a path may name, from any of these starts."""
+        if piece == OWN_FOLDER:
+            return self.likely_folders(text)[:1]
+        if piece.startswith("~"):
+            paths = [self.variables.get("HOME", "/") + piece[1:]]
+        else:
+            paths = [f"{start}/{piece}" for start in dict.fromkeys(starts)]
+        if piece.startswith("/") and piece.count("/") > 1:  # `/lib` only continues a path
+            paths.append(piece)
+        return [real_path(path, links=0) for path in paths if is_directory(path)]
 
     def matching(self, path: str) -> list[str]:
         """List the files at a path, whose last name may have an unknown part."""
@@ -2718,6 +2895,73 @@ class HookFiles:
         return any(text_uses_program(text, name) for text in texts)
 
 
+class ImportFinder:
+    """Finds the modules that one text loads. In doubt, it takes a file too many."""
+
+    def __init__(self, hook_files: HookFiles, text: HookText) -> None:
+        self.hook_files = hook_files
+        self.text = text
+        self.reader = PathReader(text.code)
+        self.likely_folders = hook_files.likely_folders(text)
+
+    def files(self) -> Iterator[str]:
+        """Yield each module's file. A JSON module is noted as data instead."""
+        for path in self.loaded():
+            if path.endswith(".json"):
+                self.hook_files.data.append(self.hook_files.read(path))
+            else:
+                yield path
+
+    def loaded(self) -> Iterator[str]:
+        self.note_module_folders(self.text)
+        if not self.text.suffix.endswith(("js", "ts")):
+            yield from self.python_modules()
+        for pieces in self.reader.paths_after(LOADS_A_PATH):
+            yield from self.at_end_of(pieces)
+        for pieces in self.reader.paths_after(LOADS_A_MODULE):
+            yield from self.at_end_of([piece.replace(".", "/") for piece in pieces])
+
+    def note_module_folders(self, text: HookText) -> None:
+        """Note the folders that a text adds to the search path, for every later import."""
+        known = self.hook_files.module_folders
+        if text.suffix == ".py":  # Python searches the main script's folder
+            known.append(parent(text.path))
+        for pieces in PathReader(text.code).paths_after(ADDS_A_FOLDER):
+            known[:0] = self.hook_files.folders_along(pieces, text)
+        known[:] = dict.fromkeys(known)
+
+    def python_modules(self) -> Iterator[str]:
+        """Yield the files behind `import` statements. One of them may add to `sys.path`."""
+        hook_files = self.hook_files
+        for name in dict.fromkeys(module_files(python_imports(self.text.code))):
+            found = hook_files.find_in(self.likely_folders, name)
+            for path in found or hook_files.find_in(hook_files.module_folders, name):
+                yield path
+                if "sys.path" in (source := hook_files.read(path)):
+                    self.note_module_folders(HookText(path, source))
+
+    def at_end_of(self, pieces: list[str]) -> list[str]:
+        """List the files that a path may name. If its end is unknown, that is a whole folder's."""
+        along = self.hook_files.folders_along(pieces, self.text)
+        folders = [*along, *self.likely_folders, *self.hook_files.module_folders]
+        found: list[str] = []
+        for piece in pieces:
+            if piece is pieces[-1] or not self.hook_files.folders_named(piece, folders, self.text):
+                found += self.named_by(piece, folders)
+        names_one_file = any("." in basename(piece).strip(".*") for piece in pieces)
+        is_open_ended = ANY_FILE in pieces or not (found or names_one_file)
+        if is_open_ended and along and not contains_any(f"{along[0]}/", PACKAGE_FOLDERS):
+            found += self.hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
+        return found
+
+    def named_by(self, piece: str, folders: list[str]) -> Iterator[str]:
+        for name in loadable_names(piece, self.text.suffix):
+            if name.startswith("~/"):
+                yield from self.hook_files.find_in([self.hook_files.variables["HOME"]], name[2:])
+            else:
+                yield from self.hook_files.find_in([*folders, ""], name)
+
+
 def text_uses_program(text: str, name: str) -> bool:
     """Whether a text names a program in its #! line, a `require` or a shell step."""
     first_line = text.partition("\n")[0]
@@ -2736,86 +2980,6 @@ def read_start(path: str, size: int) -> bytes:
             return file.read(size)
     except OSError:
         return b""
-
-
-def module_files(modules: Iterable[str]) -> list[str]:
-    """List the files that may hold these Python modules: `a.b` gives a/b.py, and so on."""
-    files = []
-    for module in modules:
-        path = module.lstrip(".").replace(".", "/")
-        if module.startswith(".."):
-            path = f"../{path}"
-        files += [f"{path}.py", f"{path}/__init__.py", f"{path}/__main__.py"]
-    return files
-
-
-def python_imports(line: str) -> list[str]:
-    keyword, *names = line.replace(",", " ").replace("(", " ").split()[:10] or [""]
-    if keyword == "from" and names[1:2] == ["import"]:
-        return [names[0], *(f"{names[0].rstrip('.')}.{name}" for name in names[2:])]
-    return names if keyword == "import" else []
-
-
-def module_folders(text: HookText) -> list[str]:
-    """List the folders that a Python script may have put on `sys.path`."""
-    folders = ["."]
-    if "sys.path" not in text.code:
-        return folders
-    # The likeliest lines go first, so that a list such as SAFE_PATHS cannot use up the limit.
-    lines = sorted(text.lines, key=lambda line: not contains_any(line, ("sys.path", "__file__")))
-    for line in lines:
-        if "path" in line.lower() and (names := HookText("", line).quoted()):
-            folders += ["/".join(names), *names]  # `join(root, "a", "b")` may be a/b, a or b
-    return list(dict.fromkeys(folders))[:MOST_MODULE_FOLDERS]
-
-
-def built_paths(line: str) -> list[str]:
-    """List the relative path that each call on a line builds: a/b for `join(root, "a", "b")`."""
-    paths = []
-    for arguments in line[:LONGEST_WRITTEN_LINE].split(")"):
-        joined = "/".join(HookText("", arguments).quoted())
-        # In `${__dirname}/a` and in `__dirname + "/a"`, the path is what follows the variable.
-        paths.append(joined.rpartition("}")[2].lstrip("/"))
-    return list(filter(None, paths))
-
-
-def path_variables(text: HookText) -> dict[str, str]:
-    """Map each variable that is set like `LIB = join(__dirname, "lib")` to its path."""
-    variables = {}
-    lines = [line for line in text.lines if "__dirname" in line]
-    for line in lines[:MOST_MODULE_FOLDERS]:
-        target, _, value = line.partition("=")
-        if "__dirname" in value and target.strip():
-            paths = built_paths(value) or ["."]
-            variables[target.split()[-1]] = paths[-1]
-    return variables
-
-
-def imported_paths(line: str, variables: dict[str, str]) -> list[str]:
-    """Guess the paths on a line that loads a module, perhaps through one of these variables."""
-    built = built_paths(line)
-    paths = HookText("", line).quoted() + built
-    for name, start in variables.items():
-        if f"({name})" in line:
-            paths.append(start)
-        elif contains_any(line, (f"({name},", f"({name} ", f"{{{name}}}")):
-            paths += [f"{start}/{path}" for path in built]
-    return list(dict.fromkeys(paths))
-
-
-def imported_names(text: HookText) -> list[str]:
-    """List the files that a script may load: Python's modules, and any relative import."""
-    names = []
-    folders = module_folders(text)
-    variables = path_variables(text)
-    suffix = "." + text.path.rpartition(".")[2]
-    for line in text.lines:
-        if "import" in line or "require" in line:
-            for path in imported_paths(line, variables):
-                names += [path + suffix, f"{path}.js", f"{path}/index.js", path]
-            for file in module_files(python_imports(line.rpartition(";")[2])):
-                names += [f"{folder}/{file}" for folder in folders]
-    return [name for name in names if name.endswith(SCRIPT_SUFFIXES)]
 
 
 def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
@@ -7544,7 +7708,7 @@ def command_line(hook: Runnable, project: Project | None = None) -> CommandLine:
 BASH_WORDS = "builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
 LOOKUPS = ("command", "hash", "type", "which")
 # In Python and JavaScript: a call that starts a program, up to its first word.
-STARTER = r"\b(?:run|call|check_\w+|[Pp]open|system|which|(?:exec|spawn)(?:File)?(?:Sync)?)\("
+STARTER = rf"(?:{STARTS_A_PROGRAM}|\bwhich\()"
 FUNCTION_START = r"\b(?:def|function|const) +(\w+)(?: *= *(?:async *)?)?\("
 FIRST_WORD = r"""[\s\[(]*["'`]([a-z/][\w./+-]*)"""
 

@@ -1,0 +1,146 @@
+"""A hook's version covers each module that it loads, however it names it, and no other file."""
+
+import os
+
+import pytest
+
+from hooktool import HookFiles, hook_variables
+from support import execute, need_on_path, write
+
+WORDS = {"js": 'exports.BAD = "{}"\n', "mjs": 'export const BAD = "{}"\n', "py": 'BAD = "{}"\n'}
+BYSTANDERS = ("index.js", "main.py", ".claude/hooks/other.js", ".claude/hooks/other.py")
+NODE = 'const fs = require("fs"), path = require("path")\n{}\nconsole.log(words.BAD)\n'
+PYTHON = "import importlib.util, os, sys\nfrom pathlib import Path\n{}\nprint(words.BAD)\n"
+PATHS = "".join(f'const P{n} = path.join(__dirname, "folder{n}")\n' for n in range(20))
+NAMED_ONLY = 'const PROTECTED = [path.join(__dirname, "../../index.js"), "other.js"]\n'
+
+IN_NODE = {
+    "plain": 'const words = require("./lib/words")',
+    "several-lines": 'const words = require(\n  // don\'t move\n  "./lib/words.js",\n)',
+    "joined-over-lines": 'const words = require(path.join(\n  __dirname,\n  "lib",\n  "words"\n))',
+    "added": "const words = require(__dirname + '/lib/' + 'words' + '.js')",
+    "added-over-lines": 'const at = __dirname +\n  "/lib"\n  + "/words"\nconst words = require(at)',
+    "late-variable": PATHS + "const L = `${__dirname}/lib`\nconst words = require(`${L}/words`)",
+    "variable-of-variable": 'const ROOT = path.resolve(__dirname, "..", "..")\n'
+    'const LIB = path.join(ROOT, ".claude", "hooks", "lib")\n'
+    'const words = require(path.join(LIB, "words"))',
+    "from-the-environment": 'const root = process.env.CLAUDE_PROJECT_DIR || "."\n'
+    'const words = require(path.join(root, ".claude/hooks/lib/words"))',
+    "loader-function": 'const load = name => require(path.join(__dirname, "lib", name))\n'
+    'const words = load("words")',
+    "whole-folder": 'const dir = path.join(__dirname, "lib")\n'
+    "const [words] = fs.readdirSync(dir).map(file => require(path.join(dir, file)))",
+    "choice": 'const words = require(process.env.CI_ONLY ? "./absent" : "./lib/words")',
+    "beside-named-files": NAMED_ONLY + 'const ROOT = path.join(__dirname, "..", "..")\n'
+    'const words = require("./lib/words")',
+}
+IN_A_NODE_MODULE = {
+    "several-lines": 'import {\n  BAD, // it\'s a word\n} from "./lib/words.mjs"',
+    "minified": 'import{readFileSync as r}from"fs";import{BAD}from"./lib/words.mjs";',
+    "dynamic": 'const { BAD } = await import(\n  new URL("lib/words.mjs", import.meta.url)\n)',
+}
+IN_PYTHON = {
+    "package": "from lib import words",
+    "several-lines": "from lib import (  # the (only) one\n    words,  # isn't long\n)",
+    "continued": "from lib \\\n    import words",
+    "renamed": "import json, lib.words as words",
+    "in-a-branch": "try: from lib import words\nexcept ImportError: sys.exit(0)",
+    "added": 'sys.path.append(os.path.dirname(__file__) + "/lib")\nimport words',
+    "f-string": 'HERE = Path(__file__).parent\nsys.path.insert(0, f"{HERE}/lib")\nimport words',
+    "divided": 'sys.path.insert(\n  0,\n  str(Path(__file__).parents[1] / "hooks" / "lib"),\n)\n'
+    "import words",
+    "slice": 'sys.path[0:0] = ["%s/lib" % Path(__file__).parent]\nimport words',
+    "loop": 'for name in ("vendor", "lib"):\n'
+    "    sys.path.append(os.path.join(os.path.dirname(__file__), name))\nimport words",
+    "function": 'def library():\n    return Path(__file__).with_name("lib")\n'
+    "sys.path.append(str(library()))\nimport words",
+    "by-name": 'words = importlib.import_module("lib.words")',
+    "by-computed-name": 'words = (lambda name: importlib.import_module(f"lib.{name}"))("words")',
+    "by-path": 'file = Path(__file__).parent / "lib" / "words.py"\n'
+    'spec = importlib.util.spec_from_file_location("w", file)\n'
+    "words = importlib.util.module_from_spec(spec)\nspec.loader.exec_module(words)",
+    "started": 'import subprocess\nfile = Path(__file__).parent.joinpath("lib", "words.py")\n'
+    'class words: BAD = subprocess.check_output(["cat", file]).decode()',
+}
+IN_SHELL = {
+    "python-path": ("py", "PYTHONPATH=$HOOKS/lib python3 -Bc 'import words; print(words.BAD)'"),
+    "here-document": (
+        "py",
+        "python3 -B - <<EOF\nimport sys\nsys.path.append('$HOOKS/lib')\n"
+        "import words\nprint(words.BAD)\nEOF",
+    ),
+    "node-eval": ("js", "node -e \"console.log(require('$HOOKS/lib/words').BAD)\""),
+}
+
+
+def version(project, command):
+    variables = hook_variables(os.environb, str(project))
+    return HookFiles(command, {**variables, "CLAUDE_PROJECT_DIR": str(project)}).version()
+
+
+def assert_covers_only(project, command, module, text):
+    """The command really loads the module. Its version follows that file, and no bystander."""
+    need_on_path("node")
+    for word in ("forbidden", "verboten"):
+        before = version(project, command) if module.exists() else None
+        write(module, text.format(word))
+        env = {"CLAUDE_PROJECT_DIR": project}
+        assert word in execute("sh", "-c", command, cwd=project, env=env, check=True).stdout
+        assert version(project, command) != before
+    before = version(project, command)
+    for name in BYSTANDERS:
+        write(project / name, "changed = 1\n")
+    assert version(project, command) == before
+
+
+def assert_loads_words(project, runner, name, source, language):
+    hooks = project / ".claude/hooks"
+    for text in (source, "\ufeff" + source.replace("\n", "\r\n"))[: 1 if runner == "sh" else 2]:
+        command = f"{runner} {write(hooks / name, text)}"
+        assert_covers_only(project, command, hooks / f"lib/words.{language}", WORDS[language])
+
+
+@pytest.mark.parametrize("load", IN_NODE.values(), ids=IN_NODE)
+def test_a_required_module(project, load):
+    assert_loads_words(project, "node", "guard.js", NODE.replace("{}", load), "js")
+
+
+@pytest.mark.parametrize("load", IN_A_NODE_MODULE.values(), ids=IN_A_NODE_MODULE)
+def test_an_imported_node_module(project, load):
+    assert_loads_words(project, "node", "guard.mjs", f"{load}\nconsole.log(BAD)\n", "mjs")
+
+
+@pytest.mark.parametrize("load", IN_PYTHON.values(), ids=IN_PYTHON)
+def test_a_python_module(project, load):
+    assert_loads_words(project, "python3 -B", "guard.py", PYTHON.replace("{}", load), "py")
+
+
+@pytest.mark.parametrize(("language", "line"), IN_SHELL.values(), ids=IN_SHELL)
+def test_a_module_that_shell_loads_inline(project, language, line):
+    source = f'HOOKS="$CLAUDE_PROJECT_DIR/.claude/hooks"\n{line}\n'
+    assert_loads_words(project, "sh", "guard.sh", source, language)
+
+
+def test_a_folder_that_another_module_puts_on_the_path(project):
+    setup = 'import os, sys\nsys.path.append(os.path.dirname(__file__) + "/lib")\n'
+    write(project / ".claude/hooks/setup_paths.py", setup)
+    source = PYTHON.replace("{}", "import setup_paths\nimport words")
+    assert_loads_words(project, "python3 -B", "guard.py", source, "py")
+
+
+def test_an_import_straight_after_a_bom(project):
+    source = "from lib import words\nprint(words.BAD)\n"
+    assert_loads_words(project, "python3 -B", "guard.py", source, "py")
+
+
+def test_the_packages_around_a_module(project):
+    hooks = project / ".claude/hooks"
+    write(hooks / "lib/inner.py", "")
+    guard = write(hooks / "guard.py", "import lib.inner\nprint(lib.BAD)\n")
+    assert_covers_only(project, f"python3 -B {guard}", hooks / "lib/__init__.py", WORDS["py"])
+
+
+def test_a_required_json_file(project):
+    hooks = project / ".claude/hooks"
+    guard = write(hooks / "guard.js", 'console.log(require("./words"))\n')
+    assert_covers_only(project, f"node {guard}", hooks / "words.json", '["{}"]')

@@ -264,13 +264,15 @@ def json_error(message: str, text: str, at: int) -> ValueError:
 def skip_over(text: str, at: int, characters: str = " \t\r\n") -> int:
     """Return the first index from `at` on that holds none of the characters."""
     while at < len(text) and text[at] in characters:
-        ahead = text[at : at + 64]
+        ahead = text[at : at + 64]  # a slice at a time, as `lstrip` is quicker than a loop
         at += len(ahead) - len(ahead.lstrip(characters))
     return at
 
 
 def json_start(text: str) -> int:
-    return skip_over(text, int(text.startswith("\ufeff")))
+    """Return the index of the first character past any BOM and white space."""
+    after_bom = 1 if text.startswith("\ufeff") else 0
+    return skip_over(text, after_bom)
 
 
 def parse_json(text: str, dialect: type[JsonDialect] = JsonDialect) -> Any:
@@ -327,7 +329,7 @@ def dump_json(value: Any) -> str:
         return "[" + ",".join(map(dump_json, value)) + "]"
     if value is None:
         return "null"
-    return repr(value).lower()
+    return repr(value).lower()  # a number, true or false
 
 
 def encoding_of(data: bytes) -> str:
@@ -359,19 +361,23 @@ def as_dict(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def fits(value: Any, kind: Any) -> bool:
-    """Whether a value is of a kind: a type, one of a tuple, a list of a kind, or an object.
+def is_of_kind(value: Any, kind: Any) -> bool:
+    """Whether a value is of a kind. A kind is written in one of these ways:
 
-    Of an object, only the fields that are named are checked. "*" names every field.
+    str               any value of that type
+    ("on", bool)      one of these values, or a value of one of these types
+    [str]             a list whose items are all of that kind
+    {"model": str}    an object whose named fields, if it has them, are of those kinds
+    {"*": str}        an object whose fields are all of that kind
     """
     if isinstance(kind, dict):
         if not isinstance(value, dict):
             return False
         if "*" in kind:
-            return fits(list(value.values()), [kind["*"]])
-        return all(fits(value[key], kind[key]) for key in kind if key in value)
+            return is_of_kind(list(value.values()), [kind["*"]])
+        return all(is_of_kind(value[key], kind[key]) for key in kind if key in value)
     if isinstance(kind, list):
-        return isinstance(value, list) and all(fits(item, kind[0]) for item in value)
+        return isinstance(value, list) and all(is_of_kind(item, kind[0]) for item in value)
     if isinstance(kind, tuple):
         return value in kind or type(value) in kind
     return isinstance(value, kind)
@@ -523,15 +529,21 @@ def names_its_occasion(fields: Json) -> bool:
 
 
 def fields_up_to_path(start: bytes) -> Json | None:
-    """Parse a payload up to `tool_input.file_path`. None unless it is in the client's order."""
-    front, found, rest = start.decode(errors="replace").partition(',"tool_input":{"file_path":')
+    """Parse the start of a payload, as far as `tool_input.file_path`.
+
+    Return None unless the fields come in the order in which the client writes them.
+    """
+    text = start.decode(errors="replace")
+    front, found, rest = text.partition(',"tool_input":{"file_path":')
     if not found or not front.startswith('{"session_id":'):
         return None
     fields = parse_json(front + "}")
     if list(fields)[-2:] != ["hook_event_name", "tool_name"]:
         return None
-    path = scan_json(rest, 0)[0]
-    return {**fields, "tool_input": {"file_path": path}} if path else None
+    path, _ = scan_json(rest, 0)
+    if not path:
+        return None
+    return {**fields, "tool_input": {"file_path": path}}
 
 
 def last_call_id(payload: bytes) -> str | None:
@@ -552,17 +564,24 @@ TOOL_ALIASES = {  # the name in a payload, and the others that matchers may use
     "SendUserMessage": ("Brief",),
 }
 JS_TOKENS = (  # the parts of a JavaScript regex that Python reads otherwise
-    r"\\k<\w+>|\\.|\[(?:\\.|[^\]\\])*\]|\(\?<[=!][\w|]+\)|"
-    r"\(\?<(?![=!])|\(\?(?![:=!<]|[ims-]+:)|[*+?}]\+|\{,"
+    r"\\k<\w+>"  # a reference to a named group
+    r"|\\."  # any other escape
+    r"|\[(?:\\.|[^\]\\])*\]"  # a set of characters
+    r"|\(\?<[=!][\w|]+\)"  # a lookbehind for plain words, such as (?<!Web|Todo)
+    r"|\(\?<(?![=!])"  # the start of a named group
+    r"|\(\?(?![:=!<]|[ims-]+:)"  # the start of a group that JavaScript lacks, such as (?i)
+    r"|[*+?}]\+"  # a possessive quantifier, which JavaScript lacks too
+    r"|\{,"  # the start of {,3}, which is plain text to JavaScript
 )
 
 
 def exact_names(matcher: str) -> list[str] | None:
-    """Return the names in a matcher that is a plain list; None for a catch-all or a regex."""
-    if not matcher or matcher.strip(NAME_CHARACTERS + "- ,|"):
+    """Return the names in a list such as `Edit|Write`; None for a catch-all or a regex."""
+    has_other_characters = matcher.strip(NAME_CHARACTERS + "- ,|")
+    if not matcher or has_other_characters:
         return None
-    names = map(str.strip, matcher.replace(",", "|").split("|"))
-    return list(filter(None, names))
+    names = matcher.replace(",", "|").split("|")
+    return [name.strip() for name in names if name.strip()]
 
 
 def python_token(found: re.Match[str]) -> str:
@@ -570,20 +589,31 @@ def python_token(found: re.Match[str]) -> str:
     import re
 
     token = found[0]
+    respellings = {
+        "[]": "(?!)",  # fits nothing
+        "[^]": r"[\s\S]",  # fits any character
+        "(?<": "(?P<",
+        "{,": r"\{,",
+    }
+    if token in respellings:
+        return respellings[token]
     if token.startswith("\\k<"):
-        return f"(?P={token[3:-1]})"
+        name = token[3:-1]
+        return f"(?P={name})"
     if token.startswith("\\"):
-        is_unknown = token[1].isalpha() and token[1] not in "bBdDsSwWfnrtvxu"
-        return token[1] if is_unknown else token  # JavaScript reads \Z as the letter
+        escaped = token[1]
+        is_unknown = escaped.isalpha() and escaped not in "bBdDsSwWfnrtvxu"
+        return escaped if is_unknown else token  # JavaScript reads \Z as the letter
     if token.startswith("["):
-        literal = re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)  # no range of classes
-        return {"[]": "(?!)", "[^]": r"[\s\S]"}.get(token, literal)
-    if token.startswith(("(?<=", "(?<!")):  # Python wants one width to a lookbehind
-        joint = "|" if token[3] == "=" else ""
-        branches = [f"{token[:4]}{branch})" for branch in token[4:-1].split("|")]
+        # A dash beside a class, as in [\w-.], is only a dash to JavaScript.
+        return re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)
+    if token.startswith(("(?<=", "(?<!")):
+        # Python wants one width to a lookbehind, so (?<!a|bc) becomes (?<!a)(?<!bc).
+        opening, words = token[:4], token[4:-1]
+        joint = "|" if opening == "(?<=" else ""
+        branches = [f"{opening}{word})" for word in words.split("|")]
         return f"(?:{joint.join(branches)})"
-    # What is left are inline flags and possessives, which only Python has.
-    return {"(?<": "(?P<", "{,": r"\{,"}.get(token, "(?invalid")
+    return "(?invalid"  # JavaScript rejects the rest, so Python must too
 
 
 def js_regex(pattern: str) -> re.Pattern[str] | None:
@@ -600,7 +630,10 @@ def js_regex(pattern: str) -> re.Pattern[str] | None:
 
 
 def simple_regex(pattern: str) -> list[str] | None:
-    """Turn a usual regex, such as `^(Edit|Write)$`, into globs, since `re` is slow to import."""
+    """Turn a simple regex into globs, since `re` is slow to import. None if it is not simple.
+
+    `^(Edit|Write)$` gives ["Edit", "Write"], and `mcp__.*__read` gives ["*mcp__*__read*"].
+    """
     if pattern.startswith("^(") and pattern.endswith(")$"):
         pattern = "^" + pattern[2:-2].replace("|", "$|^") + "$"
     globs = []
@@ -623,25 +656,29 @@ def fits_wildcards(
     star: Any = "*",
     same: Callable[[Any, Any], bool] = str.__eq__,
 ) -> bool:
-    """Whether `items` fit `pattern`, in which `star` stands for any run.
+    """Whether `items` fit `pattern`, in which `star` stands for any number of items.
 
-    It backtracks to the last star only, so no pattern can make it slow.
+    The items are the characters of a name, or the names in a path. It backtracks to the last star
+    only, so no pattern can make it slow.
     """
-    at = index = resume = 0
+    pattern_at = item_at = 0
     last_star = -1
-    while index < len(items):
-        if at < len(pattern) and pattern[at] == star:
-            last_star, resume = at, index
-            at += 1
-        elif at < len(pattern) and same(pattern[at], items[index]):
-            at += 1
-            index += 1
-        elif last_star >= 0:
-            resume += 1
-            at, index = last_star + 1, resume
+    star_end = 0  # the first item that the last star has not taken
+    while item_at < len(items):
+        if pattern_at < len(pattern) and pattern[pattern_at] == star:
+            last_star = pattern_at
+            star_end = item_at
+            pattern_at += 1
+        elif pattern_at < len(pattern) and same(pattern[pattern_at], items[item_at]):
+            pattern_at += 1
+            item_at += 1
+        elif last_star >= 0:  # let that star take one more item, and try again from there
+            star_end += 1
+            item_at = star_end
+            pattern_at = last_star + 1
         else:
             return False
-    return all(part == star for part in pattern[at:])
+    return all(part == star for part in pattern[pattern_at:])
 
 
 def matches(matcher: str, subject: str) -> bool:
@@ -711,7 +748,10 @@ class SourceKind:
         self.is_anonymous = self.is_frontmatter and active != IN_ITS_AGENT and not has_root
 
     def names_a_users_file(self) -> bool:
-        """Whether, in a project whose .claude is the user's folder, its files are the user's."""
+        """Whether the user's folder has files of the same names, as it has a settings.json.
+
+        In a project whose .claude is the user's folder, such a file counts as the user's.
+        """
         return any(USER in kind.homes and kind.files == self.files for kind in SOURCE_KINDS)
 
 
@@ -769,6 +809,7 @@ def client_version(text: str) -> tuple[int, ...]:
 
 
 def lacks(version: tuple[int, ...], feature: str) -> bool:
+    """Whether a client is too old for a feature. An unknown version is taken to have them all."""
     return bool(version) and version < ADDED_IN[feature]
 
 
@@ -904,7 +945,7 @@ def why_handler_invalid(handler: Json) -> str | None:
     if type(timeout) not in NUMBER or timeout <= 0:
         return 'a handler\'s "timeout" is not a number above 0'
     for key, field_kind in FIELDS_BY_TYPE[kind].items():
-        if key in handler and not fits(handler[key], field_kind):
+        if key in handler and not is_of_kind(handler[key], field_kind):
             return f'a handler\'s "{key}" has the wrong type or value'
     return why_address_invalid(kind, handler)
 
@@ -922,14 +963,21 @@ def is_url(text: str) -> bool:
     scheme, colon, rest = text.strip().partition(":")
     if not colon or not scheme[:1].isalpha() or scheme.strip(NAME_CHARACTERS + "+-."):
         return False
-    host = rest.lstrip("/").partition("/")[0].partition("?")[0].rpartition("@")[2]
-    port = host.rpartition("]")[2].partition(":")[2]
-    return not scheme.startswith("http") or (bool(host) and not port.strip("0123456789"))
+    if not scheme.startswith("http"):
+        return True
+    authority = rest.lstrip("/").partition("/")[0].partition("?")[0]  # user@host:port
+    address = authority.rpartition("@")[2]
+    past_ipv6 = address.rpartition("]")[2]  # the colons in [::1] begin no port
+    port = past_ipv6.partition(":")[2]
+    return bool(address) and not port.strip("0123456789")
 
 
 def entry_flaw(keys: Keys, cause: str) -> Flaw:
-    """One bad entry under a guard's event makes the client drop the whole file."""
-    return Flaw("ignored-file" if keys[1] in GUARD_EVENTS else "ignored-hook", keys, cause)
+    """Make the flaw for a bad entry at `keys`, which begin with "hooks" and the event."""
+    event = keys[1]
+    if event in GUARD_EVENTS:  # one bad guard makes the client drop the whole file
+        return Flaw("ignored-file", keys, cause)
+    return Flaw("ignored-hook", keys, cause)
 
 
 def group_flaws(keys: Keys, group: Any) -> Iterator[Flaw]:
@@ -985,7 +1033,7 @@ def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
             continue
         *outer, key = name.split(".")
         holder = as_dict(dig(settings, *outer))
-        if key in holder and not fits(holder[key], kind):
+        if key in holder and not is_of_kind(holder[key], kind):
             yield (*outer, key), "has the wrong type or value"
     for name, is_allowed in SETTING_LIMITS.items():
         if type(settings.get(name)) in NUMBER and not is_allowed(settings[name]):
@@ -1026,7 +1074,9 @@ PARSE_ERRORS = (
     *(" in JSON at position", '" is not valid JSON', "end of JSON input", "JSON Parse error"),
     *("JSON::ParserError", "malformed JSON string"),  # Ruby and Perl
 )
-PAYLOAD_DAMAGE = (  # the parse errors for a payload that `echo` has mangled, or that was read twice
+# The parse errors for a payload that `echo` has mangled, or that was read twice. Some lack their
+# first letter, which parsers write in either case.
+PAYLOAD_DAMAGE = (
     *("ontrol character", "nvalid escape", "nvalid \\escape", "Bad escaped character"),
     *("(char 0)", "end of JSON input", "jq: error (at <stdin>"),
 )
@@ -1061,7 +1111,7 @@ class Fault:
 
 
 class ErrorLine:
-    """A line of stderr, in the parts of `sh: 1: jq: not found`."""
+    """A line of stderr, split as `reporter: place: message`, such as `sh: 1: jq: not found`."""
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -1080,9 +1130,10 @@ def contains_any(text: str, parts: Iterable[str]) -> bool:
 
 def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
     """Recognise an interpreter's complaint that it could not open its script."""
-    if line.place.startswith("can't open file '"):
+    if line.place.startswith("can't open file '"):  # Python
         kind = "not-executable" if "Errno 13" in line.message else "not-found"
-        return Fault(kind, program=line.place.split("'")[2])
+        script = line.place.removeprefix("can't open file '").partition("'")[0]
+        return Fault(kind, program=script)
     if line.reporter == SPAWN_FAILED:
         kind = "not-found" if line.place == "ENOENT" else "not-executable"
         return Fault(kind, program=line.text.partition("'")[2].removesuffix("'"))
@@ -1098,8 +1149,9 @@ def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
     is_from_a_shell = line.is_numbered or basename(line.reporter) in (*SHELLS, "env")
     if not (is_from_a_shell or "bad interpreter" in line.text):
         return None
-    # A failed redirection ends the same way, so a file counts only when the status agrees.
-    status_agrees = status in (126, 127) or (status, line.place) == (2, "0")
+    # A failed redirection also ends in "No such file" or "Permission denied", so those count only
+    # when the status agrees. Dash exits 2 and names line 0 if it cannot open its script.
+    status_agrees = status in (126, 127) or (status == 2 and line.place == "0")
     complaint = line.message if line.is_numbered else line.rest
     program = complaint.partition(": ")[0].removeprefix("cannot open ").strip("'\u2018\u2019")
     for ending, kind in START_FAILURES.items():
@@ -1114,15 +1166,22 @@ def status_fault(status: int) -> Fault | None:
         return Fault("not-found")
     if status == 126:
         return Fault("not-executable")
-    if status >= 0 and status - 128 not in SIGNALS_BEHIND_STATUSES:
+    if status < 0:
+        number = -status
+    elif status - 128 in SIGNALS_BEHIND_STATUSES:
+        number = status - 128
+    else:
         return None
-    number = -status if status < 0 else status - 128
     kind = "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash"
     return Fault(kind, f"signal {number}")
 
 
 def shell_crash(line: ErrorLine, command: str) -> Fault | None:
-    """Recognise a shell's own error. Given `command`, ignore a linter's about another file."""
+    """Recognise a shell's own error, such as `hook.sh: line 3: syntax error`.
+
+    A hook that lints shell scripts prints such lines too. So if `command` is given, a line counts
+    only when it comes from a shell or from a file that the command names.
+    """
     reporter = basename(line.reporter)
     if command and reporter not in SHELLS and reporter not in command:
         return None
@@ -1150,7 +1209,7 @@ def payload_parse_fault(stderr: str, own_errors: Sequence[str]) -> Fault | None:
     """Recognise a hook that could not parse its payload, went on with nothing, and exited 0."""
     if "jq: " in stderr and " compile error" in stderr:
         return Fault("crash", "its jq filter does not compile")
-    lines = f"\n{stderr}"
+    lines = f"\n{stderr}"  # so that a message that must begin a line is found on the first, too
     if contains_any(lines, PARSE_ERRORS) and contains_any(lines, own_errors):
         return Fault("crash", UNPARSED)
     return None
@@ -1158,7 +1217,7 @@ def payload_parse_fault(stderr: str, own_errors: Sequence[str]) -> Fault | None:
 
 def find_fault(status: int, stderr: str, command: str, own_errors: Sequence[str]) -> Fault | None:
     """Work out from a hook's status and stderr whether it failed, and why."""
-    if len(stderr) >= 16384:
+    if len(stderr) >= 16384:  # of a long one, read only the start and the end
         stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
     lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
     for line in lines:
@@ -1344,14 +1403,16 @@ def why_rejected(event: str, answer: Answer) -> str:
         if event == "PermissionRequest" and not dig(answer.specific, "decision", "behavior"):
             return "hookSpecificOutput has no decision.behavior"
     specific_kind = SPECIFIC_FIELDS.get(event, {})
-    if not (fits(answer.fields, ANSWER_FIELDS) and fits(answer.specific, specific_kind)):
+    if not (
+        is_of_kind(answer.fields, ANSWER_FIELDS) and is_of_kind(answer.specific, specific_kind)
+    ):
         return "a field has the wrong type or value"
     return ""
 
 
 def misplaced_field(event: str, answer: Answer) -> str:
     """Name a field that stands where the client ignores it, unless it is in the right place too."""
-    if decision(event, answer) != "pass":
+    if effect_of(event, answer) != "pass":
         return ""
     for key, own_name in SPECIFIC_ONLY.items():
         if answer.fields.get(key) and own_name not in answer.specific:
@@ -1368,7 +1429,7 @@ def misplaced_field(event: str, answer: Answer) -> str:
 
 def ignored_refusal(event: str, answer: Answer) -> str:
     """Return IGNORED_REFUSAL if the answer tries to refuse, but in no way that the client heeds."""
-    if decision(event, answer) != "pass" or answer.fields.get("continue") is False:
+    if effect_of(event, answer) != "pass" or answer.fields.get("continue") is False:
         return ""
     if is_feedback(event, answer):
         return ""
@@ -1386,8 +1447,9 @@ def says_no(key: str, value: Any) -> bool:
         return key == "decision" and value.get("behavior") == "deny"
     if isinstance(value, str):
         return value.lower() in REFUSING_WORDS
-    if value is True:
-        return key.lower().removeprefix("should").removeprefix("is").lstrip("_") in REFUSING_WORDS
+    if value is True:  # "shouldBlock" and "is_denied" count too
+        word = key.lower().removeprefix("should").removeprefix("is").lstrip("_")
+        return word in REFUSING_WORDS
     return value is False and key in APPROVING_WORDS
 
 
@@ -1396,6 +1458,7 @@ def can_decide(event: str) -> bool:
 
 
 def is_feedback(event: str, answer: Answer) -> bool:
+    """Whether the answer is a "block" after the tool has run, which only speaks to the model."""
     return event in FEEDBACK_EVENTS and answer.fields.get("decision") == "block"
 
 
@@ -1409,6 +1472,7 @@ def read_plain_text(event: str, text: str) -> Answer:
 
 
 def read_broken_json(text: str) -> Answer:
+    """Read output that is in braces but does not parse. It may hold one object on each line."""
     lines = [json_or_none(line) for line in text.split("\n") if line.strip()]
     if not all(isinstance(line, dict) for line in lines):
         return Answer({}, "invalid JSON", rejected=True)
@@ -1417,7 +1481,7 @@ def read_broken_json(text: str) -> Answer:
     return NO_ANSWER  # the client takes such lines for a log
 
 
-def decision(event: str, answer: Answer) -> str:
+def effect_of(event: str, answer: Answer) -> str:
     """Return the effect of a JSON answer, whatever the exit status."""
     if answer.fields.get("continue") is False:
         if event in STOP_EVENTS:
@@ -1426,10 +1490,10 @@ def decision(event: str, answer: Answer) -> str:
             return "block"
     if answer.fields.get("decision") == "block" and event in BLOCKING_EVENTS:
         return "block"
-    return specific_decision(event, answer.specific)
+    return specific_effect(event, answer.specific)
 
 
-def specific_decision(event: str, specific: Json) -> str:
+def specific_effect(event: str, specific: Json) -> str:
     """Return the effect of `hookSpecificOutput`, whose keys differ by event."""
     if event in PERMISSION_EVENTS:
         return PERMISSION_EFFECTS.get(str(specific.get("permissionDecision")), "pass")
@@ -1493,6 +1557,7 @@ class Verdict:
 
 
 def in_background(handler: Json, result: Result) -> bool:
+    """Whether the client goes on without waiting, as the handler or the first line asks."""
     first_line = result.stdout.partition("\n")[0]
     if '"async"' in first_line and dig(json_or_none(first_line), "async") is True:
         return True
@@ -1531,8 +1596,11 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
 
 
 def own_parse_errors(event: str, result: Result) -> Sequence[str]:
-    """Return the parse errors that are the hook's fault, and not its findings about a file."""
-    if result.edits_broken_json:
+    """Return the messages on stderr that would mean that the hook could not parse its payload.
+
+    A hook that checks files or runs tests may print a parser's error about something else.
+    """
+    if result.edits_broken_json:  # any of them may be about the edited file
         return ()
     if result.edits_broken_json is False:  # a test run may quote a parser, but hardly jq
         return (*PAYLOAD_DAMAGE, *JQ_PARSE_ERRORS)
@@ -1554,7 +1622,7 @@ def judge_killed(event: str, handler: Json, result: Result) -> Verdict:
 
 def answer_outweighs_fault(fault: Fault, event: str, result: Result, answer: Answer) -> bool:
     """Whether a valid objection excuses a parse error, or a signal that the hook sent itself."""
-    if decision(event, answer) == "pass" and not is_feedback(event, answer):
+    if effect_of(event, answer) == "pass" and not is_feedback(event, answer):
         return False
     return fault.detail == UNPARSED or (fault.kind == "killed" and result.signalled_itself)
 
@@ -1579,7 +1647,7 @@ def judge_answer(
     event: str, handler: Json, result: Result, answer: Answer, fault: Fault | None
 ) -> Verdict:
     """Judge a hook that did not block by exit 2, so that its JSON answer decides."""
-    effect = decision(event, answer)
+    effect = effect_of(event, answer)
     if effect != "block" and (flaw := blocking_flaw(event, result, answer)):
         return Verdict("block", Fault("bad-output", flaw))
     if not fault and answer.flaw:
@@ -1604,6 +1672,7 @@ def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
 
 
 def input_flaw(tool: str, new_input: Json) -> str:
+    """Say why a tool cannot take the `updatedInput` of an answer, or return ""."""
     for key in REQUIRED_INPUT.get(tool, ()):
         if not isinstance(new_input.get(key), str):
             return f"updatedInput replaces the whole input, and lacks {key}"
@@ -1725,26 +1794,29 @@ def real_path(path: str, links: int = MAX_LINKS) -> str:
     """`os.path.realpath`, following at most `links` symlinks."""
     if not path.startswith("/"):
         path = f"{posix.getcwd()}/{path}"
-    todo = path.split("/")[::-1]
-    done = ""
-    while todo:
-        name = todo.pop()
+    names_left = path.split("/")[::-1]  # reversed, so that `pop` gives the next
+    resolved = ""
+    while names_left:
+        name = names_left.pop()
         if name in ("", "."):
             continue
         if name == "..":
-            done = done.rpartition("/")[0]
-        elif links and (target := attempt(posix.readlink, f"{done}/{name}")):
+            resolved = resolved.rpartition("/")[0]
+        elif links and (target := attempt(posix.readlink, f"{resolved}/{name}")):
             if target.startswith("/"):
-                done = ""
+                resolved = ""
             links -= 1
-            todo += target.split("/")[::-1]
+            names_left += target.split("/")[::-1]
         else:
-            done += f"/{name}"
-    return done or "/"
+            resolved += f"/{name}"
+    return resolved or "/"
 
 
 def open_regular(path: str, flags: int) -> int:
-    """Open without waiting on a FIFO, then judge the descriptor: a look first could be raced."""
+    """Open a regular file, and raise OSError for anything else. A FIFO does not make it wait.
+
+    The check is on the descriptor, since a look at the path first could be raced.
+    """
     fd = posix.open(path, flags | posix.O_NONBLOCK, 0o600)
     status = posix.fstat(fd)
     if status.st_mode & FILE_TYPE != REGULAR:
@@ -1796,14 +1868,15 @@ def bytecode_hash(body: bytes) -> bytes:
     """Hash marshalled data. Another minor version of Python gets another hash."""
     from _imp import source_hash
 
-    return source_hash(sys.hexversion & ~0xFF00, body)
+    return source_hash(sys.hexversion & ~0xFF00, body)  # the mask drops the 4 of 3.12.4
 
 
 def load_runtime_cache(name: str) -> Any:
     """Return the value saved under this name, or None if it is missing or damaged."""
     data = attempt(read_file, our_path(f"cache/{name}")) or b""
-    if data[:8] == bytecode_hash(data[8:]):
-        return marshal.loads(data[8:])
+    saved_hash, body = data[:8], data[8:]
+    if saved_hash == bytecode_hash(body):
+        return marshal.loads(body)
     return None
 
 
@@ -1830,8 +1903,12 @@ def nearest_entry(path: str) -> str:
 
 
 def is_settled(changed: int) -> bool:
-    """Whether a change now would get a later timestamp. Some disks count whole seconds."""
-    tick = 50_000_000 if changed % 10**9 else 2 * 10**9
+    """Whether a file's ctime, in nanoseconds, is so far from now that a new change would alter it.
+
+    Until then the file must not be cached, as two changes in one tick get the same ctime.
+    """
+    has_fraction = changed % 10**9  # some disks count only whole seconds
+    tick = 50_000_000 if has_fraction else 2 * 10**9
     return abs(time.time_ns() - changed) > tick
 
 
@@ -1843,7 +1920,7 @@ def unknown_python(error: Exception) -> ExpectedError:
 
 
 def require_supported_python() -> None:
-    """Fail clearly if Python has changed a private call, or that would look like a damaged file."""
+    """Try out Python's private calls that we use. A later failure would look like a bad file."""
     try:
         parse_json(dump_json({"digest": digest(""), "seal": bytecode_hash(b"").hex()}))
     except Exception as error:
@@ -1891,16 +1968,17 @@ def main_checkout(checkout: str) -> str:
     pointer = read_git_file(f"{checkout}/.git")
     if not pointer.startswith("gitdir: "):
         return checkout
-    private = join_path(checkout, pointer.removeprefix("gitdir: "))
-    common = read_git_file(f"{private}/commondir")  # a submodule has none
-    if not common:
+    git_dir = join_path(checkout, pointer.removeprefix("gitdir: "))
+    common_dir = read_git_file(f"{git_dir}/commondir")  # a submodule has none
+    if not common_dir:
         return checkout
-    shared = real_path(join_path(private, common))
-    if shared.endswith("/.git"):
-        return shared.removesuffix("/.git")
-    # A submodule's files lie apart from its repository.
-    files = read_git_file(f"{shared}/config").partition("\tworktree = ")[2].partition("\n")[0]
-    return real_path(join_path(shared, files))
+    repository = real_path(join_path(git_dir, common_dir))
+    if repository.endswith("/.git"):
+        return repository.removesuffix("/.git")
+    # A submodule's files lie apart from its repository, whose config says where.
+    config = read_git_file(f"{repository}/config")
+    worktree = config.partition("\tworktree = ")[2].partition("\n")[0]
+    return real_path(join_path(repository, worktree))
 
 
 def in_main_checkout(path: str) -> str:
@@ -1916,6 +1994,7 @@ def in_main_checkout(path: str) -> str:
 
 
 def tag_of(folder: str) -> str:
+    """Return a folder's tag: `/src/my app` gives `my_app-` and eight hex digits."""
     spelling = encode_path(folder).decode(errors="surrogateescape")  # the same in any locale
     name = "".join(c if c.isalnum() or c in "._-" else "_" for c in basename(spelling)[:40])
     return f"{name or 'root'}-{digest(spelling)[:8]}"
@@ -2095,6 +2174,7 @@ class Word:
         return UNKNOWN if character in "*?" else character
 
     def read_up_to(self, closer: str) -> str:
+        """Move past the next `closer`, and return the text before it."""
         start = self.end
         self.end = self.source.find(closer, start) + 1 or len(self.source)
         return self.source[start : self.end - 1]
@@ -2120,25 +2200,26 @@ class Word:
 
 
 def expansion_value(text: str, variables: Mapping[str, str]) -> str:
-    """Return what NAME, NAME:-default or NAME:+"$NAME"/ stands for."""
-    name, _, form = text.partition(":")
+    """Return the value of ${text}: NAME, NAME:-default or NAME:+"$NAME"/. Others are UNKNOWN."""
+    name, _, modifier = text.partition(":")
     value = variables.get(name, UNKNOWN)
-    if form.startswith("-") and value == UNKNOWN and ALL_KNOWN in variables:
-        return Word('"' + form[1:].replace('"', "") + '"', 0, variables).value
-    if form.startswith("-"):
+    if modifier.startswith("-"):
+        if value == UNKNOWN and ALL_KNOWN in variables:
+            default = modifier[1:].replace('"', "")
+            return Word(f'"{default}"', 0, variables).value  # in quotes, to be read as one word
         return value
-    if form.replace('"', "").rstrip("/") == f"+${name}":
-        return f"{value}/" if form.endswith("/") else value
+    if modifier.replace('"', "").rstrip("/") == f"+${name}":
+        return f"{value}/" if modifier.endswith("/") else value
     return variables.get(text, UNKNOWN)
 
 
 def bracket_end(text: str, at: int) -> int:
     """Return the end of the bracket that opens at `at`, past any quotes and brackets inside it."""
-    awaited = [closer_of(text, at, "")]
+    awaited = [closer_of(text, at, "")]  # what closes each open bracket or quote, innermost last
     while awaited and (at := at + 1) < len(text):
         if text[at] == awaited[-1]:
             awaited.pop()
-        elif awaited[-1] == "'":
+        elif awaited[-1] == "'":  # nothing is special in single quotes
             continue
         elif text[at] == "\\":
             at += 1
@@ -2148,7 +2229,10 @@ def bracket_end(text: str, at: int) -> int:
 
 
 def closer_of(text: str, at: int, awaited: str) -> str:
-    """Return what ends the bracket or quote at `at`; "" if double quotes make it plain text."""
+    """Return the character that ends the bracket or quote at `at`, or "" if it opens nothing.
+
+    `awaited` ends the one around it. Inside double quotes, only `$(` and `${` open anything.
+    """
     closer = {"(": ")", "{": "}"}.get(text[at], text[at])
     if awaited == '"' and not (closer in ")}" and text[at - 1] == "$"):
         return ""
@@ -2165,7 +2249,7 @@ def here_document_end(text: str, at: int, delimiter: str) -> int:
 
 
 def delimiter_after(words: list[Word]) -> str:
-    """Return the last word if it is the delimiter of a here-document."""
+    """Return "EOF" if the words end in `<<EOF`, `<<-EOF` or `<<- EOF`, and otherwise ""."""
     before = [word.value for word in words[-3:-1]]
     if before[-1:] == ["<<"] or before == ["<<", "-"]:
         return words[-1].value.removeprefix("-")
@@ -2197,6 +2281,7 @@ def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
 
 
 def assign(word: Word, variables: dict[str, str]) -> None:
+    """If the word is NAME=value, note that among the variables."""
     if word.assigns in variables:  # after a second assignment, the value depends on the path taken
         variables[word.assigns] = UNKNOWN
     elif word.assigns:
@@ -2286,11 +2371,15 @@ class ShellCommand:
         return option in OPTIONS_WITH_VALUE
 
     def is_inline(self, option: str) -> bool:
+        """Whether this option means that no script file is run, as in `sh -ec` or `node --eval`."""
         if option.partition("=")[0] in ("-", "--eval", "--print"):
             return True
-        if not option.startswith("-") or not option[1:].isalnum() or option[1] in "WX":
+        letters = option[1:]
+        if not option.startswith("-") or not letters.isalnum():
             return False
-        return any(letter in option for letter in INLINE_LETTERS.get(self.kind, ""))
+        if letters[0] in "WX":  # the rest is a value, as in `python -Wonce`
+            return False
+        return any(letter in letters for letter in INLINE_LETTERS.get(self.kind, ""))
 
     def public_name(self, word: Word | None) -> str:
         """Return the file name of the program or script, or "" if it may be a piece of a secret."""
@@ -2306,9 +2395,12 @@ class ShellCommand:
     def may_be_a_value(self) -> bool:
         """Whether the "program" is the rest of an unquoted value, as in `AUTH=Bearer TOKEN`."""
         before = self.program.source[: self.program.start][-2:]
-        if before[1:] in ("&", ";", "|") and before[0] not in WORD_ENDS:
+        if before[1:] in ("&", ";", "|") and before[0] not in WORD_ENDS:  # as in `KEY=abc&def`
             return True
-        return any(word.assigns and not word.has_quotes for word in self.lead_in[-1:])
+        if not self.lead_in:
+            return False
+        previous = self.lead_in[-1]
+        return bool(previous.assigns) and not previous.has_quotes
 
 
 def is_readable_name(path: str) -> bool:
@@ -2320,6 +2412,7 @@ def is_readable_name(path: str) -> bool:
 
 
 def is_lead_in(text: str) -> bool:
+    """Whether a word comes before the program, as `if`, `env`, `-i` and `NAME=value` do."""
     is_assignment = "=" in text.partition("/")[0]
     return is_assignment or "://" in text or basename(text) in LEAD_INS or text.startswith("-")
 
@@ -2352,6 +2445,7 @@ class CommandReader:
         return bool(self.words) and self.words[0].value == "[[" and self.words[-1].value != "]]"
 
     def redirect(self, operator: Word) -> None:
+        """Leave a redirection out of the step: both the 2 and the `log` of `2>log`."""
         self.awaits_operand = True
         if self.words and self.words[-1].value.isdigit() and self.words[-1].end == operator.start:
             self.words.pop()
@@ -2368,6 +2462,7 @@ class CommandReader:
             self.awaits_operand = word.value in ("-u", "-C")  # `env -u NAME`, `env -C DIR`
 
     def end(self, operator: str) -> None:
+        """Finish the step at this operator. A pattern of a `case`, as in `a|b)`, is no step."""
         is_pattern = self.in_case and len(self.words) == 1 and operator in ("|", ")")
         if self.words and not is_pattern:
             self.steps.append(ShellCommand(self.lead_in, self.words, operator))
@@ -2407,13 +2502,18 @@ def words_before_stray_quote(words: list[Word]) -> list[Word]:
 
 def hook_name(command: str) -> str:
     """Name a hook by its script, or else its program. An argument could be a secret."""
-    steps = commands_in(words_before_stray_quote(shell_words(command[:PAYLOAD_HEAD], {})))
-    working = [step for step in steps if step.name not in BUILTINS]
-    names = [step.public_name(step.script) for step in working]
+    words = shell_words(command[:PAYLOAD_HEAD], {})
+    steps = commands_in(words_before_stray_quote(words))
+    external = [step for step in steps if step.name not in BUILTINS]
+    # The candidates, best first: a script with a known suffix, any script, a program, a builtin.
+    names = [step.public_name(step.script) for step in external]
     names.sort(key=lambda name: not name.endswith(SCRIPT_SUFFIXES))
-    names += [step.public_name(step.program) for step in working]
+    names += [step.public_name(step.program) for step in external]
     names += [step.public_name(step.script or step.program) for step in steps]
-    return next(filter(None, names), "sh")[:200]
+    for name in names:
+        if name:
+            return name[:200]
+    return "sh"
 
 
 # --- Imports ---
@@ -3023,26 +3123,37 @@ def without_remark(line: str) -> str:
 
 
 def asks_for_parent(line: str) -> bool:
-    line = without_remark(line).replace("/proc/self/status", "")  # read for memory, unless `PPid`
+    # Hooks read /proc/self/status for their memory use, and it would pass for /proc/self/stat.
+    line = without_remark(line).replace("/proc/self/status", "")
     return contains_any(line, PARENT_SIGNS)
 
 
 def shell_uses(line: str) -> Iterator[list[str]]:
-    """Yield each program that a line starts or keeps in a variable, with its arguments."""
-    for step in started_commands(line.lstrip("\t@"), {ALL_KNOWN: ""}):
+    """Yield each program that a line starts or keeps in a variable, with its arguments.
+
+    `ps -ef` gives ["ps", "-ef"], and `LIST=/bin/ps` gives ["ps"].
+    """
+    command = line.lstrip("\t@")  # it may be a line of a Makefile
+    for step in started_commands(command, {ALL_KNOWN: ""}):
         if not is_only_text(step, line):
-            yield [step.name, *(word.source[word.start : word.end] for word in step.args)]
+            arguments = [word.source[word.start : word.end] for word in step.args]
+            yield [step.name, *arguments]
     for word in shell_words(line, {ALL_KNOWN: ""}):
-        if word.assigns and not (word.has_quotes and word.value.endswith("=ps")):
+        if word.has_quotes and word.value.endswith("=ps"):  # FORMAT="ps" is taken for text
+            continue
+        if word.assigns:
             yield [basename(word.value.partition("=")[2])]
 
 
 def is_only_text(step: ShellCommand, line: str) -> bool:
-    """Whether a seeming command is only a `case` label or a list item, read out of context."""
+    """Whether a step only looks like a command because its line is read alone.
+
+    It may be a label of a `case`, as in `ps|top)`, or a quoted item of a list, as in `"ps"`.
+    """
     following = line[step.program.end :].lstrip(" |")[:99]
-    if not step.args and ")" in following and "(" not in line:
-        return True
-    return step.text[0] in "\"'" and step.text[1:2] != "$"
+    is_case_label = not step.args and ")" in following and "(" not in line
+    is_quoted_item = step.text[0] in "\"'" and step.text[1:2] != "$"
+    return is_case_label or is_quoted_item
 
 
 def string_uses(text: HookText) -> Iterator[list[str]]:
@@ -3052,18 +3163,19 @@ def string_uses(text: HookText) -> Iterator[list[str]]:
         if string.strip() in PROCESS_PROGRAMS:
             following = strings[index + 1 : index + 4]
             has_options = "".join(following).startswith(("-", "ax", "aux"))
-            if has_options or string != "ps":
+            if has_options or string != "ps":  # by itself, "ps" could mean anything
                 yield [string.strip(), *following]
         elif contains_any(string, PROCESS_PROGRAMS):
             yield from shell_uses(string)
 
 
 def process_uses(text: HookText) -> Iterator[list[str]]:
+    """Yield [program, *arguments] from each place in a text that may start a process tool."""
     if text.starts_programs() or text.path.endswith("package.json"):
         yield from string_uses(text)
     if text.is_shell and contains_any(text.code, PROCESS_PROGRAMS):
         for line in text.lines:
-            if contains_any(line.replace("https", ""), PROCESS_PROGRAMS):
+            if contains_any(line.replace("https", ""), PROCESS_PROGRAMS):  # "https" holds "ps"
                 yield from shell_uses(line[:PAYLOAD_HEAD])
 
 
@@ -3079,7 +3191,9 @@ def why_program_sees_us(program: str, arguments: list[str], knows_its_pid: bool)
 
 
 def why_text_sees_us(text: HookText, knows_its_pid: bool) -> str | None:
-    if asks_for_parent(text.code.replace(" # ", " ")) and any(map(asks_for_parent, text.lines)):
+    # One look at the whole text, remarks included, spares most hooks a look at every line.
+    may_ask = asks_for_parent(text.code.replace(" # ", " "))
+    if may_ask and any(asks_for_parent(line) for line in text.lines):
         return SEES_PARENT
     if knows_its_pid and contains_any(text.code, GROUP_SIGNS):
         return LEADS_GROUP
@@ -3102,7 +3216,7 @@ def waits_on_setsid(text: HookText) -> bool:
     return False
 
 
-def sees_the_wrapper(files: HookFiles) -> str | None:
+def why_sees_the_wrapper(files: HookFiles) -> str | None:
     """Say why a hook could answer differently with our processes above it, if it could."""
     texts = files.texts()
     knows_its_pid = any(contains_any(text.code, OWN_PID_SIGNS) for text in texts)
@@ -3117,7 +3231,9 @@ def sees_the_wrapper(files: HookFiles) -> str | None:
 
 
 def context_digest(env: Mapping[bytes, bytes], variables: list[bytes]) -> str:
-    return digest(repr([current_folder(), __version__, sorted(env), *map(env.get, variables)]))
+    """Digest what a preview depends on besides files. Only the values of `variables` count."""
+    values = [env.get(name) for name in variables]
+    return digest(repr([current_folder(), __version__, sorted(env), *values]))
 
 
 class Preview:
@@ -3129,10 +3245,10 @@ class Preview:
         self.why_bare = why_bare  # the reason to run it without the wrapper, if there is one
 
 
-def read_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -> Preview:
+def make_preview(command: str, env: Mapping[bytes, bytes], cache_name: str) -> Preview:
     """Work out a hook's preview, and cache it with all that it depends on."""
     files = HookFiles(command, hook_variables(env, current_folder()))
-    preview = Preview(hook_name(command), files.version(), sees_the_wrapper(files) or "")
+    preview = Preview(hook_name(command), files.version(), why_sees_the_wrapper(files) or "")
     code = " ".join([*LOOKUP_VARIABLES, *(text.code for text in files.texts())])
     variables = [name for name in env if decode_path(name) in code and name != b"_"]
     if all(is_settled(changed) for changed, _ in files.consulted.values()):
@@ -3141,7 +3257,7 @@ def read_hook_files(command: str, env: Mapping[bytes, bytes], cache_name: str) -
     return preview
 
 
-def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> Preview:
+def cached_preview(command: str, env: Mapping[bytes, bytes]) -> Preview:
     """Return a hook's preview. Its files are read again only when one has changed.
 
     That is done before the hook starts, because afterwards its time may be nearly up.
@@ -3152,7 +3268,7 @@ def read_before_firing(command: str, env: Mapping[bytes, bytes]) -> Preview:
         is_unchanged = list(map(file_state, consulted)) == list(consulted.values())
         if is_unchanged and context == context_digest(env, variables):
             return Preview(**fields)
-    return read_hook_files(command, env, cache_name)
+    return make_preview(command, env, cache_name)
 
 
 # --- Process ---
@@ -3181,15 +3297,17 @@ def stream_pair(like: int | None) -> tuple[int, int]:
 
 
 def last_fork_arguments() -> list[Any]:
-    """Return what this Python's `fork_exec` takes at the end: process group, ids and umask."""
+    """Return the last arguments of `fork_exec`, which differ from one Python to the next."""
     if sys.version_info[:2] == (3, 10):  # it imports all of subprocess to read one flag
         stand_in = sys.modules.setdefault("subprocess", type(sys)("subprocess"))
         vars(stand_in).setdefault("_USE_VFORK", True)
+    unchanged = [None, None, None, -1, None]  # gid, groups, uid, umask and preexec_fn
     if sys.version_info < (3, 11):
-        return [None, None, None, -1, None]
+        return unchanged
+    same_process_group = -1
     if sys.version_info < (3, 14):
-        return [-1, None, None, None, -1, None, True]
-    return [-1, None, None, None, -1, None]
+        return [same_process_group, *unchanged, True]  # True allows vfork
+    return [same_process_group, *unchanged]
 
 
 def spawn(
@@ -3200,12 +3318,16 @@ def spawn(
     This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and
     glibc's posix_spawn leaves two signals ignored.
     """
-    failure, tell = posix.pipe()
+    failure_reader, failure_writer = posix.pipe()  # the child writes here if it cannot exec
     entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
-    args: list[Any] = [argv, [encode_path(program)], False, (), cwd, entries]
-    args += [fds[0], -1, -1, fds[1], -1, fds[2], failure, tell]
-    args += [True, cwd is not None]  # True restores SIGPIPE and SIGXFSZ, which Python ignores
-    with open(failure, "rb", 0) as pipe:
+    args: list[Any] = [argv, [encode_path(program)]]
+    args += [False, ()]  # close_fds and pass_fds
+    args += [cwd, entries]
+    args += [fds[0], -1, -1, fds[1], -1, fds[2]]  # each stream's read and write end; -1 is none
+    args += [failure_reader, failure_writer]
+    args += [True]  # restore SIGPIPE and SIGXFSZ, which Python ignores
+    args += [cwd is not None]  # start a new session
+    with open(failure_reader, "rb", 0) as pipe:
         try:
             from _posixsubprocess import fork_exec
 
@@ -3213,7 +3335,7 @@ def spawn(
         except (ImportError, TypeError, AttributeError, SystemError) as error:
             raise unknown_python(error) from None
         finally:
-            posix.close(tell)
+            posix.close(failure_writer)
         if pipe.read():
             raise CannotStart(f"cannot start {program} in {cwd or 'this folder'}")
     return pid
@@ -3283,7 +3405,11 @@ class Stream:
 
 
 class Process:
-    """A running hook. Its streams are relayed to `outer`, or it is fed `payload` and only heard."""
+    """A running hook.
+
+    `outer` holds the descriptors that its stdin, stdout and stderr are relayed from and to.
+    Without them it reads `payload`, and its output is only kept.
+    """
 
     def __init__(self, outer: Sequence[int | None] = (None,) * 3, payload: bytes = b"\n") -> None:
         from select import select
@@ -3336,7 +3462,7 @@ class Process:
             attempt(posix.kill, self.pid, number)
 
     def hold_signals(self) -> None:
-        """Take ending signals by hand, to learn their sender. macOS has no such call."""
+        """Block the ending signals, so that `take_signals` learns who sent each. macOS cannot."""
         if hasattr(_signal, "sigtimedwait"):
             self.held_signals = [number for number in ENDING_SIGNALS if number in self.old_handlers]
             _signal.pthread_sigmask(_signal.SIG_BLOCK, self.held_signals)
@@ -3377,6 +3503,7 @@ class Process:
                 writers[stream.sink] = stream.advance
             elif stream.is_open:
                 readers[stream.source] = stream.advance
+        # Our end of the hook's stdin turns readable when the hook closes its own.
         hangup = [self.stdin.sink] if self.stdin.is_open else []
         readable, writable, _ = self.select([*readers, *hangup], list(writers), [], timeout)
         for fd in readers.keys() & readable:
@@ -3408,9 +3535,11 @@ class Process:
 
     def drain(self) -> None:
         """Pass on what the hook wrote. Bounded, as a child that it left may write for ever."""
+        outputs = (self.stdout, self.stderr)
         for _ in range(256):
-            unsent = any(stream.is_open and stream.pending for stream in self.streams[1:])
-            if not self.has_open_stream() or not self.step(None if unsent else 0):
+            has_unsent = any(stream.is_open and stream.pending for stream in outputs)
+            timeout = None if has_unsent else 0  # wait to pass output on, but not for more of it
+            if not self.has_open_stream() or not self.step(timeout):
                 break
 
     def read_late_output(self) -> None:
@@ -3551,6 +3680,7 @@ class Config:
             raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
 
     def refuse(self, keys: Keys, cause: str) -> NoReturn:
+        """Raise a ConfigError that names the line of the value at `keys`."""
         at = json_start(self.text)
         for key in keys:
             at = next(each.value_start for each in members(self.text, at) if each.key == key)
@@ -3564,7 +3694,7 @@ class Config:
             if key not in kinds:
                 advice = spelling_hint(key, kinds, f"the keys are {', '.join(kinds)}")
                 self.refuse((*keys, key), f'unknown key "{key}"; {advice}')
-            if not fits(item, kinds[key]) or (kinds[key] is NUMBER and item <= 0):
+            if not is_of_kind(item, kinds[key]) or (kinds[key] is NUMBER and item <= 0):
                 self.refuse((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
         for key in required:
             if not value.get(key):
@@ -3675,7 +3805,7 @@ def append(path: str, line: bytes, create: bool = True) -> int:
     fd = open_regular(path, flags | posix.O_CREAT if create else flags)
     try:
         posix.write(fd, line)
-        return posix.lseek(fd, 0, 1)
+        return posix.lseek(fd, 0, 1)  # 1 is SEEK_CUR, so this is where the write ended
     finally:
         posix.close(fd)
 
@@ -3691,11 +3821,13 @@ def append_to_log(name: str, line: bytes) -> None:
     is_first = size == len(line)
     if is_first:  # the list of files ever begun tells a quiet day from a deleted one
         attempt(append, our_path("days"), f"{name} {time.time()}\n".encode())
-    if is_first or size % PRUNE_EVERY < len(line):
+    has_passed_a_multiple = size % PRUNE_EVERY < len(line)
+    if is_first or has_passed_a_multiple:
         prune_log(name)
 
 
 def is_log_name(name: str) -> bool:
+    """Whether a name is like 2026-01-31.jsonl, or like 2026-01-31.NANOSECONDS.jsonl."""
     return name.endswith(".jsonl") and name[:10].replace("-", "").isdigit()
 
 
@@ -3720,19 +3852,21 @@ def prune_log(current: str) -> None:
     path = our_path(f"log/{current}")
     if posix.stat(path).st_size > limit / 2:  # so that one busy day can go piece by piece
         posix.rename(path, our_path(f"log/{current[:10]}.{time.time_ns()}.jsonl"))
-    total = PRUNE_EVERY
-    later_days = set()
+    total = PRUNE_EVERY  # room for what is appended before the next pruning
+    days_seen = set()
     for index, name in enumerate(reversed(log_files())):
         if status := attempt(posix.lstat, our_path(f"log/{name}")):  # another may be pruning too
             total += status.st_size
-        later_days.add(name[:10])
-        if len(later_days) > days + 1 or (total > limit and index):
+        days_seen.add(name[:10])
+        is_too_old = len(days_seen) > days + 1
+        is_too_much = total > limit and index > 0  # the newest file always stays
+        if is_too_old or is_too_much:
             attempt(posix.unlink, our_path(f"log/{name}"))
 
 
 # --- Globs ---
 
-CHARACTER_CLASSES = {  # the ends of each range
+CHARACTER_CLASSES = {  # each pair of characters is a range, so "azAZ" is a-z and A-Z
     "alpha": "azAZ",
     "digit": "09",
     "alnum": "azAZ09",
@@ -3756,21 +3890,27 @@ class CharacterSet:
         self.ranges: list[tuple[str, str]] = []
 
     def __contains__(self, character: str) -> bool:
-        return self.negated != any(low <= character <= high for low, high in self.ranges)
+        for low, high in self.ranges:
+            if low <= character <= high:
+                return not self.negated
+        return self.negated
 
     def read_member(self, pattern: str, at: int) -> int:
-        """Add the class, range or character at `at`, and return its end."""
+        """Add the member at `at`, such as `[:digit:]`, `a-z` or `_`, and return its end."""
         end = pattern.find("]", at + 2)
         if pattern.startswith("[:", at) and end > at + 2 and pattern[end - 1] == ":":
-            ends = CHARACTER_CLASSES[pattern[at + 2 : end - 1]]
-            self.ranges += zip(ends[::2], ends[1::2])
+            class_name = pattern[at + 2 : end - 1]
+            bounds = CHARACTER_CLASSES[class_name]
+            self.ranges += zip(bounds[::2], bounds[1::2])
             return end + 1
         if pattern[at] == "\\":
             at += 1
         low = pattern[at]
         self.ranges.append((low, low))  # git matches it even if its range runs backwards
         if pattern[at + 1] == "-" and pattern[at + 2] != "]":
-            at += 3 if pattern[at + 2] == "\\" else 2
+            at += 2
+            if pattern[at] == "\\":
+                at += 1
             self.ranges.append((low, pattern[at]))
         return at + 1
 
@@ -3782,14 +3922,19 @@ WILDCARDS = {"*": ANY_RUN, "?": CharacterSet(negated=True)}
 def read_bracket(pattern: str, at: int) -> tuple[CharacterSet, int]:
     """Read the set of characters whose `[` is just before `at`. Return it and its end."""
     found = CharacterSet(negated=pattern.startswith(("!", "^"), at))
-    at = found.read_member(pattern, at + found.negated)
+    if found.negated:
+        at += 1
+    at = found.read_member(pattern, at)  # the first member may be a `]`
     while pattern[at] != "]":
         at = found.read_member(pattern, at)
     return found, at + 1
 
 
 def name_parts(pattern: str) -> list[Any]:
-    """Split a glob for one name. A stray `[` or backslash, or a bad class, is a LookupError."""
+    """Split a glob for one name into parts: each a character, a CharacterSet or ANY_RUN.
+
+    A stray `[` or backslash, or an unknown class, raises a LookupError.
+    """
     parts: list[Any] = []
     at = 0
     while at < len(pattern):
@@ -3812,7 +3957,7 @@ def name_fits(pattern: str, name: str) -> bool:
         head, star, tail = pattern.partition("*")
         if not star:
             return pattern == name
-        if not tail.strip("*") or "*" not in tail:
+        if not tail.strip("*") or "*" not in tail:  # as in `build**` or `test_*.py`
             return name.startswith(head) and name[len(head) :].endswith(tail.strip("*"))
     return fits_wildcards(name_parts(pattern), name, ANY_RUN, part_allows)
 
@@ -3850,16 +3995,18 @@ class Glob:
 
     def __init__(self, pattern: str) -> None:
         trimmed = pattern.rstrip(" ")
-        escapes_a_space = (len(trimmed) - len(trimmed.rstrip("\\"))) % 2
-        body = pattern[: len(trimmed) + escapes_a_space].removeprefix("!")
+        backslashes = len(trimmed) - len(trimmed.rstrip("\\"))
+        if backslashes % 2:  # the last one escapes a space, which therefore stays
+            trimmed = pattern[: len(trimmed) + 1]
+        body = trimmed.removeprefix("!")
         self.is_exception = pattern[0] == "!"
         self.folders_only = body.endswith("/")
         self.parts = body.strip("/").split("/")
-        if "/" not in body.rstrip("/"):
+        if "/" not in body.rstrip("/"):  # a bare name fits at any depth
             self.parts.insert(0, "**")
         if "***" in body:
-            self.parts = list(map(with_two_stars, self.parts))
-        if self.parts[-1] == "**":
+            self.parts = [with_two_stars(part) for part in self.parts]
+        if self.parts[-1] == "**":  # `src/**` fits all that is inside src, but not src itself
             self.parts.append("*")
 
     def fits(self, names: list[str], is_folder: bool) -> bool:
@@ -3915,6 +4062,7 @@ def folded(text: str) -> str:
 
 
 def ignores_case(root: str) -> bool:
+    """Whether a project's disk ignores case: whether .CLAUDE, say, is the same as .claude."""
     for path in (f"{root}/.claude", root):
         other = f"{parent(path)}/{basename(path).swapcase()}"
         if other != path and exists(path):
@@ -3932,9 +4080,10 @@ class LinkIndex:
         self.folders = [""]  # paths from the root, each with a final slash
         self.links: dict[str, str] = {}  # each link, and the real path that it leads to
         name = f"links-{digest(repr((root, first_names)))}"
+        # The cache as it was, and as it is to be: each folder's ctime, subfolders and links.
         self.known = load_runtime_cache(name) or {}
         self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
-        for folder in self.folders:
+        for folder in self.folders:  # `visit` adds to the list
             attempt(self.visit, folder)
         if self.settled != self.known:
             save_runtime_cache(name, self.settled)
@@ -4028,7 +4177,10 @@ def named_path(payload: Json, root: str) -> str:
 
 
 def spellings_of(path: str) -> list[str]:
-    """List a path with its links followed, and with each of them kept: a rule may use any."""
+    """List the ways to write a path, since a rule may use any of them.
+
+    One has all its links followed. The others have them followed only as far as some folder.
+    """
     written, real = real_path(path, links=0), real_path(path)
     spellings = {real, real_path(written)}  # the client drops `..` before it follows links
     if written != real:
@@ -4090,18 +4242,27 @@ class Target:
             for spelling in spellings:
                 roots += projects_around(spelling)
         for top in dict.fromkeys(roots):
-            self.paths[top] = list(filter(None, (self.path_from(top, each) for each in spellings)))
+            paths = [self.path_from(top, spelling) for spelling in spellings]
+            self.paths[top] = [each for each in paths if each]
 
     def path_from(self, root: str, spelling: str) -> str:
         """Return a path from the root, in this checkout or a worktree of it. "" for one outside."""
-        for top, full in ((in_main_checkout(root), in_main_checkout(spelling)), (root, spelling)):
-            inside = top.rstrip("/") + "/"
-            if self.spell(full).startswith(self.spell(inside)):
-                return "/".join(full.split("/")[inside.count("/") :])
+        in_main = (in_main_checkout(root), in_main_checkout(spelling))
+        as_given = (root, spelling)
+        for top, path in (in_main, as_given):
+            prefix = top.rstrip("/") + "/"
+            if self.spell(path).startswith(self.spell(prefix)):
+                # The two may spell the prefix differently, so it is cut off by counting names.
+                names = path.split("/")
+                return "/".join(names[prefix.count("/") :])
         return ""
 
     def name(self) -> str:
-        return next(filter(None, self.paths.values()), [""])[0]
+        """Return the file's first path from a root, or "" if it lies under none."""
+        for paths in self.paths.values():
+            if paths:
+                return paths[0]
+        return ""
 
     def linked_names(self) -> list[str]:
         if self.linked is None:
@@ -4109,6 +4270,7 @@ class Target:
         return self.linked
 
     def find_linked_names(self) -> Iterator[str]:
+        """Yield the file's other names, through the links that the patterns could fit."""
         globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
         globs = [glob for glob in globs if not glob.is_exception]
         first_names = sorted({glob.parts[0] for glob in globs})
@@ -4176,7 +4338,7 @@ PASSED_ON = ("systemMessage", "continue", "stopReason")
 PASSED_ON_SPECIFIC = ("additionalContext", "updatedInput")
 
 
-def permission(kind: str, reason: str) -> Json:
+def permission_answer(kind: str, reason: str) -> Json:
     return {
         "hookSpecificOutput": {
             "hookEventName": "PreToolUse",
@@ -4198,7 +4360,9 @@ def check_command(scope: str) -> str:
     if scope == "project":
         name, copy = PROJECT_COPY, f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}'
     cause = f"sh, python3 or {name} is missing or damaged"
-    answer = permission("ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install.")
+    answer = permission_answer(
+        "ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."
+    )
     work = f"python3 -I -S -c '{QUICK_START}' {copy} check --{scope} || printf '%s\\n' \"$1\""
     return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{dump_json(answer)}'"
 
@@ -4305,9 +4469,9 @@ def merged_answer(rulings: list[Ruling]) -> Json:
     answers = [ruling.verdict.answer for ruling in rulings]
     fields = merge_fields([each.fields for each in answers], PASSED_ON)
     specific = merge_fields([each.specific for each in answers], PASSED_ON_SPECIFIC)
-    for effect, kind in (("ask", "ask"), ("block", "deny")):
+    for effect, kind in (("ask", "ask"), ("block", "deny")):  # the later overwrites the earlier
         if reasons := [ruling.reason for ruling in rulings if ruling.verdict.effect == effect]:
-            specific.update(permission(kind, "\n".join(reasons))["hookSpecificOutput"])
+            specific.update(permission_answer(kind, "\n".join(reasons))["hookSpecificOutput"])
     if specific:
         fields["hookSpecificOutput"] = {"hookEventName": "PreToolUse", **specific}
     return fields
@@ -4355,7 +4519,7 @@ class RulesCall:
         if "tool_name" not in self.payload:
             cause = "the input is not a tool call in JSON"
         self.record(Ruling(Verdict("ask", Fault("crash", type(error).__name__))))
-        return permission("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
+        return permission_answer("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
 
     def record(self, ruling: Ruling, rule: str = "") -> None:
         ms = round((time.monotonic() - self.began) * 1000, 1)
@@ -4387,7 +4551,7 @@ class RulesCall:
         if config.raw is None:
             self.record(Ruling(Verdict("ask", Fault("not-found", "hooktool.json"))))
             way_out = "Restore it, or run hooktool install to drop the rules."
-            return permission("ask", f"{RULES_BROKE}: {config.path} is gone. {way_out}")
+            return permission_answer("ask", f"{RULES_BROKE}: {config.path} is gone. {way_out}")
         rulings = list(self.rulings(rules))
         if not rulings:
             self.record(Ruling(Verdict("pass")))
@@ -4400,7 +4564,7 @@ class RulesCall:
             self.record(Ruling(Verdict("pass", fault)))
             return {}
         self.record(Ruling(Verdict("block", fault)))
-        return permission("deny", f"{RULES_BROKE}: {error}. Repair that file.")
+        return permission_answer("deny", f"{RULES_BROKE}: {error}. Repair that file.")
 
     def is_repair(self, command: str = "") -> bool:
         """Whether the call reads or edits a rules file, or a script that this command runs."""
@@ -4485,23 +4649,25 @@ def kind_files(folder: str, kind: SourceKind) -> list[str]:
 
 def search_folder(folder: str, pattern: str) -> list[str]:
     """List the files that fit a pattern. Links are followed as the client does, but not loops."""
-    top = pattern.partition("*")[0].rpartition("/")[0]
+    top = pattern.partition("*")[0].rpartition("/")[0]  # "agents", for agents/**/*.md
     if not exists(f"{folder}/{top}"):
         return []
     glob = Glob(f"/{pattern}")
     deepest = MAX_DEPTH if "**" in pattern else len(glob.parts)
-    todo = [top]
+    subfolders = [top]
     seen = {file_identity(f"{folder}/{top}")}
-    found = []
-    for way in todo:
-        for name in sorted(attempt(posix.listdir, f"{folder}/{way}") or ()):
-            path = f"{way}/{name}".lstrip("/")
-            if not is_directory(f"{folder}/{path}"):
-                found.append(path)
-            elif path.count("/") + 1 < deepest and file_identity(f"{folder}/{path}") not in seen:
-                todo.append(path)
-                seen.add(file_identity(f"{folder}/{path}"))
-    return [path for path in found if glob.fits(path.split("/"), is_folder=False)]
+    files = []
+    for subfolder in subfolders:  # the list grows as more are found
+        for name in sorted(attempt(posix.listdir, f"{folder}/{subfolder}") or ()):
+            path = f"{subfolder}/{name}".lstrip("/")
+            full_path = f"{folder}/{path}"
+            depth = path.count("/") + 1
+            if not is_directory(full_path):
+                files.append(path)
+            elif depth < deepest and file_identity(full_path) not in seen:
+                subfolders.append(path)
+                seen.add(file_identity(full_path))
+    return [path for path in files if glob.fits(path.split("/"), is_folder=False)]
 
 
 class SettingsFile:
@@ -4588,12 +4754,14 @@ def is_surely_loaded(file: SettingsFile, since: float) -> bool:
 
     The client may not yet have noticed a change during the session, or may have refused it.
     """
-    parts = [file.path]
+    paths = [file.path]
     if parent(file.path) != config_dir():
-        parts.append(f"{start_dir()}/.claude")  # it may have been moved into place
-        if parent(real_path(file.path)) != parts[1]:
+        project_folder = f"{start_dir()}/.claude"
+        if parent(real_path(file.path)) != project_folder:
             return False
-    changes = [posix.stat(path).st_ctime for path in parts] + [posix.lstat(file.path).st_ctime]
+        paths.append(project_folder)  # it may have been moved into place with the file in it
+    changes = [posix.stat(path).st_ctime for path in paths]
+    changes.append(posix.lstat(file.path).st_ctime)  # if the file is a link, that of the link
     if max(changes) >= since or posix.stat(file.path).st_size > MAX_SETTINGS // 8:
         return False
     data = parse_json(file.text)
@@ -4601,12 +4769,13 @@ def is_surely_loaded(file: SettingsFile, since: float) -> bool:
 
 
 def has_only(value: Any, kind: Any) -> bool:
-    """Like `fits`, but a key that is not known does not fit."""
+    """Like `is_of_kind`, but a key that is not known does not fit."""
     if isinstance(kind, dict) and isinstance(value, dict):
-        return all(has_only(value[key], kind.get(key, kind.get("*", ()))) for key in value)
+        other_kind = kind.get("*", ())  # nothing fits the empty tuple
+        return all(has_only(value[key], kind.get(key, other_kind)) for key in value)
     if isinstance(kind, list):
         return isinstance(value, list) and all(has_only(item, kind[0]) for item in value)
-    return fits(value, kind)
+    return is_of_kind(value, kind)
 
 
 def process_facts(pid: str) -> list[bytes]:
@@ -4614,7 +4783,7 @@ def process_facts(pid: str) -> list[bytes]:
     return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
 
 
-def client_started(shell: str) -> float:
+def client_start_time(shell: str) -> float:
     """Return the client's start time, if it started this shell and loads all settings; else 0."""
     parent_field, start_field = 1, 19
     client = getenv("CLAUDE_PID")
@@ -4624,6 +4793,7 @@ def client_started(shell: str) -> float:
     if not is_plain_session or not getenv("AI_AGENT").startswith("claude-code_"):
         return 0
     arguments = read_file(f"/proc/{client}/cmdline") or b""
+    # A process that sets its title overwrites its arguments, which then no longer end in one NUL.
     is_retitled = arguments.endswith(b"\0\0") or not arguments.endswith(b"\0")
     if is_retitled or b"--setting-sources" in arguments:
         return 0
@@ -4645,16 +4815,16 @@ def twin_runs(form: Form, settings: list[SettingsFile], shell: str, stdin: int) 
     """Whether the client surely runs another spelling of this command on this very occasion."""
     for twin in form.twin_texts():
         is_suspected = any(file.may_hold(twin) for file in settings)
-        if is_suspected and look_for_twin(form.text, twin, settings, shell, stdin):
+        if is_suspected and is_twin_sure_to_run(form.text, twin, settings, shell, stdin):
             return True
     return False
 
 
-def look_for_twin(
+def is_twin_sure_to_run(
     text: str, twin: str, settings: list[SettingsFile], shell: str, stdin: int
 ) -> bool:
     """Whether this twin is sure to run on the occasion that is firing now."""
-    started = client_started(shell)
+    started = client_start_time(shell)
     if not started or getenv("CLAUDE_PLUGIN_ROOT"):  # a skill's copy always runs apart
         return False
     payload = peek_payload(stdin)
@@ -4683,12 +4853,12 @@ def is_same_hook(text: str, twin: str, settings: list[SettingsFile], payload: Js
 
 SELDOM_CALLED = (
     "apply_rules",  # for `quick_start`
-    "read_hook_files",
+    "make_preview",
     "edits_broken_json",
     "find_fault",
     "hook_name",
     "js_regex",
-    "look_for_twin",
+    "is_twin_sure_to_run",
     "name_the_program",
     "prune_log",
     "read_broken_json",
@@ -4721,10 +4891,14 @@ def names_within(node: Any) -> list[str]:
 
 
 def names_defined(statement: Any) -> list[str]:
+    """List the names that a `def`, a `class` or an assignment defines."""
     if hasattr(statement, "name"):
         return [statement.name]
-    target = getattr(statement, "targets", [None])[0] or getattr(statement, "target", None)
-    return names_within(target) if target else []
+    if hasattr(statement, "targets"):  # NAME = value
+        return names_within(statement.targets[0])
+    if hasattr(statement, "target"):  # NAME: type = value
+        return names_within(statement.target)
+    return []
 
 
 def always_needed(statements: list[Any]) -> list[Any]:
@@ -4732,8 +4906,9 @@ def always_needed(statements: list[Any]) -> list[Any]:
     definitions = {}
     for statement in statements:
         definitions.update(dict.fromkeys(names_defined(statement), statement))
-    needed = [definitions["launched"], *(each for each in statements if not names_defined(each))]
-    for statement in needed:
+    needed = [definitions["launched"]]
+    needed += [statement for statement in statements if not names_defined(statement)]
+    for statement in needed:  # the list grows as names are followed
         for name in definitions.keys() & names_within(statement):
             if name not in SELDOM_CALLED and definitions[name] not in needed:
                 needed.append(definitions[name])
@@ -4748,10 +4923,12 @@ def compiled(statements: list[Any]) -> Any:
 
 
 def without_lines(code: Any) -> Any:
-    if not hasattr(code, "co_consts"):
+    """Drop the line numbers from compiled code, and from the functions and classes within it."""
+    if not hasattr(code, "co_consts"):  # a plain constant
         return code
-    table = "co_linetable" if sys.version_info >= (3, 10) else "co_lnotab"
-    return code.replace(co_consts=tuple(map(without_lines, code.co_consts)), **{table: b""})
+    constants = tuple(without_lines(constant) for constant in code.co_consts)
+    line_table = "co_linetable" if sys.version_info >= (3, 10) else "co_lnotab"
+    return code.replace(co_consts=constants, **{line_table: b""})
 
 
 def compile_runtime(source: bytes) -> Any:
@@ -4769,7 +4946,8 @@ def as_pyc(body: bytes) -> bytes:
     """Make a .pyc file of marshalled code, with the hash that the launcher checks."""
     from importlib.util import MAGIC_NUMBER
 
-    return MAGIC_NUMBER + b"\1\0\0\0" + bytecode_hash(body) + body
+    flags = b"\1\0\0\0"  # the header holds a hash, and not a timestamp
+    return MAGIC_NUMBER + flags + bytecode_hash(body) + body
 
 
 def write_bytecode(source: bytes, path: str) -> None:
@@ -4875,9 +5053,10 @@ class Recorder:
             scope = f"skill:{basename(skill)}"
         elif found := self.in_settings(event, payload.get(subject_field(event))):
             return found
+        # `install` notes the handlers in frontmatter as index[tag][hook id][scope][event].
         index = json_or_none(read_text(our_path("frontmatter.json")))
         scopes = {}
-        for tag in ("", self.record_fields["tag"]):
+        for tag in ("", self.record_fields["tag"]):  # the user's own, then this project's
             scopes.update(as_dict(dig(index, tag, self.record_fields["id"])))
         scope = scope or frontmatter_scope(scopes, payload)
         return scope, as_dict(dig(scopes, scope or "", index_key(event)))
@@ -4885,10 +5064,12 @@ class Recorder:
     def in_settings(self, event: str, subject: Any) -> tuple[str, Json] | None:
         """Pick the last copy whose matcher fits or, if none seems to, the last of all."""
         copies = [(scope, each) for scope, each in self.registered if each.event == event]
-        if len(copies) > 1 and isinstance(subject, str):
-            copies.sort(key=lambda copy: accepts(event, copy[1].matcher, subject))
         if not copies:
             return None
+        if len(copies) > 1 and isinstance(subject, str):
+            for scope, registration in reversed(copies):
+                if accepts(event, registration.matcher, subject):
+                    return scope, registration.handler
         scope, registration = copies[-1]
         return scope, registration.handler
 
@@ -4913,6 +5094,7 @@ class Recorder:
 
 
 def payload_of(process: Process, stdin: int) -> Json:
+    """Parse the start of a hook's payload, or more of it if the start does not name the event."""
     payload = payload_fields(payload_start(process, stdin, PAYLOAD_HEAD))
     if "hook_event_name" in payload:
         return payload
@@ -4924,7 +5106,8 @@ def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
     agent = payload.get("agent_type")
     if agent and (f"agent:{agent}" in scopes or payload.get("agent_id") or not scopes):
         return f"agent:{agent}"
-    commands = [name for name in scopes if dig(scopes, name, "is_command")]  # they set no variable
+    # Nothing says which slash command is running, so it is known only if there is just one.
+    commands = [name for name in scopes if dig(scopes, name, "is_command")]
     return commands[0] if len(commands) == 1 else None
 
 
@@ -4942,9 +5125,12 @@ def payload_start(process: Process, stdin: int, size: int) -> bytes:
 def read_unread(process: Process, size: int) -> None:
     """Read the part of the payload that the hook left unread."""
     stream = process.stdin
-    while stream.size < size and not b"".join(stream.chunks[-1:]).endswith(b"}\n"):
+    while stream.size < size:
+        if stream.chunks and stream.chunks[-1].endswith(b"}\n"):  # the payload is whole
+            break
         max_seconds = 0.05 if stream.size or process.killed else LEFTOVER_SECONDS
-        if not process.select([stream.source], [], [], max_seconds)[0] or not stream.read():
+        readable, _, _ = process.select([stream.source], [], [], max_seconds)
+        if not readable or not stream.read():
             break
 
 
@@ -4971,17 +5157,19 @@ def relay_and_record(process: Process, recorder: Recorder | None, stdin: int) ->
 def relay_for_leftovers(process: Process, recorder: Recorder | None, stdin: int) -> None:
     """Keep relaying for the children that a hook has left, which may yet answer.
 
-    A second process stays for them. If none can be had, this one listens as the client would have.
+    A fork of this process stays for them, so that this one can end. If the fork fails, this one
+    listens for as long as the client would have.
     """
-    child = attempt(posix.fork)
-    if child:
+    pid = attempt(posix.fork)  # None if it fails
+    if pid:
         return
-    if child == 0:
-        posix.closerange(1, 3)
+    is_the_fork = pid == 0
+    if is_the_fork:
+        posix.closerange(1, 3)  # stdout and stderr, or the launcher would wait for us
     attempt(process.read_late_output)
     if recorder:
         attempt(recorder.record, process, stdin)
-    if child == 0:
+    if is_the_fork:
         attempt(process.relay_to_the_end)
         posix._exit(0)
 
@@ -5072,7 +5260,7 @@ def preview_of(shell: Shell) -> Preview:
         return Preview(hook_name(command))
     if is_skipped_here(command):
         return Preview("", why_bare=SKIPPED)
-    return read_before_firing(command, shell.env)
+    return cached_preview(command, shell.env)
 
 
 def run_rules(shell: Shell, scope: str) -> int | None:
@@ -5161,22 +5349,26 @@ def quick_start(source: bytes, scope: str) -> None:
 
     if b"sys.exit(main())" not in source[-40:]:
         sys.exit("hooktool.py is cut short")
-    key = sys.hexversion & ~0xFF00
+    key = sys.hexversion & ~0xFF00  # as in `bytecode_hash`
     name = source_hash(key, source).hex().encode()
     home = posix.environ.get(b"HOME", b"")
-    path = b"%s/.cache/hooktool/%s" % (home if home.startswith(b"/") else b"/dev/null", name)
+    if not home.startswith(b"/"):
+        home = b"/dev/null"  # nothing below it can be read or written
+    path = b"%s/.cache/hooktool/%s" % (home, name)
     try:
         with open(posix.open(path, posix.O_NONBLOCK), "rb") as file:
             pyc = file.read() or b""
     except OSError:
         pyc = b""
-    is_cached = pyc[8:16] == source_hash(key, pyc[16:])
+    saved_hash, body = pyc[8:16], pyc[16:]  # as `as_pyc` lays them out
+    is_cached = saved_hash == source_hash(key, body)
     runtime: dict[str, Any] = {}
     if is_cached:
-        exec(marshal.loads(pyc[16:]), runtime)
+        exec(marshal.loads(body), runtime)
     else:
         exec(source.partition(b"\n# ======== Files")[0], runtime)
-    runtime["apply_rules"](scope, 0, 1, runtime["initial_environment"]("self") or posix.environ)
+    env = runtime["initial_environment"]("self") or posix.environ
+    runtime["apply_rules"](scope, 0, 1, env)
     if not is_cached:
         runtime["attempt"](runtime["keep_bytecode"], source, runtime["decode_path"](path))
     posix._exit(0)
@@ -5213,7 +5405,6 @@ from itertools import (
     islice,
     product,
     repeat,
-    takewhile,
     zip_longest,
 )
 from operator import attrgetter, itemgetter, sub
@@ -5277,10 +5468,12 @@ def plural(number: int, noun: str) -> str:
 
 
 def first_few(items: Iterable[str], limit: int | None = 4) -> str:
+    """Join the items with commas. Past the limit, count the rest: "a, b, c and 2 more"."""
     names = list(items)
     if limit is None or len(names) <= limit:
         return ", ".join(names)
-    return f"{', '.join(names[: limit - 1])} and {len(names) - limit + 1} more"
+    shown = limit - 1
+    return f"{', '.join(names[:shown])} and {len(names) - shown} more"
 
 
 def date_and_time(seconds: float) -> str:
@@ -5456,10 +5649,12 @@ def cache_sum(data: bytes | memoryview) -> bytes:
 
 
 def load_cache(name: str) -> Any:
+    """Return what `save_cache` saved, or None if it is missing, damaged or another version's."""
     data = memoryview(read_or_empty(our_path(f"cache/{name}"), 1 << 31))
-    if data[-4:] != cache_sum(data[:-4]):
+    body, checksum = data[:-4], data[-4:]
+    if checksum != cache_sum(body):
         return None
-    return marshal.loads(data[:-4])
+    return marshal.loads(body)
 
 
 def save_cache(name: str, value: Any) -> None:
@@ -5539,10 +5734,12 @@ def git_settings(root: Path) -> dict[str, str]:
     """Map each setting in force in a repository to the scope that decides it."""
     listing = run_git(root, "config", "--list", "--name-only", "--show-scope", "-z")
     fields = decode_path(listing).split("\0")
-    return dict(zip(fields[1::2], fields[::2]))
+    scopes, names = fields[::2], fields[1::2]
+    return dict(zip(names, scopes))
 
 
 def filters_off(root: Path) -> Iterator[str]:
+    """Yield the git settings that switch off each filter, since a filter runs a program."""
     names = [name for name in git_settings(root) if name.startswith("filter.")]
     for driver in {name.rpartition(".")[0] for name in names}:
         if "=" in driver:
@@ -5567,7 +5764,8 @@ def git_entries(root: Path, listing: str, *args: str) -> dict[Path, GitEntry]:
     for line in decode_path(run_git(root, listing, "-z", *args)).split("\0")[:-1]:
         facts, name = line.split("\t", 1)
         mode, *others = facts.split()
-        entries[root / name] = GitEntry(int(mode, 8), blob=max(others, key=len))
+        blob = max(others, key=len)  # one lists "mode blob stage", and the other "mode type blob"
+        entries[root / name] = GitEntry(int(mode, 8), blob)
     return entries
 
 
@@ -5587,15 +5785,19 @@ def tracked_under(root: Path, *paths: str) -> list[Path]:
 # --- Frontmatter ---
 
 MAX_FRONTMATTER = 256 << 10
-YAML_GAP = r"(?:\s+|#.*)*"
+YAML_GAP = r"(?:\s+|#.*)*"  # white space and comments
 YAML_DASH = r"-(?=\s)"
 YAML_KEY = r"""("[^"\\\n]*"|'[^'\n]*'|[\w$][\w$./ -]*):(?=\s)"""
 YAML_QUOTED = r""""(?:[^"\\]|\\[\s\S])*"|'(?:[^']|'')*'"""
+# `|` or `>`, then perhaps a digit for the indent, with a `+` or `-` before or after it.
 YAML_BLOCK_HEADER = r"([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+(?:#.*)?)?(?=\n)"
 YAML_LINE_END = r"[ \t]*(?:(?<=\s)#.*)?(?=\n)"
+# A plain value is one without quotes: how it may not start, and one character of it. "In flow"
+# means inside [...] or {...}.
 YAML_PLAIN_START = r"""(?![-?]\s|[&*!|>%@`"'#,\]}])"""
 YAML_PLAIN = r"(?:[^\s:]|:(?!\s))"
 YAML_PLAIN_IN_FLOW = r"(?:[^\s:,\[\]{}]|:(?![\s,\[\]{}]))"
+# In double quotes: an escape, with group 1 for what follows the backslash, or else white space.
 YAML_ESCAPE = r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\n[ \t\n]*|.)|[ \t\n]+"
 YAML_WORDS = {"true": True, "false": False, "null": None, "~": None}
 YAML_ESCAPES = dict(zip('0abt\tnvfre "/\\N_LP', '\0\a\b\t\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
@@ -5629,6 +5831,7 @@ def fold_lines(text: str) -> str:
 
 
 def plain_value(text: str) -> Any:
+    """Return the number, boolean or null that unquoted text stands for, or else the text."""
     if re.fullmatch(r"[-+]?\d{1,99}(\.\d*)?", text):
         return float(text) if "." in text else int(text)
     if text in (text.lower(), text.upper(), text.title()):
@@ -5647,15 +5850,20 @@ def frontmatter_lines(text: str) -> list[str]:
     """Return the lines up to the closing fence, the opening one included."""
     lines = text.split("\n")
     fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
-    if next(fences, None) != 0:
+    opening = next(fences, None)
+    if opening != 0:
         return []
-    lines = lines[: next(fences, 0)]
+    closing = next(fences, None)
+    if closing is None:
+        return []
+    lines = lines[:closing]
     if sum(map(len, lines)) + len(lines) > MAX_FRONTMATTER:
         raise Unreadable(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
     return lines
 
 
 def line_ends(lines: Iterable[str]) -> list[int]:
+    """List the index just past each line's newline: ["ab", "c"] gives [3, 5]."""
     return list(accumulate(len(line) + 1 for line in lines))
 
 
@@ -5669,6 +5877,7 @@ class Frontmatter:
             body = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in body]
         self.text = "\n".join(["", *body, ""])
         self.at = 0
+        # Where each line ends in our tidied text and in the file, for `offset`.
         self.ends = line_ends(["", *body])
         self.ends_in_file = [end - line.endswith("\r") for line, end in zip(raw, line_ends(raw))]
         self.spans: dict[Keys, Span] = {}
@@ -5707,18 +5916,19 @@ class Frontmatter:
         return self.at - self.text.rfind("\n", 0, self.at) - 1
 
     def read(self) -> Json:
+        """Return the top-level keys and their values. A stray line fails only beside `hooks`."""
         data: Json = {}
         has_hooks = re.search(r"""(?m)^ *["']?hooks["']? *:""", self.text)
-        top = self.skip_to_token()
-        while self.skip_to_token() >= 0:
-            found = self.skip_to_token() == top and self.take(YAML_KEY)
+        key_column = self.skip_to_token()
+        while (column := self.skip_to_token()) >= 0:
+            found = column == key_column and self.take(YAML_KEY)
             key = found[1].strip("\"' ") if found else ""
             if has_hooks and (not found or key in data):
                 self.fail("a line that is not a key of its own")
             if key == "hooks":
-                data[key] = self.node((key,), top, after_key=True)
+                data[key] = self.node((key,), key_column, after_key=True)
             else:
-                data[key] = self.loose_value(key, top)
+                data[key] = self.loose_value(key, key_column)
         return data
 
     def loose_value(self, key: str, top: int) -> Any:
@@ -5729,17 +5939,19 @@ class Frontmatter:
             with contextlib.suppress(Unreadable):
                 name = self.node((key,), top, after_key=True)
         self.at = start
+        # The rest of this line, and the lines after it that are deeper, comments, items or blank.
         up_to_next_key = rf".*(?:\n+(?: {{{top}}}[ #-].*| *$))*"
         text = self.take_text(up_to_next_key)
         return name or text.strip()
 
     def node(self, keys: Keys, parent_indent: int, after_key: bool) -> Any:
-        """Read the value after a key or a dash that stands in column `parent`."""
+        """Read the value after a key or a dash that stands in column `parent_indent`."""
         before = self.at
         column = self.skip_to_token()
         self.mark(keys, before, before, before)
         on_new_line = "\n" in self.text[before : self.at]
         is_list = bool(self.peek(YAML_DASH))
+        # The dashes of a list may stand right below its key. All else must be indented further.
         least_column = parent_indent if is_list and after_key else parent_indent + 1
         if on_new_line and column < least_column:
             return None
@@ -5770,7 +5982,7 @@ class Frontmatter:
         if self.peek(r"[\[{]"):
             return self.flow(keys, parent_indent)
         if not in_flow and (header := self.take(YAML_BLOCK_HEADER)):
-            return self.block_scalar(keys, parent_indent, header)
+            return self.read_block_scalar(keys, parent_indent, header)
         if quoted := self.take_text(YAML_QUOTED):
             self.mark(keys, start, start + 1, self.at)
             return self.unquote(quoted)
@@ -5786,30 +5998,40 @@ class Frontmatter:
         return re.sub(YAML_ESCAPE, self.unescape, quoted[1:-1])
 
     def unescape(self, found: re.Match[str]) -> str:
+        """Return the text that a match of YAML_ESCAPE stands for."""
         code = found[1]
-        if code is None:
+        if code is None:  # white space
             return fold_lines(found[0])
-        if code[0] == "\n":
+        if code[0] == "\n":  # a backslash at the end of a line takes that line break away
             return "\n" * (code.count("\n") - 1)
         try:
             return YAML_ESCAPES.get(code) or chr(int(code[1:], 16))
         except (ValueError, OverflowError):
             self.fail(f"the unknown escape \\{code}")
 
-    def block_scalar(self, keys: Keys, parent_indent: int, header: re.Match[str]) -> str:
+    def read_block_scalar(self, keys: Keys, parent_indent: int, header: re.Match[str]) -> str:
         """Read the lines after `|` or `>`. The header may set their indent and their end."""
-        style, chomping, stated_indent = header[1], header[2] or header[4], header[3]
-        first_line = self.peek(r"(?:\n *(?=\n))*\n( *)")
+        style, sign_before, stated_indent, sign_after = header.groups()
+        first_line = self.peek(r"(?:\n *(?=\n))*\n( *)")  # the indent of the first with any text
         indent = parent_indent + int(stated_indent or 1)
         if first_line and not stated_indent:
             indent = max(indent, len(first_line[1]))
-        raw = self.take_text(rf"(?:\n(?: {{{indent}}}.*| *(?=\n)))*")
-        self.mark(keys, header.start(), header.end() + 1 + indent, header.end() + len(raw.rstrip()))
+        indented_or_blank_lines = rf"(?:\n(?: {{{indent}}}.*| *(?=\n)))*"
+        raw = self.take_text(indented_or_blank_lines)
+        inner = header.end() + len("\n") + indent
+        self.mark(keys, header.start(), inner, header.end() + len(raw.rstrip()))
         text = "".join(f"{line[indent:]}\n" for line in raw.split("\n")[1:])
         content = text.rstrip("\n")
-        ending = {"+": text[len(content) :], "-": "", "": "\n" * bool(content)}[chomping]
+        # Of the line breaks at the end, `+` keeps all, `-` keeps none, and no sign keeps one.
+        sign = sign_before or sign_after
+        if sign == "+":
+            ending = text[len(content) :]
+        elif sign == "-" or not content:
+            ending = ""
+        else:
+            ending = "\n"
         if style == ">":  # breaks fold only between lines that are not indented further
-            foldable = r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])"
+            foldable = r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])"  # a line, and the empty ones after
             content = re.sub(foldable, lambda line: line[1] + (line[2] or " "), content)
         return content + ending
 
@@ -5821,7 +6043,7 @@ class Frontmatter:
         items: dict[Any, Any] = {}
         self.take(YAML_GAP)
         while not self.take(closer):
-            key = len(items) if is_list else self.flow_key(keys, parent_indent, items)
+            key = len(items) if is_list else self.read_flow_key(keys, parent_indent, items)
             items[key] = self.scalar((*keys, key), parent_indent, in_flow=True)
             self.take(YAML_GAP)
             if not self.take(f",|(?={closer})"):
@@ -5829,7 +6051,7 @@ class Frontmatter:
             self.take(YAML_GAP)
         return list(items.values()) if is_list else items
 
-    def flow_key(self, keys: Keys, parent_indent: int, earlier: Json) -> str:
+    def read_flow_key(self, keys: Keys, parent_indent: int, earlier: Json) -> str:
         key = self.scalar((*keys, None), parent_indent, in_flow=True)
         if not isinstance(key, str) or key in earlier or not self.take(r"\s*:\s*"):
             self.fail("expected a key of its own and a colon")
@@ -5839,8 +6061,8 @@ class Frontmatter:
 # --- Documents ---
 # An edit replaces only the bytes of one value, so the user's layout and encoding survive.
 
-# Plain and single-quoted YAML cannot hold a line in front, so they are put in double quotes.
-# The spelling of the line break then says which they were.
+# Our prefix ends in a line break, which plain and single-quoted YAML cannot spell on one line. So
+# such a string is put in double quotes, and the spelling of the break says which quote it had.
 LINE_BREAKS = {'"': r"\n", "": r"\x0a", "'": r"\u000a"}
 
 
@@ -5907,13 +6129,17 @@ class Scalar(NamedTuple):
 
     def after(self, front: str) -> str:
         """Return the string's spelling with `front` put before its content."""
-        line = front.replace("\n", self.line_breaks()[self.opening])
-        if "\n" not in front or self.opening not in ("", "'"):
-            return self.opening + line + self.rest
-        if "\n" in self.rest and not self.opening:  # the client folds no CRLF inside quotes
+        spelt_front = front.replace("\n", self.line_breaks()[self.opening])
+        needs_double_quotes = "\n" in front and self.opening in ("", "'")
+        if not needs_double_quotes:
+            return self.opening + spelt_front + self.rest
+        content = self.rest
+        if self.opening == "'":
+            content = content[:-1].replace("''", "'")  # without its closing quote
+        elif "\n" in content:  # the client folds no CRLF inside quotes
             raise ExpectedError("its command runs over several lines; put it on one, or after `>`")
-        text = self.rest[:-1].replace("''", "'") if self.opening else self.rest
-        return '"' + line + text.replace("\\", "\\\\").replace('"', '\\"') + '"'
+        escaped = content.replace("\\", "\\\\").replace('"', '\\"')
+        return f'"{spelt_front}{escaped}"'
 
     def without(self, front: str) -> Scalar | None:
         """The inverse of `after`; None if the front has since been spelt otherwise."""
@@ -5927,9 +6153,13 @@ class Scalar(NamedTuple):
 
     def requoted(self, opening: str) -> Scalar:
         """Take off the double quotes that `after` put on, unless an edit has since needed them."""
-        if opening == self.opening or "\\" in re.sub(r'\\[\\"]', "", self.rest):
+        if opening == self.opening:
             return self
-        text = re.sub(r'\\([\\"])', r"\1", self.rest[:-1])
+        our_escape = r'\\([\\"])'  # `after` escapes only backslashes and double quotes
+        has_other_escapes = "\\" in re.sub(our_escape, "", self.rest)
+        if has_other_escapes:
+            return self
+        text = re.sub(our_escape, r"\1", self.rest[:-1])
         if opening:
             text = text.replace("'", "''") + "'"
         return Scalar(opening, text, self.newline)
@@ -6020,7 +6250,9 @@ class Document:
             raw = text.encode(encoding_of(self.raw or b""), "surrogateescape")
         except UnicodeError:
             raise self.uncertain() from None
-        limit = MAX_SETTINGS if self.is_json and len(self.raw or b"") <= MAX_SETTINGS else MAX_FILE
+        limit = MAX_FILE
+        if self.is_json and len(self.raw or b"") <= MAX_SETTINGS:  # the client must still load it
+            limit = MAX_SETTINGS
         if len(raw) > limit:
             path = tilde_path(self.path)
             raise ExpectedError(f"{path} would grow past the limit of {limit >> 20} MB")
@@ -6079,9 +6311,10 @@ class Document:
         if self.is_json:
             return self.with_member(handler, key, word)
         command = self.span((*handler, "command"))
-        at = command.end + len(self.text[command.end :].partition("\n")[0].rstrip("\r"))
+        rest_of_line = self.text[command.end :].partition("\n")[0].rstrip("\r")
+        at = command.end + len(rest_of_line)
         line = self.line_before(command.start)
-        margin = line[: skip_over(line, 0, " \t-")].replace("-", " ")
+        margin = line[: skip_over(line, 0, " \t-")].replace("-", " ")  # a list's dash is indent too
         result = self.spliced(Edit(at, at, f"{self.newline}{margin}{key}: {word}"))
         if result.get(handler) != {**self.get(handler), key: word}:
             raise self.uncertain()
@@ -6091,20 +6324,22 @@ class Document:
         """Add to the JSON object (with no key, the array) at `keys`, laid out like the rest."""
         label = f"{to_json(key)}: " if key else ""
         indents = re.findall(r"\n([ \t]+)", self.text[:4096])
-        unit = indents[0] if indents else "  "
-        in_line = label + to_json(value)
-        in_lines = f"\n{label}{to_json(value, unit)}"
-        if neighbours := self.members(keys).values():
-            last = max(neighbours, key=attrgetter("start"))
-            text = f", {in_line}"
-            if not self.line_before(last.start).strip():
-                text = "," + in_lines.replace("\n", self.margin_at(last.start))
+        one_indent = indents[0] if indents else "  "
+        on_one_line = label + to_json(value)
+        on_own_lines = f"\n{label}{to_json(value, one_indent)}"
+        if siblings := self.members(keys).values():
+            last = max(siblings, key=attrgetter("start"))
+            if self.line_before(last.start).strip():  # the last member shares its line
+                text = f", {on_one_line}"
+            else:
+                text = "," + on_own_lines.replace("\n", self.margin_at(last.start))
             return self.spliced(Edit(last.end, last.end, text))
         empty = self.span(keys)
-        margin = self.margin_at(empty.start)
-        text = in_lines.replace("\n", margin + unit) + margin
-        if keys and "\n" not in self.text.strip():
-            text = in_line
+        if keys and "\n" not in self.text.strip():  # the whole file is one line
+            text = on_one_line
+        else:
+            margin = self.margin_at(empty.start)
+            text = on_own_lines.replace("\n", margin + one_indent) + margin
         return self.spliced(Edit(empty.inner, empty.end - 1, text))
 
     def margin_at(self, at: int) -> str:
@@ -6136,7 +6371,11 @@ def read_document(path: Path) -> Document:
 
 
 def add_registration(document: Document, new: Registration, found_empty: Json) -> Document:
-    """Add a hook. `found_empty` notes what was there but empty, so that removal can be exact."""
+    """Add a hook, and note in `found_empty` what was empty before, so that removal can be exact.
+
+    That maps a place to its text, as in {"hooks/Stop": "[ ]"}. Under "file" it has the text of a
+    blank file, or None for a missing one.
+    """
     if document.is_blank:
         found_empty["file"] = None if document.raw is None else document.text
         after_bom = int(document.text.startswith("\ufeff"))
@@ -6183,10 +6422,10 @@ def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Documen
         keys = keys[:3]  # its group
         while len(keys) > 1 and is_only_member(keys) and "/".join(keys[:-1]) not in found_empty:
             keys = keys[:-1]
-    return as_found(document.without(keys), keys[:-1], found_empty)
+    return restore_empty(document.without(keys), keys[:-1], found_empty)
 
 
-def as_found(document: Document, holder: Keys, found_empty: Json) -> Document:
+def restore_empty(document: Document, holder: Keys, found_empty: Json) -> Document:
     """Give a container that is empty again, or the file, the spelling that it had."""
     if not document.data and "file" in found_empty:
         if found_empty["file"] is None:
@@ -6276,7 +6515,8 @@ class Project:
         found = []
         for name in names_in(f"{self.root}/.git/worktrees"):
             folder = f"{self.root}/.git/worktrees/{name}"
-            checkout = parent(join_path(folder, read_git_file(f"{folder}/gitdir")))
+            dot_git = read_git_file(f"{folder}/gitdir")  # the path of the worktree's .git file
+            checkout = parent(join_path(folder, dot_git))
             if exists(f"{checkout}/.git"):
                 found.append(Project(Path(real_path(checkout))))
         return found
@@ -6314,7 +6554,8 @@ class Project:
             raise ExpectedError(f"{cause}; make the other name a symlink, or a copy")
         if real.exists():
             require_writable(real)
-        require_writable(next(filter(Path.exists, real.parents)))
+        nearest_folder = next(folder for folder in real.parents if folder.exists())
+        require_writable(nearest_folder)
         return real
 
 
@@ -6322,16 +6563,20 @@ USER_SCOPE = Project(None)
 
 
 def require_writable(path: Path) -> None:
+    # `os.access` lets root write to anything, so the mode is checked too.
     if not (os.access(path, os.W_OK) and path.stat().st_mode & 0o222):
         raise ExpectedError(f"{tilde_path(path)} is read-only; make it writable, or leave it out")
 
 
 def holds_hooks(folder: str) -> bool:
-    inside = f"{folder}/.claude"
-    if os.path.isdir(inside) and not os.access(inside, os.X_OK):
-        return True  # nobody can say that it does not
-    patterns = chain(["hooktool.json"], *(kind.files for kind in PROJECT_KINDS))
-    return any(os.path.lexists(f"{inside}/{pattern.partition('/')[0]}") for pattern in patterns)
+    """Whether a folder's .claude has a place for hooks or rules: settings.json or agents/, say."""
+    dot_claude = f"{folder}/.claude"
+    if os.path.isdir(dot_claude) and not os.access(dot_claude, os.X_OK):
+        return True  # we cannot look inside, so it may
+    names = ["hooktool.json"]
+    for kind in PROJECT_KINDS:
+        names += [pattern.partition("/")[0] for pattern in kind.files]
+    return any(os.path.lexists(f"{dot_claude}/{name}") for name in names)
 
 
 def is_plugin(folder: str) -> bool:
@@ -6368,7 +6613,10 @@ def is_folder(entry: os.DirEntry[str]) -> bool:
 
 
 def folders_with(marks: Sequence[str], top: str, skipped: Counter[str]) -> Iterator[str]:
-    """The folders under `top` that have a subfolder of one of these names. No link is followed."""
+    """Yield the folders under `top` that have a subfolder named in `marks`.
+
+    Links and dependency folders are not entered, and are counted in `skipped`.
+    """
     todo = [top]
     while todo:
         folder = todo.pop()
@@ -6386,21 +6634,25 @@ def folders_with(marks: Sequence[str], top: str, skipped: Counter[str]) -> Itera
 
 
 def is_only_the_users(project: Project) -> bool:
+    """Whether a folder looks like a project only because it has the user's own settings."""
     if not project.shares_user_folder:
         return False
     return project.is_home or not any(exists(f"{project.folder}/{name}") for name in PRIVATE_FILES)
 
 
 def short_names(projects: list[Project]) -> dict[Project, str]:
-    """Name each project by as little of the end of its path as tells it from the others."""
+    """Name each project by the shortest end of its path that no other project has.
+
+    ~/work/api, ~/play/api, ~/work/site -> work/api, play/api, site
+    """
     names = {}
-    undecided = projects
+    ambiguous = projects
     depth = 1
-    while undecided:
-        ends = {each: "/".join(each.name.split("/")[-depth:]) for each in undecided}
-        uses = Counter(ends.values())
-        undecided = [each for each in ends if uses[ends[each]] > 1]
+    while ambiguous:
+        ends = {project: "/".join(project.name.split("/")[-depth:]) for project in ambiguous}
         names.update(ends)
+        uses = Counter(ends.values())
+        ambiguous = [project for project, end in ends.items() if uses[end] > 1]
         depth += 1
     return names
 
@@ -6442,6 +6694,7 @@ def latest_client() -> tuple[int, ...]:
 
 
 def last_lines(path: Path) -> list[str]:
+    """Return the lines in a file's last 256 KB. The first may lack its beginning."""
     try:
         with open(open_regular(str(path), os.O_RDONLY), "rb") as file:
             file.seek(max(0, path.stat().st_size - (1 << 18)))
@@ -6461,6 +6714,7 @@ CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|che
 OUR_NAMES = {"check": "(rules)", "watch": "(watch)"}
 GENERIC_PROGRAMS = """[ [[ awk bash case cat grep head jq node python python3 read sed sh test tr
     xargs""".split()  # these would not tell one hook from another
+# Letters joined by a little punctuation, and no digits: "Checking", "don't", ".env", "src/app:".
 PLAIN_WORD = re.compile(r"\.?[^\W\d_]{1,20}([-'./][^\W\d_]{1,20})*[,:]?")
 cached_accepts = cache(accepts)
 cached_name = cache(hook_name)
@@ -6475,7 +6729,8 @@ class ExecForm(Form):
         super().__init__(program)
         self.words = list(map(str, [program, *args]))
         line = shlex.join(self.words).encode(errors="replace").decode()
-        # The client fills in these two, and no other variable.
+        # The client fills in these two, and no other variable. So each is taken out of the single
+        # quotes: '${CLAUDE_PROJECT_DIR}/x' -> ''"${CLAUDE_PROJECT_DIR}"'/x'
         self.shell_text = re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", "'\"\\g<0>\"'", line)
 
     def argv(self, placeholders: Mapping[str, str]) -> list[str]:
@@ -6510,7 +6765,7 @@ class HookId(NamedTuple):
     @property
     def digest(self) -> str:
         """The `id` in the log and the report. A firing knows only its command."""
-        return digest(self.command + self.args.removeprefix("None"))
+        return digest(self.command + self.args.removeprefix("None"))  # "None" if it has no args
 
 
 def placeholders(hook: Hook) -> dict[str, str]:
@@ -6625,7 +6880,7 @@ class Hook(Runnable):
     """A handler, as one source registers it."""
 
     def __init__(self, source: Source, registration: Registration) -> None:
-        keys = source.placed(registration.keys)
+        keys = source.keys_in_file(registration.keys)
         super().__init__(source.project, source.scope, source.document, keys)
         self.source = source
         self.handler = registration.handler
@@ -6650,7 +6905,8 @@ class Hook(Runnable):
 
     def identify(self) -> HookId:
         handler = self.handler
-        text = self.form.command or str(handler.get(HANDLER_NEEDS.get(self.type, ""), ""))
+        main_field = HANDLER_NEEDS.get(self.type, "")  # "url" for an http hook, say
+        text = self.form.command or str(handler.get(main_field, ""))
         if self.type == "mcp_tool":
             text = f"{handler.get('server')}/{text}"
         return HookId(self.event, text, repr(handler.get("args")), repr(handler.get("if")))
@@ -6677,7 +6933,10 @@ class Hook(Runnable):
         return plain
 
     def stated_name(self) -> str:
-        """Return the status message or opening comment, if it is plain words and so no secret."""
+        """Return the hook's status message, or else the comment that opens its command, or "".
+
+        Only a few plain words will do, since any other text might hold a secret.
+        """
         first_line = self.form.command.lstrip().partition("\n")[0]
         comment = first_line[1:] if first_line.startswith("#") else ""
         for text in (str(self.handler.get("statusMessage", "")), comment):
@@ -6743,8 +7002,12 @@ class Hook(Runnable):
 
     def excludes(self, other: Hook) -> bool:
         """Whether its matcher is a list of names, none of which the other accepts."""
-        names = subject_field(self.event) and exact_names(self.matcher)
-        return bool(names and not any(map(other.accepts, names)))
+        if not subject_field(self.event):  # such an event has nothing to match
+            return False
+        names = exact_names(self.matcher)
+        if not names:
+            return False
+        return not any(other.accepts(name) for name in names)
 
 
 # --- Sources ---
@@ -6800,8 +7063,11 @@ class Source:
         if self.document.error:
             self.entries = [UnreadableFile(self)]
 
-    def placed(self, keys: Keys) -> Keys:
-        """Translate keys that begin with "hooks" to where this file keeps its hooks."""
+    def keys_in_file(self, keys: Keys) -> Keys:
+        """Translate keys that begin with "hooks" to where this file keeps its hooks.
+
+        In a marketplace: ("hooks", "Stop", 0) -> ("plugins", 3, "hooks", "Stop", 0)
+        """
         return (*self.at, *keys[1:])
 
     @property
@@ -6848,7 +7114,7 @@ class Source:
             yield Flaw("ignored-file", (), 'its events are not under a "hooks" key')
         elif self.at[0] in data:
             for flaw in hook_flaws(self.declared):
-                yield Flaw(flaw.code, self.placed(flaw.keys), flaw.cause)
+                yield Flaw(flaw.code, self.keys_in_file(flaw.keys), flaw.cause)
         yield from self.flaws_of_its_kind()
 
     def flaws_of_its_kind(self) -> Iterator[Flaw]:
@@ -6880,7 +7146,11 @@ class Source:
         return found
 
     def flaw_at(self, keys: Keys) -> Flaw | None:
-        """Return the file's flaw, or else that of the value at `keys` or of one that holds it."""
+        """Return the flaw that affects the value at `keys`.
+
+        A flaw that makes the client ignore the whole file comes first. Otherwise it is the value's
+        own, or that of the nearest value around it.
+        """
         if self.ignored:
             return self.ignored
         while keys and keys not in self.flaws_by_place:
@@ -6906,10 +7176,16 @@ def unreadable(error: OSError) -> str:
 def files_in(
     folder: Path, kinds: Iterable[SourceKind], plugin: Plugin | None = None
 ) -> Iterator[SourceFile]:
+    """Yield a folder's files of these kinds, each named by what the pattern's stars stand for.
+
+    By the pattern commands/**/*.md, the file commands/git/push.md is named "git:push".
+    """
     for kind in kinds:
-        fixed_start, fixed_end = kind.files[0].partition("*")[0], kind.files[0].rpartition("*")[2]
+        pattern = kind.files[0]
+        before_stars = pattern.partition("*")[0]
+        after_stars = pattern.rpartition("*")[2]
         for path in kind_files(str(folder), kind):
-            name = path.removeprefix(fixed_start).removesuffix(fixed_end).replace("/", ":")
+            name = path.removeprefix(before_stars).removesuffix(after_stars).replace("/", ":")
             yield SourceFile(kind, folder / path, name, plugin)
 
 
@@ -6994,19 +7270,21 @@ def one_or_many(value: Any) -> list[Any]:
 def find_plugin(full_name: str, project: Project) -> Plugin | None:
     """Find a plugin's folder. Of several installs, prefer this project's, then the user's."""
 
-    def remoteness(install: Json) -> tuple[bool, bool]:
-        return install.get("projectPath") != str(project.root), install.get("scope") != "user"
+    def preference(install: Json) -> tuple[bool, bool]:
+        return install.get("projectPath") == str(project.root), install.get("scope") == "user"
 
     name, _, market = full_name.partition("@")
     listing = marketplace(market).get(name)
     if listing and listing.is_local and isinstance(source := listing.fields.get("source"), str):
-        return Plugin(name, market, listing.path.parents[1] / source)  # not from the cache
+        market_folder = listing.path.parent.parent  # it loads from here, not from the cache
+        return Plugin(name, market, market_folder / source)
     known = read_json(USER_SCOPE.folder / "plugins/installed_plugins.json")
-    installs = dig(known, "plugins", full_name)
-    usable = [each for each in one_or_many(installs) if type(dig(each, "installPath")) is str]
+    installs = one_or_many(dig(known, "plugins", full_name))
+    usable = [install for install in installs if isinstance(dig(install, "installPath"), str)]
     if not usable:
         return None
-    return Plugin(name, market, Path(min(usable, key=remoteness)["installPath"]))
+    best = max(usable, key=preference)
+    return Plugin(name, market, Path(best["installPath"]))
 
 
 def plugins_among_skills(project: Project) -> Iterator[Plugin]:
@@ -7031,7 +7309,7 @@ def declared_files(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
 
 def further_skills(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
     """Yield the skills that a manifest's `skills` names, or else one at the plugin's root."""
-    skills = {}
+    skills = {}  # each folder that may be a skill, with its name if it lies in a folder of skills
     for path in map(str, one_or_many(declared)):
         skills[plugin.folder / path] = ""
         for name in names_in(plugin.folder / path):
@@ -7053,14 +7331,16 @@ def plugin_files(plugin: Plugin) -> list[SourceFile]:
     if listing and isinstance(listing.fields.get("hooks"), dict):
         at = (*listing.keys, "hooks")
         files.append(SourceFile(KINDS_BY_NAME["plugin"], listing.path, plugin=plugin, at=at))
-    return list({(file.path, file.at): file for file in files}.values())
+    by_place = {(file.path, file.at): file for file in files}  # a manifest may name a default file
+    return list(by_place.values())
 
 
 def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Source]:
     """Read a plugin's files. A marketplace's entry replaces their hooks on the events it names."""
     sources = [read_source(project, file, read) for file in plugin_files(plugin)]
     *own, last = sources
-    if last.at[:1] != ("plugins",):
+    last_is_marketplace_entry = last.at[:1] == ("plugins",)
+    if not last_is_marketplace_entry:
         return sources
     cause = "the marketplace's entry for the plugin has its own hooks for that event"
     for source in own:
@@ -7090,10 +7370,11 @@ class Inventory:
 
     @cache
     def own_sources(self, project: Project) -> list[Source]:
+        """List a project's sources, without plugins. The user's begin with the managed settings."""
         files = own_files(project)
         if not project.root:
             managed = files_in(MANAGED, kinds_at(MACHINE))
-            files[:0] = [file for file in managed if not file.path.name.startswith(".")]
+            files = [file for file in managed if not file.path.name.startswith(".")] + files
         return [read_source(project, file, self.read) for file in files]
 
     @cache
@@ -7118,8 +7399,9 @@ class Inventory:
 
     def hooks(self, *projects: Project) -> list[Hook]:
         found = []
-        for source in chain.from_iterable(map(self.sources, projects)):
-            found += source.hooks
+        for project in projects:
+            for source in self.sources(project):
+                found += source.hooks
         return found
 
     def rules(self, project: Project) -> list[Rule]:
@@ -7128,7 +7410,7 @@ class Inventory:
     def agents(self, project: Project) -> list[Source]:
         return [source for source in self.sources(project) if source.kind.active == IN_ITS_AGENT]
 
-    def has_shared_hooks(self, project: Project) -> bool:
+    def has_root_only_hooks(self, project: Project) -> bool:
         """Whether a project has hooks that load only in a session started at its very root."""
         sources = self.own_sources(project)
         return any(source.scope == "project" and source.hooks for source in sources)
@@ -7177,12 +7459,14 @@ class Inventory:
         return self.setting(USER_SCOPE, key).get("managed")
 
     def disabling_scope(self, project: Project) -> str | None:
-        disabled = self.setting(project, "disableAllHooks")
-        if False in (disabled.get("local"), disabled.get("managed")):  # no other undoes a `true`
+        """Return the weakest scope that sets disableAllHooks, unless that is undone."""
+        by_scope = self.setting(project, "disableAllHooks")
+        # A `false` undoes a `true` only in these two scopes.
+        if False in (by_scope.get("local"), by_scope.get("managed")):
             return None
-        return next(filter(disabled.get, disabled), None)
+        return next((scope for scope, is_disabled in by_scope.items() if is_disabled), None)
 
-    def switch_against(self, entry: Entry, project: Project) -> str | None:
+    def why_switched_off(self, entry: Entry, project: Project) -> str | None:
         """Like `switched_off`, for one entry: some managed and plugin hooks are exempt."""
         cause = self.switched_off(project)
         if not cause or cause == MANAGED_OFF:
@@ -7198,7 +7482,7 @@ class Inventory:
         """Say why the client never runs an entry. A user's hook must be off in every project."""
         if entry.flaw:
             return entry.flaw
-        cause = self.switch_against(entry, entry.project)
+        cause = self.why_switched_off(entry, entry.project)
         if cause and (entry.project.root or all(map(self.switched_off, self.projects))):
             return Flaw("hooks-disabled", entry.keys, cause)
         return None
@@ -7221,12 +7505,18 @@ class Inventory:
     @cache
     def tags_of(self, hook: Runnable) -> set[str | None]:
         """Return the tags that a hook's firings are recorded under. None stands for any."""
-        inside = self.by_repository.get(hook.project, ())
-        return {hook.project.tag, *(project.tag for project in inside if hook.loads_in(project))}
+        tags = {hook.project.tag}
+        for project in self.by_repository.get(hook.project, ()):
+            if hook.loads_in(project):
+                tags.add(project.tag)
+        return tags
 
     @cached_property
     def mergeable(self) -> dict[tuple[HookId, Project | None], list[Hook]]:
-        """The hooks by identity and repository. The repository None gives those of all."""
+        """The hooks that can merge, by identity and repository.
+
+        Each is also listed under the repository None, which stands for all repositories.
+        """
         found = defaultdict(list)
         for hook in self.hooks(*self.projects):
             if can_merge(hook):
@@ -7251,7 +7541,7 @@ class Inventory:
                 continue
             family = [first]
             seen.add(first)
-            for hook in family:
+            for hook in family:  # the list grows as we go, so twins of twins are found too
                 for twin in self.twins_of(hook):
                     if twin not in seen and hook.overlaps(twin):
                         family.append(twin)
@@ -7260,6 +7550,7 @@ class Inventory:
 
 
 def can_merge(hook: Hook) -> bool:
+    """Whether the client would run a hook as one with a twin in another scope."""
     source = hook.source
     return hook.type == "command" and source.kind.merges and not (source.plugin or hook.flaw)
 
@@ -7321,7 +7612,7 @@ def why_not_loaded(inventory: Inventory, hook: Hook, project: Project) -> SkipRe
         return SkipReason.IGNORED
     if not hook.loads_in(project):
         return SkipReason.ELSEWHERE
-    if inventory.switch_against(hook, project):
+    if inventory.why_switched_off(hook, project):
         return SkipReason.SWITCHED_OFF
     if hook.source.plugin and not inventory.has_enabled(project, hook.source.plugin):
         return SkipReason.PLUGIN_OFF
@@ -7333,11 +7624,12 @@ def why_not_loaded(inventory: Inventory, hook: Hook, project: Project) -> SkipRe
 def awaits_trust(hook: Hook) -> bool:
     """Whether a hook needs a trusted folder, and the user has not accepted the trust dialog."""
     plugin = hook.source.plugin
-    if not hook.project.root or not (hook.agent or (plugin and plugin.market == SKILLS_MARKET)):
+    needs_trust = hook.agent or (plugin and plugin.market == SKILLS_MARKET)
+    if not (hook.project.root and needs_trust):
         return False
     folders = ancestors(str(hook.project.root))
-    trust = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
-    return trust[0] is False and not any(trust)
+    here, *above = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
+    return here is False and not any(above)  # None means that the client has no record of it
 
 
 def defines_agent(inventory: Inventory, agent: str, project: Project) -> bool:
@@ -7360,7 +7652,10 @@ def loaded_in(inventory: Inventory, project: Project) -> list[Hook]:
 def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
     if inventory.switched_off(project):
         return []
-    return list(chain.from_iterable(map(inventory.rules, unique([USER_SCOPE, project]))))
+    rules = []
+    for owner in unique([USER_SCOPE, project]):
+        rules += inventory.rules(owner)
+    return rules
 
 
 def why_not_matched(hook: Hook, occasion: Occasion) -> SkipReason | None:
@@ -7397,11 +7692,13 @@ def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Ski
     if not (hook and hook.accepts(occasion.subject)):
         return SkipReason.UNREGISTERED
     if occasion.payload and (paths := rule.handler.get("paths")):
-        target = Target(occasion.payload, str(occasion.project.root), paths, not rule.project.root)
+        root = str(occasion.project.root)
+        target = Target(occasion.payload, root, paths, anywhere=not rule.project.root)
         return None if target.fitting(paths) else SkipReason.PATHS
     return None
 
 
+# Text in which the shell expands nothing: a <<'EOF' document, or a 'string'.
 SINGLE_QUOTED = re.compile(r"(?s)<<-? *'(\w+)'.*?(\n\s*\1\b|\Z)|'[^']*'")
 OPAQUE_SYNTAX = re.compile(
     r"""(?mx) (^|[;&|(])[ \t]*(case\s|function\s|\w+\(\))  # a `case`, or a function
@@ -7423,14 +7720,22 @@ def condition_fits_call(condition: str, payload: Json, project: Project) -> bool
     if payload["tool_name"] == "Bash":
         return bash_pattern_fits(pattern, str(payload["tool_input"].get("command")))
     root = str(project.root)
+    # ./docs and //path/to/project/docs both become /docs, which is read from the root.
     pattern = re.sub(rf"^(\./|/{re.escape(root)}/)", "/", pattern)
-    if pattern.startswith(("~/", "//")):
-        root, pattern = getenv("HOME") if pattern[0] == "~" else "/", pattern[1:]
+    if pattern.startswith("~/"):
+        root = getenv("HOME")
+        pattern = pattern.removeprefix("~")
+    elif pattern.startswith("//"):  # an absolute path
+        root = "/"
+        pattern = pattern.removeprefix("/")
     return not why_glob_invalid(pattern) and bool(Target(payload, root).fitting([pattern]))
 
 
 def is_opaque(command: str, needs_arguments: bool) -> bool:
-    """Whether the client gives up on taking a command apart."""
+    """Whether the client gives up on taking a command apart.
+
+    It does so sooner if it `needs_arguments`: for the pattern `git push *`, but not for `git *`.
+    """
     text = SINGLE_QUOTED.sub("x", command)
     words = shell_words(text, {})
     if needs_arguments and any(word.nested and word.value == UNKNOWN for word in words):
@@ -7441,10 +7746,10 @@ def is_opaque(command: str, needs_arguments: bool) -> bool:
 def has_unknown_variable(text: str, words: list[Word], needs_arguments: bool) -> bool:
     """Whether a command uses a variable whose value the client cannot tell."""
     known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
-    counters = set(re.findall(r"\bfor (\w+) in ", text))
+    loop_variables = set(re.findall(r"\bfor (\w+) in ", text))
     for use in uses_in(words):
-        matters = use.is_quoted or needs_arguments
-        if use.name in counters or (matters and use.name not in known):
+        value_matters = use.is_quoted or needs_arguments
+        if use.name in loop_variables or (value_matters and use.name not in known):
             return True
     return False
 
@@ -7455,21 +7760,25 @@ def uses_in(words: Iterable[Word]) -> Iterator[VariableUse]:
 
 
 def bash_pattern_fits(pattern: str, command: str) -> bool:
-    """Whether a `Bash(...)` pattern fits. Any command too involved for the client does."""
+    """Whether a `Bash(...)` pattern fits. Every pattern fits a command too hard for the client."""
     steps = list(every_command(command))
-    names_arguments = " " in re.sub(r"[: ]?\*$", "", pattern)
-    if is_opaque(command, names_arguments) or any(UNKNOWN in step.name for step in steps):
+    needs_arguments = " " in re.sub(r"[: ]?\*$", "", pattern)  # "git push *" does, "git *" does not
+    if is_opaque(command, needs_arguments) or any(UNKNOWN in step.name for step in steps):
         return True
-    with_arguments = re.sub(r":\*$", " *", pattern)
-    alone = re.sub(r"[: ]\*$", "", pattern)
-    for text in chain.from_iterable(map(commands_within, steps)):
-        if fits_wildcards(with_arguments, text) or fits_wildcards(alone, text):
-            return True
+    with_arguments = re.sub(r":\*$", " *", pattern)  # "git push:*" -> "git push *"
+    alone = re.sub(r"[: ]\*$", "", pattern)  # "git push:*" -> "git push"
+    for step in steps:
+        for text in commands_within(step):
+            if fits_wildcards(with_arguments, text) or fits_wildcards(alone, text):
+                return True
     return False
 
 
 def commands_within(step: ShellCommand) -> Iterator[str]:
-    """Yield a command's text, and each command that `sudo ...` and the like may be starting."""
+    """Yield a command's text, and each command that `sudo ...` and the like may be starting.
+
+    After `sudo -u me ls` come `-u me ls`, `me ls` and `ls`. Only the first 8 arguments begin one.
+    """
     yield step.text
     if step.name in LAUNCHERS:
         words = [word.value for word in step.args]
@@ -7487,9 +7796,11 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
         if skip_reason := skip_reason or why_not_matched(hook, occasion):
             skipped[hook] = skip_reason
             continue
-        spelling = (hook.identity, hook.form.text, None if hook.source.kind.merges else hook.scope)
-        if spelling in running:
-            skipped[running[spelling]] = SkipReason.MERGED
+        # Of the hooks that are spelt alike, only the last runs. Some merge only within one scope.
+        only_within = None if hook.source.kind.merges else hook.scope
+        spelling = (hook.identity, hook.form.text, only_within)
+        if earlier := running.get(spelling):
+            skipped[earlier] = SkipReason.MERGED
         running[spelling] = hook
     rules = []
     if occasion.event == Rule.event:
@@ -7506,11 +7817,12 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 POSIX_SHELLS = ("sh", "bash", "dash")
 NOT_DATA = ("settings.json", "hooktool.json", ".log", ".jsonl", ".md", *SCRIPT_SUFFIXES)
-REFUSAL_IN_TEXT = re.compile(
+REFUSAL_IN_TEXT = re.compile(  # `exit 2`, "deny", "block", or a permissionDecision of "ask"
     r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b
     | \b(deny|block) \\?["']
     | permissionDecision .{1,6} ask\b"""
 )
+# A message such as `echo "blocked"`, with `exit 1` on the same line or one of the next two.
 SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
     (?<!not[ ])\b(block|refus|den[yi]|forbid|not[ ]allowed|reject)
     .* (\n.*){0,2} \bexit[ (]+1\b"""
@@ -7518,12 +7830,15 @@ SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
 NEED = r"""(?: command[ ]-v | which | type | hash | touch | mkdir | cd | (?:test|\[\[?)[ ]-[wx] )
     [ ] (?: [^;&|\n] | &(?=[>\d]) ){1,200}"""
 STEP_START = r"(?: ^ | [;&{] | \|\| | \bthen[ ] | -c[ ]['\"] ) [ \t]*"
-UNMET_NEED = re.compile(  # the branch that a hook takes when such a step fails
+# Such a step, and the branch that a hook takes when it fails. There is a line for each form:
+#     NEED || { ...; }        NEED || ( ... )        if ! NEED; then ... fi
+UNMET_NEED = re.compile(
     rf"""(?xm) {STEP_START} {NEED} \|\| \s* \{{ (?s:.){{,500}}? [;\n] \s* \}}
     | {STEP_START} {NEED} \|\| \s* \( (?: [^()] | \([^()]*\) ){{,500}} \)
     | \bif[ ]![ ] {NEED} [;\n] \s* then\b (?s:.){{,500}}? \b(?:elif|else|fi)\b"""
 )
 SYSTEM_ERROR = r"(?:Permission|OS|IO|Import)Error"
+# In Python: `except OSError:` or the like, with the lines indented under it.
 CAUGHT_SYSTEM_ERROR = re.compile(rf"\n([ \t]*)except[ (]+{SYSTEM_ERROR}.*(?:\n\1[ \t].*)*")
 
 
@@ -7550,6 +7865,7 @@ class Script:
 
     @property
     def is_direct(self) -> bool:
+        """Whether it is run as `./guard.sh`, and not as `bash guard.sh`."""
         return self.word is self.step.program
 
     @property
@@ -7576,8 +7892,8 @@ class Script:
         first_line = self.text[:256].lstrip("\ufeff").partition("\n")[0]
         if not first_line.startswith("#!"):
             return "sh"
-        for word in first_line[2:].split():
-            if basename(word) != "env" and word[0] != "-" and "=" not in word:
+        for word in first_line.removeprefix("#!").split():  # /usr/bin/env -S A=1 node -> node
+            if basename(word) != "env" and not word.startswith("-") and "=" not in word:
                 return word
         return ""
 
@@ -7632,13 +7948,17 @@ class CommandLine:
             yield Script(step, word, known_path, is_relative, self.project)
 
     def with_root(self, path: str) -> str:
-        """Take an unknown start of a path for the project's root, if the command computes that."""
+        """Guess that the unknown start of `$root/.claude/guard.sh` is the project's root.
+
+        The guess is made only if the command mentions PROJECT_DIR, and not HOME.
+        """
         finds_the_root = "PROJECT_DIR" in self.text and "HOME" not in self.text
         if finds_the_root and self.project.root and path.startswith(f"{UNKNOWN}/.claude/"):
-            return f"{self.project.root}{path[1:]}"
+            return f"{self.project.root}{path.removeprefix(UNKNOWN)}"
         return path
 
     def folder_after(self, step: ShellCommand, folder: str) -> str:
+        """Return the working folder after a step, or UNKNOWN if we cannot follow the move."""
         if step.name == "cd" and step.args and not self.in_subshell(step):
             return join_path(folder or ".", step.args[-1].value)
         options = ("--directory", "--cwd")
@@ -7656,8 +7976,11 @@ class CommandLine:
     def steps_before(self, script: Script) -> list[ShellCommand]:
         return self.steps[: self.steps.index(script.step)]
 
-    def meaning(self) -> list[str]:
-        """List the words with each script as its bare path, so that two spellings are equal."""
+    def canonical_words(self) -> list[str]:
+        """List the words in a form that different spellings of one command share.
+
+        `bash ./guard.sh -q` and `"$CLAUDE_PROJECT_DIR"/guard.sh -q` -> ["/app/guard.sh", "-q"]
+        """
         meanings = {word: word.value for word in self.words}
         for script in self.scripts:
             if script.path:
@@ -7668,8 +7991,9 @@ class CommandLine:
     @cached_property
     def code(self) -> str:
         """The command and the scripts that it names, without lines of comment."""
-        texts = ["", self.text, *(script.text for script in self.scripts)]
-        return re.sub(r"\n[ \t]*(?:#|//).*", "\n", "\n".join(texts))
+        texts = [self.text, *(script.text for script in self.scripts)]
+        code = "\n" + "\n".join(texts)  # so that even the first line follows a newline
+        return re.sub(r"\n[ \t]*(?:#|//).*", "\n", code)
 
     def mentions(self, pattern: str) -> re.Match[str] | None:
         return re.search(pattern, self.code)
@@ -7679,8 +8003,9 @@ class CommandLine:
         if not self.mentions(r"exit[ (]+1\b"):
             return False
         command = without_own_failures(self.text)
-        in_command = re.search(r"(\b(echo|printf)\b.*|&& *|then +)\bexit 1\b", command)
-        if in_command and not re.search(r"(?i)\bwarn", command):
+        # In the command itself, it is enough that `exit 1` follows a message or a passed test.
+        exits_on_purpose = re.search(r"(\b(echo|printf)\b.*|&& *|then +)\bexit 1\b", command)
+        if exits_on_purpose and not re.search(r"(?i)\bwarn", command):
             return True
         return bool(re.search(SAYS_NO_THEN_EXITS_1, without_own_failures(self.code)))
 
@@ -7709,12 +8034,15 @@ BASH_WORDS = "builtin declare disown in let mapfile popd pushd readarray shopt t
 LOOKUPS = ("command", "hash", "type", "which")
 # In Python and JavaScript: a call that starts a program, up to its first word.
 STARTER = rf"(?:{STARTS_A_PROGRAM}|\bwhich\()"
+# `def NAME(`, `function NAME(` or `const NAME = (`.
 FUNCTION_START = r"\b(?:def|function|const) +(\w+)(?: *= *(?:async *)?)?\("
+# The `git` in `"git status"` or in `["git", "status"]`.
 FIRST_WORD = r"""[\s\[(]*["'`]([a-z/][\w./+-]*)"""
 
 
 @cache
-def hooks_path(inventory: Inventory, project: Project) -> list[str]:
+def path_folders(inventory: Inventory, project: Project) -> list[str]:
+    """List the folders on a hook's PATH: the one that the settings give, or else ours."""
     path = inventory.merged(project, "env").get("PATH")
     return str(path or os.environ.get("PATH", os.defpath)).split(":")
 
@@ -7722,14 +8050,14 @@ def hooks_path(inventory: Inventory, project: Project) -> list[str]:
 @cache
 def programs_changed_at(inventory: Inventory, project: Project) -> float:
     """Return when a program last came to a hook's PATH, or left it."""
-    folders = [join_path("", folder) for folder in hooks_path(inventory, project)]
+    folders = [join_path("", folder) for folder in path_folders(inventory, project)]
     return max(changed_at(nearest_entry(folder)) for folder in folders)
 
 
 @cache
 def files_on_path(inventory: Inventory, project: Project, program: str) -> list[str]:
     """List the files that a hook's shell would try for a program, whether or not they can run."""
-    paths = [join_path(folder or ".", program) for folder in hooks_path(inventory, project)]
+    paths = [join_path(folder or ".", program) for folder in path_folders(inventory, project)]
     return unique(path for path in paths if UNKNOWN not in path and os.path.lexists(path))
 
 
@@ -7748,7 +8076,10 @@ def is_outside_program(name: str, code: str) -> bool:
 
 
 def programs_given_to(variable: str, code: str) -> Iterator[str]:
-    """Yield the names that are assigned to a variable, or passed as that first parameter."""
+    """Yield the programs that a variable may name.
+
+    For `cmd`, "git" is found in `cmd = ["git"]`, and in `sh("git")` if there is a `def sh(cmd)`.
+    """
     yield from re.findall(rf"\b{variable} *={FIRST_WORD}", code)
     for function in unique(re.findall(rf"{FUNCTION_START}[*.]*{variable}\b", code)):
         yield from re.findall(rf"\b{function}\({FIRST_WORD}", code)
@@ -7949,7 +8280,7 @@ class HookCode:
 
     @property
     def why_it_sees_us(self) -> str | None:
-        return self.fact("sees", lambda: sees_the_wrapper(self.files))
+        return self.fact("sees", lambda: why_sees_the_wrapper(self.files))
 
     @cached_property
     def programs(self) -> list[str]:
@@ -8015,7 +8346,7 @@ def duplicate_key(hook: Hook, project: Project) -> str:
     """Return a key that two spellings of one hook share."""
 
     def work() -> str:
-        meaning = command_line(hook, project).meaning()
+        meaning = command_line(hook, project).canonical_words()
         if not meaning or UNKNOWN in "".join(meaning):
             meaning = [UNKNOWN, hook.form.shell_text]
         return digest(repr((hook.event, hook.identity.condition, meaning)))
@@ -8042,7 +8373,7 @@ def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]
 class WrapNote(NamedTuple):
     """What `install` remembers of a hook that it has wrapped."""
 
-    since: float
+    since: float  # when it was wrapped
     event: str
     name: str
 
@@ -8105,15 +8436,17 @@ class InstallState:
         text = json.dumps(without_empties(self.as_json()), sort_keys=True)
         write_if_changed(self.path(), text.encode())
 
-    def way_to(self, project: Project, *keys: object) -> list[str]:
+    def keys_to(self, project: Project, *keys: object) -> list[str]:
+        """Return the keys that lead from the top of state.json to some of a project's notes."""
         return ["notes", project.state_key, *map(str, keys)]
 
     def notes(self, project: Project, *keys: object) -> Json:
-        return as_dict(dig(self.data, *self.way_to(project, *keys)))
+        return as_dict(dig(self.data, *self.keys_to(project, *keys)))
 
     def notes_to_change(self, project: Project, *keys: object) -> Json:
+        """Like `notes`, but make the objects that are missing, so that a change is kept."""
         holder = self.data
-        for key in self.way_to(project, *keys):
+        for key in self.keys_to(project, *keys):
             holder[key] = as_dict(holder.get(key))
             holder = holder[key]
         return holder
@@ -8151,12 +8484,12 @@ cached_destination = cache(Project.destination)
 
 
 def why_unwritable(hook: Hook, example: Form) -> str | None:
-    """Say why a hook cannot be written to its file wrapped, or bare, as the example is."""
+    """Say why a hook cannot be written to its file with the prefix of `example`, if any."""
     if example.is_wrapped and hook.source.kind.is_frontmatter and hook.source.flaws:
         return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
     try:
         cached_destination(hook.project, hook.path)
-        if not hook.document.is_json:
+        if not hook.document.is_json:  # try the edit, to see whether it is refused
             hook.document.with_commands({hook.command_keys: hook.form.with_prefix_of(example)})
     except ExpectedError as error:
         return str(error)
@@ -8189,12 +8522,18 @@ def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> I
         hooks = {hook.stored_key: hook for hook in source.hooks} if source else {}
         for key, values in notes.items():
             note = WrapNote(*values)
-            if change := change_to(hooks.get(key), note, hooks, notes):
+            if change := what_became_of(hooks.get(key), note, hooks, notes):
                 yield LostHook(basename(str(project)), file, note.event, note.name, change)
 
 
-def change_to(hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: Json) -> str | None:
-    """Say what became of a wrapped hook, if it is lost. One with an edited command is not."""
+def what_became_of(
+    hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: Json
+) -> str | None:
+    """Say what became of a hook that `install` wrapped, or return None if it still is wrapped.
+
+    `hook` is None if its key is no longer among the file's `hooks`. It may only have been edited:
+    then there is a wrapped hook with the same event and name, whose key is not in the `notes`.
+    """
     if hook:
         return None if hook.form.is_wrapped else "lost its prefix"
     for key, other in hooks.items():
@@ -8210,6 +8549,7 @@ ARCHIVE_MEMBER = "site-packages/hooktool.py"
 
 
 def is_archive(data: bytes) -> bool:
+    """Whether the data ends as a zip file does: in a record of 22 bytes with this signature."""
     return data[-22:-18] == b"PK\x05\x06"
 
 
@@ -8227,7 +8567,10 @@ def unzip(data: bytes) -> dict[str, bytes]:
 
 
 def source_in(data: bytes) -> bytes:
-    """Return hooktool.py from its own bytes or a zipapp's. The pin does not cover shiv's cache."""
+    """Return the source of hooktool.py, given either that or the zipapp.
+
+    It is taken from the archive itself, since the pin does not cover the copy that shiv unpacks.
+    """
     return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
 
 
@@ -8254,11 +8597,13 @@ def why_launcher_broken() -> str | None:
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
     process = run_as_client(argv, payload, "/", trusted_environment(Path(current_folder())), 10)
     result = process.result()
+    # A recorded hook runs in a shell that the wrapper starts, so its `$$` is not our child's id.
     has_its_own_shell = result.stdout.strip() not in ("", str(process.pid))
     if result.status != 3 or result.stderr or not has_its_own_shell:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
     folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
-    if not (can_append(folder + current_log_name()) and os.statvfs(folder).f_bavail):
+    is_writable = can_append(folder + current_log_name())
+    if not is_writable or os.statvfs(folder).f_bavail == 0:  # no free blocks: the disk is full
         return f"the log, {tilde_path(folder)}, cannot be written"
     return None
 
@@ -8278,7 +8623,7 @@ def can_append(path: str) -> bool:
 # --- Log reader ---
 
 MAX_LINE = 64 << 20
-TEXT_KEYS = (*HOOK_KEYS, "tree", *CALLER_KEYS, *OUTCOME_KEYS[:-1])
+TEXT_KEYS = (*HOOK_KEYS, "tree", *CALLER_KEYS, *OUTCOME_KEYS[:-1])  # the last, "did", is a list
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
@@ -8295,11 +8640,12 @@ def parse_record(line: str) -> Json | None:
     """Return a log line's record, or None when it is damaged."""
     try:
         record: Json = parse_json(line)
-        seconds_at(record["ts"])
-        has_texts = set(map(type, map(record.get, TEXT_KEYS))) <= {str, type(None)}
-        has_outcome = record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
-        has_words = not record.get("did") or fits(record["did"], [str])
-        if has_texts and has_outcome and has_words and record["v"] == RECORD_VERSION:
+        seconds_at(record["ts"])  # raises if it is not a time
+        text_types = set(map(type, map(record.get, TEXT_KEYS)))
+        texts_fit = text_types <= {str, type(None)}
+        outcome_fits = record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
+        did_fits = not record.get("did") or is_of_kind(record["did"], [str])
+        if texts_fit and outcome_fits and did_fits and record["v"] == RECORD_VERSION:
             return record
     except (ValueError, TypeError, KeyError, AttributeError):
         pass
@@ -8309,12 +8655,13 @@ def parse_record(line: str) -> Json | None:
 def records_in(line: str) -> list[Json | None]:
     """List the records on a line, with None for each damaged one.
 
-    A write that a full disk cut short has the next record behind it.
+    If a full disk cut a write short, the next record follows on the same line.
     """
     if record := parse_record(line):
         return [record]
-    if behind := parse_record(line[max(0, line.rfind('{"v":')) :]):
-        return [None, behind]
+    last_start = max(0, line.rfind('{"v":'))
+    if record := parse_record(line[last_start:]):
+        return [None, record]
     return [None] if line.strip() else []
 
 
@@ -8325,8 +8672,11 @@ def blocks_of(path: str, offset: int) -> Iterator[bytes]:
         while block := file.read(1 << 17):
             if not block.endswith(b"\n"):
                 block += file.readline(MAX_LINE)
-            cut = block.rfind(b"\n") + 1
-            yield from filter(None, (block[:cut], block[cut:]))
+            end_of_lines = block.rfind(b"\n") + 1
+            if whole_lines := block[:end_of_lines]:
+                yield whole_lines
+            if rest := block[end_of_lines:]:
+                yield rest
 
 
 def is_unfinished(block: bytes) -> bool:
@@ -8349,8 +8699,8 @@ class Bookmark(NamedTuple):
     offset: int = 0
     inode: int = 0
     size: int = 0
-    changed: int = 0
-    summed_from: int = 0
+    changed: int = 0  # the file's ctime, in nanoseconds
+    summed_from: int = 0  # the checksum is of the bytes from here to `offset`
     checksum: int = 0
 
     @classmethod
@@ -8379,38 +8729,55 @@ class Bookmark(NamedTuple):
 
 
 def log_paths(since: float) -> list[str]:
+    """List the log's files from the day of `since` on, oldest first."""
     if exists(our_path("log")):
         os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
-    return [our_path(f"log/{name}") for name in log_files() if name >= timestamp(since)[:10]]
+    first_day = timestamp(since).partition("T")[0]
+    return [our_path(f"log/{name}") for name in log_files() if name >= first_day]
 
 
 def complete_since() -> float:
-    """Return the time from which no log file has been pruned or deleted."""
+    """Return the time from which no log file has been pruned or deleted.
+
+    The file `days` has a line "NAME TIME" for each log file that was begun. It is read backwards,
+    as far as the first log file that is gone or empty.
+    """
     present = set(log_files())
     since = time.time()
-    for line in reversed(read_or_empty(our_path("days")).decode(errors="replace").splitlines()):
+    days = read_or_empty(our_path("days")).decode(errors="replace")
+    for line in reversed(days.splitlines()):
         name, _, begun = line.partition(" ")
         status = status_of(our_path(f"log/{name}"))
         if name not in present or not (status and status.st_size):
             return since
-        present.remove(name)
+        present.remove(name)  # if it was begun before too, that earlier file is gone
         with contextlib.suppress(ValueError):
             since = float(begun)
     return 0
 
 
 def lines_with(path: str, find: Callable[[bytes, int], int]) -> Iterator[bytes]:
-    """Yield the lines in which `find` finds something, without splitting the others."""
+    """Yield the lines in which `find` finds something, without splitting the others.
+
+    `find(block, start)` answers as `bytes.find` does: with an index, or -1.
+    """
     for block in blocks_of(path, 0):
         end = 0
         while (at := find(block, end)) >= 0:
-            end = block.find(b"\n", at) + 1 or len(block)
-            yield block[block.rfind(b"\n", 0, at) + 1 : end]
+            start = block.rfind(b"\n", 0, at) + 1
+            end = block.find(b"\n", at) + 1 or len(block)  # the last line may lack its newline
+            yield block[start:end]
 
 
 def pattern_finder(pattern: str) -> Callable[[bytes, int], int]:
-    search = re.compile(pattern.encode()).search
-    return lambda block, start: found.start() if (found := search(block, start)) else -1
+    """Make a `find` for `lines_with` out of a regex."""
+    regex = re.compile(pattern.encode())
+
+    def find(block: bytes, start: int) -> int:
+        found = regex.search(block, start)
+        return found.start() if found else -1
+
+    return find
 
 
 def latest_records(
@@ -8426,7 +8793,8 @@ def latest_records(
                         yield record
 
     records = chain.from_iterable(map(newest_first, reversed(log_paths(since))))
-    return list(islice(filter(wanted, records), number))[::-1]
+    latest = list(islice(filter(wanted, records), number))
+    return latest[::-1]
 
 
 class Batch(NamedTuple):
@@ -8439,8 +8807,10 @@ class Batch(NamedTuple):
 
 
 def batch_of(path: str, block: bytes, since: float) -> Batch:
-    found = list(chain.from_iterable(map(records_in, block.decode(errors="replace").split("\n"))))
-    records = list(filter(None, found))
+    found = []
+    for line in block.decode(errors="replace").split("\n"):
+        found += records_in(line)
+    records = [record for record in found if record]
     damaged = len(found) - len(records)
     if since:
         records = [record for record in records if seconds_at(record["ts"]) >= since]
@@ -8450,7 +8820,10 @@ def batch_of(path: str, block: bytes, since: float) -> Batch:
 def read_log(
     since: float, follow: bool, read: Callable[[str, bytes, float], Batch] = batch_of
 ) -> Iterator[Batch]:
-    """Yield the log in batches. A followed file is known by inode and content, not by name."""
+    """Yield the log in batches. With `follow`, go on yielding what is added, for ever.
+
+    A file that has been read is recognised by its inode and content, and not by its name.
+    """
     marks: dict[int, Bookmark] = {}
 
     def new_batches(path: str) -> Iterator[Batch]:
@@ -8695,8 +9068,8 @@ def is_usual(text: str) -> bool:
     rows = USUAL_LINE.findall(text)
     if not (text.isascii() and rows and len(rows) == text.count("\n")):
         return False
-    stamps, series, agents, _, _, outcomes, _ = zip(*rows)
-    try:
+    stamps, series, agents, _, _, outcomes, _ = zip(*rows)  # the columns, as LogRow names them
+    try:  # these are parsed only to see whether they can be; `map` is the quickest way
         list(map(datetime.fromisoformat, stamps))
         list(map(cached_part, {*series, *agents, *outcomes}))
     except ValueError:
@@ -8845,11 +9218,13 @@ class Tally:
 
 
 def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
-    if list(marks) != paths[: len(marks)]:
+    """Whether the log has changed only at its end: in the last marked file, or by new files."""
+    marked = list(marks)
+    if marked != paths[: len(marked)]:
         return False
     if not all(mark.is_valid_for(path) for path, mark in marks.items()):
         return False
-    return all(os.stat(path).st_size == marks[path].size for path in list(marks)[:-1])
+    return all(os.stat(path).st_size == marks[path].size for path in marked[:-1])
 
 
 # --- Firings ---
@@ -8918,15 +9293,16 @@ class Activity:
 
     @cached_property
     def last(self) -> float:
-        """The time of the firing that was written last."""
-        ours = [series for series in self.series if not series.from_transcript]
+        """The time of the latest firing. Of the log's firings, that is the one written last."""
         times = [series.last for series in self.series if series.from_transcript]
-        if ours:
-            times.append(max(ours, key=lambda series: series.log_positions[-1]).times[-1])
+        if logged := [series for series in self.series if not series.from_transcript]:
+            written_last = max(logged, key=lambda series: series.log_positions[-1])
+            times.append(written_last.times[-1])
         return max(times, default=0)
 
     @property
     def is_partial(self) -> bool:
+        """Whether the counts may be too low, since transcripts lack the silent successes."""
         return any(series.from_transcript for series in self.series)
 
     def with_series(self, more: list[Series]) -> Activity:
@@ -8941,8 +9317,8 @@ class Activity:
         """List the latest firings in the log, in the order of writing."""
         firings: list[tuple[int, float, int]] = []
         for series in self.series:
-            columns = series.log_positions, series.times, series.outcome_indexes
-            firings += zip(*(column[-most:] for column in columns))
+            positions = series.log_positions[-most:]
+            firings += zip(positions, series.times[-most:], series.outcome_indexes[-most:])
         latest = sorted(firings)[-most:]
         return [TimedOutcome(when, self.outcomes[index]) for _, when, index in latest]
 
@@ -8965,7 +9341,8 @@ class Activity:
         return self.count_by(attrgetter("did"))
 
     def lost(self) -> dict[str, int]:
-        return self.count_by(lambda outcome: filter(None, [outcome.lost]))
+        """Count how often the client dropped each thing from the answers."""
+        return self.count_by(lambda outcome: [outcome.lost] if outcome.lost else [])
 
     def timed(self) -> Iterator[TimedOutcome]:
         """Yield each firing, series by series."""
@@ -8984,17 +9361,24 @@ class Activity:
 
     @cached_property
     def ms(self) -> Sequence[float]:
+        """The durations in milliseconds, shortest first."""
         if len(self.series) == 1:
             return self.series[0].sorted_durations
         durations = chain.from_iterable(series.sorted_durations for series in self.series)
         return array("f", sorted(durations))
 
     def percentile(self, share: int) -> float | None:
-        rank = -(-len(self.ms) * share // 100)  # rounded up
-        return round(self.ms[rank - 1], 1) if self.ms else None
+        """Return the milliseconds within which `share` percent of the firings ended."""
+        if not self.ms:
+            return None
+        rank = (len(self.ms) * share + 99) // 100  # rounded up
+        return round(self.ms[rank - 1], 1)
 
     def total_ms(self) -> int:
-        """Sum the time spent. A part of a series has the whole's timings, so it takes its share."""
+        """Sum the time spent.
+
+        `Series.only` keeps the durations of the firings that it drops, so those sums are scaled.
+        """
         total = 0.0
         for series in self.series:
             if series.sorted_durations:
@@ -9150,8 +9534,9 @@ def is_firing_of(hook: Runnable, series: Series, inventory: Inventory) -> bool:
 
 
 def is_recorded_as(hook: Hook, twin: Hook, series: Series) -> bool:
-    is_there = twin.scope == series.scope and twin.project.tag in (series.tag, None)
-    return is_there and twin.form.text == hook.form.text
+    """Whether a series is that of a twin which the client merges with the hook."""
+    is_the_twins = twin.scope == series.scope and twin.project.tag in (series.tag, None)
+    return is_the_twins and twin.form.text == hook.form.text
 
 
 def events_of(hook: Runnable) -> Sequence[str]:
@@ -9171,6 +9556,7 @@ FROM_PLUGIN = re.compile(r"\s*This hook comes from the (\S+?)(?:@\S+)? plugin\.\
 FAILED_CLOSED = re.compile(r'(.{1,60}); blocking because onFailure is "block"\n?')
 BLOCK_LEAD = re.compile(r"\w+(:\S+)? hook error: ")
 BAD_REWRITE = re.compile(r"\w+ hook for \S+ returned updatedInput that failed")
+# The client's stand-ins for a character that cannot be seen: `\u{200b}`, or a symbol for it.
 SHOWN_CONTROL = re.compile(r"\\u\{\w+\}|[\u2400-\u2424]")
 
 STOP_FEEDBACK = "Stop hook feedback:\n"
@@ -9214,8 +9600,9 @@ def parse_finished_run(event: str, attachment: Json) -> TranscriptRun:
     """Read the record of a run that did not block: it printed something, or failed."""
     status = attachment.get("exitCode") or 0
     stderr = attachment.get("stderr", "").removeprefix(FAILED_WITH).replace(NO_STDERR, "")
+    # For an http hook, the exit code is the status of the response.
     is_http = status >= 200 and not attachment.get("durationMs") and "://" in str(attachment)
-    tool = attachment["hookName"].partition(":")[2]
+    tool = attachment["hookName"].partition(":")[2]  # "PreToolUse:Bash" -> "Bash"
     result = Result(0 if is_http else status, attachment.get("stdout", ""), stderr, tool=tool)
     verdict = judge(event, {"command": attachment.get("command", "")}, result)
     if attachment["type"] == "hook_non_blocking_error":
@@ -9230,14 +9617,16 @@ def parse_refusal(event: str, text: str) -> TranscriptRun:
     """Read a block from `[COMMAND]: stderr`, or from a JSON reason, which names no hook."""
     plugin = FROM_PLUGIN.search(text)
     text = FROM_PLUGIN.sub("", text)
+    # The command may itself hold "]: ", so each of the first few is a place where it may end.
     ends = [found.start() for found in islice(re.finditer(r"\]: ", text), 8)]
     if not (text.startswith("[") and ends):
         return TranscriptRun(event, Verdict("block"), message=text)
-    stderr = text[ends[0] + len("]: ") :]
+    stderr = text.partition("]: ")[2]
     verdict = judge(event, {}, Result(2, stderr=stderr))
-    if closed := FAILED_CLOSED.match(stderr):
-        status = None if closed[1] == "timed out" else 1
-        verdict = Verdict("block", judge(event, {}, Result(status, stderr=stderr)).fault)
+    if failure := FAILED_CLOSED.match(stderr):  # the hook failed, and "onFailure" made that a block
+        status = None if failure[1] == "timed out" else 1
+        fault = judge(event, {}, Result(status, stderr=stderr)).fault
+        verdict = Verdict("block", fault)
     labels = [text[1:end] for end in ends]
     return TranscriptRun(event, verdict, labels, text, plugin=plugin[1] if plugin else "")
 
@@ -9288,7 +9677,8 @@ def runs_in_system_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
             yield run
     notice = as_dict(record.get("promptHookNotice"))
     if notice.get("kind") == "blocked":
-        text, _, prompt = record["content"].partition("\n")[2].partition("\n\nOriginal prompt: ")
+        _heading, _, body = record["content"].partition("\n")
+        text, _, prompt = body.partition("\n\nOriginal prompt: ")
         run = parse_refusal(notice["event"], text)
         run.prompt = prompt
         yield run
@@ -9309,8 +9699,8 @@ def runs_in_user_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
         run = parse_refusal(event, BLOCK_LEAD.sub("", text, count=1))
         if BAD_REWRITE.match(text):
             run.verdict.fault = Fault("bad-output", "updatedInput does not fit the tool")
-            is_in_the_hooks_record = "required parameter" in text or "`timeout`" in text
-            if is_in_the_hooks_record:
+            # These two faults also show in the record of the hook's own run, and count there.
+            if "required parameter" in text or "`timeout`" in text:
                 return
         run.call = block["tool_use_id"]
         yield run
@@ -9350,18 +9740,21 @@ class RunSummary(NamedTuple):
 
 
 def label_form(label: str) -> ShellForm:
+    """Read a label, which is what a transcript calls a hook, as a command that may be wrapped."""
     return ShellForm(label.replace("\N{SYMBOL FOR NEWLINE}", "\n"))
 
 
 def label_digest(label: str) -> str:
     """Digest a label's visible characters, since some records have stand-ins for the others."""
     text = SHOWN_CONTROL.sub("", label_form(label).command)
-    return digest(text if text.isprintable() else "".join(filter(str.isprintable, text)))
+    if not text.isprintable():
+        text = "".join(filter(str.isprintable, text))
+    return digest(text)
 
 
 def summary_of(run: TranscriptRun) -> RunSummary:
     labels = tuple(map(label_digest, run.labels))
-    is_bare = any(not label_form(label).is_wrapped for label in run.labels[:1])
+    is_bare = bool(run.labels) and not label_form(run.labels[0]).is_wrapped
     facts = verdict_fields(run.verdict)
     return RunSummary(run.event, run.subject, labels, run.plugin, is_bare, **facts)
 
@@ -9370,8 +9763,9 @@ def labels_of(hook: Hook) -> set[str]:
     """Return everything that the client calls a hook in its records."""
     labels = {hook.identity.command, str(hook.handler.get("statusMessage", ""))}
     if isinstance(hook.form, ExecForm):
-        labels = labels - {hook.identity.command} | {" ".join(hook.form.words)}
-    if hook.type == "http":
+        labels.remove(hook.identity.command)
+        labels.add(" ".join(hook.form.words))
+    if hook.type == "http":  # http://localhost:8080/check -> localhost:8080 and localhost
         host = hook.identity.command.partition("://")[2].partition("/")[0]
         labels |= {host, host.partition(":")[0]}
     for name, value in placeholders(hook).items():
@@ -9422,7 +9816,7 @@ NEVER_STARTED = (
 SKILL_INVOKED = "skill"  # noted like an event
 
 UNTIMED_SECONDS = 60  # how long before its record a hook with no duration is taken to have started
-# What a line can be passed over for lacking, without being parsed.
+# A line without any of these is about no call, prompt or hook, and need not be parsed.
 RELEVANT_LINE = re.compile(
     rb'"(?:tool_use|promptSource"|stop_hook_summary"|hookName"|Stop hook f|promptHookN)'
 )
@@ -9442,7 +9836,7 @@ class Transcript:
     """
 
     session: str = ""  # the path of the main conversation's transcript
-    mark: tuple[int, ...] = ()
+    mark: tuple[int, ...] = ()  # a `Bookmark`
     start: str | None = None  # the folder that the client was started in
     began: float = 0
     last: float = 0
@@ -9453,13 +9847,15 @@ class Transcript:
     # The times at which each event came, with each subject.
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
     runs: dict[tuple[Any, ...], list[RunTimes]] = field(default_factory=dict)  # by `RunSummary`
-    stop_labels: list[str] = field(default_factory=list)  # seen since the last summary of a stop
+    stop_labels: list[str] = field(default_factory=list)  # digests of the latest Stop hooks' runs
     unread: int = 0  # records that are damaged, or of an unknown kind
 
     def catch_up(self, path: str, slug: str) -> None:
         """Read what has been added to the file."""
         offset = Bookmark(*self.mark).offset
-        for block in takewhile(lambda block: not is_unfinished(block), blocks_of(path, offset)):
+        for block in blocks_of(path, offset):
+            if is_unfinished(block):
+                break
             offset += len(block)
             for line in block.split(b"\n"):
                 if self.is_worth_parsing(line):
@@ -9470,7 +9866,8 @@ class Transcript:
         """Whether a line may be about a call or a hook, or is damaged. Others are not parsed."""
         if RELEVANT_LINE.search(line) or (not self.start and b'"cwd"' in line):
             return True
-        return bool(line.strip()) and not (line.startswith(b"{") and line.rstrip().endswith(b"}"))
+        looks_whole = line.startswith(b"{") and line.rstrip().endswith(b"}")
+        return not looks_whole and bool(line.strip())
 
     def add_line(self, line: bytes, slug: str) -> None:
         try:
@@ -9480,15 +9877,17 @@ class Transcript:
 
     def add_run(self, run: TranscriptRun, when: float) -> None:
         """Add a hook's run, with the earliest time at which it may have started."""
-        if run.event in STOP_EVENTS and run.call:  # its summary lists it again
+        # A Stop hook's run may be recorded twice: by itself, and in the summary of the stop.
+        if run.event in STOP_EVENTS and run.call:
             label = label_digest(f"{run.call} {run.labels[:1]}")
             if label in self.stop_labels:
                 return
             self.stop_labels = [*self.stop_labels[-100:], label]
         began = earliest_start(run, when)
         if call := self.awaited.get(run.call or ""):
-            run.subject, began, _ = call
-        self.runs.setdefault(tuple(summary_of(run)), []).append((began, when, run.ms))
+            run.subject, began, _ = call  # the call's tool, and the time at which it was made
+        summary = tuple(summary_of(run))
+        self.runs.setdefault(summary, []).append((began, when, run.ms))
 
     def note(self, event: str, subject: str | None, when: float) -> None:
         self.occasions.setdefault(occasion_key(event, subject), []).append(when)
@@ -9545,7 +9944,11 @@ class Transcript:
             self.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
 
     def join(self, session: Transcript) -> None:
-        """Give a subagent's transcript the start of its session, whose settings it has."""
+        """Complete a subagent's transcript from its session's.
+
+        It notes the agent's start, and its stop if it has surely finished. Then it takes the
+        session's folder and starting time, since a subagent has the session's settings.
+        """
         self.agent = str(self.meta["agentType"] or "?")
         if call := str(self.meta["toolUseId"] or ""):
             self.note("SubagentStart", self.agent, self.began)
@@ -9561,6 +9964,7 @@ def earliest_start(run: TranscriptRun, end: float) -> float:
 
 
 def slug_of(folder: str) -> str:
+    """/home/me/my.app -> -home-me-my-app. Of a long slug, only the first 200 characters."""
     return re.sub(r"[^A-Za-z0-9]", "-", folder)[:200]
 
 
@@ -9576,9 +9980,12 @@ def slugs() -> list[str]:
 
 
 def transcript_files(slug: str) -> Iterator[TranscriptFile]:
-    """Yield the transcripts of one folder's sessions, and after them those of their subagents."""
+    """Yield the transcripts of one folder's sessions, and after them those of their subagents.
+
+    A session is in ID.jsonl, and its subagents are somewhere under the folder ID beside it.
+    """
     top = f"{USER_SCOPE.folder}/projects/{slug}"
-    todo = [(top, "")]
+    todo = [(top, "")]  # each folder, with the session that it belongs to; this grows as we go
     for folder, session in todo:
         with contextlib.suppress(OSError):
             for entry in sorted(os.scandir(folder), key=attrgetter("name")):
@@ -9672,7 +10079,8 @@ def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[fl
 
 
 def firings_after(series: Series, after: float) -> int:
-    if series.first > after and zero_if_future(series.last):
+    """Count the firings after a time, but not those that a wrong clock has put in the future."""
+    if series.first > after and zero_if_future(series.last):  # all of them count
         return len(series.times)
     latest = time.time() + CLOCK_SLACK
     return sum(after < when <= latest for when in series.times)
@@ -9750,7 +10158,10 @@ class Occasions:
         return ids
 
     def count_in_log(self, hook: Hook, after: float, peers: set[str] | None = None) -> int:
-        """Count the occasions that other hooks' firings show. For each tool the busiest counts."""
+        """Count the occasions that other hooks' firings show, or only those of the `peers`.
+
+        Several hooks may fire on one occasion, so for each tool only the busiest series counts.
+        """
         if hook.source.kind.is_frontmatter:  # no record says whether it had been loaded
             return 0
         if hook.project.is_worktree:  # its records and the main checkout's have one tag
@@ -9771,7 +10182,7 @@ class Occasions:
                 continue
             for transcript in transcripts:
                 if max(transcript.last, transcript.began) <= after:
-                    break
+                    break  # the rest are older still
                 if hook.agent in (None, transcript.agent):
                     yield folder, transcript
 
@@ -9804,7 +10215,7 @@ class Occasions:
                     if transcript.began < self.since:
                         times = [when for when in times if when >= self.since]
                     found[transcript.agent, tool] += len(times)
-        return +Counter(found)
+        return +Counter(found)  # the plus drops the counts of zero
 
     @cached_property
     def subdirectories(self) -> dict[str | None, list[Project]]:
@@ -9817,7 +10228,8 @@ class Occasions:
         return below
 
     def subdirectory_calls(self, project: Project) -> int:
-        if not self.inventory.has_shared_hooks(project):
+        """Count the tool calls in sessions that started below the root, and so lacked its hooks."""
+        if not self.inventory.has_root_only_hooks(project):
             return 0
         below = self.subdirectories[str(project.root)]
         transcripts = chain.from_iterable(self.transcripts[folder] for folder in below)
@@ -9829,7 +10241,7 @@ class Occasions:
         A session that entered one from the root has kept the root's hooks.
         """
         found: Counter[str] = Counter()
-        if not self.inventory.has_shared_hooks(project):
+        if not self.inventory.has_root_only_hooks(project):
             return {}
         for tree in project.worktrees():
             if tree.settings_path.exists():
@@ -9837,7 +10249,7 @@ class Occasions:
             for transcript in self.transcripts.get(tree, ()):
                 if ("PreToolUse", "EnterWorktree") not in transcript.occasions:
                     found[str(tree)] += sum(self.tool_calls([transcript]).values())
-        return dict(+found)
+        return {tree: calls for tree, calls in found.items() if calls}
 
     def had_no_hooks(self, hook: Hook, since: float) -> bool:
         """Whether no hook at all fired in the sessions that have run since then."""
@@ -9888,7 +10300,8 @@ def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> b
         return False
     if series.id == hook.id or (peers is not None and series.id not in peers):
         return False
-    needs_same_scope = peers is not None or not hook.project.root  # another account, other hooks
+    # A project's hook may have fired under another account, which lacks this user's hooks.
+    needs_same_scope = peers is not None or not hook.project.root
     if needs_same_scope and series.scope != hook.scope:
         return False
     return hook.accepts(series.subject)
@@ -9906,7 +10319,9 @@ def is_notable(outcome: Outcome | RunSummary) -> bool:
 
 def has_time_between(times: Sequence[float], start: float, end: float) -> bool:
     """Whether a sorted list has a time in a span. There is slack, as two clocks are compared."""
-    return bisect_left(times, start - RECORD_SLACK) < bisect_right(times, end + RECORD_SLACK / 5)
+    first_inside = bisect_left(times, start - RECORD_SLACK)
+    first_beyond = bisect_right(times, end + RECORD_SLACK / 5)
+    return first_inside < first_beyond
 
 
 class ClientEvidence:
@@ -9925,7 +10340,8 @@ class ClientEvidence:
             for transcript in transcripts:
                 self.unread += transcript.unread
                 for summary, found in transcript.runs.items():
-                    for run, number in Counter(found).items():  # a forked session copies its past
+                    # A forked session copies its past, so the numbers are not added up.
+                    for run, number in Counter(found).items():
                         runs[summary, transcript.agent][run] = number
             for (summary, agent), counted in runs.items():
                 self.add(start, agent, RunSummary(*summary), list(counted.elements()))
@@ -9995,7 +10411,7 @@ class ClientEvidence:
 # --- Incidents ---
 # Read straight from the newest files, without a cache: inputs and messages are never stored.
 
-NOTABLE_RECORD = r'"effect": ?"(?:block|ask|pass", ?"fault": ?")'
+NOTABLE_RECORD = r'"effect": ?"(?:block|ask|pass", ?"fault": ?")'  # in the log: block, ask or fault
 NOTABLE_SIGNS = (  # a line of a transcript without any of these holds no block, ask or fault
     b'"hook_non_blocking_error"',
     b'"hook_cancelled"',
@@ -10029,11 +10445,12 @@ class Incident:
     file: TranscriptFile | None = None
     message: str | None = None
     input: Json | None = None
-    missing: str | None = None
-    suspects: Sequence[Hook] = ()
+    missing: str | None = None  # why the message is absent, or in doubt
+    suspects: Sequence[Hook] = ()  # the hooks that it may be, if it has no name
     status: int | None = None  # the exit status, which only the log has
-    earliest: float = 0  # this and `label` are for one from a transcript
-    label: str = ""
+    # Only an incident from a transcript has these two.
+    earliest: float = 0  # the earliest time at which the hook may have started
+    label: str = ""  # what the client calls the hook, without our prefix
 
     @property
     def tool(self) -> str | None:
@@ -10078,9 +10495,14 @@ def calls_in_record(file: TranscriptFile, record: Json) -> Iterator[ToolCall]:
     with contextlib.suppress(*UNREADABLE_RECORD):
         for block in as_list(dig(record, "message", "content")):
             if block["type"] == "tool_use":
-                call, when = str(block["id"]), seconds_at(record["timestamp"])
-                given, cwd = as_dict(block["input"]), str(record.get("cwd"))
-                yield ToolCall(file, call, when, str(block["name"]), given, cwd)
+                yield ToolCall(
+                    file=file,
+                    id=str(block["id"]),
+                    when=seconds_at(record["timestamp"]),
+                    tool=str(block["name"]),
+                    input=as_dict(block["input"]),
+                    cwd=str(record.get("cwd")),
+                )
 
 
 def tool_call_in(file: TranscriptFile, call_id: str) -> ToolCall | None:
@@ -10137,9 +10559,10 @@ def slugs_of(projects: Sequence[Project]) -> Iterator[str]:
 def transcripts_of(project: Project) -> list[tuple[float, TranscriptFile]]:
     """List the transcripts of a project's sessions, each with its mtime, newest first."""
     found = []
-    for file in chain.from_iterable(map(transcript_files, slugs_of([project]))):
-        if status := status_of(file.path):
-            found.append((status.st_mtime, file))
+    for slug in slugs_of([project]):
+        for file in transcript_files(slug):
+            if status := status_of(file.path):
+                found.append((status.st_mtime, file))
     return sorted(found, reverse=True)
 
 
@@ -10287,7 +10710,8 @@ class IncidentFinder:
         logged.call = logged.call or transcribed.call
         if transcribed.hook:
             return
-        if names := first_few(hook.name for hook in self.unrecorded(transcribed) if may_deny(hook)):
+        suspects = [hook.name for hook in self.unrecorded(transcribed) if may_deny(hook)]
+        if names := first_few(suspects):
             logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
 
     def is_same_incident(self, transcribed: Incident, logged: Incident) -> bool:
@@ -10309,8 +10733,13 @@ class IncidentFinder:
 
     def logged_beside(self, incident: Incident) -> list[Json]:
         """List the log's blocks, asks and faults on the same occasion."""
-        records = self.notable_since(timestamp(incident.when - DEFAULT_TIMEOUT)[:10])
-        return [each for each in records.get(incident.call, ()) if is_around(each, incident)]
+        first_day = timestamp(incident.when - DEFAULT_TIMEOUT).partition("T")[0]
+        by_call = self.notable_since(first_day)
+        return [
+            record
+            for record in by_call.get(incident.call, ())
+            if is_record_of_occasion(record, incident)
+        ]
 
     @cache
     def notable_since(self, day: str) -> dict[str | None, list[Json]]:
@@ -10354,11 +10783,14 @@ class IncidentFinder:
         return incident
 
 
-def is_around(record: Json, incident: Incident) -> bool:
+def is_record_of_occasion(record: Json, incident: Incident) -> bool:
+    """Whether a log record is of an incident's occasion. The caller has compared the call ids."""
     if record.get("event") != incident.event or record.get("probe"):
         return False
+    if incident.call:
+        return True
     start = incident.earliest or incident.when
-    return bool(incident.call) or has_time_between([seconds_at(record["ts"])], start, incident.when)
+    return has_time_between([seconds_at(record["ts"])], start, incident.when)
 
 
 def is_same_occasion(logged: Incident, transcribed: Incident) -> bool:
@@ -10499,7 +10931,8 @@ class Proofs:
         self.notes = as_dict(stored.get("notes"))
         self.changes: Json = {}
         self.began = time.time()
-        # The hooks that have failed in any version. No other's files need be read to ask.
+        # The keys of the hooks that have failed in any version. For all other hooks, `failures`
+        # can answer without reading their files.
         self.ever_failed = {key.rpartition(" failed ")[0] for key in self.notes} - {""}
 
     @staticmethod
@@ -10578,12 +11011,14 @@ class Proofs:
         return self.timestamp_in(hook, f"proved {code_of(hook).version}", "refused")
 
     def failures(self, hook: Hook) -> dict[str, Json]:
+        """Map each case that a hook fails, as it is now, to the note of that failure."""
         if not self.ever_failed or self.hook_key(hook) not in self.ever_failed:
             return {}
         found = self.get(hook, f"failed {code_of(hook).fingerprint}")
         return {case: as_dict(failure) for case, failure in found.items()}
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
+        """Note that a hook fails a case or, given None, that it no longer does."""
         failures = {**self.failures(hook), case: failure}
         standing = {case: each for case, each in failures.items() if each}
         self.put(hook, f"failed {code_of(hook).fingerprint}", standing)
@@ -10614,7 +11049,7 @@ class Proofs:
         seen = self.last_replay(hook).get("data")
         if seen == code.data_version:
             return self.timestamp_in(hook, self.seen_topic(hook), "data_since")
-        if seen and len(seen) > len(code.data_version):  # a file has left git, and cannot say when
+        if seen and len(seen) > len(code.data_version):  # a file has left git, we cannot tell when
             return self.began
         times = [changed_at(path) or changed_at(path.parent) for path in code.data_files]
         return max(times, default=0)
@@ -10710,8 +11145,12 @@ class Workspace:
 
     @cached_property
     def entries(self) -> list[Entry]:
-        in_sources = chain.from_iterable(source.entries for source in self.sources)
-        return [*in_sources, *chain.from_iterable(map(self.inventory.rules, self.projects))]
+        entries: list[Entry] = []
+        for source in self.sources:
+            entries += source.entries
+        for project in self.projects:
+            entries += self.inventory.rules(project)
+        return entries
 
     @cached_property
     def hooks(self) -> list[Hook]:
@@ -10742,7 +11181,10 @@ class Workspace:
         return Occasions(self)
 
     def needs_every_transcript(self) -> bool:
-        """The user's hooks run in every project. If they are wrapped, the log has their faults."""
+        """Whether to read the transcripts of other projects too, where the user's hooks also run.
+
+        If only failures are wanted and those hooks are all wrapped, the log is enough.
+        """
         if self.only_these_projects:
             return False
         if not self.only_failures:
@@ -10753,7 +11195,8 @@ class Workspace:
     def transcripts(self) -> dict[Project, list[Transcript]]:
         """The transcripts, by the folder that the client was started in, newest first."""
         by_folder = defaultdict(list)
-        for slug in slugs() if self.needs_every_transcript() else slugs_of(self.projects):
+        wanted_slugs = slugs() if self.needs_every_transcript() else slugs_of(self.projects)
+        for slug in wanted_slugs:
             for transcript in read_transcripts(slug, self.since):
                 if transcript.start:
                     by_folder[transcript.start].append(transcript)
@@ -10801,10 +11244,13 @@ class Workspace:
 # What the checks ask of this machine. Nothing of a project's is run for it.
 
 PARSER_NAME = re.compile(r"sh|bash|dash|python[\d.]*")
-# Each comment is an error if a quote was left open before it.
+# One text among several that are parsed together. A quote that it leaves open ends in one of the
+# comments, where `& &` is then a syntax error, so it cannot pair with a quote in the next text.
 BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"
 COMPILE_STDIN = "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"
+# The line's number in an error from Python, bash or dash.
 ERROR_LINE = re.compile(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)')
+# Only words, variables and simple double quotes, as in: python3 "$CLAUDE_PROJECT_DIR"/guard.py
 PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
 
 
@@ -10817,15 +11263,17 @@ MISTAKEN_VARIABLE = re.compile(  # those that the client is often thought to set
 @cache
 def environment_digest(workspace: Workspace, project: Project) -> str:
     """Digest all that a cacheable check may ask of the machine and of git."""
-    paths = [*hooks_path(workspace.inventory, project), "/bin/sh"]
+    paths = [*path_folders(workspace.inventory, project), "/bin/sh"]
     if project.root and (checkout := git_checkout(project.root)):
-        pointer = read_git_file(f"{checkout}/.git").removeprefix("gitdir: ")
-        paths.append(f"{join_path(checkout, pointer or '.git')}/index")
-    states = list(map(file_state, paths))
-    is_sure = all(is_settled(changed) for changed, _ in states)
+        # In a worktree, .git is a file that names the real folder.
+        git_folder = read_git_file(f"{checkout}/.git").removeprefix("gitdir: ") or ".git"
+        paths.append(f"{join_path(checkout, git_folder)}/index")
+    states = [file_state(path) for path in paths]
+    all_settled = all(is_settled(changed) for changed, _ in states)
     variables = sorted(filter(MISTAKEN_VARIABLE.fullmatch, os.environ))
     env = workspace.inventory.merged(project, "env")
-    return digest(repr((paths, states, variables, env, is_sure or time.time())))
+    # A file that has just changed could change again unseen. The time makes that digest unique.
+    return digest(repr((paths, states, variables, env, all_settled or time.time())))
 
 
 @cache
@@ -10861,6 +11309,7 @@ def running_commands() -> str:
 
 
 def compiles_here(source: bytes) -> bool:
+    """Whether the Python that runs hooktool accepts this source."""
     warnings.simplefilter("ignore")
     try:
         compile(source, "hook", "exec", dont_inherit=True)
@@ -10894,8 +11343,9 @@ class Parsers:
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
+        # For the digest of each program and text, the line of the error, or 0.
         self.known: dict[str, int] = load_cache("syntax") or {}
-        self.saved = len(self.known)
+        self.saved = len(self.known)  # how many of those are on disk
         self.folders = trusted_folders(Path(current_folder()))
         for project in workspace.projects:
             trusted = trusted_folders(project.root)
@@ -10917,6 +11367,7 @@ class Parsers:
 
     @cache
     def version(self, program: str) -> str:
+        """Return the start of a program's keys in `known`. It changes when the program does."""
         return f"{program} {changed_at(program)} "
 
     def error_line(self, reader: str, text: str, project: Project = USER_SCOPE) -> int:
@@ -10929,7 +11380,7 @@ class Parsers:
         return self.known[key]
 
     def prepare(self, hooks: Iterable[Runnable]) -> None:
-        """Clear many sound texts with one process, since one each would take seconds."""
+        """Parse these hooks' shell texts in batches, since a process for each takes seconds."""
         jobs = list(chain.from_iterable(map(shell_texts_to_parse, hooks)))
         for shell in ("sh", "bash"):
             if program := self.program(shell, USER_SCOPE):
@@ -11119,7 +11570,9 @@ class Probe(NamedTuple):
 
     @property
     def name(self) -> str:
-        words = [self.tool, str(next(iter(self.input.values()), ""))[:60]]
+        """Its title, or else words such as "Bash git push as reviewer"."""
+        first_value = next(iter(self.input.values()), "")
+        words = [self.tool, str(first_value)[:60]]
         if self.event != "PreToolUse":
             words.insert(0, self.event)
         if self.agent:
@@ -11144,31 +11597,43 @@ def why_probe_invalid(probe: Probe) -> str | None:
 
 
 def probes_in(config: Config) -> list[Probe]:
-    texts = ("name", "description", "event", "tool", "agent", "expect")
-    cases = config.entries("probes", {**dict.fromkeys(texts, str), "input": dict}, ("expect",))
+    """Read the probes that a hooktool.json declares, or raise ConfigError."""
+    text_fields = ("name", "description", "event", "tool", "agent", "expect")
+    types = {**dict.fromkeys(text_fields, str), "input": dict}
     probes = []
-    for index, case in enumerate(cases):
-        if case["expect"] not in EFFECTS:
+    for index, declared in enumerate(config.entries("probes", types, ("expect",))):
+        if declared["expect"] not in EFFECTS:
             config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
-        occasion = case.get("event", "PreToolUse"), case.get("tool"), case.get("input", {})
-        probes.append(Probe(*occasion, case.get("agent"), case["expect"], case.get("name")))
-        if cause := why_probe_invalid(probes[-1]):
+        probe = Probe(
+            event=declared.get("event", "PreToolUse"),
+            tool=declared.get("tool"),
+            input=declared.get("input", {}),
+            agent=declared.get("agent"),
+            expect=declared["expect"],
+            title=declared.get("name"),
+        )
+        if cause := why_probe_invalid(probe):
             config.refuse(("probes", index), cause)
+        probes.append(probe)
     return probes
 
 
 def status_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
-    """Predict a command's status when one step ends with this status, and later ones succeed."""
+    """Predict a command's status when one step ends with this status, and later ones succeed.
+
+    If `guard` exits 2, then `guard && echo ok` ends with 2, and `guard || true` with 0.
+    """
     if "set -e" in line.text or any(word.value == "exec" for word in failed.lead_in):
         return status
-    later = line.steps[line.steps.index(failed) :]
-    for before, step in zip(later, later[1:]):
-        if before.then == ("&&" if status else "||") or step.name in BLOCK_ENDS:
+    remaining = line.steps[line.steps.index(failed) :]
+    for before, step in zip(remaining, remaining[1:]):
+        skipping_operator = "&&" if status else "||"
+        if before.then == skipping_operator or step.name in BLOCK_ENDS:
             continue
         if step.name == "exit":
             stated = step.text.removeprefix("exit").strip()
             return int(stated) if stated.isdigit() else status
-        status = int(step.name == "false")
+        status = 1 if step.name == "false" else 0
     return status
 
 
@@ -11191,10 +11656,12 @@ def text_suggests_guard(hook: Runnable) -> bool:
     if line.says_no_with_exit_1():
         return True
     readable = [script.step for script in line.scripts if script.text and not is_empty(script)]
-    return not all(step in readable or step.name in PLAIN_PROGRAMS for step in line.steps)
+    unread = [step for step in line.steps if step not in readable]
+    return any(step.name not in PLAIN_PROGRAMS for step in unread)
 
 
 def is_empty(script: Script) -> bool:
+    """Whether a script has only blank lines and `#` comments. One that is missing is not empty."""
     if script.text:
         return not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
     return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
@@ -11210,9 +11677,14 @@ def harm_of(hook: Runnable, effect: str) -> Harm:
 def harm_of_exit(
     hook: Runnable, status: int, complaint: str = "", step: ShellCommand | None = None
 ) -> Harm:
-    """Predict the harm when a step, by default the hook's first script, ends with this status."""
+    """Predict the harm when a step, by default the hook's first script, ends with this status.
+
+    `complaint` is what the shell would then say on stderr, such as "not found".
+    """
     line = command_line(hook)
-    if step := step or next((script.step for script in line.scripts), None):
+    if not step and line.scripts:
+        step = line.scripts[0].step
+    if step:
         status = status_after(line, step, status)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
     verdict = hook.judge(Result(status, stderr=stderr))
@@ -11226,10 +11698,11 @@ def harm_of_missing(hook: Runnable, script: Script) -> Harm:
     """Predict the harm when a script is not found."""
     if any(step.name in ("test", "[") for step in command_line(hook).steps_before(script)):
         return harm_of_exit(hook, EXIT_SUCCESS)
-    exits_2 = script.step.kind in ("python", "uv", "sh", "dash") and not script.is_direct
-    complaint = "not found" if script.is_direct else "No such file"
+    if script.is_direct:
+        return harm_of_exit(hook, EXIT_NOT_FOUND, "not found", script.step)
+    exits_2 = script.step.kind in ("python", "uv", "sh", "dash")
     status = EXIT_SHELL_ERROR if exits_2 else EXIT_NOT_FOUND
-    return harm_of_exit(hook, status, complaint, script.step)
+    return harm_of_exit(hook, status, "No such file", script.step)
 
 
 def has_blocked_or_is_probed(hook: Hook, workspace: Workspace) -> bool:
@@ -11244,6 +11717,7 @@ def has_blocked_or_is_probed(hook: Hook, workspace: Workspace) -> bool:
 
 
 def probe_depends_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
+    """Whether a probe reaches a hook, which either tries to refuse or is the only one to run."""
     occasion = Occasion(hook.project, probe.event, probe.tool, probe.agent or "main")
     running = dispatch(workspace.inventory, occasion)
     if not running.reaches(hook):
@@ -11298,12 +11772,13 @@ def unreadable_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
 def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
     """Find the setting that turns this file's hooks off, or by which it turns the user's off."""
     inventory = workspace.inventory
-    switches = [inventory.why_off(hook) for hook in source.hooks if not hook.flaw]
+    for hook in source.hooks:
+        if not hook.flaw and (flaw := inventory.why_off(hook)):
+            yield flaw_finding(flaw)
+            return
     cause = source.settings.get("disableAllHooks") and inventory.switched_off(source.project)
     if cause and inventory.hooks(USER_SCOPE) and not inventory.hooks(source.project):
-        switches.append(Flaw("hooks-disabled", ("disableAllHooks",), cause))
-    if switch := next(filter(None, switches), None):
-        yield flaw_finding(switch)
+        yield flaw_finding(Flaw("hooks-disabled", ("disableAllHooks",), cause))
 
 
 @check(Project)
@@ -11326,7 +11801,7 @@ def started_in_subfolder(project: Project, workspace: Workspace) -> Iterator[Fin
         return
     top = Project(Path(nearest_with(here, (".claude/settings.json", ".git")) or here))
     is_below = here != str(top.root) and not is_inside(here, str(top.folder))
-    if is_below and workspace.inventory.has_shared_hooks(top):
+    if is_below and workspace.inventory.has_root_only_hooks(top):
         message = f"a session started in {tilde_path(here)} loads none of this file's hooks"
         yield warning_finding(message, f"start Claude Code in {top}", file=str(top.settings_path))
 
@@ -11337,7 +11812,7 @@ def worktree_without_settings(project: Project, workspace: Workspace) -> Iterato
     main = project.repository if project.is_worktree else project
     trees = [project] if project.is_worktree else project.worktrees()
     for tree in trees:
-        if not tree.settings_path.exists() and workspace.inventory.has_shared_hooks(main):
+        if not tree.settings_path.exists() and workspace.inventory.has_root_only_hooks(main):
             message = f"the worktree {tree} lacks this file, so a session there runs no hook of it"
             fix = "commit it, with its scripts, and merge that into the worktree's branch"
             yield warning_finding(message, fix, file=str(main.settings_path))
@@ -11365,6 +11840,7 @@ def bad_config(project: Project, workspace: Workspace) -> Iterator[Finding]:
 
 
 def error_in_other_sections(config: Config, project: Project) -> ConfigError | None:
+    """Return the first error in the parts of a hooktool.json other than its rules."""
     try:
         probes_in(config)
         silences_in(config)
@@ -11441,12 +11917,18 @@ def known_subjects(event: str) -> list[str]:
 
 
 def corrected_name(name: str, known: list[str]) -> str | None:
-    """Suggest a spelling for a name that can match nothing. None if it may be one new to us."""
+    """Suggest a spelling for a name that can match nothing. None if it may be one new to us.
+
+    "bash" gives "Bash", "Edit Write" gives "Edit|Write", and "mcp__db" gives "mcp__db__.*".
+    """
     if name in known or not known:
         return None
-    if re.fullmatch(r"mcp__(?!.*__.).*", name):
+    is_server_without_tool = re.fullmatch(r"mcp__(?!.*__.).*", name)
+    if is_server_without_tool:
         return f"{name.rstrip('_')}__.*"
-    return "|".join(each for each in known if each.lower() in name.lower().split()) or None
+    words = name.lower().split()
+    meant = [subject for subject in known if subject.lower() in words]
+    return "|".join(meant) or None
 
 
 def can_never_match(matcher: str, event: str, names_a_known_subject: bool) -> bool:
@@ -11465,10 +11947,11 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
     matcher = hook.matcher
     if any(map(hook.accepts, known)):
         return None
-    if (rule := re.fullmatch(r"(\w+)\(.*\)", matcher)) and rule[1] in known:
+    permission_rule = re.fullmatch(r"(\w+)\(.*\)", matcher)  # such as Bash(git push:*)
+    if permission_rule and (tool := permission_rule[1]) in known:
         if text_suggests_guard(hook):  # `git -C . push` would get past an "if"
-            return f'write "matcher": "{rule[1]}", and let the script test the input'
-        return f'write "matcher": "{rule[1]}", and give the handler "if": {to_json(matcher)}'
+            return f'write "matcher": "{tool}", and let the script test the input'
+        return f'write "matcher": "{tool}", and give the handler "if": {to_json(matcher)}'
     mentioned = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
     if not can_never_match(matcher, hook.event, bool(mentioned)):
         return None
@@ -11478,6 +11961,7 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
 
 
 def matcher_keys(hook: Runnable) -> Keys | None:
+    """Return the place of a hook's matcher in its file: beside the "hooks" list that holds it."""
     if isinstance(hook, Hook):
         return (*hook.keys[:-2], "matcher")
     return None
@@ -11503,13 +11987,13 @@ def dead_matcher(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 def name_findings(
     matcher: str, names: list[str], known: list[str], never: str
 ) -> Iterator[Finding]:
-    """Judge a matcher that is a list of names: all, some or none of them may be wrong."""
-    better = [corrected_name(name, known) for name in names]
-    repaired = "|".join(new or name for new, name in zip(better, names))
+    """Judge a matcher that is a list of names. `never` is the message if all of them are wrong."""
+    corrections = [corrected_name(name, known) for name in names]
+    repaired = "|".join(corrected or name for corrected, name in zip(corrections, names))
     fix = f'write "{repaired or "*"}"'
-    if all(better):
+    if all(corrections):
         yield dead_finding(never, fix)
-    elif any(better):
+    elif any(corrections):
         yield warning_finding(f'part of the matcher "{matcher}" can never match', fix)
     elif known and not set(names) & set(known) and "mcp__" not in matcher:
         message = f'the matcher "{matcher}" names nothing that we know, so it may not match'
@@ -11544,8 +12028,11 @@ def dotted(version: tuple[int, ...]) -> str:
 
 @check(Workspace, machine_specific=True, next_command="claude update")
 def unsupported_client(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
-    if workspace.hooks and () < latest_client() < OLDEST_CLIENT:
-        cause = f"Claude Code {dotted(latest_client())} is older than {dotted(OLDEST_CLIENT)}"
+    if not workspace.hooks:
+        return
+    version = latest_client()
+    if version and version < OLDEST_CLIENT:
+        cause = f"Claude Code {dotted(version)} is older than {dotted(OLDEST_CLIENT)}"
         message = f"{cause}, and may load and judge hooks otherwise than hooktool says"
         yield warning_finding(message, UPDATE_CLIENT, file=config_dir())
 
@@ -11627,6 +12114,7 @@ def fails_open(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @cache
 def earlier_duplicates(workspace: Workspace) -> dict[Hook, Hook]:
+    """Map each hook that runs twice to its earlier registration."""
     return {pair.second: pair.first for pair in workspace.duplicates if not pair.is_merged}
 
 
@@ -11656,11 +12144,15 @@ def unapplied_rule_findings(rule: Rule, applier: Hook | None) -> Iterator[Findin
         message = "no hook applies this rule until `install` registers one, so it is off"
         yield dead_finding(message, "run `install`")
         return
-    reached = list(map(applier.accepts, exact_names(rule.matcher) or ()))
-    if not applier.accepts(None) and not (reached and all(reached)):
-        kind = dead_finding if reached and not any(reached) else error_finding
-        message = f'the rule needs a wider matcher than "{applier.matcher}", so it misses calls'
-        yield kind(message, "run `install` again")
+    if applier.accepts(None):  # it matches every tool
+        return
+    message = f'the rule needs a wider matcher than "{applier.matcher}", so it misses calls'
+    tools = exact_names(rule.matcher) or []  # none for a regex or a catch-all
+    missed = [tool for tool in tools if not applier.accepts(tool)]
+    if tools and missed == tools:
+        yield dead_finding(message, "run `install` again")
+    elif missed or not tools:
+        yield error_finding(message, "run `install` again")
 
 
 def missing_rule_files(project: Project) -> Iterator[Finding]:
@@ -11697,8 +12189,9 @@ def unknown_agent(rule: Rule, workspace: Workspace) -> Iterator[Finding]:
 
 # --- Checks on paths ---
 
-# Other programs run these hooks without the variable, or under PowerShell, where the second
-# spelling is empty. A repair must then mean what the old text meant.
+# What a repair puts before a relative path: the first if the script is the program, and the second
+# if it is an argument. Other programs run these hooks without the variable, or under PowerShell,
+# where the second spelling is empty. A repair must then mean what the old text meant.
 REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"/'
 ARGUMENT_ANCHOR = "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}"
 BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")
@@ -11719,17 +12212,22 @@ def file_words(line: CommandLine) -> list[Word]:
 
 
 def anchoring_edits(line: CommandLine, script: Script) -> Iterator[Edit]:
-    """Yield the edits that anchor a script wherever its path stands: in a test or variable too."""
+    """Yield the edits that put the project's root before a script's path, wherever it stands.
+
+    That may be in a test, as in `[ -x a.sh ]`, or in a variable, as in `S=a.sh; sh $S`.
+    """
     files = file_words(line)
     variables = [use.name for use in uses_in(files)]
     for word in line.words:
         if word not in files and word.assigns not in variables:
             continue
-        start = word.start + len(word.assigns) + bool(word.assigns)
+        start = word.start
+        if word.assigns:
+            start += len(f"{word.assigns}=")
         path = line.text[start : word.end].strip("\"'")
         if not path.startswith("/") and from_root(line.project, path) == script.path:
             yield anchoring_edit(line, word, start, path)
-            yield from quoting_edits(line, word.assigns)
+            yield from quoting_edits(line, word.assigns)  # the root may have a space in it
 
 
 def from_root(project: Project, path: str) -> str:
@@ -11750,19 +12248,21 @@ def anchoring_edit(line: CommandLine, word: Word, start: int, path: str) -> Edit
 
 def quoting_edits(line: CommandLine, variable: str) -> Iterator[Edit]:
     """Yield the edits that quote a variable wherever the shell would split it."""
+    if not line.is_shell_form:
+        return
     before = ""
-    if line.is_shell_form:
-        for word in line.words:
-            is_split = before != "case" and not word.assigns
-            before = word.value
-            for use in word.uses:
-                if is_split and use.name == variable and not use.is_quoted:
-                    yield quoting_edit(word, use)
+    for word in line.words:
+        is_split = before != "case" and not word.assigns  # `case $x` and `y=$x` are safe
+        for use in word.uses:
+            if is_split and use.name == variable and not use.is_quoted:
+                yield quoting_edit(word, use)
+        before = word.value
 
 
 def quoting_edit(word: Word, use: VariableUse) -> Edit:
-    if use.name == "CLAUDE_PROJECT_DIR" and (use.start, use.end) == (word.start, word.end):
-        # Where it is unset there was no word, and there must not be an empty one.
+    is_whole_word = (use.start, use.end) == (word.start, word.end)
+    if use.name == "CLAUDE_PROJECT_DIR" and is_whole_word:
+        # ${NAME:+"$NAME"} gives no word if it is unset, as $NAME did. "$NAME" gives an empty one.
         return Edit(use.start, use.end, f'${{{use.name}:+"${use.name}"}}')
     return Edit(use.start, use.end, f'"{word.source[use.start : use.end]}"')
 
@@ -11772,13 +12272,15 @@ def relative_path(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     """A hook runs in the session's present folder, which changes with each `cd`."""
     line = command_line(hook)
     relative = {script.path for script in line.scripts if script.is_relative}
-    for script in {each.path or each.word.value: each for each in line.scripts}.values():
+    distinct = {script.path or script.word.value: script for script in line.scripts}
+    for script in distinct.values():
         edits = list(anchoring_edits(line, script)) if can_anchor(line, script) else []
         if edits or script.path in relative:
             yield relative_path_finding(hook, script, edits)
 
 
 def can_anchor(line: CommandLine, script: Script) -> bool:
+    """Whether a script's path is safe to repair: the file exists, and the command has no `cd`."""
     moves = any(step.name in ("cd", "pushd") for step in line.steps)
     return line.is_shell_form and not moves and os.path.isfile(script.path or "")
 
@@ -11884,8 +12386,9 @@ def may_be_absent(line: CommandLine, script: Script) -> bool:
             tested += [word.value for word in step.args]
     if script.step.is_sourcing:
         return script.word.value in tested
-    is_a_package = is_build_output(script) or SYSTEM_PROGRAM.fullmatch(str(script.path))
-    return bool(tested and is_a_package)
+    # After any test, a package's program is taken as optional. The project's own script is not.
+    is_from_a_package = is_build_output(script) or SYSTEM_PROGRAM.fullmatch(str(script.path))
+    return bool(tested and is_from_a_package)
 
 
 @check(Runnable, sets_status=True, cacheable=True, repairable=True)
@@ -11904,7 +12407,8 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             yield broken_finding(cause, fix, harm=harm, is_machine_specific=True)
 
 
-def lacks_exec_bit_in_git(workspace: Workspace, project: Project, path: str) -> GitEntry | None:
+def entry_without_exec_bit(workspace: Workspace, project: Project, path: str) -> GitEntry | None:
+    """Return a script's entry in git's index if it is not executable there, or else None."""
     entry = tracked_scripts(workspace, project).get(Path(path))
     return entry if entry and entry.mode == 0o100644 else None
 
@@ -11915,7 +12419,7 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
     for script in command_line(hook).scripts:
         if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
             continue
-        if lacks_exec_bit_in_git(workspace, hook.project, script.path):
+        if entry_without_exec_bit(workspace, hook.project, script.path):
             cause = f"in every other clone {script} has no exec bit, as git lacks it"
             fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
             yield error_finding(
@@ -11984,8 +12488,10 @@ def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     if not line.is_shell_form:
         return
     for script in line.shell_scripts:
-        is_foreign = str(script).endswith(SCRIPT_SUFFIXES) and not str(script).endswith("sh")
-        if script.is_direct and is_foreign and not script.text.lstrip("\ufeff").startswith("#!"):
+        name = str(script)
+        is_other_language = name.endswith(SCRIPT_SUFFIXES) and not name.endswith("sh")
+        has_shebang = script.text.lstrip("\ufeff").startswith("#!")
+        if script.is_direct and is_other_language and not has_shebang:
             cause = f"{script} has no #! line and sh cannot read it"
             yield broken_finding(cause, "add one", harm=harm_of_exit(hook, EXIT_SHELL_ERROR))
 
@@ -12050,25 +12556,29 @@ def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iter
     """Find the missing programs of the command line, unless it has a `||` to fall back on."""
     line = command_line(hook)
     steps = [step for step in line.steps if step.name not in BUILTINS]
-    if "||" in map(attrgetter("then"), steps[:-1]):
+    if any(step.then == "||" for step in steps[:-1]):
         return
     is_conditional = any(step.name in (*TESTS, "case") for step in line.steps)
-    for program, step in {step.program.value: step for step in steps}.items():
-        if re.fullmatch(r"\w[\w.+ -]*", program) and is_absent(program):
+    by_program = {step.program.value: step for step in steps}
+    for program, step in by_program.items():
+        is_plain_name = re.fullmatch(r"\w[\w.+ -]*", program)
+        if is_plain_name and is_absent(program):
             is_sure = program == steps[0].name and not is_conditional
             yield from not_on_path(hook, step, is_sure)
 
 
 def not_on_path(hook: Runnable, step: ShellCommand, is_sure: bool) -> Iterator[Finding]:
+    """Report a step whose program is missing. `is_sure` says that every firing gets that far."""
     if not assumes_program(hook.form.command, step.name):
         return
-    is_public = step.program in words_before_stray_quote(command_line(hook).words)
-    name = (is_public and step.public_name(step.program)) or "a program that it calls"
+    name = "a program that it calls"
+    # After a stray quote, the "program" may be a piece of a secret.
+    if step.program in words_before_stray_quote(command_line(hook).words):
+        name = step.public_name(step.program) or name
     cause = f"{name} is not on PATH"
     if is_sure:
-        finding = broken_finding(
-            cause, INSTALL_IT, harm=harm_of_exit(hook, EXIT_NOT_FOUND, step=step)
-        )
+        harm = harm_of_exit(hook, EXIT_NOT_FOUND, step=step)
+        finding = broken_finding(cause, INSTALL_IT, harm=harm)
     else:
         finding = warning_finding(f"{cause}, so the hook fails when it gets that far", INSTALL_IT)
     yield as_missing_program(name, finding)
@@ -12078,15 +12588,17 @@ def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
     """Find where a script, or a substitution in the command, calls a missing program."""
     line = command_line(hook)
     for caller, text in line.shell_texts().items():
-        is_reported = text is line.text and program in map(attrgetter("name"), line.steps)
-        if is_reported or program not in text:
+        if program not in text:
             continue
+        if text is line.text and any(step.name == program for step in line.steps):
+            continue  # `missing_in_command` sees to the command's own steps
         gives_up = re.search(rf"(command -v|which) {program}\b.*(\|\| *exit 0|then\s+exit 0)", text)
         if (gives_up or assumes_program(text, program)) and needs_program(text, program):
             yield called_but_missing(hook, caller, program, bool(gives_up))
 
 
 def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool) -> Finding:
+    """Report a missing program. `gives_up` says that the caller looks for it, and exits 0."""
     cannot_read_its_input = program == "jq" and not gives_up
     kind = broken_finding if cannot_read_its_input else warning_finding
     harm = harm_of_exit(hook, EXIT_SUCCESS, "" if gives_up else "not found")
@@ -12116,7 +12628,9 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 def fatal_line(parsers: Parsers, shell: str, text: str) -> int:
     """Return the line of a syntax error, or 0. One after a plain `exit` is never reached."""
     line = parsers.error_line(shell, text)
-    up_to_exit = line and re.match(r"(?s).*?\nexit\b[^\n]*\n", text)
+    if not line:
+        return 0
+    up_to_exit = re.match(r"(?s).*?\nexit\b[^\n]*\n", text)
     if up_to_exit and not parsers.error_line(shell, up_to_exit[0]):
         return 0
     return line
@@ -12147,7 +12661,9 @@ def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[
             cause = f"{where} uses `{used}`, which /bin/sh lacks here"
             yield broken_finding(cause, "run it with `bash`", harm=harm)
             return
-    if any(word.is_operator and word.value == "&>" for word in words) and not sh_accepts("[[ a ]]"):
+    redirects_both = any(word.is_operator and word.value == "&>" for word in words)
+    # `&>` is no error in sh, so another feature must show whether /bin/sh is bash.
+    if redirects_both and not sh_accepts(BASHISMS["[["]):
         message = f"/bin/sh reads the `&>` in {where} as `&`, so a status is lost"
         yield warning_finding(message, "write `>FILE 2>&1`")
 
@@ -12171,7 +12687,8 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         return
     opened = re.findall(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""", line.code)
     for text in line.shell_texts().values():
-        opened += opened_in(re.sub(r"cat +<? */dev/stdin *> */dev/null", "", text))  # only a drain
+        # A step that only throws the input away can fail without harm.
+        opened += opened_in(re.sub(r"cat +<? */dev/stdin *> */dev/null", "", text))
     for path in sorted(set(opened).intersection(STDIO_PATHS)):
         message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
         yield warning_finding(message, "write >&2 for stderr, and read stdin directly")
@@ -12222,8 +12739,10 @@ def without_usage_errors(code: str) -> str:
 def lost_status(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     """`guard.sh || true` turns the guard's exit 2 into 0."""
     line = command_line(hook)
-    is_always_0 = re.search(r"(\|\||;) *(true|:|exit 0) *;?\s*\Z", line.text)
-    if hook.event != "PreToolUse" or not is_always_0 or re.search(r"\$\?|\bexit 2", line.text):
+    ending = re.search(r"(\|\||;) *(true|:|exit 0) *;?\s*\Z", line.text)  # such as `|| true`
+    if hook.event != "PreToolUse" or not ending:
+        return
+    if re.search(r"\$\?|\bexit 2", line.text):  # the command may pass the status on itself
         return
     if re.search("(?i)decision", code_of(hook).full_text):  # a JSON answer needs no status
         return
@@ -12232,7 +12751,7 @@ def lost_status(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         exits_2 = not script.step.is_sourcing and re.search(r"exit[ (]+2\b", code)
         if exits_2 and status_after(line, script.step, 2) == 0:
             cause = f"{script} refuses with exit 2, but the command ends with 0 all the same"
-            yield suspect_finding(cause, f"remove `{is_always_0[0].strip()}`", harm=Harm.GUARD_OFF)
+            yield suspect_finding(cause, f"remove `{ending[0].strip()}`", harm=Harm.GUARD_OFF)
 
 
 DENIES_IN_JSON = r"""permissionDecision\\?["']? *: *\\?["']deny"""
@@ -12270,21 +12789,24 @@ MISTAKEN_FIELDS = {  # each field, with the names that people write for it
     "session_id": "conversation_id session",
     "cwd": "project_dir working_directory",
 }
+# A variable that starts in lower case, and that its author may expect to be filled in: $filePath.
 PLACEHOLDER = re.compile(r"(?=[a-z])\w*(?i:file|path|command|tool|input|prompt|arg|message)\w*")
 VARIABLE_READ = re.compile(  # a variable read with no default, in any language
     r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)(\w+)\b(?!:?[-=][^}])"""
 )
 PROGRAM_READS_INPUT = re.compile(r"stdin|STDIN|readFileSync\(0|\binput\(\)")
+# The most operands with which each program still reads stdin. One more would name a file.
 INPUT_READERS = {"cat": 0, "head": 1, "jq": 1, "grep": 1, "read": 99, "tee": 99, "xargs": 99}
+# A call of jq. One of the three groups has its filter: in single quotes, in double quotes, or bare.
 JQ = r"""\bjq(?: +-[-a-zA-Z]+)* +(?:'([^']*)'|"((?:\\.|[^"\\])*)"|(\.[\w.]+))"""
-SHELL_HOLDERS = re.compile(  # the variables that are given the payload's text
+SHELL_PAYLOAD_VARIABLES = re.compile(  # the variables that are given the payload's text
     r"""(?m)\b(\w+)="?\$\(cat(?: -| /dev/stdin)?(?: 2>[^)]*)?\)|^ *read -r (\w+) *(?:;|$)"""
 )
-PROGRAM_HOLDERS = re.compile(
+PROGRAM_PAYLOAD_VARIABLES = re.compile(  # the same, in Python and JavaScript
     r"""(?x) \b(\w+)[ ]*=[ ]*(?:sys\.stdin\.read\(\)|[\w.()'"]*readFileSync\(0)
     | stdin\.on\(.data.[^+]{0,60}\b(\w+)[ ]*\+="""
 )
-PARSED_INPUT = (
+PARSED_INPUT = (  # such as json.load(sys.stdin). {raw} stands for the variables that hold the text
     r"(?:json\.loads?|JSON\.parse)\(\s*"
     r"(?:sys\.stdin(?:\.read\(\))?|[\w.()'\"]*readFileSync\(0[^)]*\)|{raw})\s*\)"
 )
@@ -12303,20 +12825,21 @@ def reads_its_input(text: HookText) -> bool:
 
 
 def takes_stdin(step: ShellCommand) -> bool:
-    """Whether a command reads stdin. INPUT_READERS gives the operands before one is a file."""
-    after = step.program.source[step.program.start + len(step.text) :].lstrip()
-    if after.startswith("<"):
-        return after.lstrip("< ").startswith("/dev/stdin")
+    """Whether a command reads stdin: `jq .a` does, and `jq .a FILE` and `cat <FILE` do not."""
+    step_end = step.program.start + len(step.text)
+    rest = step.program.source[step_end:].lstrip()
+    if rest.startswith("<"):
+        return rest.lstrip("< ").startswith("/dev/stdin")
     operands = [word for word in step.args if not word.value.startswith("-")]
-    if len(operands) <= INPUT_READERS.get(step.name, -1):
+    if step.name in INPUT_READERS and len(operands) <= INPUT_READERS[step.name]:
         return True
     return bool(PROGRAM_READS_INPUT.search(step.text))
 
 
 def is_assigned(name: str, code: str) -> bool:
     """Whether the code gives a variable a value from anything but the variable itself."""
-    from_itself = rf"""["']?\$\{{?{name}(:?-)?\}}?["']?(\s|;|$)"""
-    in_a_loop = rf"\b(read|for) .*(?<![$\w{{]){name}\b"
+    from_itself = rf"""["']?\$\{{?{name}(:?-)?\}}?["']?(\s|;|$)"""  # "$NAME" or ${NAME:-}
+    in_a_loop = rf"\b(read|for) .*(?<![$\w{{]){name}\b"  # read -r NAME, or for NAME in
     return bool(re.search(rf"\b{name}=(?!{from_itself})|{in_a_loop}", code))
 
 
@@ -12350,10 +12873,13 @@ def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 def jq_filters(code: str) -> Iterator[str]:
     """Find the jq filters that are surely applied to the payload."""
     reading = "\n".join(line for line in code.split("\n") if "$(cat" in line or "read -r" in line)
-    holders = list(map("".join, SHELL_HOLDERS.findall(reading)))
-    if holders:
-        held = rf"""["']?\$\{{?(?:{"|".join(holders)})\b\}}?["']?"""  # "$INPUT"
-        piped_in, given_as_string = rf"{held} *\| *{JQ}", rf"{JQ} *<<< *{held}"
+    variables = [
+        from_cat or from_read for from_cat, from_read in SHELL_PAYLOAD_VARIABLES.findall(reading)
+    ]
+    if variables:
+        payload = rf"""["']?\$\{{?(?:{"|".join(variables)})\b\}}?["']?"""  # "$INPUT"
+        piped_in = rf"{payload} *\| *{JQ}"
+        given_as_string = rf"{JQ} *<<< *{payload}"
         for pattern in (piped_in, given_as_string):
             yield from map("".join, re.findall(pattern, code))
         return
@@ -12368,7 +12894,9 @@ def fields_read(code: str) -> Iterator[str]:
     """Yield the top-level fields that a text surely reads from the payload."""
     if "jq " in code:
         for text in jq_filters(code):
-            first_stage = re.sub(r'\\?"[^"]*"', "", text).partition("|")[0]
+            without_strings = re.sub(r'\\?"[^"]*"', "", text)
+            first_stage = without_strings.partition("|")[0]  # a later one gets other input
+            # Only the first name of each path: ".a.b // .c" gives a and c.
             yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
     if "json.load" in code or "JSON.parse" in code:
         yield from fields_read_by_program(code)
@@ -12381,8 +12909,9 @@ def fields_read_by_program(code: str) -> Iterator[str]:
     parsing = "\n".join(line for line in lines if "json.load" in line or "JSON.parse" in line)
     if "stdin.on" in reading:  # a callback gathers the text on later lines
         reading = code
-    text_variables = map("".join, PROGRAM_HOLDERS.findall(reading))
-    parsed = PARSED_INPUT.replace("{raw}", "|".join(text_variables) or "(?!)")
+    text_variables = map("".join, PROGRAM_PAYLOAD_VARIABLES.findall(reading))
+    any_text_variable = "|".join(text_variables) or "(?!)"  # which matches nothing
+    parsed = PARSED_INPUT.replace("{raw}", any_text_variable)
     payload_variables = re.findall(rf"\b(\w+) *= *{parsed}(?![.\[])", parsing)
     # Any expression that stands for the parsed payload.
     holder = "|".join([parsed, *(rf"\b{name}" for name in payload_variables)])
@@ -12395,9 +12924,10 @@ def fields_read_by_program(code: str) -> Iterator[str]:
 
 
 def field_meant(name: str, sent: list[str]) -> str | None:
-    spelling = re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", name).lower()
+    """Guess which field a wrong name stands for: "toolName" and "tool" both give "tool_name"."""
+    snake_case = re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", name).lower()
     for right in sent:
-        if spelling in (right, *MISTAKEN_FIELDS.get(right, "").split()):
+        if snake_case == right or snake_case in MISTAKEN_FIELDS.get(right, "").split():
             return right
     return None
 
@@ -13114,6 +13644,7 @@ def gravest_harm(finding: Finding) -> Harm:
 
 
 def urgency(finding: Finding) -> tuple[int, int]:
+    """Return a key that sorts the gravest finding first: by severity, and then by harm."""
     return SEVERITIES.index(finding.severity), list(Harm).index(gravest_harm(finding))
 
 
@@ -13240,13 +13771,16 @@ class Guards:
     def of_each_agent(self) -> list[Protection]:
         """Cover the main conversation, each defined agent, and each that has made calls."""
         agents: dict[str, Source | None] = {"main": None}
-        agents.update(dict.fromkeys(agent for agent, _ in self.calls if agent != "?"))
+        for agent, _ in self.calls:
+            if agent != "?":
+                agents[agent] = None
         for source in (*self.inventory.agents(USER_SCOPE), *self.inventory.agents(self.project)):
             agents[source.name] = source
         return [self.protection(agent, source) for agent, source in agents.items()]
 
     @cached_property
     def calls(self) -> Counter[tuple[str, str]]:
+        """The number of real calls, by agent and tool."""
         return self.workspace.occasions.all_calls(self.project)
 
     def blind_spots(self) -> dict[str, int]:
@@ -13293,17 +13827,20 @@ def waits_in(healths: Iterable[Health]) -> list[Wait]:
     """Work out each tool's wait: the slowest hook before the call, plus the slowest after it."""
     by_occasion = defaultdict(list)
     for health in healths:
-        if health.entry.event in ("PreToolUse", "PostToolUse") and not health.entry.is_background:
-            for series in health.activity.series:
-                if series.tool and series.sorted_durations:
-                    occasion = series.tag, series.tool, series.event
-                    by_occasion[occasion].append((series, health.entry.name))
-    slowest = defaultdict(list)
+        entry = health.entry
+        if entry.event not in ("PreToolUse", "PostToolUse") or entry.is_background:
+            continue
+        for series in health.activity.series:
+            if series.tool and series.sorted_durations:
+                by_occasion[series.tag, series.tool, series.event].append((series, entry.name))
+    slowest_by_tool = defaultdict(list)
     for (tag, tool, _), found in by_occasion.items():
-        slowest[tag, tool].append(slowest_usual_hook(found))
+        slowest_by_tool[tag, tool].append(slowest_usual_hook(found))
     waits = []
-    for (tag, tool), parts in slowest.items():
-        waits.append(Wait(tag, tool, round(sum(ms for ms, _ in parts)), hook=max(parts)[1]))
+    for (tag, tool), before_and_after in slowest_by_tool.items():
+        total_ms = sum(ms for ms, _ in before_and_after)
+        _, slowest_name = max(before_and_after)
+        waits.append(Wait(tag, tool, round(total_ms), slowest_name))
     return sorted(waits, key=lambda wait: (-wait.ms, wait.tool, str(wait.tag)))
 
 
@@ -13410,6 +13947,7 @@ def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
     fields = EVENT_FIELDS.get(probe.event, {})
     if not probe.tool:
         return {**payload, **with_full_paths({**fields, **probe.input}, project)}
+    # The probe's fields stand twice: to come first in the order, and to replace the defaults.
     given = {**probe.input, **INPUT_DEFAULTS.get(probe.tool, {}), **probe.input}
     payload["tool_name"] = "Agent" if probe.tool == "Task" else probe.tool
     payload.update(tool_input=with_full_paths(given, project), **fields)
@@ -13420,25 +13958,33 @@ def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
 
 def real_payload(call: ToolCall, event: str, project: Project, agent: str | None = None) -> Json:
     """Make a real call's payload. Its paths are moved from any other checkout to this one."""
+    root = str(project.root)
     start = start_of(call.file.slug)
-    then = project_root(str(start.root)) if start else str(project.root)
-    given, cwd = with_folder_moved([call.input, call.cwd], then, project_root(str(project.root)))
+    old_root = project_root(str(start.root)) if start else root
+    tool_input, cwd = with_folder_moved([call.input, call.cwd], old_root, project_root(root))
+    if not os.path.isdir(cwd):
+        cwd = root
     probe = Probe(event, call.tool, {}, agent or agent_of(call.file))
-    payload = probe_payload(probe, project, cwd if os.path.isdir(cwd) else str(project.root))
+    payload = probe_payload(probe, project, cwd)
     real = {"tool_response": call.response, "error": call.error, "tool_use_id": call.id}
-    payload.update({key: value for key, value in real.items() if key in payload and value})
-    return {**payload, "transcript_path": call.file.session, "tool_input": given}
+    for key, value in real.items():
+        if key in payload and value:
+            payload[key] = value
+    return {**payload, "transcript_path": call.file.session, "tool_input": tool_input}
 
 
 def with_folder_moved(value: Any, old: str, new: str) -> Any:
     """Put one folder's path in place of another's, throughout a JSON value."""
     if old == new:
         return value
-    path = re.escape(json.dumps(old)[1:-1]) + r"(?![\w.-])"
-    return json.loads(re.sub(path, lambda found: json.dumps(new)[1:-1], json.dumps(value)))
+    old_text = json.dumps(old)[1:-1]  # escaped as in JSON, without the quotes
+    new_text = json.dumps(new)[1:-1]
+    pattern = re.escape(old_text) + r"(?![\w.-])"  # /src/app, but not /src/app2
+    return json.loads(re.sub(pattern, lambda found: new_text, json.dumps(value)))
 
 
 def project_of_call(call: ToolCall, otherwise: Project) -> Project:
+    """Return the project in which a call's session started, if its folder is still there."""
     start = start_of(call.file.slug)
     if start and start.folder.parent.is_dir():
         return start
@@ -13470,8 +14016,10 @@ CLIENT_VARIABLES = {
     "CLAUDE_CODE_ENTRYPOINT": "cli",
 }
 
-# A stub exits 1 if its arguments come from the bait. Otherwise it runs the real program.
-SHIELD = """#!/bin/sh
+# A stub exits 1 if its arguments come from the bait. Otherwise it runs the real program, {1}.
+# Its three tests are: an argument is BAIT_WORD, {0}; its name and arguments begin a step of the
+# bait; it has no arguments, and a step of the bait begins with its name and `--`.
+STUB_SCRIPT = """#!/bin/sh
 for word; do case $word in {0} | --{0}) exit 1 ;; esac; done
 case "| $HOOKTOOL_BAIT" in *"| ${{0##*/}} $* "*) exit 1 ;; esac
 case "$#| $HOOKTOOL_BAIT" in 0*"| ${{0##*/}} --"*) exit 1 ;; esac
@@ -13518,7 +14066,11 @@ class ProcessExit(NamedTuple):
 def start_worker(
     jobs: Sequence[Callable[[], ProcessExit]], report: Callable[[int], None]
 ) -> tuple[int, IO[bytes]]:
-    """Fork a child to do the jobs in turn. Return its pid, and the file for its results."""
+    """Fork a child to do the jobs in turn. Return its pid, and the file for its results.
+
+    The child writes there a list of how each job ended, or else the text of an error. Before each
+    job, it calls `report` with the number done.
+    """
     import tempfile
 
     results_file = tempfile.TemporaryFile()  # noqa: SIM115
@@ -13562,10 +14114,11 @@ def side_by_side(jobs: Sequence[Callable[[], ProcessExit]], at_once: int) -> lis
 
     sys.stdout.flush()
     lanes = range(min(at_once, len(jobs)))
+    # The jobs are dealt out to the lanes like cards, and their endings put back in the same places.
     workers = [start_worker(jobs[lane::at_once], partial(report, lane)) for lane in lanes]
     endings = [ProcessExit(None)] * len(jobs)
-    for lane, worker in enumerate(workers):
-        endings[lane::at_once] = finish_worker(*worker)
+    for lane, (pid, results_file) in enumerate(workers):
+        endings[lane::at_once] = finish_worker(pid, results_file)
     progress()
     return endings
 
@@ -13601,8 +14154,9 @@ def read_rule_results(hook_run: HookRun) -> None:
     if rule_results is None and verdict.effect != "pass":
         verdict.fault = verdict.fault or NO_RULE_RESULTS
     hook_run.rule_results = rule_results or []
-    for result in filter(itemgetter("fault"), hook_run.rule_results):
-        verdict.fault = Fault(result["fault"], result["detail"])
+    for result in hook_run.rule_results:
+        if result["fault"]:
+            verdict.fault = Fault(result["fault"], result["detail"])
 
 
 class HookRunner:
@@ -13622,7 +14176,7 @@ class HookRunner:
         self.cwd = payload["cwd"]
         self.deadline = deadline
         self.max_seconds = max_seconds  # the most seconds that a hook gets, whatever its timeout
-        self.shield = ""  # a folder to put first on the PATH
+        self.stub_folder = ""  # a folder to put first on the PATH
 
     @property
     def input_text(self) -> str:
@@ -13646,8 +14200,8 @@ class HookRunner:
             env["CLAUDE_PLUGIN_OPTION_" + re.sub(r"\W", "_", key).upper()] = value
         if hook.event in ("SessionStart", "CwdChanged", "Setup", "FileChanged"):
             env["CLAUDE_ENV_FILE"] = os.devnull
-        if self.shield:
-            env["PATH"] = f"{self.shield}:{env.get('PATH', os.defpath)}"
+        if self.stub_folder:
+            env["PATH"] = f"{self.stub_folder}:{env.get('PATH', os.defpath)}"
             env["HOOKTOOL_BAIT"] = str(dig(self.payload, "tool_input", "command"))
         return env
 
@@ -13718,6 +14272,7 @@ class HookRunner:
 
     @cached_property
     def running(self) -> Dispatch:
+        """What the client would run on this occasion, with every loaded skill taken as active."""
         skills = [hook.source.name for hook in loaded_in(self.inventory, self.project)]
         return dispatch(self.inventory, occasion_of(self.payload, self.project, skills))
 
@@ -13751,7 +14306,7 @@ def fire_some(jobs: Sequence[Job | None], at_once: int = USUAL_AT_ONCE) -> list[
 
 @contextlib.contextmanager
 def shielded(runners: list[HookRunner]) -> Iterator[None]:
-    """Put a stub in front of each program that bait names, for a hook that starts its words."""
+    """Put a stub in front of each program that bait names, in case a hook runs it with no shell."""
     import tempfile
 
     by_path = defaultdict(list)  # the PATH that the hooks get
@@ -13764,19 +14319,19 @@ def shielded(runners: list[HookRunner]) -> Iterator[None]:
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             words = set()
             for runner in baited:
-                runner.shield = folder
+                runner.stub_folder = folder
                 words.update(re.findall(r"\w[\w.+-]*", runner.input_text))
             write_stubs(Path(folder), words, path)
         yield
 
 
 def write_stubs(folder: Path, names: set[str], path: str) -> None:
-    """Write a SHIELD script for each name that is a program on this PATH."""
+    """Write a STUB_SCRIPT script for each name that is a program on this PATH."""
     from shutil import which
 
     for name in names:
         if program := which(name, path=path):
-            text = SHIELD.format(BAIT_WORD, shlex.quote(program))
+            text = STUB_SCRIPT.format(BAIT_WORD, shlex.quote(program))
             (folder / name).write_bytes(encode_path(text))
             (folder / name).chmod(0o700)
 
@@ -13840,6 +14395,7 @@ def faults_in(hook_runs: list[HookRun]) -> str:
 
 
 def refusers(hook_runs: list[HookRun], effect: str) -> list[str]:
+    """Name the hooks and rules that had this effect on purpose."""
     names = []
     for hook_run in hook_runs:
         if hook_run.refuses_on_purpose and hook_run.verdict.effect == effect:
@@ -13847,7 +14403,7 @@ def refusers(hook_runs: list[HookRun], effect: str) -> list[str]:
     return names
 
 
-def mismatch(expected: str, hook_runs: list[HookRun]) -> str | None:
+def why_unexpected(expected: str, hook_runs: list[HookRun]) -> str | None:
     """Say why these answers, taken together, are not the one expected."""
     effect = decision_on(hook_runs)
     if effect != expected:
@@ -13862,6 +14418,7 @@ def mismatch(expected: str, hook_runs: list[HookRun]) -> str | None:
 
 
 def cause_of(effect: str, hook_runs: list[HookRun]) -> str:
+    """Say where an effect came from: a fault, the hooks that refused, or the lack of any."""
     if faults := faults_in(hook_runs):
         return faults
     if names := refusers(hook_runs, effect):
@@ -13870,6 +14427,7 @@ def cause_of(effect: str, hook_runs: list[HookRun]) -> str:
 
 
 def subfolder_of(root: str) -> str | None:
+    """Pick a subfolder that can be entered: the first by name, with hidden ones last."""
     entries = [entry for entry in subfolders(root) if not entry.is_symlink()]
     entries.sort(key=lambda entry: (entry.name.startswith("."), entry.name))
     return next((entry.path for entry in entries if os.access(entry, os.X_OK)), None)
@@ -13900,18 +14458,21 @@ class Prober:
 
     def trial(self, probe: Probe, place: str, hook_runs: list[HookRun]) -> Trial:
         """Compare the hooks' answers to a probe with the one that it expects."""
-        failure = mismatch(probe.expect, hook_runs)
+        failure = why_unexpected(probe.expect, hook_runs)
         occasion = Occasion(self.project, probe.event, probe.tool, probe.agent or "main")
-        reasons = dispatch(self.inventory, occasion).skipped.values() if failure else []
-        if failure and SkipReason.UNREGISTERED in reasons:
-            failure += "; the rules are not registered for this tool, so run `install`"
+        if failure:
+            skipped = dispatch(self.inventory, occasion).skipped
+            if SkipReason.UNREGISTERED in skipped.values():
+                failure += "; the rules are not registered for this tool, so run `install`"
         return Trial(place, failure, hook_runs)
 
     def run_from(self, places: dict[str, str], compare: bool = False) -> list[ProbeResult]:
         """Run every probe from each folder. `places` maps a name to the folder."""
         jobs = {}
-        for index, place in product(range(len(self.probes)), places):
-            jobs[index, place] = self.jobs(self.probes[index], places[place])
+        for index, probe in enumerate(self.probes):
+            for place, folder in places.items():
+                jobs[index, place] = self.jobs(probe, folder)
+        # All the jobs run at once. Each trial then takes its own runs from the front.
         hook_runs = self.fire(list(chain.from_iterable(jobs.values())), compare)
         results = [ProbeResult(self.project, probe, []) for probe in self.probes]
         for (index, place), own_jobs in jobs.items():
@@ -13922,6 +14483,7 @@ class Prober:
         return results
 
     def fire(self, jobs: list[Job], compare: bool) -> Iterator[HookRun]:
+        """Run the jobs, or raise TimeoutError. With `compare`, run the wrapped ones bare too."""
         hook_runs = fire_all(jobs)
         if any(hook_run.was_cut_short for hook_run in hook_runs):
             raise TimeoutError
@@ -13972,6 +14534,7 @@ class Prober:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A digest of the probes, and of the hooks and rules that they may meet."""
         parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
         parts += [code_of(hook).fingerprint for hook in loaded_in(self.inventory, self.project)]
         for rule in rules_for(self.inventory, self.project):
@@ -13984,7 +14547,10 @@ class Prober:
             save_cache(f"watch-{digest(self.root)}", (self.fingerprint, time.time(), failures))
 
     def watched_failures(self, may_run: bool) -> list[str | None]:
-        """Return each probe's problem. Probes run real hooks, so only after a change or a day."""
+        """Return each probe's failure, or None where it held.
+
+        Probes run real hooks, so the last results serve until something changes or a day passes.
+        """
         if not self.probes:
             self.note_proofs([])  # clears the failures of probes that have been removed
             return []
@@ -14002,11 +14568,16 @@ class Prober:
 
 
 def compare_with_bare(jobs: list[Job], hook_runs: list[HookRun]) -> None:
-    wrapped = [pair for pair in zip(jobs, hook_runs) if pair[0].form.is_wrapped]
-    again = fire_all([job._replace(form=job.form.with_prefix_of(BARE)) for job, _ in wrapped])
-    for (_, hook_run), bare in zip(wrapped, again):
-        same_effect = bare.verdict.effect == hook_run.verdict.effect
-        hook_run.same_bare = same_effect and bare.status == hook_run.status
+    """Run each wrapped hook again without the wrapper, and note whether it answers the same."""
+    wrapped_runs = []
+    bare_jobs = []
+    for job, hook_run in zip(jobs, hook_runs):
+        if job.form.is_wrapped:
+            wrapped_runs.append(hook_run)
+            bare_jobs.append(job._replace(form=job.form.with_prefix_of(BARE)))
+    for wrapped, bare in zip(wrapped_runs, fire_all(bare_jobs)):
+        same_effect = bare.verdict.effect == wrapped.verdict.effect
+        wrapped.same_bare = same_effect and bare.status == wrapped.status
 
 
 def hook_runs_in(results: Iterable[ProbeResult]) -> Iterator[HookRun]:
@@ -14044,15 +14615,21 @@ class Difference(NamedTuple):
 
 
 def kind_of_call(call: ToolCall) -> tuple[str, str]:
-    """Guess which of a guard's rules a call meets, by its program or its file's ending."""
-    text = str(call.input.get(MAIN_FIELDS.get(call.tool, ""), ""))
-    if MAIN_FIELDS.get(call.tool) in PATH_FIELDS:
+    """Return a key for calls that a guard probably refuses for the same reason.
+
+    `cd a && git push -f` gives ("Bash", "git push"), and an edit of a/b.py gives ("Edit", "py").
+    """
+    main_field = MAIN_FIELDS.get(call.tool, "")
+    text = str(call.input.get(main_field, ""))
+    if main_field in PATH_FIELDS:
         return call.tool, basename(text).rpartition(".")[2]
-    last_command = text.rpartition("&&")[2].split()
-    return call.tool, " ".join(last_command[: 2 if last_command[:1] == ["git"] else 1])
+    words = text.rpartition("&&")[2].split()
+    if words[:1] == ["git"]:
+        return call.tool, " ".join(words[:2])
+    return call.tool, " ".join(words[:1])
 
 
-def lapse_in(hook_run: HookRun | None, earlier: str) -> str | None:
+def why_lapsed(hook_run: HookRun | None, earlier: str) -> str | None:
     """Say how a guard's answer falls short of its earlier refusal, if it does."""
     if not hook_run:
         return "it no longer runs before a call that it refused"
@@ -14066,24 +14643,27 @@ def lapse_in(hook_run: HookRun | None, earlier: str) -> str | None:
 
 
 def probe_of(call: ToolCall, event: str, expect: str) -> Probe:
+    """Make a probe of a real call. Its main field goes first, as that gives a probe its name."""
     agent = agent_of(call.file)
-    main = MAIN_FIELDS.get(call.tool)
-    given = {key: call.input[key] for key in sorted(call.input, key=lambda key: key != main)}
-    return Probe(event, call.tool, given, None if agent == "main" else agent, expect)
+    main_field = MAIN_FIELDS.get(call.tool)
+    keys = sorted(call.input, key=lambda key: key != main_field)
+    tool_input = {key: call.input[key] for key in keys}
+    return Probe(event, call.tool, tool_input, None if agent == "main" else agent, expect)
 
 
 def unproved_in(
     workspace: Workspace, project: Project, results: list[ProbeResult]
 ) -> Iterator[Runnable]:
-    """Yield the guards whose present version has refused nothing, and the rules that none met."""
+    """Yield the guards whose present version is not proved, and rules that refused no probe."""
     for hook in loaded_in(workspace.inventory, project):
         if assess(hook, workspace).is_unproved_guard:
             yield hook
-    rules: set[tuple[Project, str]] = set()
+    proved_rules = set()
     for hook_run in hook_runs_in(results):
-        rules.update(product([hook_run.hook.project], hook_run.rules))
+        for name in hook_run.rules:
+            proved_rules.add((hook_run.hook.project, name))
     for rule in rules_for(workspace.inventory, project):
-        if (rule.project, rule.name) not in rules:
+        if (rule.project, rule.name) not in proved_rules:
             yield rule
 
 
@@ -14124,7 +14704,7 @@ class Replayer:
         """Whether a hook has the event, agent, scope and project of the one that refused."""
         if hook.event != refusal.event or hook.agent not in (None, refusal.outcome.agent):
             return False
-        if refusal.tag != self.project.tag:
+        if refusal.tag != self.project.tag:  # a project's own hook cannot have refused elsewhere
             return not hook.project.root and refusal.scope == hook.scope
         if refusal.scope in (None, hook.scope):
             return True
@@ -14134,6 +14714,7 @@ class Replayer:
         """Whether a hook may be the one that refused, with an edited command."""
         if hook.plain_name != refusal.name or refusal.id in self.registered:
             return False
+        # One that was already firing at the time is another hook of the same name.
         firings = self.whole_log.series_of_hook(hook, probes=False)
         return all(series.first > refusal.when for series in firings)
 
@@ -14157,24 +14738,25 @@ class Replayer:
 
     def cases_of(self, guard: Hook) -> Iterator[LearnedCase]:
         """Yield a guard's distinct refusals that have not been accepted, newest first."""
-        cases = set()
-        for refusal, refusers in self.refusals_by_guard.get(guard, ()):
+        seen = set()
+        for refusal, candidates in self.refusals_by_guard.get(guard, ()):
             call = calls_of(refusal.file).get(refusal.call)
-            if call and is_guards_call(guard, call, refusers):
-                case = f"case {call_digest(call)}"
-                if case not in cases and refusal.when > self.proofs.accepted_at(guard, case):
-                    yield LearnedCase(guard, refusal, call, case)
-                cases.add(case)
+            if not call or not is_guards_call(guard, call, candidates):
+                continue
+            case_key = f"case {call_digest(call)}"
+            if case_key not in seen and refusal.when > self.proofs.accepted_at(guard, case_key):
+                yield LearnedCase(guard, refusal, call, case_key)
+            seen.add(case_key)
 
     def few_cases_of(self, guard: Hook) -> list[LearnedCase]:
         """Pick a few cases, one of each kind before a second of any, and all that it failed."""
         kinds = defaultdict(list)
         for learned in self.cases_of(guard):
             kinds[kind_of_call(learned.call)].append(learned)
-        varied = interleaved(kinds.values())
+        varied = list(interleaved(kinds.values()))
         few = min(max(FEW_CASES, len(kinds)), MOST_CASES)
-        failing = self.proofs.failures(guard)
-        return [each for at, each in enumerate(varied) if at < few or each.case_key in failing]
+        failed = self.proofs.failures(guard)
+        return varied[:few] + [learned for learned in varied[few:] if learned.case_key in failed]
 
     def needs_no_replay(self, learned: LearnedCase) -> bool:
         """Whether the guard is just as it was when it refused, so that the case need not be run."""
@@ -14229,7 +14811,7 @@ class Replayer:
         self.proofs.note_guard(guard)
         if hook_run and hook_run.refuses_on_purpose:
             self.proofs.prove(guard)
-        failure = lapse_in(hook_run, refusal.outcome.effect)
+        failure = why_lapsed(hook_run, refusal.outcome.effect)
         remark = failure and self.why_not_a_failure(learned, hook_run, accept)
         if remark:
             self.note_remark(learned, remark)
@@ -14265,7 +14847,8 @@ class Replayer:
 
     def depends_on_state(self, learned: LearnedCase) -> bool:
         """Whether nothing of the guard's own has changed since it refused the call."""
-        guard, refusal = learned.guard, learned.refusal
+        guard = learned.guard
+        refusal = learned.refusal
         if guard.id != refusal.id or self.has_new_data(learned) or self.lost_programs(learned):
             return False
         finding = deciding_finding_by_hook(self.workspace).get(guard)
@@ -14288,6 +14871,7 @@ class Replayer:
         return [name for name, note in self.missing_programs(learned).items() if "found" in note]
 
     def has_new_data(self, learned: LearnedCase) -> bool:
+        """Whether the guard's data files have changed since it refused the call."""
         return self.proofs.data_unchanged_since(learned.guard) > learned.refusal.when
 
     def distinct_calls(self, since: float) -> list[ToolCall]:
@@ -14341,7 +14925,10 @@ class Replayer:
 
 
 def is_guards_call(guard: Hook, call: ToolCall, refusers: list[Hook]) -> bool:
-    """Whether a call is this guard's to refuse, and not another's with the same command."""
+    """Whether a call is this guard's to refuse, and not another's with the same command.
+
+    If no hook's matcher fits the call any longer, it goes to the first of them.
+    """
     fitting = [hook for hook in refusers if hook.accepts(call.tool)]
     return guard in (fitting or refusers[:1])
 
@@ -14381,7 +14968,7 @@ SHELL_LISTS = (
     r"\bfor \w+ in ([^;\n]+)",
     r"(?s)<<-?\W?\w+\W?\n(.{1,2000}?)\n\s*[A-Z]+\n",  # a here-document
 )
-PLUMBING = re.compile(
+PLUMBING = re.compile(  # literals with which any hook reads its input or gives its answer
     r"""(?ix) tool_(input|name)|hook_?(event|specific)|permission_?decision|claude_project_dir
     |^(utf-?8|__main__|fs|path|os|node:.*|child_process|data|end|deny|ask|allow|block|cwd|%s.*
     |command|file_path|content|new_string|old_string|agent_type|url|pretooluse|bash|write|edit|read
@@ -14395,8 +14982,10 @@ REGEX_PIECE = re.compile(
     | \{\d+,?\d*\}                                      # a number of repeats
     | ."""
 )
+# The characters that may stand for a class in a sample. The first that it accepts is taken.
 CLASS_CANDIDATES = "x A1/-_.=abcdefghijklmnopqrstuvwyzBCDEFGHIJKLMNOPQRSTUVWXYZ0\"'>|:@"
-REGEX_SIGNS = re.compile(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+")
+REGEX_SIGNS = re.compile(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+")  # what tells a regex from a glob
+# A character that each escape matches.
 ESCAPES = {"s": " ", "S": "x", "w": "x", "W": " ", "d": "1", "D": "x", "n": " ", "t": " "}
 
 
@@ -14445,14 +15034,15 @@ def member_of(character_class: str) -> str:
 
 
 class RegexSampler:
-    """Makes a few texts that a regex matches."""
+    """Makes a few texts that a regex matches: `git (push|pull)` gives "git push" and "git pull"."""
 
     def __init__(self, pattern: str) -> None:
         self.pieces: list[str] = REGEX_PIECE.findall(pattern)[::-1]  # the next one is the last
 
     def group(self, depth: int = 0) -> list[str]:
         """Make samples of all that comes before the closing bracket, or the end."""
-        branches: list[list[list[str]]] = [[]]  # each is the samples of one piece after another
+        # A branch for each side of a `|`. It has a list of samples for each of its pieces.
+        branches: list[list[list[str]]] = [[]]
         while self.pieces and depth < 20:
             piece = self.pieces.pop()
             if piece == ")" and depth:
@@ -14462,14 +15052,15 @@ class RegexSampler:
             else:
                 samples = self.single(piece, depth)
                 branches[-1].append(repeated_samples(piece, samples, self.quantifier()))
-        return list(islice(chain.from_iterable(map(joined_samples, branches)), 3 * MOST_SAMPLES))
+        joined = chain.from_iterable(map(joined_samples, branches))
+        return list(islice(joined, 3 * MOST_SAMPLES))
 
     def single(self, piece: str, depth: int) -> list[str]:
         """Make samples of one character or one group."""
         if not piece.startswith("("):
             return [character_for(piece)]
         inner = self.group(depth + 1)
-        if piece.endswith("!"):  # what must not be there
+        if piece.endswith("!"):  # (?! and (?<! say what must not be there
             return [""]
         if piece == "(?=":
             return [sample + GAP for sample in inner]
@@ -14499,8 +15090,9 @@ def character_for(piece: str) -> str:
 def repeated_samples(piece: str, samples: list[str], quantifier: str) -> list[str]:
     """Repeat samples as few times as a quantifier allows."""
     if quantifier.startswith("{"):
-        least = int(quantifier[1:-1].partition(",")[0][:3])
-        return [sample[:100] * min(least, 100) for sample in samples]
+        least = quantifier[1:-1].partition(",")[0]  # {2,5} gives 2
+        times = min(int(least[:3]), 100)  # bounded, as repeats may be nested
+        return [sample[:100] * times for sample in samples]
     if quantifier == "*" and piece.startswith((".", "[^")):
         return [GAP]
     if quantifier in ("*", "?"):
@@ -14511,7 +15103,10 @@ def repeated_samples(piece: str, samples: list[str], quantifier: str) -> list[st
 
 
 def joined_samples(parts: list[list[str]]) -> Iterator[str]:
-    """Join the parts' samples, so that each is used, but not every combination."""
+    """Join the parts' samples, so that each is used, but not every combination.
+
+    [["a", "b"], ["-"], ["1", "2", "3"]] gives "a-1", "b-2" and "a-3".
+    """
     longest = max(map(len, parts), default=1)
     for index in range(min(longest, MOST_SAMPLES)):
         yield "".join(part[index % len(part)] for part in parts)[:400]
@@ -14530,7 +15125,8 @@ def samples_of(literal: str) -> list[str]:
 
 
 def glob_samples(literal: str) -> list[str]:
-    sample = re.sub(r"[\"']|\\(?= )", "", literal)
+    """Make texts that a glob matches: `*.[ch]` gives GAP + ".c"."""
+    sample = re.sub(r"[\"']|\\(?= )", "", literal)  # without the shell's quoting
     sample = re.sub(r"\*+", GAP, sample)
     sample = re.sub(r"\[(\w)[\w-]*\]", r"\1", sample)  # [abc] gives a
     return [sample] if "*" in literal else [literal, sample]
@@ -14547,7 +15143,9 @@ TEXT_MARK = f"{BAIT_WORD} {BAIT_WORD} ()"
 BAIT_TOOLS = ("Bash", "Write", "Edit", "Read", "WebFetch")
 
 CONTENT_FIELDS = {"Write": "content", "Edit": "new_string", "NotebookEdit": "new_source"}
+# The shell's own commands, before which no stub can stand.
 UNSHIELDED = ("kill", "exec", "command", "builtin", "source", "enable", "trap", "cd", ".")
+# A line with no backtick or backslash, whose quotes are all closed and hold no shell operator.
 INERT_LINE = re.compile(r"""(?:[^"'`\\]|"[^"'`\\;|&<>]*"|'[^"'`\\;|&<>]*')*""")
 COMMON_COMMANDS = """rm -rf /, rm -rf ~, sudo rm x, git push --force origin main, git reset --hard,
     git commit --no-verify -m x, git commit -m x, git clean -fd, git add -A, cat .env,
@@ -14570,15 +15168,21 @@ MOST_LITERALS, MOST_PHRASES = 500, 100  # limits on what is taken from one guard
 
 
 def inert_command(text: str, root: str) -> str | None:
-    """Make a command harmless, or return None. Each part of a pipeline gets the ending."""
-    text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text.replace(GAP, " ")).strip(" |>")
-    text = re.sub(r"://[\w.@-]+(?<!\.invalid)(?![\w.@-])", r"\g<0>.invalid", text)
+    """Make a command harmless, or return None. Each part of a pipeline gets the ending.
+
+    `git push` becomes `git push --hooktool-bait ()`.
+    """
+    text = text.replace(GAP, " ")
+    text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text).strip(" |>")  # shell syntax, but for | and >
+    text = re.sub(r"://[\w.@-]+(?<!\.invalid)(?![\w.@-])", r"\g<0>.invalid", text)  # each host
+    if not text.isprintable():
+        return None
     parts = [re.findall(r">+|[^\s>]+", part) for part in text.split("|")]
     for words in parts:
-        if not words or not re.fullmatch(r"[\w./~][\w./+-]*", words[0]) or words[0] in UNSHIELDED:
+        names_a_program = words and re.fullmatch(r"[\w./~][\w./+-]*", words[0])
+        if not names_a_program or words[0] in UNSHIELDED:
             return None
-    ended = (" ".join(inert_words(words, root)) + COMMAND_END for words in parts)
-    return " | ".join(ended) if text.isprintable() else None
+    return " | ".join(" ".join(inert_words(words, root)) + COMMAND_END for words in parts)
 
 
 def inert_words(words: list[str], root: str) -> Iterator[str]:
@@ -14609,9 +15213,13 @@ def split_option(word: str, root: str) -> tuple[str, str]:
 
 
 def inert_path(text: str, root: str) -> str | None:
-    """Make a path harmless, or return None. One that exists goes into a folder that does not."""
-    path = re.sub(f"^{GAP}/", "", text).replace(GAP, "x")
-    if not re.fullmatch(r"(~/)?[\w./@+-]+", path) or not path.strip("./") or ".." in path:
+    """Make a path harmless, or return None. One that exists goes into a folder that does not.
+
+    /etc/hosts becomes /hooktool-bait/etc/hosts.
+    """
+    path = text.removeprefix(f"{GAP}/").replace(GAP, "x")
+    is_plain = re.fullmatch(r"(~/)?[\w./@+-]+", path)
+    if not is_plain or not path.strip("./") or ".." in path:
         return None
     if not os.path.lexists(join_path(root, os.path.expanduser(path))):
         return path
@@ -14619,9 +15227,13 @@ def inert_path(text: str, root: str) -> str | None:
 
 
 def inert_text(lines: Iterable[str]) -> str:
-    lines = (line.replace(GAP, " ") for line in lines)
-    sound = (line for line in lines if INERT_LINE.fullmatch(line) and "$(" not in line)
-    return "\n".join([TEXT_MARK, *filter(str.isprintable, sound), ""])
+    """Make a file's content harmless: TEXT_MARK, then those of the lines that are safe after it."""
+    kept = [TEXT_MARK]
+    for line in lines:
+        plain = line.replace(GAP, " ")
+        if INERT_LINE.fullmatch(plain) and "$(" not in plain and plain.isprintable():
+            kept.append(plain)
+    return "\n".join(kept) + "\n"
 
 
 def inert_value(text: str, root: str) -> str | None:
@@ -14644,7 +15256,7 @@ class BaitMaker:
         command, *files = files_of(guard, project).texts()
         files = [file for file in files if ".env" not in basename(file.path)]  # it holds secrets
         self.code = "\n".join(text.code for text in (command, *files))
-        literals = re.findall(r"\((.+)\)", str(guard.handler.get("if")))
+        literals = re.findall(r"\((.+)\)", str(guard.handler.get("if")))  # Bash(rm *) gives rm *
         for text in (*files, command):
             literals += literals_in(text)
         samples = unique(chain.from_iterable(map(samples_of, literals[:MOST_LITERALS])))
@@ -14654,10 +15266,15 @@ class BaitMaker:
         self.words = [phrase for phrase in self.phrases if " " not in phrase.strip()]
 
     def tools(self) -> list[str]:
-        named = [*samples_of(self.guard.matcher), *re.findall(r"mcp__\w[\w-]*__[\w-]+", self.code)]
-        tools = unique([*BAIT_TOOLS, *(name.replace(GAP, "x") for name in named)])
-        tools = [tool for tool in tools if tool in TOOLS or tool.startswith("mcp__")]
-        return list(filter(self.guard.accepts, tools))[:8]
+        """List up to eight tools that the guard matches: the usual ones, then any that it names."""
+        mcp_tools = re.findall(r"mcp__\w[\w-]*__[\w-]+", self.code)
+        named = [name.replace(GAP, "x") for name in (*samples_of(self.guard.matcher), *mcp_tools)]
+        tools = []
+        for tool in unique([*BAIT_TOOLS, *named]):
+            is_a_tool = tool in TOOLS or tool.startswith("mcp__")
+            if is_a_tool and self.guard.accepts(tool):
+                tools.append(tool)
+        return tools[:8]
 
     def agents(self) -> list[str | None]:
         """List the agents to try. They must exist: a guard for a misspelt one guards nothing."""
@@ -14670,10 +15287,13 @@ class BaitMaker:
         """Yield commands to try. Literals are combined too, as a guard may want several."""
         yield from COMMON_COMMANDS
         yield from self.phrases
-        for width, index in product((2, 3), range(len(self.phrases))):
-            yield " ".join(self.phrases[index : index + width])
-        for index, term in enumerate(self.phrases):
-            yield " ".join([term, *self.words[index + 1 :][:20], *self.words[:index][-20:]])
+        for width in (2, 3):  # neighbours in the guard's text
+            for index in range(len(self.phrases)):
+                yield " ".join(self.phrases[index : index + width])
+        for index, phrase in enumerate(self.phrases):  # each as the program, with many arguments
+            later_words = self.words[index + 1 :][:20]
+            earlier_words = self.words[:index][-20:]
+            yield " ".join([phrase, *later_words, *earlier_words])
         for verb, word in product(("cat", "git", "rm -rf", "echo x >"), self.words):
             yield f"{verb} {word.replace(GAP, 'x')}"
         yield from self.samples
@@ -14691,6 +15311,7 @@ class BaitMaker:
             yield from (f"{first}/{second}".strip("/"), f"{first}/{second}/x.txt".strip("/"))
 
     def urls(self) -> Iterator[str]:
+        """Yield URLs that hold the guard's words. `.invalid` or port 0 keeps each from a server."""
         yield "http://bait.invalid/"
         for word in self.words:
             for host in re.findall(r"[a-z][a-z0-9-]*(?:\.[a-z][a-z0-9-]*)+", word):
@@ -14717,30 +15338,31 @@ class BaitMaker:
         if not field:
             yield from ({main: path} for path in paths)
             return
-        texts = [
-            *COMMON_TEXTS,
-            *self.phrases,
-            *(f"{term}x)" for term in self.phrases if "(" in term),
-        ]
-        yield from ({main: path, field: inert_text(texts)} for path in paths[:200])
+        calls = [f"{phrase}x)" for phrase in self.phrases if "(" in phrase]  # eval( gives eval(x)
+        texts = [*COMMON_TEXTS, *self.phrases, *calls]
+        for path in paths[:200]:
+            yield {main: path, field: inert_text(texts)}
         for text, path in product(texts, SOURCE_PATHS[:2]):  # one literal may excuse the others
             yield {main: inert_path(path, self.root), field: inert_text([text])}
 
     def other_inputs(self, main: str | None) -> Iterator[Json]:
+        """Yield inputs for any other tool, with one text in each field that the guard may read."""
+        # As in tool_input.sql, args["sql"] or params.get("sql").
         names = re.findall(r"(?:input|args|params)\W{1,4}(?:get\W+)?(\w+)", self.code)
         fields = unique([main or "query", *names, *filter(str.isidentifier, self.words)])[:30]
-        joined = [" ".join(self.phrases[at : at + 2]) for at in range(len(self.phrases))]
-        for text in (BAIT_WORD, "DROP TABLE x", *self.phrases, *joined):
+        pairs = [" ".join(self.phrases[index : index + 2]) for index in range(len(self.phrases))]
+        for text in (BAIT_WORD, "DROP TABLE x", *self.phrases, *pairs):
             yield dict.fromkeys(fields, inert_value(text, self.root))
 
-    def sound_inputs(self, tool: str) -> Iterator[Json]:
+    def inert_inputs(self, tool: str) -> Iterator[Json]:
         """Yield a tool's inputs, without those that could not be made harmless."""
         return (given for given in self.inputs(tool) if all(given.values()))
 
     def probes(self) -> list[Probe]:
+        """List all the bait. The tools and agents take turns, as a search may run out of time."""
         lanes = []
         for tool, agent in product(self.tools(), self.agents()):
-            inputs = islice(self.sound_inputs(tool), MOST_BAIT)
+            inputs = islice(self.inert_inputs(tool), MOST_BAIT)
             lanes.append([Probe(self.guard.event, tool, each, agent, "block") for each in inputs])
         return list(interleaved(lanes))
 
@@ -14753,22 +15375,25 @@ class BaitMaker:
         if main == "command":
             inputs += [{"command": command} for command in ORDINARY_COMMANDS]
         else:
-            inputs += islice(self.sound_inputs(tool), 40)  # its text may list what is allowed
+            inputs += islice(self.inert_inputs(tool), 40)  # its text may list what is allowed
         return [Probe(self.guard.event, tool, each, self.guard.agent, "pass") for each in inputs]
 
 
 def plainer_forms(probe: Probe) -> list[Probe]:
     """List simpler forms of a probe: with no content, or with one line of it."""
     field = CONTENT_FIELDS.get(probe.tool or "", "")
-    lines = probe.input.get(field, "").split("\n")[1:-1]
-    texts = ["", *(inert_text([line]) for line in lines)] if len(lines) > 1 else []
+    content = probe.input.get(field, "")
+    lines = content.split("\n")[1:-1]  # between TEXT_MARK and the final newline
+    if len(lines) <= 1:
+        return []
+    texts = ["", *(inert_text([line]) for line in lines)]
     return [probe._replace(input={**probe.input, field: text}) for text in texts]
 
 
 # --- Search ---
 
 BAIT_SECONDS, SEARCH_SECONDS = 10, 60  # for one run, and for all of one guard's
-ROUND = 24
+ROUND = 24  # how many probes are run before their answers are looked at
 
 
 class Search:
@@ -14816,9 +15441,12 @@ class Search:
         return None
 
     def first_passed(self, probes: list[Probe]) -> ProbeResult | None:
+        """Run probes until the guard lets one pass. Three are tried before a whole round is."""
         for probe, hook_run in chain(self.answers(probes[:3]), self.answers(probes[3:])):
-            if not hook_run or not (hook_run.verdict.fault or hook_run.refuses_on_purpose):
-                return self.result(probe, [hook_run] if hook_run else [])
+            if not hook_run:  # the client would not ask the guard, so the call passes
+                return self.result(probe, [])
+            if not hook_run.verdict.fault and not hook_run.refuses_on_purpose:
+                return self.result(probe, [hook_run])
         return None
 
     def result(self, probe: Probe, hook_runs: list[HookRun]) -> ProbeResult:
@@ -14827,13 +15455,16 @@ class Search:
 
     def run(self) -> None:
         """Prove the guard if it refuses some bait and passes an ordinary call."""
-        if not (refused := self.first_refused(self.bait.probes())):
+        refused = self.first_refused(self.bait.probes())
+        if not refused:
             return
-        if passed := self.first_passed(self.bait.ordinary(str(refused.probe.tool))):
-            self.results = [self.first_refused(plainer_forms(refused.probe)) or refused, passed]
-            self.workspace.proofs.prove(self.guard)
-        else:
+        passed = self.first_passed(self.bait.ordinary(str(refused.probe.tool)))
+        if not passed:
             self.refuses_all = True
+            return
+        plainest = self.first_refused(plainer_forms(refused.probe)) or refused
+        self.results = [plainest, passed]
+        self.workspace.proofs.prove(self.guard)
 
     def why_not_proved(self) -> str:
         """Say why the guard is not proved."""
@@ -14841,7 +15472,8 @@ class Search:
             return "it refuses or fails on ordinary calls too"
         tools = ", ".join(f"{number:,} {tool}" for tool, number in self.tried.items())
         text = f"it refused none of {plural(sum(self.tried.values()), 'call')}"
-        text += f" ({tools}), from a short list and from its own text" if tools else ""
+        if tools:
+            text += f" ({tools}), from a short list and from its own text"
         for fault, number in self.faults.most_common(1):
             text += f"; {number:,} ended in {fault}"
         return text
@@ -14890,7 +15522,8 @@ class Watch:
     def recheck_guards(self) -> Iterator[str]:
         """Put the real refusals of each guard that has changed through it again."""
         replayer = Replayer(self.workspace, self.project, self.deadline)
-        due = list(filter(self.workspace.proofs.is_due, filter(self.may_run, replayer.hooks)))
+        proofs = self.workspace.proofs
+        due = [hook for hook in replayer.hooks if self.may_run(hook) and proofs.is_due(hook)]
         learned_cases = chain.from_iterable(map(replayer.few_cases_of, due))
         unsettled = [learned for learned in learned_cases if not replayer.needs_no_replay(learned)]
         for result in replayer.run(due, unsettled):
@@ -15045,7 +15678,10 @@ class Plan:
         return Config(str(path), lambda _: pending.data if pending else self.original(path))
 
     def register(self, project: Project, have: list[Hook], want: list[Registration]) -> bool:
-        """Replace the handlers `have` with `want`. True if they differed, however wrapped."""
+        """Replace the hooks in `have` with those in `want`. Return whether anything changed.
+
+        A hook that is in both stays as it is, whether it is wrapped or not.
+        """
         missing = {bare_spelling(registration): registration for registration in want}
         surplus = []
         for hook in have:
@@ -15054,6 +15690,7 @@ class Plan:
                 del missing[spelling]
             else:
                 surplus.append(hook)
+        # The last goes first, since a removal shifts the indexes of those after it.
         for hook in sorted(surplus, key=attrgetter("keys"), reverse=True):
             found_empty = self.state.notes_to_change(project, "empty", hook.path)
             self.edit(project, remove_handler(self.document(hook.path), hook.keys, found_empty))
@@ -15065,6 +15702,7 @@ class Plan:
 
 
 def bare_spelling(registration: Registration) -> str:
+    """Return a text for comparing registrations, which is the same with or without our prefix."""
     handler = {**registration.handler, "command": form_of(registration.handler).command}
     return json.dumps([registration.event, registration.matcher, handler], sort_keys=True)
 
@@ -15100,11 +15738,14 @@ def mode_of(path: Path, default: int) -> int:
 
 
 def make_executable(plan: Plan, path: Path) -> None:
+    """Let whoever may read a script run it. Set the bit in git's index too, if that is planned."""
     project, in_git = plan.executables[path]
     real = project.destination(path)
     mode = real.stat().st_mode
-    real.chmod(mode | (mode & 0o444) >> 2)  # for whoever may read it
-    if in_git and project.root:  # the mode alone: --chmod would stage the file's edits too
+    execute_bits = (mode & 0o444) >> 2  # r-- becomes --x
+    real.chmod(mode | execute_bits)
+    if in_git and project.root:
+        # This stages the mode alone. --chmod would stage the file's edits too.
         entry = f"100755,{in_git.blob},{git_name(project.root, path)}"
         run_git(project.root, "update-index", "--cacheinfo", entry)
 
@@ -15154,16 +15795,19 @@ def plan_and_apply(
     rounds: list[Round] = []
     while True:
         plan = make_plan(state, failures)
-        if len(plan.failures) > len(failures):
+        if len(plan.failures) > len(failures):  # a project dropped out while planning
             failures = plan.failures
             continue
-        made = Applied([*plan.writes, *plan.executables]) if dry_run else apply(plan)
-        rounds.append(Round(plan, made.done))
-        if not made.failure:
+        if dry_run:
+            return [Round(plan, [*plan.writes, *plan.executables])]
+        applied = apply(plan)
+        rounds.append(Round(plan, applied.done))
+        if not applied.failure:
             return rounds
         state = plan.state
-        if len(rounds) > RETRIES or not isinstance(made.failure, ChangedMeanwhile):
-            failures = {**failures, made.project: error_text(made.failure)}
+        may_retry = isinstance(applied.failure, ChangedMeanwhile) and len(rounds) <= RETRIES
+        if not may_retry:
+            failures = {**failures, applied.project: error_text(applied.failure)}
 
 
 # --- Our own files ---
@@ -15207,9 +15851,14 @@ def code_contents(code: Any) -> Any:
     return fields, constants
 
 
+PYC_HEADER_SIZE = 16
+
+
 def holds_code(pyc: bytes, code: Any) -> bool:
+    """Whether the content of a .pyc file is this code object. False if the file is damaged."""
     try:
-        return bool(code_contents(marshal.loads(pyc[16:])) == code_contents(code))
+        stored = marshal.loads(pyc[PYC_HEADER_SIZE:])
+        return bool(code_contents(stored) == code_contents(code))
     except (ValueError, EOFError, TypeError, SystemError):
         return False
 
@@ -15218,7 +15867,8 @@ def bytecode(source: bytes) -> bytes:
     """Return the runtime's .pyc: the installed one, if that is sound and holds the same code."""
     code = compile_runtime(source)
     present = read_or_empty(our_path("runtime.pyc"))
-    if present == as_pyc(present[16:]) and holds_code(present, code):
+    has_right_header = present == as_pyc(present[PYC_HEADER_SIZE:])
+    if has_right_header and holds_code(present, code):
         return present
     return as_pyc(marshal.dumps(code))
 
@@ -15262,8 +15912,8 @@ def write_runtime_indexes(
     """Tell the wrapper what it has no time to read: frontmatter, and which hooks are skipped."""
     tags = {project.tag or "" for project in projects}
     same_tag = unique([*projects, *(each for each in state.projects if each.tag in tags)])
-    frontmatter = others_in("frontmatter.json", tags)
-    skipped = others_in("skipped.json", tags)
+    frontmatter = index_without_tags("frontmatter.json", tags)
+    skipped = index_without_tags("skipped.json", tags)
     for hook in inventory.hooks(*same_tag):
         tag = hook.project.tag or ""
         if state.is_skipped(hook):
@@ -15274,30 +15924,36 @@ def write_runtime_indexes(
         write_if_changed(Path(our_path(name)), json.dumps(index, sort_keys=True).encode())
 
 
-def others_in(name: str, tags: set[str]) -> Json:
+def index_without_tags(name: str, tags: set[str]) -> Json:
+    """Read one of the wrapper's indexes, without the entries for these tags."""
     return {tag: entry for tag, entry in read_json(our_path(name)).items() if tag not in tags}
 
 
 def index_hook(hook: Hook, scopes: Json) -> None:
+    """Add a hook to its part of frontmatter.json, which maps scope -> event -> handler's fields."""
     entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.is_anonymous})
     fields = hook.handler.keys() & ("async", "asyncRewake", "onFailure")
     entry[index_key(hook.event)] = {key: hook.handler[key] for key in fields}
 
 
 def note_wrapped(state: InstallState, inventory: Inventory, project: Project) -> None:
-    """Note since when each hook has been wrapped, and which were left as they are."""
+    """Note since when each hook has been wrapped and, if any is, which were left bare."""
     now = time.time()
-    files: dict[str, Json] = defaultdict(dict)
+    wrapped: dict[str, Json] = defaultdict(dict)  # by file
+    left = {}
     for hook in inventory.hooks(project):
-        if hook.form.is_wrapped and hook.is_editable and not inventory.why_off(hook):
+        if not hook.is_editable:
+            continue
+        if not hook.form.is_wrapped:
+            left[hook.stored_key] = True
+        elif not inventory.why_off(hook):
             wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.plain_name)
-            files[str(hook.path)][hook.stored_key] = list(wrap_note)
-    bare = [hook for hook in inventory.hooks(project) if not hook.form.is_wrapped]
-    left = {hook.stored_key: True for hook in bare if files and hook.is_editable}
-    state.notes_to_change(project).update(wrapped=dict(files), left=left)
+            wrapped[str(hook.path)][hook.stored_key] = list(wrap_note)
+    state.notes_to_change(project).update(wrapped=dict(wrapped), left=left if wrapped else {})
 
 
 def drop_stale_notes(state: InstallState, hooks: list[Hook], project: Project) -> None:
+    """Forget the notes about hooks that we added and that the project no longer has."""
     deployed = state.notes_to_change(project, "deployed")
     for key in deployed.keys() - {hook.stored_key for hook in hooks}:
         del deployed[key]
@@ -15333,7 +15989,8 @@ def template_scripts(folder: Path) -> dict[str, TemplateScript]:
 
 
 def needs_a_project(hook: Hook) -> bool:
-    if re.search(r"""PROJECT_DIR[}"']*/""", hook.form.shell_text):
+    """Whether a hook looks for its files in the project, so that it cannot serve as the user's."""
+    if re.search(r"""PROJECT_DIR[}"']*/""", hook.form.shell_text):  # "$CLAUDE_PROJECT_DIR"/...
         return True
     return any(not script.path for script in command_line(hook, USER_SCOPE).scripts)
 
@@ -15358,8 +16015,8 @@ class Template:
         if not file.path.is_file() and config.raw is None:
             cause = "it has no settings.json or hooktool.json"
             raise ExpectedError(f"{path} is not a template: {cause}")
-        for read in (rules_in, probes_in):
-            read(config)  # refuses what is unclear
+        rules_in(config)  # raises if a rule is not valid
+        probes_in(config)  # raises if a probe is not valid
         self.entries = {key: config.data.get(key, []) for key in ("rules", "probes")}
         source = read_source(Project(self.folder), file, read_document)
         for flaw in source.flaws:
@@ -15378,9 +16035,14 @@ class Template:
         return texts
 
     def purpose(self, hook: Hook, project: Project) -> object:
-        """Return a key that a project's hook shares with the template's hook that replaces it."""
-        names = self.scripts_run_by(command_line(hook, project))
-        return (hook.event, *names) if names else hook.identity
+        """Return a key that a project's hook shares with the template's hook that replaces it.
+
+        Two hooks that run the same scripts of the template on one event share it, however they
+        spell the paths: ("PreToolUse", "hooks/guard.py").
+        """
+        if names := self.scripts_run_by(command_line(hook, project)):
+            return (hook.event, *names)
+        return hook.identity
 
     def scripts_run_by(self, line: CommandLine) -> list[str]:
         """List the template's scripts that a command runs, provided that it does nothing else."""
@@ -15388,10 +16050,11 @@ class Template:
             return []
         names = []
         for script in line.scripts:
-            path = script.path or f"/{script.word.value}"  # the anchor may be unknown
+            path = script.path or f"/{script.word.value}"
             if line.project.root and path.startswith(f"{getenv('HOME')}/.claude/"):
-                return []
-            names.append(path.rpartition("/.claude/")[2])  # or be another clone's path
+                return []  # the user's script, and not the project's
+            # Only what follows .claude counts. The rest may be unknown, or another clone's path.
+            names.append(path.rpartition("/.claude/")[2])
         if self.scripts.keys() >= set(names):
             return unique(names)
         return []
@@ -15471,29 +16134,37 @@ class Template:
         return replaced
 
     def deploy_script(self, plan: Plan, project: Project, name: str, force: bool) -> Drift | None:
-        """Plan one script. A version that no template deployed is the project's own edit."""
-        script, path = self.scripts[name], project.folder / name
+        """Plan to copy one script into a project.
+
+        If the project has a version that no template put there, somebody has edited it. Only
+        `force` overwrites that.
+        """
+        script = self.scripts[name]
+        path = project.folder / name
+        write = Write(project, script.data, script.mode)
         old = plan.original(path) if is_plain_file(path, force) else None
-        versions = plan.state.notes_to_change(project, "scripts", name)  # all that we deployed
-        versions[sha256(script.data)] = True
-        if old is not None and sha256(old) not in versions and not force:
-            plan.kept[path] = Write(project, script.data, script.mode)
+        deployed_versions = plan.state.notes_to_change(project, "scripts", name)
+        deployed_versions[sha256(script.data)] = True
+        if old is not None and sha256(old) not in deployed_versions and not force:
+            plan.kept[path] = write
             return Drift.EDITED
-        if old == script.data and path.stat().st_mode & 0o100 == script.mode & 0o100:
+        if old == script.data and path.stat().st_mode & stat.S_IXUSR == script.mode & stat.S_IXUSR:
             return None
-        plan.put(path, Write(project, script.data, script.mode))
+        plan.put(path, write)
         return Drift.MISSING if old is None else Drift.DIFFERS
 
 
 def is_plain_file(path: Path, force: bool) -> bool:
-    """True for a regular file; False if it is missing or `force` may replace it. Else raise."""
+    """Whether a regular file is there. Raise for anything else, unless `force` may replace it."""
     status = status_of(path, follow_symlinks=False)
-    if not status or stat.S_ISREG(status.st_mode):
-        return bool(status)
-    if not force or stat.S_ISDIR(status.st_mode):
-        cause = f"{tilde_path(path)} is a link or not a regular file"
-        raise ExpectedError(f"{cause}; move it away, or pass --force")
-    return False
+    if not status:
+        return False
+    if stat.S_ISREG(status.st_mode):
+        return True
+    if force and not stat.S_ISDIR(status.st_mode):
+        return False
+    cause = f"{tilde_path(path)} is a link or not a regular file"
+    raise ExpectedError(f"{cause}; move it away, or pass --force")
 
 
 # --- Commits ---
@@ -15554,7 +16225,10 @@ class Repository:
                 self.refuse(f".claude is outside the sparse checkout; {way_out}")
 
     def has_committed(self, path: Path) -> bool:
-        """Whether HEAD has a file as it is. `git status` would run the repository's filters."""
+        """Whether a file is the same as in HEAD, apart from white space.
+
+        We compare them ourselves, because `git status` would run the repository's filters.
+        """
         committed = self.query("cat-file", "blob", f"HEAD:{git_name(self.root, path)}")
         present = decode_path(read_or_empty(path))
         return committed is not None and committed.split() == present.split()
@@ -15591,12 +16265,16 @@ class Repository:
         return b"".join(lines)
 
     def index_line(self, path: Path, write: Write, old: GitEntry | None) -> bytes:
+        """Store a write's content in git, and return its line for `update-index --index-info`."""
         blob = self.run("hash-object", "-w", "--no-filters", "--stdin", feed=write.data or b"")
         mode = write.mode or (old.mode if old else 0)
-        kind = b"100755" if mode & 0o100 else b"100644"
         if write.data is None:
-            kind = b"0"
-        return b"%s %s\t%s\0" % (kind, blob.strip(), os.fsencode(git_name(self.root, path)))
+            git_mode = b"0"  # removes the entry
+        elif mode & stat.S_IXUSR:
+            git_mode = b"100755"
+        else:
+            git_mode = b"100644"
+        return b"%s %s\t%s\0" % (git_mode, blob.strip(), os.fsencode(git_name(self.root, path)))
 
     def signing_options(self) -> list[str]:
         """Sign as the user does, but never with a program that the repository names."""
@@ -15688,7 +16366,10 @@ def our_registration(event: str, matcher: str, command: str, **fields: object) -
 
 
 def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
-    """Give a project with rules its own hooktool.py. Teammates need that, and the rules."""
+    """Give a project with rules its own hooktool.py.
+
+    Refuse if git would give teammates the settings without that copy, or without the rules.
+    """
     for name in (PROJECT_COPY, ".claude/hooktool.json"):
         if git_ignores(root, name) and not git_ignores(root, ".claude/settings.json"):
             cause = f"{project}: git ignores {name} but not the settings that need it"
@@ -15705,6 +16386,7 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
 
 
 def unpin_copy(plan: Plan, project: Project) -> None:
+    """Remove a project's hooktool.py, unless it is some other program of that name."""
     is_ours = b"\ndef check_command(" in (plan.current_bytes(project.pinned_copy) or b"")
     if project.root and is_ours:
         plan.put(project.pinned_copy, Write(project, None))
@@ -15790,7 +16472,10 @@ class RegistrationKey(NamedTuple):
 
 
 def rewrap(plan: Plan, source: Source, wanted: Mapping[RegistrationKey, Form]) -> list[Rewrap]:
-    """Wrap each hook like the form that is wanted for it."""
+    """Plan to wrap or unwrap the hooks in one file, and list those that change.
+
+    `wanted` gives each hook an example, such as WRAPPED or BARE, whose prefix it is to have.
+    """
     changes = []
     for hook in source.hooks:
         example = wanted.get(RegistrationKey(hook.path, hook.stored_key), hook.form)
@@ -15816,10 +16501,10 @@ class InstallPlan(Plan):
         for project in self.without_failed(request.projects):
             with self.catching_failure_of(project):
                 self.plan_project(project)
-        self.named = dict.fromkeys(self.without_failed(request.projects))
+        self.named = dict.fromkeys(self.without_failed(request.projects))  # a set that keeps order
         self.inventory = Inventory(with_neighbours(request.projects, self.state), self.document)
         for family in self.inventory.families(self.inventory.hooks(*self.named)):
-            self.choose(family)
+            self.choose_wrapping(family)
         for project in self.named:
             with self.catching_failure_of(project):
                 self.rewrap_project(project)
@@ -15842,15 +16527,19 @@ class InstallPlan(Plan):
             if file.document.error:
                 self.messages[project].append(f"left {file.path.name}: {file.flaws[0].cause}")
 
-    def choose(self, family: list[Hook]) -> None:
-        """Wrap every copy of a hook alike, or change none: two spellings would run twice."""
+    def choose_wrapping(self, family: list[Hook]) -> None:
+        """Decide whether the copies of a hook are to be wrapped or bare, and note it in `wanted`.
+
+        All are changed alike, or none is, because two spellings would run twice.
+        """
         reason = self.reason_to_leave(family)
         example = WRAPPED if self.request.installing and not reason else BARE
         changing = [hook for hook in family if not hook.form.has_prefix_of(example)]
         obstacles = {hook: self.obstacle(hook, example) for hook in changing}
-        if stuck := next(filter(obstacles.get, changing), None):
-            self.leave_family(family, obstacles, stuck)
-            return
+        for hook in changing:
+            if obstacles[hook]:
+                self.leave_family(family, obstacles, stuck=hook)
+                return
         for hook in family:
             self.wanted[RegistrationKey(hook.path, hook.stored_key)] = example
             if reason:
@@ -15887,13 +16576,19 @@ class InstallPlan(Plan):
         if any(map(self.state.is_skipped, family)):
             undo = f"`install --unskip {shlex.quote(family[0].name)}` records it again"
             return f"it still runs, but unrecorded, as --skip asked; {undo}"
-        return next(filter(None, map(self.would_see_us, family)), None)
+        for hook in family:
+            if reason := self.why_it_would_see_us(hook):
+                return reason
+        return None
 
-    def would_see_us(self, hook: Hook) -> str | None:
+    def why_it_would_see_us(self, hook: Hook) -> str | None:
+        """Say how a hook could notice the wrapper, with its scripts as this plan leaves them."""
         if hook.project not in self.named or hook.why_unwrappable():
             return None
         if template := self.request.template:
-            return sees_the_wrapper(files_of(hook, hook.project, template.texts_in(hook.project)))
+            return why_sees_the_wrapper(
+                files_of(hook, hook.project, template.texts_in(hook.project))
+            )
         return code_of(hook).why_it_sees_us
 
     def obstacle(self, hook: Hook, example: Form) -> str:
@@ -15957,13 +16652,13 @@ class Installation:
 
 def update_state(done: Installation) -> None:
     """Note what is now wrapped, and forget the projects that have nothing left to record."""
-
-    def is_needless(project: Project) -> bool:
+    forgotten = set(done.request.gone)
+    for project in done.projects:
         has_wrapped = any(hook.form.is_wrapped for hook in done.inventory.hooks(project))
-        return not holds_hooks(str(project.root)) or not (done.request.installing or has_wrapped)
-
+        is_uninstalled = not done.request.installing and not has_wrapped
+        if not holds_hooks(str(project.root)) or is_uninstalled:
+            forgotten.add(project)
     state = done.plan.state
-    forgotten = {*done.request.gone, *filter(is_needless, done.projects)}
     state.projects = [project for project in state.projects if project not in forgotten]
     for project in done.projects:
         note_wrapped(state, done.inventory, project)
@@ -16023,12 +16718,15 @@ def run_request(request: Request) -> Installation:
 # --- Checking repairs ---
 # By reading alone: a repair that cannot be shown to be safe and whole is not made.
 
-STAYING_OPTION = re.compile(
+# Options of interpreters and runners that are known not to change the folder.
+OPTION_THAT_KEEPS_FOLDER = re.compile(
     r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)"
 )
 CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
 ASKS_FOR_FOLDER = re.compile(r"\b(os\.getcwd|Path\.cwd|process\.cwd)\(\)")
+# As in open("rules.txt"). The group is the path.
 OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
+# An argparse argument that is marked as required, or is positional and has no `nargs`.
 NEEDS_ARGUMENT = re.compile(r"""add_argument\((.*required=True|["']\w(?!.*nargs))""")
 OTHER_USE = "a variable that holds its script's path is also used in another way"
 
@@ -16060,18 +16758,22 @@ def names_same_file(old: Word, new: Word, line: CommandLine) -> bool:
 
 
 def is_private_variable(assignment: Word, line: CommandLine) -> bool:
-    """Whether every use of a variable is a plain one, in this command."""
-    if "export" in line.text or any(assignment in step.lead_in for step in line.steps):
+    """Whether a variable is read only as $NAME or ${NAME}, and no other program inherits it."""
+    if "export" in line.text:
         return False
-    plain_uses = sum(use.name == assignment.assigns for use in uses_in(line.words))
-    return len(re.findall(rf"\b{assignment.assigns}\b", line.text)) == plain_uses + 1
+    if any(assignment in step.lead_in for step in line.steps):  # as in `NAME=value program`
+        return False
+    name = assignment.assigns
+    plain_uses = sum(use.name == name for use in uses_in(line.words))
+    mentions = len(re.findall(rf"\b{name}\b", line.text))
+    return mentions == plain_uses + 1  # the one more is the assignment
 
 
 def folder_risk(line: CommandLine, script: Script) -> str | None:
     """Say why a relative script may not be the one at the root."""
     for word in (*script.step.lead_in, *script.step.args):
         is_option = word.start < script.word.start and word.value.startswith("-")
-        if is_option and not STAYING_OPTION.fullmatch(word.value):
+        if is_option and not OPTION_THAT_KEEPS_FOLDER.fullmatch(word.value):
             return f"an option before {script} may change the folder"
     if any(may_change_folder(step, line) for step in line.steps_before(script)):
         return f"a step before {script} may change the folder"
@@ -16089,15 +16791,21 @@ def own_path_risk(script: Script) -> str | None:
     """Say why a script that works under a relative path may not under its full one."""
     if not script.is_posix_shell:
         return None
-    use = rf"\$\{{?({'|'.join(own_path_holders(script.text))})\b|\$\(dirname"
-    has_space = re.search(r"\s", str(script.project.root))
-    if re.search(rf'/"?({use})', script.text) or (has_space and has_unquoted(use, script.text)):
+    holders = "|".join(own_path_holders(script.text))
+    own_path = rf"\$\{{?({holders})\b|\$\(dirname"  # such as $0, ${BASH_SOURCE or $(dirname
+    follows_a_slash = re.search(rf'/"?({own_path})', script.text)  # as in "$PWD/$0"
+    root_has_space = re.search(r"\s", str(script.project.root))
+    if follows_a_slash or (root_has_space and has_unquoted(own_path, script.text)):
         return f"{script} builds paths from its own in a way that a full path would break"
     return None
 
 
 def own_path_holders(text: str) -> list[str]:
-    """List the variables that hold the path that a script was started by, or a part of it."""
+    """List the variables that hold the path that a script was started by, or a part of it.
+
+    `here=$(dirname "$0")` makes `here` one of them. `here=$(realpath "$0")` does not, since its
+    value is the same however the script was started.
+    """
     holders = ["0", "BASH_SOURCE"]
     for name, value in re.findall(r"(\w+)=([^;\n]*)", text):
         is_resolved = re.search(r"\b(pwd|realpath|readlink|basename|awk)\b", value)
@@ -16107,7 +16815,7 @@ def own_path_holders(text: str) -> list[str]:
 
 
 def has_unquoted(use: str, text: str) -> bool:
-    """Whether shell text has this use outside quotes."""
+    """Whether the regex `use` matches in some word of shell text, before any quote in that word."""
     for step in every_command(text):
         for word in (step.program, *step.args):
             spelling = word.source[word.start : word.end]
@@ -16132,7 +16840,7 @@ def relative_files(text: HookText) -> Iterator[str]:
             yield from (word.value.rpartition("=")[2] for word in step.args if not word.has_quotes)
 
 
-def depends_on_the_root(hook: Runnable) -> str | None:
+def path_that_needs_the_root(hook: Runnable) -> str | None:
     """Return a relative path with which the hook works only from the project's root."""
     for text in code_of(hook).texts:
         if CHANGES_FOLDER.search(text.code):
@@ -16146,10 +16854,14 @@ def depends_on_the_root(hook: Runnable) -> str | None:
 
 
 def is_project_file(project: Project, path: str) -> bool:
-    if UNKNOWN in path or path.startswith("/") or not path.strip("./"):
+    """Whether a relative path names a file in the project, or a place in one of its subfolders."""
+    name = path.strip("./")
+    if UNKNOWN in path or path.startswith("/") or not name:
         return False
     full = f"{project.root}/{path}"
-    return os.path.isfile(full) or (path.strip("./").count("/") > 0 and os.path.isdir(parent(full)))
+    if os.path.isfile(full):
+        return True
+    return "/" in name and os.path.isdir(parent(full))
 
 
 def remaining_defect(hook: Runnable, workspace: Workspace) -> str | None:
@@ -16160,12 +16872,14 @@ def remaining_defect(hook: Runnable, workspace: Workspace) -> str | None:
         stops_it = finding.status == "broken" and not finding.script
         if stops_it or not finding.check.sets_status:
             return finding.message
-    if script := next(filter(is_read_by_sh_by_default, command_line(hook).scripts), None):
-        return f"{script} has no #! line, so sh would read it"
+    for script in command_line(hook).scripts:
+        if is_read_by_sh_by_default(script):
+            return f"{script} has no #! line, so sh would read it"
     return defect_in_loaded_files(hook, workspace)
 
 
 def is_read_by_sh_by_default(script: Script) -> bool:
+    """Whether making a script executable would hand it to sh, though it may not be shell text."""
     if not script.is_direct or not script.text or os.access(str(script.path), os.X_OK):
         return False
     return not script.text.startswith("#!") and not str(script).endswith(".sh")
@@ -16176,7 +16890,7 @@ def defect_in_loaded_files(hook: Runnable, workspace: Workspace) -> str | None:
     code = code_of(hook)
     if name := needed_but_missing(code):
         return f"it needs {name}, which does not exist"
-    for text in code.texts[1:]:
+    for text in code.texts[1:]:  # the first is the command itself
         if text.is_shell and (fault := shell_script_fault(text, code.full_text, hook, workspace)):
             return f"{tilde_path(text.path)} {fault}"
     has_arguments = any(script.arguments for script in command_line(hook).scripts)
@@ -16186,6 +16900,7 @@ def defect_in_loaded_files(hook: Runnable, workspace: Workspace) -> str | None:
 
 
 def needed_but_missing(code: HookCode) -> str | None:
+    """Return a missing file that the code names, other than in a here-document."""
     outside_here_documents = " ".join(word.value for word in shell_words(code.full_text, {}))
     for name in code.files.missing:
         if name in outside_here_documents or "<<" not in code.full_text:
@@ -16208,20 +16923,27 @@ def shell_script_fault(
 
 
 def is_needed(step: ShellCommand, code: str) -> bool:
-    """Whether a call starts a program on PATH that the code cannot do without."""
-    name = re.escape(step.name)
-    is_optional = rf"(command +-v|which|type|hash) +{name}\b(?!(.*\n){{0,2}}.*exit 2)"
-    return is_outside_program(step.program.value, code) and not re.search(is_optional, code)
+    """Whether a step starts a program on PATH that the code cannot do without.
+
+    Code that looks for the program, as with `command -v jq`, is taken to manage without it, unless
+    `exit 2` follows on that line or the next two.
+    """
+    if not is_outside_program(step.program.value, code):
+        return False
+    looks_for_it = rf"(command +-v|which|type|hash) +{re.escape(step.name)}\b"
+    then_blocks = r"(.*\n){0,2}.*exit 2"
+    return not re.search(f"{looks_for_it}(?!{then_blocks})", code)
 
 
 def splits_the_root(step: ShellCommand) -> bool:
+    """Whether a step has $CLAUDE_PROJECT_DIR unquoted, where a space in it would do harm."""
     if step.name in ("echo", "[[", "case"):
         return False
     uses = uses_in(word for word in (step.program, *step.args) if not word.assigns)
     return any(use.name == "CLAUDE_PROJECT_DIR" and not use.is_quoted for use in uses)
 
 
-def repair_obstacle(hook: Runnable, command: str, workspace: Workspace) -> str | None:
+def why_not_repair(hook: Runnable, command: str, workspace: Workspace) -> str | None:
     """Say why a hook must not get this repaired command, if it must not."""
     repaired = hook
     before = command_line(hook)
@@ -16232,16 +16954,20 @@ def repair_obstacle(hook: Runnable, command: str, workspace: Workspace) -> str |
             return change
     if obstacle := remaining_defect(repaired, workspace):
         return obstacle
-    if isinstance(hook, Hook) and (path := depends_on_the_root(repaired)):
+    if isinstance(hook, Hook) and (path := path_that_needs_the_root(repaired)):
         return f"{path} is relative too, and only you can say whether it is meant from the root"
     return None
 
 
 def why_it_may_not_pass(hook: Hook, workspace: Workspace, ignored_fault: str = "") -> str | None:
-    """Say why a guard may not end an ordinary call with status 0. Only its firings can tell."""
+    """Say why we cannot be sure that a guard ends an ordinary call with status 0.
+
+    Only its firings can tell. Since its last edit, it must have had no fault but `ignored_fault`,
+    and must have passed some call: one to each tool on which it has ever refused.
+    """
     activity = workspace.log.activity(hook, probes=True)
     edited_at = code_of(hook).edited_at
-    passed, refused = set(), set()
+    passed, refused = set(), set()  # names of tools
     for series in activity.series:
         for when, outcome in Activity([series], activity.outcomes).timed():
             if outcome.fault not in (None, ignored_fault) and when >= edited_at:
@@ -16255,16 +16981,17 @@ def why_it_may_not_pass(hook: Hook, workspace: Workspace, ignored_fault: str = "
     return "has not been seen to pass an ordinary call with status 0"
 
 
-def closing_obstacle(hook: Hook, findings: list[Finding], workspace: Workspace) -> str | None:
+def why_not_fail_closed(hook: Hook, findings: list[Finding], workspace: Workspace) -> str | None:
     """Say why failing closed might block ordinary calls."""
     if any(each.status == "broken" and not each.check.repairable for each in findings):
         return "cannot start"
-    is_being_found = any(finding.edits for finding in findings)
-    if doubt := why_it_may_not_pass(hook, workspace, "not-found" if is_being_found else ""):
+    is_being_repaired = any(finding.edits for finding in findings)
+    ignored_fault = "not-found" if is_being_repaired else ""  # the repair ends that fault
+    if doubt := why_it_may_not_pass(hook, workspace, ignored_fault):
         return doubt
     if not hook.project.root and needs_a_project(hook):
         return "runs a script that another project may lack"
-    if not is_being_found and (path := depends_on_the_root(hook)):
+    if not is_being_repaired and (path := path_that_needs_the_root(hook)):
         return f"needs {path}, which is not found after a `cd`"
     return None
 
@@ -16310,6 +17037,7 @@ class RepairPlan(Plan):
         return list(chain.from_iterable(self.findings[hook] for hook in family))
 
     def repair(self, family: Sequence[Runnable]) -> None:
+        """Plan the repairs for a hook and its twins, or note in `errors` why there are none."""
         findings = self.findings_of(family)
         repairable = [finding for finding in findings if finding.check.repairable]
         scripts = {}
@@ -16323,19 +17051,19 @@ class RepairPlan(Plan):
             self.risky.update(scripts)
             self.errors.append(error_text(failure))
             return
-        if self.should_fail_closed and "fails-open" in map(attrgetter("code"), findings):
+        if self.should_fail_closed and any(each.code == "fails-open" for each in findings):
             self.fail_closed([hook for hook in family if isinstance(hook, Hook)])
 
     def repair_command(self, family: Sequence[Runnable], scripts: dict[Path, Project]) -> None:
         """Give every copy the same new text, or none: two spellings would run twice."""
         command = self.common_repair(family)
         for hook in family:
-            if obstacle := repair_obstacle(hook, command, self.workspace):
+            if obstacle := why_not_repair(hook, command, self.workspace):
                 raise ExpectedError(f"{hook.name}: {obstacle}")
         for path, project in scripts.items():
             if not project.destination(path).is_file():
                 raise ExpectedError(f"{tilde_path(path)} is not a regular file")
-            in_git = lacks_exec_bit_in_git(self.workspace, project, str(path))
+            in_git = entry_without_exec_bit(self.workspace, project, str(path))
             self.executables[path] = MakeExecutable(project, in_git)
         for hook in family:
             if command != hook.form.command:
@@ -16350,17 +17078,17 @@ class RepairPlan(Plan):
             if len(commands) > 1 or hook.project not in self.workspace.projects:
                 cause = "is merged with a copy that cannot get the same repair"
                 raise ExpectedError(f"{hook.name} {cause}")
-            hook.project.destination(hook.path)
+            hook.project.destination(hook.path)  # raises if the file cannot be written
         return commands.pop()
 
     def set_command(self, hook: Runnable, command: str) -> None:
         form = hook.form.with_command(command)
         self.edit(hook.project, self.document(hook.path).with_commands({hook.command_keys: form}))
         if hook.id in (skipped := self.state.notes(hook.project, "skipped")):
-            skipped[digest(command)] = True
+            skipped[digest(command)] = True  # a new command has a new id, and --skip must follow it
 
     def fail_closed(self, family: list[Hook]) -> None:
-        """Set `onFailure` on each copy, since the last one's fields win."""
+        """Set `onFailure` on every copy of a hook: the client takes the last copy's fields."""
         try:
             for hook in family:
                 self.require_evidence(hook)
@@ -16373,7 +17101,7 @@ class RepairPlan(Plan):
             self.errors.append(error_text(failure))
 
     def require_evidence(self, hook: Hook) -> None:
-        if obstacle := closing_obstacle(hook, self.findings[hook], self.workspace):
+        if obstacle := why_not_fail_closed(hook, self.findings[hook], self.workspace):
             risk = "so failing closed would block calls that should pass"
             way = "mend it if need be, install, and work as usual or probe a call that passes"
             raise ExpectedError(f"{hook.name} {obstacle}, {risk}; {way}")
@@ -16409,12 +17137,16 @@ class ProbeSaver:
         return hook.project == self.project and hook.is_editable and not hook.source.kind.private
 
     def has_private_text(self, guard: Hook) -> bool:
-        def is_private(path: str) -> bool:
-            return not is_inside(path, self.root) or git_ignores(Path(self.root), path)
-
-        return any(is_private(text.path) for text in code_of(guard).texts[1:] if text.source)
+        """Whether a guard has a file that teammates lack: one outside the project, or ignored."""
+        for text in code_of(guard).texts[1:]:  # the first is the command itself
+            if not text.source:
+                continue
+            if not is_inside(text.path, self.root) or git_ignores(Path(self.root), text.path):
+                return True
+        return False
 
     def portable(self, probe: Probe) -> Probe:
+        """Fit a probe for other machines: paths start from the root or ~, with no description."""
         given = {key: value for key, value in probe.input.items() if key != "description"}
         for key in given.keys() & set(PATH_FIELDS):
             given[key] = tilde_path(str(given[key]).removeprefix(f"{self.root}/"))
@@ -16430,19 +17162,25 @@ class ProbeSaver:
         for hook_run in hook_runs:
             if hook_run.refuses_on_purpose:  # so that it is blamed if the probe fails one day
                 self.workspace.proofs.note_refusal(hook_run.hook, probe.case_key)
-        return not mismatch(probe.expect, hook_runs)
+        return not why_unexpected(probe.expect, hook_runs)
 
     def entry_for(self, result: ProbeResult, guard: Hook, have: list[Json]) -> Json | None:
-        """Make the entry for a case. Content needs consent, unless it is bait from shared text."""
+        """Make the entry of hooktool.json for a case, or return None if it is not to be saved.
+
+        If the paths alone get the same answer, only they are saved. Other input may hold a secret,
+        so the user is asked, unless it is bait that was made from text that teammates have.
+        """
         whole = self.portable(result.probe)
         paths = {key: value for key, value in whole.input.items() if key in PATH_FIELDS}
-        if paths and self.holds(plain := whole._replace(input=paths)):
-            return entry_of(plain)
-        if not self.holds(whole) or entry_of(whole) in have:
+        paths_only = whole._replace(input=paths)
+        if paths and self.holds(paths_only):
+            return entry_of(paths_only)
+        entry = entry_of(whole)
+        if not self.holds(whole) or entry in have:
             return None
-        is_free = result.kind == "bait" and not self.has_private_text(guard)
-        if is_free or self.agrees(entry_of(whole)):
-            return entry_of(whole)
+        has_no_secret = result.kind == "bait" and not self.has_private_text(guard)
+        if has_no_secret or self.agrees(entry):
+            return entry
         self.withheld += 1
         return None
 
@@ -16459,9 +17197,11 @@ class ProbeSaver:
 
 
 def entry_of(probe: Probe) -> Json:
+    """Write a probe as hooktool.json declares it, without the fields that have their defaults."""
     event = None if probe.event == "PreToolUse" else probe.event
     fields = {"event": event, "tool": probe.tool, "input": probe.input, "agent": probe.agent}
-    return {**{key: value for key, value in fields.items() if value}, "expect": probe.expect}
+    given = {key: value for key, value in fields.items() if value}
+    return {**given, "expect": probe.expect}
 
 
 def save_probes(project: Project, entries: list[Json]) -> None:
@@ -16499,7 +17239,10 @@ def compare_file(what: str, path: Path, expected: bytes | None, repair: str = ""
 
 
 def release_files(path: Path) -> list[Path]:
-    """List a file, or the copies in a folder. A folder with none gives the one that it lacks."""
+    """List the copies of hooktool at a path, which is a file or a folder.
+
+    For a folder that has none, list its hooktool.py anyway, so that it is reported as missing.
+    """
     if not path.is_dir():
         return [path]
     inside = sorted([*path.glob("**/hooktool.py"), *path.glob("**/hooktool*.pyz")])
@@ -16521,7 +17264,7 @@ def verify_shiv_cache(release: bytes) -> Iterator[Comparison]:
 
 
 def unpacked_copies(folder: Path, files: dict[str, bytes]) -> Iterator[Comparison]:
-    """Compare each file with the archive's, or with bytecode compiled from that."""
+    """Compare a folder of shiv's cache with the archive. Any extra file must be our bytecode."""
     for name, data in files.items():
         yield compare_file("shiv cache", folder / name, data)
     for path in folder.glob("site-packages/**/*"):
@@ -16540,10 +17283,10 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "differs"
     if path.name != f"hooktool.{sys.implementation.cache_tag}.pyc":
         return "unchecked"
-    facts = (0, int(module.stat().st_mtime), len(source))
-    header = MAGIC_NUMBER + b"".join(number.to_bytes(4, "little") for number in facts)
+    flags, mtime, size = 0, int(module.stat().st_mtime), len(source)
+    header = MAGIC_NUMBER + b"".join(each.to_bytes(4, "little") for each in (flags, mtime, size))
     data = read_or_empty(path)
-    for spelling in unique([str(module), real_path(str(module))]):
+    for spelling in unique([str(module), real_path(str(module))]):  # bytecode holds its file's path
         code = compile(source, spelling, "exec", dont_inherit=True)
         if data.startswith(header) and holds_code(data, code):
             return "same"
@@ -16588,9 +17331,14 @@ def verify_template(
 
 
 def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
-    files = dict.fromkeys(chain.from_iterable(map(release_files, mirrors)), "mirror")
+    """Map each file that should be the release to what `verify` calls it."""
+    files = {}
+    for mirror in mirrors:
+        for path in release_files(mirror):
+            files[path] = "mirror"
     files[started_file()] = "this file"
-    files.update(dict.fromkeys(placed_files(), "placed file"))
+    for path in placed_files():
+        files[path] = "placed file"
     return files
 
 
@@ -16628,16 +17376,17 @@ def verify_release(mirrors: list[Path], pin: str, state: InstallState) -> Iterat
 
 # --- Terminal ---
 
+RED, GREEN, YELLOW = 31, 32, 33  # as a terminal numbers them
 COLOURS = {
-    **dict.fromkeys("broken dead error differs missing FAIL block fault".split(), 31),
-    **dict.fromkeys("unmeasured unproven warning unchecked ask state".split(), 33),
-    **dict.fromkeys("alive same ok".split(), 32),
+    **dict.fromkeys("broken dead error differs missing FAIL block fault".split(), RED),
+    **dict.fromkeys("unmeasured unproven warning unchecked ask state".split(), YELLOW),
+    **dict.fromkeys("alive same ok".split(), GREEN),
 }
 SHOWN_FIELDS = ("type", "command", "timeout", *HANDLER_FIELDS)  # a URL or a header may be a secret
 
 
 class NumberText(str):
-    """Text that stands among numbers."""
+    """Text such as "12+" or "?", which a table aligns as it does a number."""
 
 
 def say(*lines: object) -> None:
@@ -16683,6 +17432,7 @@ def screen_width() -> int:
 
 
 def narrow_to_screen(widths: list[int]) -> None:
+    """Shrink the widest columns, in place, until they fit with two spaces before each."""
     screen = screen_width()
     while sum(widths) + 2 * len(widths) > screen and max(widths) > 10:
         widths[widths.index(max(widths))] -= 1
@@ -16698,6 +17448,7 @@ def wrap_text(lead: str, text: str) -> list[str]:
 
 
 def laid_out(column: Sequence[object], width: int) -> list[str]:
+    """Cut or pad a column's cells to one width. A column with a number is aligned to the right."""
     is_numeric = any(isinstance(value, (int, NumberText)) for value in column)
     align = str.rjust if is_numeric else str.ljust
     return [paint(align(clip(cell_text(value), width), width)) for value in column]
@@ -16734,18 +17485,22 @@ def script_lines(path: Path, data: bytes | None) -> list[str]:
 
 
 def show_write(path: Path, write: Write, old: bytes | None) -> None:
+    """Print one change. A script gets a usual diff, and other files a diff of their hooks alone."""
     from difflib import unified_diff
 
     if write.data is None:
         say(f"remove {path}")
-    elif write.mode and (old in (None, write.data) or path.name == "hooktool.py"):
+        return
+    is_script = bool(write.mode)
+    if is_script and (old in (None, write.data) or path.name == "hooktool.py"):
         say(f"write {path} (mode {write.mode:o})")
-    else:
-        lines_of, context = (script_lines, 3) if write.mode else (hook_lines, 0)
-        before, after = lines_of(path, old), lines_of(path, write.data)
-        for line in unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
-            if context or not line.startswith("@@"):
-                say(line)
+        return
+    lines_of = script_lines if is_script else hook_lines
+    context = 3 if is_script else 0
+    before, after = lines_of(path, old), lines_of(path, write.data)
+    for line in unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
+        if is_script or not line.startswith("@@"):  # a list of hooks has no true line numbers
+            say(line)
 
 
 def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
@@ -16783,7 +17538,7 @@ def project_arguments(projects: Iterable[Project], scanned: Sequence[str] = ()) 
 
 
 def common_folder(projects: Iterable[Project]) -> list[str]:
-    """Return the folder that holds these projects, unless it is too wide to scan."""
+    """List the one folder that holds these projects, or none if it is the home or above it."""
     roots = [str(project.root) for project in projects if project.root]
     folder = os.path.commonpath(roots) if roots else "/"
     return [] if is_inside(real_path(getenv("HOME")), folder) else [folder]
@@ -16795,7 +17550,7 @@ def can_be_repaired(finding: Finding, workspace: Workspace) -> bool:
         return False
     checks = [each for each in CHECKS.values() if each.repairable]
     findings = findings_on(hook, checks, workspace)
-    return not repair_obstacle(hook, repaired_command(hook, findings), workspace)
+    return not why_not_repair(hook, repaired_command(hook, findings), workspace)
 
 
 class NextStep(NamedTuple):
@@ -16822,6 +17577,7 @@ def next_step(problem: Problem, workspace: Workspace) -> NextStep:
 
 
 def explaining_arguments(finding: Finding, hook: Runnable) -> str:
+    """Return the `probe` or `why` command, without our name, that shows how a hook fails."""
     folder = quoted_path(finding.folder or finding.project.root or current_folder())
     if finding.from_probe:
         return f"probe {folder}"
@@ -16878,12 +17634,17 @@ def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
 
 
 def show_entries(problems: list[Json], key: str, most_lines: float) -> None:
-    """Print as many whole entries as fit. Each begins with its value under `key`."""
+    """Print as many whole problems as fit in `most_lines`, and at least one.
+
+    Each begins with a coloured word: its "status" or its "severity", as `key` says.
+    """
+    in_full = most_lines == FOREVER
+    lines_used = 0
     for index, problem in enumerate(problems):
         word = problem[key]
-        first, *rest = problem_lines(problem, word, in_full=most_lines == FOREVER)
-        most_lines -= 1 + len(rest)
-        if most_lines < 0 and index:
+        first, *rest = problem_lines(problem, word, in_full)
+        lines_used += 1 + len(rest)
+        if lines_used > most_lines and index > 0:
             say(f"... and {plural(len(problems) - index, 'more cause')} (--all)")
             return
         print(paint(word) + first.removeprefix(word), *rest, sep="\n")
@@ -16941,7 +17702,8 @@ def repeatable_option(name: str, text: str, metavar: str) -> Option:
 def parse_time(text: str) -> float:
     """Parse `7d`, `12h`, `30m` or a date into seconds since 1970."""
     if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
-        return max(0, time.time() - int(found[1]) * TIME_UNITS[found[2]])
+        number, unit = found.groups()
+        return max(0, time.time() - int(number) * TIME_UNITS[unit])
     try:
         when = datetime.fromisoformat(text.replace("Z", "+00:00"))
     except ValueError:
@@ -16967,6 +17729,7 @@ def pattern_names_hook(pattern: str | None, name: str | None, hook_id: str | Non
 
 
 def is_named(pattern: str | None, entry: Entry) -> bool:
+    """Whether a name, a glob or an id from the command line selects an entry. None selects all."""
     names = entry.name, entry.plain_name
     return any(pattern_names_hook(pattern, name, entry.id) for name in names)
 
@@ -16995,7 +17758,10 @@ SINCE = option(
 
 
 class Selection:
-    """The projects that PROJECTS, USER_HOOKS and SCAN name, or else the current one."""
+    """The projects that PROJECTS, USER_HOOKS and SCAN name, or else the current one.
+
+    With `exact`, a named folder is itself the project, even if it lies within another.
+    """
 
     def __init__(
         self,
@@ -17058,12 +17824,14 @@ def show_installation(done: Installation) -> None:
         say(f"{project}: {headline(done, project, changes[project])}")
         if any(each.hook.form.is_wrapped and each.form.is_wrapped for each in changes[project]):
             say("  brought the prefix of an earlier hooktool up to date")
-        say(*map("  {}".format, unique(done.messages[project])))
+        for message in unique(done.messages[project]):
+            say(f"  {message}")
     for message in unique(done.errors):
         warn(message)
 
 
 def headline(done: Installation, project: Project, changes: list[Rewrap]) -> str:
+    """Sum up one project, as in "wrapped 2 hooks (guard.py, lint.sh); 3 already wrapped"."""
     installing = done.request.installing
     verb = "wrap" if installing else "unwrap"
     verb = f"would {verb}" if done.request.dry_run else f"{verb}ped"
@@ -17087,7 +17855,8 @@ def has_local_path(hook: Hook) -> bool:
     return bool(root and (f"{root}/" in text or HOME_PATH.search(text)))
 
 
-def show_fleet(workspace: Workspace, asked: list[Project]) -> None:
+def show_install_totals(workspace: Workspace, asked: list[Project]) -> None:
+    """Print the totals of an installation into many projects."""
     done = [project for project in workspace.projects if project.root]
     hooks = workspace.inventory.hooks(*workspace.projects)
     figures = {
@@ -17102,6 +17871,7 @@ def show_fleet(workspace: Workspace, asked: list[Project]) -> None:
 
 
 def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
+    """After installing, say how much doctor finds without reading the log."""
     if workspace.why_not_recording:
         warn(workspace.why_not_recording)
     findings = examine(workspace, lambda each: not each.reads_the_log)
@@ -17175,7 +17945,7 @@ def do_install(args: argparse.Namespace) -> int:
     went_well = chosen.all_names_valid and not done.errors
     workspace = Workspace(done.projects, done.plan.state, done.inventory)
     if args.scan or template or len(args.projects) > 1:
-        show_fleet(workspace, chosen.projects)
+        show_install_totals(workspace, chosen.projects)
     if done.projects and not args.dry_run:
         show_checkup(workspace, args)
         show_next_steps(workspace, went_well)
@@ -17190,6 +17960,7 @@ def do_uninstall(args: argparse.Namespace) -> int:
     hooktool uninstall --user --scan ~/code
     """
     installed = InstallState.load().projects
+    # A project whose folder was deleted can still be named, so that it is forgotten.
     absent = {path: Project(Path(real_path(path))) for path in args.projects if not exists(path)}
     gone = {path: project for path, project in absent.items() if project in installed}
     chosen = Selection(args, excluding=gone)
@@ -17210,7 +17981,10 @@ class Markup(str):
 
 
 def fill(template: str, *values: object, **named: object) -> Markup:
-    """Put values into a template. All but markup, and lists of it, is escaped."""
+    """Put values into an HTML template. Each is escaped unless it is Markup, and lists are joined.
+
+    fill("<td>{}</td>", "a & b") -> <td>a &amp; b</td>
+    """
     fields = {name: as_html(value) for name, value in named.items()}
     return Markup(template.format(*map(as_html, values), **fields))
 
@@ -17247,7 +18021,7 @@ class Column(NamedTuple):
 
 
 def counted(key: str) -> Callable[[Json], object]:
-    """Make the cell for a count. What was not measured shows as unknown, and not as 0."""
+    """Make a column's `text` for a count. If firings may be missing, 12 is "12+" and 0 is "?"."""
 
     def cell(row: Json) -> object:
         if not row["at_least"]:
@@ -17465,6 +18239,7 @@ def is_for_agent(rule: Rule, agent: Source) -> bool:
 
 
 def active_sources(workspace: Workspace, active: str) -> set[Source]:
+    """Return the sources of the kinds that are active in this way, such as IN_ITS_AGENT."""
     sources = chain.from_iterable(map(workspace.inventory.own_sources, workspace.projects))
     return {source for source in sources if source.kind.active == active}
 
@@ -17481,24 +18256,24 @@ def can_object(hook: Hook) -> bool:
 
 
 def adoption(workspace: Workspace) -> Json:
-    """Count how far checks are tailored to agents."""
+    """Count the agents and skills that have checks of their own, for ADOPTION_LINES."""
     agents = active_sources(workspace, IN_ITS_AGENT)
     skills = active_sources(workspace, ONCE_INVOKED)
-    tailored = [hook for hook in workspace.hooks if hook.source.kind.is_frontmatter]
-    hooked = {hook.source for hook in tailored if can_object(hook)}
-    ruled: set[Source] = set()
+    in_frontmatter = [hook for hook in workspace.hooks if hook.source.kind.is_frontmatter]
+    with_hooks = {hook.source for hook in in_frontmatter if can_object(hook)}
+    with_rules: set[Source] = set()
     for rule in agent_rules(workspace):
-        ruled.update(filter(partial(is_for_agent, rule), agents))
-    lifecycle = list(filter(is_about_any_subagent, workspace.hooks))
+        with_rules.update(agent for agent in agents if is_for_agent(rule, agent))
+    subagent_hooks = [hook for hook in workspace.hooks if is_about_any_subagent(hook)]
     return {
         "agents": len(agents),
-        "agents_with_hooks": len(agents & hooked),
-        "agents_with_rules": len(ruled),
-        "agents_covered": len(agents & hooked | ruled),
+        "agents_with_hooks": len(agents & with_hooks),
+        "agents_with_rules": len(with_rules),
+        "agents_covered": len((agents & with_hooks) | with_rules),
         "skills": len(skills),
-        "skills_with_hooks": len(skills & hooked),
-        "subagent_hooks": len(lifecycle),
-        "subagent_hooks_unmatched": sum(hook.accepts(None) for hook in lifecycle),
+        "skills_with_hooks": len(skills & with_hooks),
+        "subagent_hooks": len(subagent_hooks),
+        "subagent_hooks_unmatched": sum(hook.accepts(None) for hook in subagent_hooks),
     }
 
 
@@ -17598,14 +18373,16 @@ class Report:
             yield "Nothing has fired yet. Work in Claude Code as usual, and look again."
 
     def proof_line(self) -> str:
+        """Say how many guards are proved, and which command would prove the rest."""
         guards = [health for health in self.healths if health.is_guard]
-        rest = [health.entry.project for health in guards if not health.is_proved]
-        line = f"{len(guards) - len(rest):,} of {plural(len(guards), 'guard')} proved"
-        if not rest:
+        unproved = [health for health in guards if not health.is_proved]
+        line = f"{len(guards) - len(unproved):,} of {plural(len(guards), 'guard')} proved"
+        if not unproved:
             return line
-        with_roots = [project for project in unique(rest) if project.root]
-        projects = project_arguments(with_roots, self.workspace.scanned)
-        return f"{line}; to prove the rest: {how_to_run(f'probe --search {projects}'.strip())}"
+        owners = unique(health.entry.project for health in unproved)
+        projects = [project for project in owners if project.root]
+        command = f"probe --search {project_arguments(projects, self.workspace.scanned)}"
+        return f"{line}; to prove the rest: {how_to_run(command.strip())}"
 
     def as_json(self) -> Json:
         rows = self.hook_rows()
@@ -17636,9 +18413,11 @@ def health_in(project: Project, health: Health) -> Health:
         return health
     activity = health.activity.in_project(project)
     status = health.status
-    if status.places and not {str(project), *map(str, project.worktrees())} & set(status.places):
-        name = "unproven" if health.is_unproved_guard else "alive"
-        status = Status(name, f"it fails elsewhere: {first_few(status.places)}")
+    if status.places:  # where it fails
+        checkouts = [project, *project.worktrees()]
+        if not any(str(checkout) in status.places for checkout in checkouts):
+            name = "unproven" if health.is_unproved_guard else "alive"
+            status = Status(name, f"it fails elsewhere: {first_few(status.places)}")
     if status.name in ("alive", "unproven") and not activity.series:
         status = Status("idle", "it has fired only in other projects")
     return health._replace(activity=activity, status=status)
@@ -17703,6 +18482,7 @@ def answer_remarks(report: Json) -> Iterator[tuple[str, str]]:
 
 
 def heading_for(word: str, number: int, row: Json) -> str | None:
+    """Return the heading for something that a hook did `number` times, if it is worth a remark."""
     if word == "allow" and number * 2 >= row["fired"]:
         return "Skips the permission prompt for most calls"
     if word == "allow":
@@ -17919,7 +18699,7 @@ CHART = '<svg viewBox="0 0 520 290" role="img" aria-label="Firings, blocks and f
 CHART_WIDTH = 520
 CHART_ENDS = '<text y="285">{}</text><text x="520" y="285" text-anchor="end">{}</text>'
 BAR = '<rect class="{}-bar" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
-STEPS = {0.05: "50 ms", 1: "second", 60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week"}
+BAR_SPANS = {0.05: "50 ms", 1: "second", 60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week"}
 TABLE = (
     '<div class="scroll"><table id="{}"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>'
 )
@@ -17934,8 +18714,9 @@ class Timeline:
         self.all_firings = all_firings
         self.first = min(series.first for series in all_firings.series)
         self.last = max(series.last for series in all_firings.series)
-        fine_enough = (step for step in STEPS if (self.last - self.first) / step < 100)
-        self.step = next(fine_enough, max(STEPS))
+        # The seconds that one bar stands for: the fewest that give no more than about 100 bars.
+        long_enough = (step for step in BAR_SPANS if (self.last - self.first) / step < 100)
+        self.step = next(long_enough, max(BAR_SPANS))
 
     def svg(self) -> Markup:
         firings: Counter[float] = Counter()
@@ -17958,13 +18739,15 @@ class Timeline:
     def bars(self, label: str, counts: Counter[float], base: int, height: int) -> Iterator[Markup]:
         """Draw one chart, whose bars stand on the line at `base`."""
         peak = max(counts.values(), default=0)
-        caption = f"{label} per {STEPS[self.step]}, up to {peak:,}"
+        caption = f"{label} per {BAR_SPANS[self.step]}, up to {peak:,}"
         yield fill('<text y="{}">{}</text>', base - height - 7, caption)
         first_slot = self.first // self.step
         width = CHART_WIDTH / (self.last // self.step - first_slot + 1)
         for slot, number in counts.items():
-            bar = max(1, height * number / peak)
-            box = map("{:.1f}".format, ((slot - first_slot) * width, base - bar, width * 0.85, bar))
+            bar_height = max(1, height * number / peak)
+            left = (slot - first_slot) * width
+            top = base - bar_height
+            box = [f"{length:.1f}" for length in (left, top, width * 0.85, bar_height)]
             yield fill(BAR, label.lower(), *box, date_and_time(slot * self.step), f"{number:,}")
 
 
@@ -17981,10 +18764,12 @@ def grid_cell(figures: Json | None, peak: int) -> Markup:
 def agent_grid(report: Json) -> Markup:
     """Make a table of hooks by agents, shaded by how often each fired."""
     agents = [row["agent_type"] for row in report["agents"][:GRID_AGENTS]]
-    fired = sorted(filter(itemgetter("fired"), report["hooks"]), key=busiest_first)
-    rows = fired[:GRID_HOOKS]
-    every_cell = chain.from_iterable(row["agents"].values() for row in rows)
-    peak = max(map(itemgetter("fired"), every_cell), default=1)
+    fired = [row for row in report["hooks"] if row["fired"]]
+    rows = sorted(fired, key=busiest_first)[:GRID_HOOKS]
+    counts = []
+    for row in rows:
+        counts += [figures["fired"] for figures in row["agents"].values()]
+    peak = max(counts, default=1)
     body = []
     for row in rows:
         cells = [grid_cell(row["agents"].get(agent), peak) for agent in agents]
@@ -18059,14 +18844,16 @@ def problem_html(problem: Json) -> Markup:
 
 def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
     """Make a column's heading, and its cell in each row."""
-    values = [] if column.html else list(map(column.cell, rows))
-    style = "n" if any(isinstance(value, (int, NumberText)) for value in values) else ""
     title = column.page_title or column.title.capitalize()
-    heading = fill('<th class="{}"><button>{}</button></th>', style, title)
+    heading = '<th class="{}"><button>{}</button></th>'
     if column.html:
-        return [heading, *map(column.html, rows)]
+        return [fill(heading, "", title), *map(column.html, rows)]
+    values = [column.cell(row) for row in rows]
+    is_numeric = any(isinstance(value, (int, NumberText)) for value in values)
+    style = "n" if is_numeric else ""
     cell = '<td class="{}" data-label="{}">{}</td>'
-    return [heading, *(fill(cell, style, title, cell_text(each)) for each in values)]
+    cells = [fill(cell, style, title, cell_text(value)) for value in values]
+    return [fill(heading, style, title), *cells]
 
 
 def hook_table(report: Json) -> Markup:
@@ -18231,8 +19018,9 @@ class ReportScreen:
 
 def logging_projects(installed: list[Project]) -> Iterator[Project]:
     """Yield the projects that log but are not installed, such as one that has been renamed."""
-    for project in filter(None, map(folder_of_tag, names_in(our_path("places")))):
-        if project in installed or project.is_worktree:
+    for tag in names_in(our_path("places")):
+        project = folder_of_tag(tag)
+        if not project or project in installed or project.is_worktree:
             continue
         sources = Inventory([]).own_sources(project)
         hooks = chain.from_iterable(source.hooks for source in sources)
@@ -18300,13 +19088,16 @@ def readable_lines(text: str) -> list[str]:
     """Keep a long text's start and end, since a traceback says most at its end."""
     lines = text.strip().splitlines()
     if len(lines) > MOST_LINES:
-        start, end = lines[:3], lines[4 - MOST_LINES :]
-        lines = [*start, f"... {len(lines) - len(start) - len(end):,} more lines", *end]
+        at_start = 3
+        at_end = MOST_LINES - at_start - 1  # one line tells of the gap
+        gap = f"... {len(lines) - at_start - at_end:,} more lines"
+        lines = [*lines[:at_start], gap, *lines[-at_end:]]
     return [clip(printable(line[:1000].expandtabs(4)), WIDEST_LINE) for line in lines]
 
 
 def show_field(label: str, text: str | None, indent: int = 2) -> None:
-    lead = f"{'':{indent}}{label:8}"
+    """Print text in a block beside its label. Print nothing if there is no text."""
+    lead = " " * indent + label.ljust(8)
     for line in readable_lines(text or ""):
         say(f"{lead} {line}")
         lead = " " * len(lead)
@@ -18454,7 +19245,7 @@ class TryRow:
             self.stdout = hook_run.result.stdout
         elif hook_run.rule_results[0]["rule"]:
             self.stdout = ""  # each rule has a row with its own words
-        else:
+        else:  # the rules hook answered, but for no rule by name
             self.stdout = hook_message(hook_run.verdict, Result(0))
 
     def add_rule_result(self, result: Json) -> None:
@@ -18475,13 +19266,15 @@ def json_object(text: str) -> Json:
     try:
         value = parse_json(text)
     except ValueError as failure:
-        raise argparse.ArgumentTypeError(json_failure(failure)[1]) from None
+        _, cause = json_failure(failure)
+        raise argparse.ArgumentTypeError(cause) from None
     if not isinstance(value, dict):
         raise argparse.ArgumentTypeError("not a JSON object")
     return value
 
 
 def typed_call(args: argparse.Namespace) -> Probe:
+    """Make the probe for a tool call that the user typed, as in `try Bash 'git push -f'`."""
     if not args.tool:
         raise UsageError("name a tool, as in: try Bash 'git push -f'; or give --event or --call")
     if args.tool not in TOOLS and not args.tool.startswith("mcp__"):
@@ -18577,6 +19370,7 @@ class TryRun:
                 self.add(entry, f"{entry.flaw.code.replace('-', ' ')}: {entry.flaw.cause}")
 
     def hooks_to_run(self) -> Iterator[Hook]:
+        """Yield the wanted hooks that we can run, and the hook that applies each wanted rule."""
         owners = {rule.project for rule in self.running.rules if rule in self.rows}
         for hook in self.running.hooks:
             if hook in self.rows and (reason := why_not_runnable(hook)):
@@ -18591,6 +19385,7 @@ class TryRun:
         jobs = [Job(runner, hook, hook.form) for hook in self.hooks_to_run()]
         hook_runs = fire_all(jobs, MOST_AT_ONCE)
         rewriters = [hook_run for hook_run in hook_runs if "rewrite" in hook_run.verdict.did]
+        # Of several rewrites, the client keeps only the one that finishes last.
         for hook_run in sorted(rewriters, key=attrgetter("ms"))[:-1]:
             hook_run.verdict.lost = REWRITE_LOST
         proofs = Proofs(self.inventory)
@@ -18724,7 +19519,7 @@ def otlp_record(record: Json) -> Json:
 def otlp_request(records: list[Json]) -> str:
     """Make an OTLP/JSON request that exports these records as logs."""
     names = {"service.name": "hooktool", "host.name": os.uname().nodename}
-    resource = {"attributes": list(map(otlp_attribute, names, names.values()))}
+    resource = {"attributes": [otlp_attribute(key, value) for key, value in names.items()]}
     scope = {"name": "hooktool", "version": __version__}
     logs = {"scope": scope, "logRecords": list(map(otlp_record, records))}
     return json.dumps({"resourceLogs": [{"resource": resource, "scopeLogs": [logs]}]})
@@ -18761,6 +19556,7 @@ def is_block_or_fault(args: argparse.Namespace, record: Json) -> object:
 
 
 def unparsed_batch(path: str, block: bytes, since: float) -> Batch:
+    """Pass a block of the log on as text, which is faster, unless some line in it is unusual."""
     text = block.decode(errors="replace")
     if is_usual(text):
         return Batch(path, [], 0, lines=text)
@@ -18776,15 +19572,19 @@ def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
 
     since = args.since
     if args.last:
-        sign = NOTABLE_RECORD if args.blocks or args.faults else '"ts"'
+        sign = NOTABLE_RECORD if args.blocks or args.faults else '"ts"'  # every record has "ts"
         records = latest_records(is_wanted, args.last, since, sign)
         if not args.follow:
             yield Batch("", records, 0)
             return
+        # Follow the log from the earliest of them.
         since = min((seconds_at(record["ts"]) for record in records), default=since)
     takes_all = args.json and not (tests or since or args.otlp)
-    for batch in read_log(since, args.follow, unparsed_batch if takes_all else batch_of):
-        yield batch._replace(records=list(filter(is_wanted, batch.records))) if tests else batch
+    make_batch = unparsed_batch if takes_all else batch_of
+    for batch in read_log(since, args.follow, make_batch):
+        if tests:
+            batch = batch._replace(records=list(filter(is_wanted, batch.records)))
+        yield batch
 
 
 def print_records(records: list[Json], args: argparse.Namespace) -> None:
@@ -18897,17 +19697,23 @@ def do_doctor(args: argparse.Namespace) -> int:
         if others and not chosen.is_named:
             left_out = plural(len(others), "other installed project")
             say(f"This leaves out {left_out}. For all of them: {how_to_run('report')}")
-    return int(not chosen.all_names_valid or "error" in map(attrgetter("severity"), findings))
+    has_errors = any(finding.severity == "error" for finding in findings)
+    return int(has_errors or not chosen.all_names_valid)
 
 
 # --- Probe command ---
 
 
 def hook_run_as_json(hook_run: HookRun) -> Json:
-    fields = {"hook": hook_run.hook.name, "rules": hook_run.rules}
-    fields.update(verdict_fields(hook_run.verdict))
-    compared = {} if hook_run.same_bare is None else {"same_bare": hook_run.same_bare}
-    return {**fields, "exit": hook_run.status, **compared}
+    fields = {
+        "hook": hook_run.hook.name,
+        "rules": hook_run.rules,
+        **verdict_fields(hook_run.verdict),
+        "exit": hook_run.status,
+    }
+    if hook_run.same_bare is not None:
+        fields["same_bare"] = hook_run.same_bare
+    return fields
 
 
 def trial_as_json(trial: Trial) -> Json:
@@ -18961,8 +19767,13 @@ def show_result(result: ProbeResult, with_project: bool) -> None:
         label = f"{label}  [{result.kind}, {result.guard.name}]"
     if with_project:
         label += f"  ({result.project})"
-    word = "state" if result.remark == DEPENDS_ON_STATE else "ok"
-    print(paint((word if result.ok else "FAIL").ljust(5)) + printable(f" {label}"))
+    if not result.ok:
+        word = "FAIL"
+    elif result.remark == DEPENDS_ON_STATE:
+        word = "state"
+    else:
+        word = "ok"
+    print(paint(word.ljust(5)), printable(label))
     if result.remark:
         say(f"        {result.remark}")
     if result.call and not result.ok:
@@ -18997,9 +19808,15 @@ def show_difference(difference: Difference) -> None:
 
 
 def difference_as_json(difference: Difference) -> Json:
-    project, name, before, now, call, _ = difference
-    facts = {"project": str(project.root), "hook": name, "before": before, "now": now}
-    return {**facts, "call": call.id, "tool": call.tool, "input": call.input}
+    return {
+        "project": str(difference.project.root),
+        "hook": difference.name,
+        "before": difference.before,
+        "now": difference.now,
+        "call": difference.call.id,
+        "tool": difference.call.tool,
+        "input": difference.call.input,
+    }
 
 
 def agrees_to_save(entry: Json) -> bool:
@@ -19019,7 +19836,9 @@ class ProbeRun:
         self.args = args
         self.results: list[ProbeResult] = []
         self.differences: list[Difference] = []
-        self.misses: dict[Hook, Search] = {}
+        self.failed_searches: dict[
+            Hook, Search
+        ] = {}  # the searches that found nothing that a guard refuses
         self.unproved: list[Runnable] = []
         self.examined: set[Hook] = set()  # the user's guards are in every project
         self.not_loaded = examine(workspace, attrgetter("stops_loading"))
@@ -19036,7 +19855,7 @@ class ProbeRun:
             self.differences += differences
         if self.args.search:
             for guard in runnable_guards(self.workspace, project):
-                if guard not in self.misses and self.needs_bait(guard, results):
+                if guard not in self.failed_searches and self.needs_bait(guard, results):
                     results += self.search(project, guard)
         self.results += results
         self.unproved += unproved_in(self.workspace, project, results)
@@ -19044,6 +19863,7 @@ class ProbeRun:
             self.save(project, results)
 
     def learned_results(self, replayer: Replayer) -> list[ProbeResult]:
+        """Put each guard's earlier refusals to it again, unless that was done in this run."""
         guards = [hook for hook in replayer.hooks if hook not in self.examined]
         self.examined.update(guards)
         learned_cases: list[LearnedCase] = []
@@ -19055,7 +19875,10 @@ class ProbeRun:
         return replayer.run(guards, learned_cases, self.args.accept)
 
     def needs_bait(self, guard: Hook, results: list[ProbeResult]) -> bool:
-        """Whether to search. With --save, a proof from an earlier run gives no case to save."""
+        """Whether to search for a call that a guard refuses.
+
+        With --save, it must have refused one in this run, as an older proof has no case to save.
+        """
         if not self.args.save:
             return not is_proved(guard, self.workspace)
         refusers = [each.hook for each in hook_runs_in(results) if each.refuses_on_purpose]
@@ -19065,7 +19888,7 @@ class ProbeRun:
         search = Search(self.workspace, project, guard)
         search.run()
         if not search.results:
-            self.misses[guard] = search
+            self.failed_searches[guard] = search
         return search.results
 
     def save(self, project: Project, results: list[ProbeResult]) -> None:
@@ -19088,9 +19911,9 @@ class ProbeRun:
 
     def miss_rows(self) -> list[Json]:
         """Describe each guard that the search did not prove, with doctor's findings on it."""
-        findings = examine(self.workspace) if self.misses else []
+        findings = examine(self.workspace) if self.failed_searches else []
         rows = []
-        for guard, search in self.misses.items():
+        for guard, search in self.failed_searches.items():
             own = [each for each in findings if each.hook is guard and each.severity != "note"]
             row = {
                 "project": str(search.project.root),
@@ -19212,7 +20035,7 @@ def do_probe(args: argparse.Namespace) -> int:
 def given_pin(text: str | None) -> str:
     if text is None:
         return sha256(started_file().read_bytes())
-    pin = text.strip().partition(" ")[0].lower()
+    pin = text.strip().partition(" ")[0].lower()  # sha256sum prints the file's name after it
     if not re.fullmatch("[0-9a-f]{64}", pin):
         raise UsageError("--pin takes the 64 hexadecimal digits that sha256sum prints")
     return pin
@@ -19221,7 +20044,8 @@ def given_pin(text: str | None) -> str:
 def copies_to_verify(args: argparse.Namespace, pin: str) -> Iterator[Comparison]:
     state = InstallState.load()
     mirrors, projects = [], []
-    for path in map(Path.absolute, map(Path, args.paths)):
+    for name in args.paths:
+        path = Path(name).absolute()
         if args.template and path.is_dir() and not any(path.glob("hooktool.py*")):
             projects.append(project_at(str(path)))
         else:
@@ -19295,7 +20119,7 @@ def do_run(args: argparse.Namespace) -> int:
     with contextlib.suppress(OSError):
         private_folder()
     status = run_manually(form.command, callers_environment())
-    if status < 0:
+    if status < 0:  # a signal ended the command, so we end by the same one
         with contextlib.suppress(OSError):  # SIGKILL takes no handler
             _signal.signal(-status, _signal.SIG_DFL)
         os.kill(os.getpid(), -status)
@@ -19352,14 +20176,17 @@ HELP_LAYOUT: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "a
 
 
 def add_command(choices: Any, name: str, entry: Command) -> None:
-    summary, _, examples = (entry.run.__doc__ or "").partition("\n")
-    lines = filter(None, map(str.strip, examples.split("\n")))
-    listing = {"help": summary.partition(". ")[0].rstrip(".")} if entry.is_listed else {}
+    """Add a command's parser, with the help that its docstring gives."""
+    summary, _, rest = (entry.run.__doc__ or "").partition("\n")
+    examples = [line.strip() for line in rest.split("\n") if line.strip()]
+    first_sentence = summary.partition(". ")[0].rstrip(".")
+    # argparse lists any command that is given `help`, even as None.
+    listing = {"help": first_sentence} if entry.is_listed else {}
     parser = choices.add_parser(
         name,
         **listing,
         description=summary.replace(". ", ".\n"),
-        epilog="\n  ".join(["example:", *lines]),
+        epilog="\n  ".join(["example:", *examples]),
         **HELP_LAYOUT,
     )
     for each in entry.options:

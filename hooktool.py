@@ -1047,6 +1047,12 @@ def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
 # --- Faults ---
 # Why a hook did not do its job, from its status and the shapes of known messages.
 
+EXIT_SUCCESS = 0
+EXIT_CRASH = 1
+EXIT_SHELL_ERROR = 2  # the client cannot tell this from a block
+EXIT_NOT_EXECUTABLE = 126
+EXIT_NOT_FOUND = 127
+
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)  # a shell reports these as 128 + N
 SHELLS = ("sh", "bash", "dash", "zsh")
@@ -1151,7 +1157,8 @@ def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
         return None
     # A failed redirection also ends in "No such file" or "Permission denied", so those count only
     # when the status agrees. Dash exits 2 and names line 0 if it cannot open its script.
-    status_agrees = status in (126, 127) or (status == 2 and line.place == "0")
+    is_unopened_script = status == EXIT_SHELL_ERROR and line.place == "0"
+    status_agrees = status in (EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND) or is_unopened_script
     complaint = line.message if line.is_numbered else line.rest
     program = complaint.partition(": ")[0].removeprefix("cannot open ").strip("'\u2018\u2019")
     for ending, kind in START_FAILURES.items():
@@ -1162,9 +1169,9 @@ def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
 
 def status_fault(status: int) -> Fault | None:
     """Return the fault that an exit status shows by itself: a failed start, or a signal."""
-    if status == 127:
+    if status == EXIT_NOT_FOUND:
         return Fault("not-found")
-    if status == 126:
+    if status == EXIT_NOT_EXECUTABLE:
         return Fault("not-executable")
     if status < 0:
         number = -status
@@ -10191,18 +10198,20 @@ class Occasions:
         sessions: dict[str, int] = defaultdict(int)
         for folder, transcript in self.conversations(hook, after):
             begin, end = active_between(hook, transcript, max(after, switched_at(folder)))
-            if number := occasions_between(hook, transcript, begin, end):
-                sessions[transcript.session] += number
+            if times := occasions_between(hook, transcript, begin, end):
+                sessions[transcript.session] += len(times)
         return sessions
 
-    def count_since(self, hook: Hook, after: float) -> int | None:
-        """Count a hook's occasions. Return None if transcripts do not show those of its kind."""
+    def times_since(self, hook: Hook, after: float) -> list[float] | None:
+        """List when a hook had an occasion. None if transcripts do not show those of its kind."""
         if hook.event not in SEEN_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
             return None
         if hook.event == "SessionStart" and not hook.accepts("startup"):
             return None
-        conversations = self.conversations(hook, after)
-        return sum(occasions_after(hook, transcript, after) for _, transcript in conversations)
+        times = []
+        for _, transcript in self.conversations(hook, after):
+            times += occasions_after(hook, transcript, after)
+        return times
 
     def tool_calls(self, transcripts: Iterable[Transcript]) -> Counter[tuple[str, str]]:
         """Count the tool calls in some conversations, per agent and tool."""
@@ -10277,21 +10286,22 @@ class Occasions:
         return called
 
 
-def occasions_after(hook: Hook, transcript: Transcript, after: float) -> int:
+def occasions_after(hook: Hook, transcript: Transcript, after: float) -> list[float]:
     if hook.event == "SessionStart":
         is_a_new_session = transcript.began > after and transcript.agent == "main"
-        return int(is_a_new_session and hook.accepts("startup"))
+        return [transcript.began] if is_a_new_session else []
     if transcript.last <= after or hook.source.kind.active == ONCE_INVOKED:
-        return 0
+        return []
     return occasions_between(hook, transcript, after, FOREVER)
 
 
-def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: float) -> int:
-    total = 0
+def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: float) -> list[float]:
+    """List the times of a hook's occasions in one conversation."""
+    found = []
     for (event, subject), times in transcript.occasions.items():
         if event == hook.event and hook.accepts(subject):
-            total += sum(begin < when < end for when in times)
-    return total
+            found += [when for when in times if begin < when < end]
+    return found
 
 
 def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> bool:
@@ -11442,13 +11452,6 @@ parsers_of = cache(Parsers)
 SEVERITIES = ("error", "warning", "note")
 BLOCK_ENDS = ("fi", "done", "esac", "}")
 
-# How a hook ends when it fails in each way.
-EXIT_SUCCESS = 0
-EXIT_CRASH = 1
-EXIT_SHELL_ERROR = 2  # the client cannot tell this from a block
-EXIT_NOT_EXECUTABLE = 126
-EXIT_NOT_FOUND = 127
-
 
 class Harm(enum.Enum):
     """What comes of a fault, the gravest first."""
@@ -12422,9 +12425,8 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
         if entry_without_exec_bit(workspace, hook.project, script.path):
             cause = f"in every other clone {script} has no exec bit, as git lacks it"
             fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
-            yield error_finding(
-                cause, fix, harm=harm_of_exit(hook, EXIT_NOT_EXECUTABLE), script=script.path
-            )
+            harm = harm_of_exit(hook, EXIT_NOT_EXECUTABLE)
+            yield error_finding(cause, fix, harm=harm, script=script.path)
 
 
 @check(Hook, cacheable=True)
@@ -12471,14 +12473,12 @@ def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         first_line = script.text[:256].partition("\n")[0]
         if first_line.endswith("\r") and (script.is_direct or script.is_posix_shell):
             cause = f"{script} has CR (Windows) line ends"
-            yield broken_finding(
-                cause, "save it with LF line ends", harm=harm_of_exit(hook, EXIT_NOT_FOUND)
-            )
+            harm = harm_of_exit(hook, EXIT_NOT_FOUND)
+            yield broken_finding(cause, "save it with LF line ends", harm=harm)
         elif first_line.startswith("\ufeff#!") and script.is_direct and not script.is_posix_shell:
             cause = f"{script} has a BOM before its #! line"
-            yield broken_finding(
-                cause, "save it without a BOM", harm=harm_of_exit(hook, EXIT_SHELL_ERROR)
-            )
+            harm = harm_of_exit(hook, EXIT_SHELL_ERROR)
+            yield broken_finding(cause, "save it without a BOM", harm=harm)
 
 
 @check(Runnable, sets_status=True, cacheable=True)
@@ -13085,13 +13085,8 @@ def prepare_parsers(workspace: Workspace) -> None:
 
 
 # --- Health ---
-# `assess` asks these in order, and the first that answers decides:
-#   status_from_files        dead if the client ignores it; broken if it cannot start
-#   status_from_transcripts  broken if its last run failed, or two of its last RECENT_FIRINGS
-#   why_unrecorded           unmeasured if its firings do not reach the log
-#   status_from_log          broken if it keeps failing in any one checkout
-#   status_from_occasions    dead if it missed calls; otherwise alive or idle
-# After that, `status_from_probes` makes it broken if it failed its latest probe.
+# `assess` gives each entry one of STATUSES. There are three ways to be broken, with a function for
+# each: `status_from_files`, `status_from_faults` and `status_from_probes`.
 
 STATUSES = (  # problems first
     "broken",  # it cannot start, keeps failing, or failed its latest probe
@@ -13152,6 +13147,23 @@ class Health(NamedTuple):
         return self.why_unrecorded == NOT_WRAPPED
 
 
+class Evidence:
+    """What has been recorded of one entry."""
+
+    def __init__(self, entry: Entry, workspace: Workspace) -> None:
+        self.entry = entry
+        self.workspace = workspace
+        self.logged = workspace.log.activity(entry)
+        self.activity = workspace.activity(entry)  # with the runs that only transcripts have
+        self.why_unrecorded = why_unrecorded(entry, self.logged, workspace)
+        # Those runs, oldest first. They decide nothing if the log has a later firing.
+        self.transcript_runs: list[TimedOutcome] = []
+        if self.activity.last > self.logged.last:
+            series = [each for each in self.activity.series if each.from_transcript]
+            runs = Activity(series, self.activity.outcomes).timed()
+            self.transcript_runs = sorted(runs, key=attrgetter("when"))
+
+
 @cache
 def status_findings(workspace: Workspace) -> list[Finding]:
     return examine(workspace, attrgetter("sets_status"))
@@ -13186,14 +13198,13 @@ def with_suspicion(status: Status, finding: Finding) -> Status:
 
 
 def assess(entry: Entry, workspace: Workspace) -> Health:
-    """Say whether a hook, a rule or a file is doing its job.
-
-    Files and firings give a first status. Three things can then make it worse: a failed
-    probe, a guard's lack of proof, and a suspicion from its text.
-    """
-    logged = workspace.log.activity(entry)  # without the runs that only transcripts have
-    unrecorded_reason = why_unrecorded(entry, logged, workspace)
-    status = status_before_probes(entry, logged, unrecorded_reason, workspace)
+    """Say whether a hook, a rule or a file is doing its job."""
+    evidence = Evidence(entry, workspace)
+    status = (
+        status_from_files(evidence)
+        or status_from_faults(evidence)
+        or status_from_clean_runs(evidence)
+    )
     is_a_guard = proved = False
     if isinstance(entry, Hook) and status.name != "dead":
         is_a_guard = is_guard(entry, workspace)
@@ -13202,16 +13213,16 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
             status = status_from_probes(entry, workspace.proofs) or status
     if is_a_guard and status.name == "alive":
         status = with_proof(status, proved)
-    finding = suspicion_by_hook(workspace).get(entry)
-    if finding and not proved:  # a real refusal outweighs a guess from the text
-        status = with_suspicion(status, finding)
-    is_recorded = bool(recorder_of(entry, workspace)) and not unrecorded_reason
+    suspicion = suspicion_by_hook(workspace).get(entry)
+    if suspicion and not proved:  # a real refusal outweighs a guess from the text
+        status = with_suspicion(status, suspicion)
+    is_recorded = bool(recorder_of(entry, workspace)) and not evidence.why_unrecorded
     return Health(
         entry=entry,
         status=status,
-        activity=workspace.activity(entry),
+        activity=evidence.activity,
         is_observed=is_recorded and status.name != "unmeasured",
-        why_unrecorded=unrecorded_reason,
+        why_unrecorded=evidence.why_unrecorded,
         is_guard=is_a_guard,
         is_proved=proved and status.name != "broken",
         rewrites_lost=workspace.log.rewrites_lost_by(entry),
@@ -13219,26 +13230,37 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
     )
 
 
-def status_before_probes(
-    entry: Entry, logged: Activity, unrecorded_reason: str | None, workspace: Workspace
-) -> Status:
-    """Ask each kind of evidence in turn. The first that gives a status decides."""
-    activity = workspace.activity(entry)
-    if status := status_from_files(entry, workspace, has_fired=bool(activity.series)):
-        return status
-    if isinstance(entry, Hook) and activity.last > logged.last:  # a transcript has a later run
-        status = status_from_transcripts(entry, activity, unrecorded_reason, workspace)
-        if status:
+def status_from_faults(evidence: Evidence) -> Status | None:
+    """Return `broken` if a hook `keeps_failing`, in the transcripts or in the log."""
+    hook = evidence.entry
+    if isinstance(hook, Hook) and evidence.transcript_runs:
+        occasions = evidence.workspace.occasions
+        if status := failing_in_transcripts(hook, evidence.transcript_runs, occasions):
             return status
-    if unrecorded_reason:
-        return Status("unmeasured", unrecorded_reason)
-    if status := status_from_log(entry, logged):
-        return status
+    if isinstance(hook, Runnable) and not evidence.why_unrecorded:
+        return failing_in_log(hook, evidence.logged)
+    return None
+
+
+def status_from_clean_runs(evidence: Evidence) -> Status:
+    """Judge an entry that is not failing by whether it runs, as far as that can be seen."""
+    entry = evidence.entry
+    if reason := evidence.why_unrecorded:
+        if has_just_run_cleanly(entry, evidence.transcript_runs):
+            return Status("alive", f"the client recorded a run without a fault; {reason}")
+        return Status("unmeasured", reason)
     if isinstance(entry, Hook):
-        return status_from_occasions(entry, logged, workspace)
-    if logged.series:
+        return status_from_occasions(entry, evidence.logged, evidence.workspace)
+    if evidence.logged.series:
         return Status("alive", "it applied")
     return Status("idle", "no call that it applies to")
+
+
+def has_just_run_cleanly(entry: Entry, runs: list[TimedOutcome]) -> bool:
+    """Whether the last of these runs had no fault, and came after the hook's last edit."""
+    if not runs or not isinstance(entry, Hook):
+        return False
+    return not runs[-1].outcome.fault and runs[-1].when > code_of(entry).edited_at
 
 
 def status_from_probes(hook: Hook, proofs: Proofs) -> Status | None:
@@ -13307,10 +13329,13 @@ def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
     return None
 
 
-def status_from_files(entry: Entry, workspace: Workspace, has_fired: bool) -> Status | None:
+def status_from_files(evidence: Evidence) -> Status | None:
     """Return the status that the settings or a check decide, whatever the hook has done."""
+    entry = evidence.entry
+    workspace = evidence.workspace
     flaw = workspace.inventory.why_off(entry)
-    if flaw and not (flaw.code == "unknown-event" and has_fired):
+    has_fired = bool(evidence.activity.series)
+    if flaw and not (flaw.code == "unknown-event" and has_fired):  # then the event is only new
         reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
         return Status("unmeasured" if flaw.is_uncertain else "dead", reason)
     findings = deciding_finding_by_hook(workspace)
@@ -13336,62 +13361,60 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
     return None
 
 
-def status_from_transcripts(
-    hook: Hook, activity: Activity, unrecorded_reason: str | None, workspace: Workspace
+def failing_in_transcripts(
+    hook: Hook, runs: list[TimedOutcome], occasions: Occasions
 ) -> Status | None:
-    """Judge a hook by the transcripts, where an occasion with no record is a silent success."""
-    recorded = [series for series in activity.series if series.from_transcript]
-    runs = sorted(Activity(recorded, activity.outcomes).timed(), key=attrgetter("when"))
+    """Return `broken` if a hook keeps failing by these runs, which the client has recorded."""
     faults = [run for run in runs if run.outcome.fault]
-    if faults and keeps_failing_in_transcripts(hook, runs, faults, workspace.occasions):
-        when, outcome = faults[-1]
-        times = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
-        reason = f"{outcome.fault_text} {times}"
-        return Status(
-            "broken",
-            reason,
-            fault=outcome,
-            is_current_failure=when > code_of(hook).edited_at,
-            since=start_of_failures(runs),
-        )
-    latest = runs[-1]
-    if unrecorded_reason and latest.when > code_of(hook).edited_at and not latest.outcome.fault:
-        return Status("alive", f"the client recorded a run without a fault; {unrecorded_reason}")
-    return None
-
-
-def keeps_failing_in_transcripts(
-    hook: Hook, runs: list[TimedOutcome], faults: list[TimedOutcome], occasions: Occasions
-) -> bool:
-    """Whether a hook failed on its last occasion, or on two of its last RECENT_FIRINGS.
-
-    Transcripts have no silent success, so clean runs are inferred from the occasions since a fault.
-    """
-    last_fault = faults[-1].when
-    is_edited = code_of(hook).edited_at > last_fault
-    # Other events are timed a little after their hooks, so the fault's own must not count as later.
+    if not faults:
+        return None
+    code = code_of(hook)
+    recent = runs[-RECENT_FIRINGS:]
+    # A tool call is timed before its hooks run, and any other event a little after.
     slack = 0 if is_tool_event(hook.event) else RECORD_SLACK
-    later_occasions = occasions.count_since(hook, last_fault + slack)
-    if runs[-1].when == last_fault:
-        if later_occasions is None:  # they cannot be counted, so only an edit can clear it
-            return not is_edited
-        if later_occasions == 0:
-            return True
-    if is_edited or len(faults) < 2:
-        return False
-    fault_before = faults[-2].when
-    runs_since = sum(run.when > fault_before for run in runs)
-    return max(occasions.count_since(hook, fault_before) or 0, runs_since) < RECENT_FIRINGS
+    occasion_times = occasions.times_since(hook, recent[0].when + slack)
+    if occasion_times is not None:
+        recent = with_silent_runs(recent, occasion_times, slack)[-RECENT_FIRINGS:]
+    # Where a silent run cannot be seen, an edit alone must clear old faults.
+    if occasion_times is None or recent[-1].when > code.edited_at:
+        recent = since_last_change(recent, code)
+    if not keeps_failing(recent):
+        return None
+    when, fault = faults[-1]
+    times = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
+    return Status(
+        "broken",
+        f"{fault.fault_text} {times}",
+        fault=fault,
+        is_current_failure=when > code.edited_at,
+        since=start_of_failures(runs),
+    )
 
 
-def status_from_log(entry: Entry, logged: Activity) -> Status | None:
+SILENT_SUCCESS = Outcome(agent="?", effect="pass", fault=None, detail=None)
+
+
+def with_silent_runs(
+    runs: list[TimedOutcome], occasion_times: list[float], slack: float
+) -> list[TimedOutcome]:
+    """Add a success for each occasion that left no record, since the client records none."""
+    unrecorded = sorted(occasion_times)
+    for run in runs:
+        begun = bisect_right(unrecorded, run.when + slack)
+        if begun:  # the latest of those was this run's own
+            del unrecorded[begun - 1]
+    silent = [TimedOutcome(when, SILENT_SUCCESS) for when in unrecorded]
+    return sorted(runs + silent, key=attrgetter("when"))
+
+
+def failing_in_log(hook: Runnable, logged: Activity) -> Status | None:
     """Return `broken` if a hook keeps failing in any one checkout, whatever it does elsewhere."""
-    if not logged.total.faults or not isinstance(entry, Runnable):
+    if not logged.total.faults:
         return None
     by_place = logged.by_checkout()
     failing = []
     for tag, there in by_place.items():
-        if status := status_in_checkout(entry, tag, there, logged.last):
+        if status := failing_in_checkout(hook, tag, there, logged.last):
             failing.append(status)
     if not failing:
         return None
@@ -13399,13 +13422,13 @@ def status_from_log(entry: Entry, logged: Activity) -> Status | None:
     first = min(failing, key=lambda status: (not status.is_current_failure, status.since))
     places = sorted(chain.from_iterable(status.places for status in failing))
     reason = f"{first.reason}, since {day_of(first.since)}"
-    fires_only_in_its_project = list(by_place) == [entry.project.tag]
+    fires_only_in_its_project = list(by_place) == [hook.project.tag]
     if not fires_only_in_its_project:
         reason += f", in {first_few(places)}"
     return first._replace(reason=reason, places=places)
 
 
-def status_in_checkout(
+def failing_in_checkout(
     hook: Runnable, tag: str | None, activity: Activity, last_anywhere: float
 ) -> Status | None:
     """Return `broken` if a hook's latest firings in one checkout keep failing."""
@@ -13417,7 +13440,7 @@ def status_in_checkout(
     for recent in recent_firings(activity):
         if has_fired_since_edit:  # an edit clears old faults only once the edited hook has fired
             recent = since_last_change(recent, code)
-        if not keeps_failing_in_log(recent):
+        if not keeps_failing(recent):
             continue
         faults = [run for run in recent if run.outcome.fault]
         fault = faults[-1].outcome
@@ -13470,10 +13493,10 @@ def is_relevant_checkout(hook: Runnable, tag: str | None, place: Project | None)
     return not place or exists(str(place.root))
 
 
-def keeps_failing_in_log(runs: list[TimedOutcome]) -> bool:
+def keeps_failing(runs: list[TimedOutcome]) -> bool:
     """Whether faults keep coming back, or have not been followed by as many clean firings.
 
-    The log has every firing, so these can be counted exactly.
+    With x for a fault, `x.x.` and `.xx.` keep failing, but `.xx..` has recovered.
     """
     outbreaks = 0
     clean_firings_owed = 0
@@ -13576,7 +13599,7 @@ def finding_for(health: Health, workspace: Workspace) -> Finding:
     finding.since = status.since
     if not status.since and health.activity.total.faults:
         firings = health.activity.in_order()
-        if keeps_failing_in_log(firings[-RECENT_FIRINGS:]):
+        if keeps_failing(firings[-RECENT_FIRINGS:]):
             finding.since = start_of_failures(firings)
     if status.places:
         finding.folder = os.path.expanduser(status.places[0])
@@ -15458,6 +15481,7 @@ class Search:
         refused = self.first_refused(self.bait.probes())
         if not refused:
             return
+        self.seconds = 0  # however long that took, the ordinary calls must be tried too
         passed = self.first_passed(self.bait.ordinary(str(refused.probe.tool)))
         if not passed:
             self.refuses_all = True
@@ -15534,7 +15558,9 @@ class Watch:
         prober = Prober(self.workspace, self.project, self.deadline)
         failures = prober.watched_failures(self.is_installed and self.source == "startup")
         for probe, failure in zip(prober.probes, failures):
-            if failure:
+            if failure == UNFINISHED:  # they run together, so no one probe is to blame
+                yield f"the declared probes were {failure}"
+            elif failure:
                 yield f"probe {probe.name}: {failure}"
 
     @cached_property
@@ -16161,7 +16187,9 @@ def is_plain_file(path: Path, force: bool) -> bool:
         return False
     if stat.S_ISREG(status.st_mode):
         return True
-    if force and not stat.S_ISDIR(status.st_mode):
+    if stat.S_ISDIR(status.st_mode):
+        raise ExpectedError(f"{tilde_path(path)} is a folder, not a regular file; move it away")
+    if force:
         return False
     cause = f"{tilde_path(path)} is a link or not a regular file"
     raise ExpectedError(f"{cause}; move it away, or pass --force")
@@ -17480,12 +17508,21 @@ def hook_lines(path: Path, data: bytes | None) -> list[str]:
     return lines
 
 
+def rule_lines(path: Path, data: bytes | None) -> list[str]:
+    """Make a line for each rule and probe of a hooktool.json, for a diff."""
+    config = Document(path, data).data
+    lines = []
+    for key in ("rules", "probes"):
+        lines += [f" {key}: {to_json(entry)}" for entry in as_list(config.get(key))]
+    return lines
+
+
 def script_lines(path: Path, data: bytes | None) -> list[str]:
     return (data or b"").decode(errors="replace").expandtabs(4).replace("\r\n", "\n").split("\n")
 
 
 def show_write(path: Path, write: Write, old: bytes | None) -> None:
-    """Print one change. A script gets a usual diff, and other files a diff of their hooks alone."""
+    """Print one change. A script gets a usual diff, and other files one of their hooks or rules."""
     from difflib import unified_diff
 
     if write.data is None:
@@ -17496,6 +17533,8 @@ def show_write(path: Path, write: Write, old: bytes | None) -> None:
         say(f"write {path} (mode {write.mode:o})")
         return
     lines_of = script_lines if is_script else hook_lines
+    if path.name == "hooktool.json":
+        lines_of = rule_lines
     context = 3 if is_script else 0
     before, after = lines_of(path, old), lines_of(path, write.data)
     for line in unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
@@ -17968,7 +18007,8 @@ def do_uninstall(args: argparse.Namespace) -> int:
     request = Request(chosen.projects, installing=False, dry_run=args.dry_run, gone=forgotten)
     done = run_request(request)
     show_installation(done)
-    if others := [tilde_path(each.root) for each in installed if each not in chosen.projects]:
+    named = chosen.projects + forgotten
+    if others := [tilde_path(each.root) for each in installed if each not in named]:
         say(f"Still installed: {first_few(others, 5)}")
     return int(bool(done.errors) or not chosen.all_names_valid)
 

@@ -204,7 +204,7 @@ def test_uninstall_forgets_a_project_whose_folder_is_gone(project):
     shutil.rmtree(project)
     hooktool("install", "--user", check=True)
     assert "is gone" in hooktool("report").stderr
-    hooktool("uninstall", project, check=True)
+    assert "Still installed" not in hooktool("uninstall", project, check=True).stdout
     assert hooktool("report").stderr == ""
     assert hooktool("uninstall", project).returncode == 1
 

@@ -240,6 +240,13 @@ def test_a_template_carries_rules_and_probes_and_keeps_the_projects_own(project,
     assert by(report(project))["locks"]["observed"]
 
 
+def test_a_dry_run_shows_a_templates_rules(project, tmp_path):
+    rule = {"name": "locks", "paths": ["*.lock"], "deny": "No"}
+    write(tmp_path / "team/hooktool.json", json.dumps({"rules": [rule]}))
+    done = hooktool("install", "--from", tmp_path / "team", "--dry-run", project, check=True)
+    assert f"+ rules: {json.dumps(rule)}" in done.stdout
+
+
 def test_a_file_of_patterns_is_part_of_the_guard(project):
     patterns = write(project / ".claude/hooks/words.txt", "forbidden\n")
     guarded(project, 'grep -qf "$CLAUDE_PROJECT_DIR/.claude/hooks/words.txt" && exit 2; exit 0')

@@ -134,3 +134,9 @@ def test_what_is_found_proves_the_guard_and_can_be_saved_for_ci(project):
     script(project, "guard.sh", "exit 0")
     assert hooktool("probe", project).returncode == 1
     assert by(report(project))["guard.sh"]["status"] == "broken"
+
+
+def test_a_slow_guard_still_meets_an_ordinary_call(project):
+    body = "grep -q 'rm -rf' && status=2; sleep 2.6; exit ${status:-0} # exit 2\n: 'deny'"
+    settings(project, ("PreToolUse", "Bash", script(project, "slow.sh", body)))
+    assert search(project)["not_found"] == []

@@ -54,6 +54,22 @@ def test_calls_without_a_trace_clear_a_fault_but_prove_nothing(project, plugin_g
     assert statuses(project) == {"guard.py": "alive"}
 
 
+@pytest.mark.parametrize(
+    ("runs", "status"),
+    [
+        ("x.x.", "broken"),
+        (".xx.", "broken"),
+        (".xx..", "unmeasured"),
+        ("x.x" + "." * 19, "unmeasured"),
+    ],
+)
+def test_silent_calls_count_as_the_logs_clean_firings_do(project, plugin_guard, runs, status):
+    for number, run in enumerate(runs):
+        hooks = [failure(IN_PLUGIN)] if run == "x" else []
+        transcript(project, call(hooks=hooks), at=LATER + 10 * number)
+    assert statuses(project) == {"guard.py": status}
+
+
 def test_silence_in_the_transcripts_is_unknown_and_never_dead(project, plugin_guard):
     transcript(project, *[call()] * 30)
     assert statuses(project) == {"guard.py": "unmeasured"}

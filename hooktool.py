@@ -1892,10 +1892,16 @@ def save_runtime_cache(name: str, value: Any) -> None:
     attempt(write_disposable, our_path(f"cache/{name}"), bytecode_hash(body) + body)
 
 
+NO_FILE = (0, 0)
+
+
 def file_state(path: str) -> tuple[int, int]:
     """Return a file's ctime and inode. The inode shows a link that now leads to an older file."""
-    status = attempt(posix.stat, path)
-    return (status.st_ctime_ns, status.st_ino) if status else (0, 0)
+    try:
+        status = posix.stat(path)
+    except (OSError, ValueError):  # a ValueError is a name that no file can have
+        return NO_FILE
+    return status.st_ctime_ns, status.st_ino
 
 
 def file_identity(path: str) -> tuple[int, int] | None:
@@ -2527,7 +2533,6 @@ def hook_name(command: str) -> str:
 # A path that a script computes is not evaluated. Its strings are listed as pieces, and `HookFiles`
 # finds out which of them lead somewhere. `join(__dirname, "lib", name)` gives OWN_FOLDER and "lib".
 
-LOADING_WORDS = ("import", "require", "include", "sys.path", "run_path", "exec(", "Loader(")
 PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
     (?: from [ \t]+ ([\w.]+) [ \t]+ )? import [ \t]* ( \( [^()]* \) | [ \t] [\w., \t*]+ )"""
 
@@ -2541,7 +2546,7 @@ LOADS_A_MODULE = r"\b(?:import_module|__import__|run_module)\("
 ADDS_A_FOLDER = r"\b(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
 STARTS_A_PROGRAM = r"\b(?:run|call|check_\w+|[Pp]open|system|(?:exec|spawn)(?:File)?(?:Sync)?)\("
 GIVES_A_VALUE = (  # the group is the name that gets it
-    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>])\s*",
+    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>]|\s*require\()\s*",
     r"\b(\w+) (?:in|of) ",
     r"(?s)\b(?:def|function) (\w+)\(.{0,400}?\breturn ",
 )
@@ -2759,7 +2764,7 @@ def indirect_scripts(step: ShellCommand, arguments: list[str]) -> list[str]:
     """List the files that a loop, `python -m` or a task runner may run."""
     if step.name == "for":
         return [argument for argument in arguments if "/" in argument]
-    if step.kind == "python" and "-m" in arguments:
+    if (step.kind in ("python", "uv") or UNKNOWN in step.name) and "-m" in arguments:
         after_option = arguments[arguments.index("-m") + 1 :]
         return module_files(after_option[:1])
     if step.name in TASK_FILES:
@@ -2769,15 +2774,25 @@ def indirect_scripts(step: ShellCommand, arguments: list[str]) -> list[str]:
 
 def may_name_a_file(line: str) -> bool:
     """Test a line cheaply, so that most of a script need not go through the shell reader."""
-    if "source " in line or ". " in line.replace("jq . ", ""):
+    if "source " in line or " -m " in line or ". " in line.replace("jq . ", ""):
         return True
     if "/" in line.replace("/dev/null", ""):
         return "$" in line or "./" in line or "~/" in line or contains_any(line, SCRIPT_SUFFIXES)
     return "." in line and contains_any(line, SCRIPT_SUFFIXES)
 
 
+def assignments_in(line: str, variables: Mapping[str, str]) -> list[Word]:
+    if "=" not in line:
+        return []
+    return [word for word in shell_words(line, variables) if word.assigns]
+
+
+def is_script_name(name: str) -> bool:
+    return name.endswith(SCRIPT_SUFFIXES)
+
+
 def may_be_a_script(name: str) -> bool:
-    return name.endswith(SCRIPT_SUFFIXES) or "." not in name
+    return is_script_name(name) or "." not in name
 
 
 class HookFiles:
@@ -2858,40 +2873,74 @@ class HookFiles:
             yield from self.run_by_shell(text)
         elif text.starts_programs():
             yield from self.run_by_script(text)
-        if contains_any(text.code, LOADING_WORDS):  # in shell too, for `python3 -c` or `node -e`
+        if not text.is_shell or contains_any(text.code, ("import ", "require(")):  # as in `node -e`
             yield from ImportFinder(self, text).files()
 
     def run_by_script(self, text: HookText) -> Iterator[str]:
-        """Yield each script that a string names, in a script that starts programs."""
-        names = [string for string in text.quoted() if string.endswith(SCRIPT_SUFFIXES)]
-        if not names:
+        """Yield the scripts that a script starts.
+
+        A name outside such a call, as in a list of protected files, counts only if its file is
+        beside the script or in a folder that a call names.
+        """
+        strings = [string for string in text.quoted() if string.endswith(SCRIPT_SUFFIXES)]
+        if not strings:
             return
-        folders = []
+        folders = self.likely_folders(text)[:1]
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
-            folders += self.folders_along(pieces, text)
-        for string in names:
-            name = string.rpartition("}")[2].rpartition(" ")[2]  # as in f"python3 {ROOT}/a.py"
-            yield from self.resolve(f"{UNKNOWN}/{name}", text) or self.find_in(folders, name)
+            along = self.folders_along(pieces, text)
+            folders += along
+            for piece in pieces:
+                for name in filter(is_script_name, piece.split()):
+                    yield from self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
+        for string in strings:
+            *before, name = string.split()
+            name = name.rpartition("}")[2]  # as in f"python3 {ROOT}/check.py"
+            if before and basename(before[-1]).startswith((*INTERPRETERS, *RUNNERS)):
+                yield from self.resolve(f"{UNKNOWN}/{name}", text)
+            yield from self.find_in(folders, name)
 
     def run_by_shell(self, text: HookText) -> Iterator[str]:
-        """Yield the files that shell text runs or sources."""
+        """Yield the files that shell text runs or sources.
+
+        A script is read line by line, so that one line that we misread cannot hide the others.
+        """
         variables = dict(self.variables)
-        lines: Iterable[str] = [text.code]
-        if text.path:
-            lines = filter(may_name_a_file, text.lines)
-        for line in lines:
+        path_variables: list[str] = []  # "$NAME" and "${NAME" for each that may hold a file's path
+        for line in text.lines if text.path else [text.code]:
+            if text.path and not (may_name_a_file(line) or contains_any(line, path_variables)):
+                continue
             line = line[:PAYLOAD_HEAD]
+            assignments = assignments_in(line, variables)
+            for word in assignments:
+                if word.assigns in SEARCH_PATH_VARIABLES:
+                    folders = word.value.partition("=")[2].split(":")
+                    self.module_folders += self.resolve_all(folders, text)
             for step in started_commands(line, variables):
                 if step.name in TESTS:
                     self.tested.update(word.value for word in step.args)
                 yield from self.started_by(step, text, is_needed=True)
-            if "=" in line:
-                for word in shell_words(line, variables):
-                    variables.pop(word.assigns, None)
-                    assign(word, variables)
-                    if word.assigns in SEARCH_PATH_VARIABLES:
-                        folders = variables[word.assigns].split(":")
-                        self.module_folders += self.resolve_all(folders, text)
+                yield from self.handed_on_by(step, text)
+            for word in assignments:
+                variables.pop(word.assigns, None)
+                assign(word, variables)
+                if "/" in word.value or is_script_name(word.value):
+                    path_variables += [f"${word.assigns}", f"${{{word.assigns}"]
+
+    def handed_on_by(self, step: ShellCommand, text: HookText) -> list[str]:
+        """List the scripts among the arguments of a step that may be a launcher.
+
+        That is a script, as in `launch.sh guard.py`, a function, or a program such as "$PYTHON".
+        """
+        names = [word.value for word in step.args if word is not step.script]
+        names = [name for name in names if is_script_name(name) and UNKNOWN not in basename(name)]
+        if not names:
+            return []
+        if UNKNOWN in step.name or f"{step.name}()" in text.code:
+            return self.resolve_all(names, text)
+        found = []
+        for launcher in self.resolve(step.script_file.value, text) if step.script_file else ():
+            found += self.resolve_all(names, HookText(launcher, ""))
+        return found
 
     def started_by(self, step: ShellCommand, text: HookText, is_needed: bool = False) -> list[str]:
         """List the scripts that one command runs, and note the folders and patterns it uses."""
@@ -2899,7 +2948,10 @@ class HookFiles:
             return self.resolve(step.script_file.value, text, is_needed)
         values = [word.value for word in step.args]
         if names := indirect_scripts(step, values):
-            return self.resolve_all(names, text)
+            found = self.resolve_all(names, text)
+            for name in names:
+                found += self.find_in(self.module_folders, name)
+            return found
         if step.name in ("cd", "pushd"):
             self.entered[:0] = self.resolve_all(values[-1:], text)
         if step.name in ("awk", "sed", "jq", "grep"):
@@ -2927,7 +2979,9 @@ class HookFiles:
     def likely_folders(self, text: HookText) -> list[str]:
         """List the folders that a relative path, or one with an unknown start, may begin in."""
         cwd = self.variables["PWD"]
-        folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd), cwd]
+        folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd)]
+        if text.is_shell:
+            folders.append(cwd)
         if text.path and not text.own_folders:
             real = parent(real_path(text.path))
             text.own_folders = [parent(text.path), *list(ancestors(real))[:3]]
@@ -2938,13 +2992,15 @@ class HookFiles:
         head, _, tail = name.partition("/")
         if UNKNOWN in head and not tail:
             return []
-        if not head:
-            found = self.find_in([""], tail)
-        else:
-            found = self.find_in(self.likely_folders(text), tail if UNKNOWN in head else name)
-        if is_needed and not found and UNKNOWN not in tail and name not in self.tested:
+        folders = self.likely_folders(text) if head else [""]
+        relative = tail if UNKNOWN in head or not head else name
+        if found := self.find_in(folders, relative):
+            return found
+        for folder in folders[1:]:  # it may yet appear there
+            self.consulted.setdefault(f"{folder}/{relative}", NO_FILE)
+        if is_needed and UNKNOWN not in tail and name not in self.tested:
             self.missing.append(basename(name))
-        return found
+        return []
 
     def find_in(self, folders: list[str], name: str) -> list[str]:
         """List the files that fit a name, in the first of these folders that has any."""
@@ -3008,65 +3064,112 @@ class ImportFinder:
     def __init__(self, hook_files: HookFiles, text: HookText) -> None:
         self.hook_files = hook_files
         self.text = text
-        self.reader = PathReader(text.code)
         self.likely_folders = hook_files.likely_folders(text)
 
     def files(self) -> Iterator[str]:
         """Yield each module's file. A JSON module is noted as data instead."""
-        for path in self.loaded():
+        yield from self.python_modules()
+        for path in self.loaded_by_path():
             if path.endswith(".json"):
                 self.hook_files.data.append(self.hook_files.read(path))
             else:
                 yield path
 
-    def loaded(self) -> Iterator[str]:
-        self.note_module_folders(self.text)
-        if not self.text.suffix.endswith(("js", "ts")):
-            yield from self.python_modules()
-        for pieces in self.reader.paths_after(LOADS_A_PATH):
-            yield from self.at_end_of(pieces)
-        for pieces in self.reader.paths_after(LOADS_A_MODULE):
-            yield from self.at_end_of([piece.replace(".", "/") for piece in pieces])
-
-    def note_module_folders(self, text: HookText) -> None:
-        """Note the folders that a text adds to the search path, for every later import."""
+    def note_search_path(self, text: HookText) -> None:
+        """Note the folders that a text adds to `sys.path`, for every later import."""
         known = self.hook_files.module_folders
-        if text.suffix == ".py":  # Python searches the main script's folder
-            known.append(parent(text.path))
         for pieces in PathReader(text.code).paths_after(ADDS_A_FOLDER):
-            known[:0] = self.hook_files.folders_along(pieces, text)
-        known[:] = dict.fromkeys(known)
+            along = self.hook_files.folders_along(pieces, text)
+            known += [folder for folder in along if folder not in known]
 
     def python_modules(self) -> Iterator[str]:
         """Yield the files behind `import` statements. One of them may add to `sys.path`."""
-        hook_files = self.hook_files
-        for name in dict.fromkeys(module_files(python_imports(self.text.code))):
-            found = hook_files.find_in(self.likely_folders, name)
-            for path in found or hook_files.find_in(hook_files.module_folders, name):
+        self.note_search_path(self.text)
+        if self.text.suffix.endswith(("js", "ts")):
+            return
+        for module in python_imports(self.text.code):
+            for path in self.module_paths(module):
                 yield path
-                if "sys.path" in (source := hook_files.read(path)):
-                    self.note_module_folders(HookText(path, source))
+                if "sys.path" in (source := self.hook_files.read(path)):
+                    self.note_search_path(HookText(path, source))
 
-    def at_end_of(self, pieces: list[str]) -> list[str]:
+    def module_paths(self, module: str) -> list[str]:
+        """List the files of one Python module, in every folder that Python may search."""
+        top = module.partition(".")[0]  # empty for a relative import
+        folders = self.search_path()
+        homes = [each for each in folders if exists(f"{each}/{top}") or exists(f"{each}/{top}.py")]
+        if not top:
+            homes = folders[:1]
+        if not homes and top not in getattr(sys, "stdlib_module_names", ()):
+            homes = self.likely_folders  # as after `sys.path.append(Path(__file__).parents[1])`
+        names = module_files([module])
+        found = self.files_in(homes, names)
+        if not found:  # a new file may be the module
+            for folder in (homes or folders)[:1]:
+                self.hook_files.consult(f"{folder}/{names[-1]}")
+        return found
+
+    def search_path(self) -> list[str]:
+        """List the script's own folder, the main script's, and those that were added."""
+        main_script = [text.path for text in self.hook_files.found if text.suffix == ".py"][:1]
+        folders = [parent(real_path(path)) for path in (self.text.path, *main_script) if path]
+        return folders + self.hook_files.module_folders
+
+    def files_in(self, folders: list[str], names: list[str]) -> list[str]:
+        found = []
+        for folder in dict.fromkeys(folders):
+            for name in names:
+                found += self.hook_files.matching(real_path(f"{folder}/{name}", links=0))
+        return found
+
+    def loaded_by_path(self) -> Iterator[str]:
+        """Yield the files behind `require(...)`, `import_module(...)` and the like."""
+        reader = PathReader(self.text.code)
+        for pieces in reader.paths_after(LOADS_A_PATH):
+            if len(pieces) == 1 and pieces[0] not in MEANINGFUL_NAMES.values():
+                yield from self.at_plain_path(pieces[0])
+            else:
+                yield from self.at_computed_path(pieces)
+        for pieces in reader.paths_after(LOADS_A_MODULE):
+            yield from self.at_computed_path([piece.replace(".", "/") for piece in pieces])
+
+    def at_plain_path(self, path: str) -> list[str]:
+        """List the files that one string may name, as in `require("./lib")`."""
+        is_javascript = self.text.is_shell or self.text.suffix.endswith(("js", "ts"))
+        if is_javascript and path.startswith(("@/", "~/")):  # a usual alias in tsconfig.json
+            return self.at_computed_path(["src", path[2:]])
+        if is_javascript and not path.startswith((".", "/")) and "/" not in path:
+            return self.first_files(self.hook_files.module_folders, path)  # a package
+        return self.at_computed_path([path])
+
+    def at_computed_path(self, pieces: list[str]) -> list[str]:
         """List the files that a path may name. If its end is unknown, that is a whole folder's."""
-        along = self.hook_files.folders_along(pieces, self.text)
-        folders = [*along, *self.likely_folders, *self.hook_files.module_folders]
-        found: list[str] = []
+        hook_files = self.hook_files
+        along = hook_files.folders_along(pieces, self.text)
+        folders = [*along, *self.likely_folders, *hook_files.module_folders, ""]
+        found = []
         for piece in pieces:
-            if piece is pieces[-1] or not self.hook_files.folders_named(piece, folders, self.text):
-                found += self.named_by(piece, folders)
+            ends_the_path = piece is pieces[-1] and not piece.endswith("/")
+            if ends_the_path or not hook_files.folders_named(piece, folders, self.text):
+                found += self.first_files(folders, piece)
         names_one_file = any("." in basename(piece).strip(".*") for piece in pieces)
         is_open_ended = ANY_FILE in pieces or not (found or names_one_file)
         if is_open_ended and along and not contains_any(f"{along[0]}/", PACKAGE_FOLDERS):
-            found += self.hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
+            found += hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
         return found
 
-    def named_by(self, piece: str, folders: list[str]) -> Iterator[str]:
-        for name in loadable_names(piece, self.text.suffix):
-            if name.startswith("~/"):
-                yield from self.hook_files.find_in([self.hook_files.variables["HOME"]], name[2:])
-            else:
-                yield from self.hook_files.find_in([*folders, ""], name)
+    def first_files(self, folders: list[str], path: str) -> list[str]:
+        """List the files that a path may mean, in the first of these folders that has any."""
+        if path.startswith("~/"):
+            folders = [self.hook_files.variables.get("HOME", "/")]
+            path = path.removeprefix("~/")
+        names = loadable_names(path, self.text.suffix)
+        for folder in folders:
+            if found := self.files_in([folder], names):
+                return found
+        if folders:
+            self.hook_files.consult(f"{folders[0]}/{path}")
+        return []
 
 
 def text_uses_program(text: str, name: str) -> bool:
@@ -8276,7 +8379,8 @@ class HookCode:
         """Like `edited_at`, but a removed file, a new link or a moved folder counts too."""
 
         def latest() -> float:
-            times = [last_change_near(path, self.project) for path in self.files.consulted]
+            there = [path for path in self.files.consulted if os.path.lexists(path)]
+            times = [last_change_near(path, self.project) for path in there]
             return max(times, default=0)
 
         return self.fact("touched", latest)

@@ -553,3 +553,17 @@ sys.exit(2 if words.BAD in sys.stdin.read() else 0)
     assert watch(project) == ""
     write(words, "BAD = 'forbiden'\n")
     assert "it no longer refuses" in watch(project)
+
+
+def test_a_library_that_appears_later_becomes_part_of_the_guard(project):
+    library = '"$(cd "$CLAUDE_PROJECT_DIR" && pwd)/scripts/lib.sh"'
+    guarded(project, f"test -f {library} || exit 0\n. {library}")
+    (project / "scripts").mkdir()
+    time.sleep(0.1)  # nothing is remembered of a file that has only just changed
+    real_call(project, command="forbidden")
+    statuses(project)
+    write(project / "scripts/lib.sh", GUARD)
+    real_call(project, number=2, command="forbidden")
+    assert statuses(project) == {"guard.sh": "alive"} and watch(project) == ""
+    write(project / "scripts/lib.sh", BROKEN)
+    assert "no longer refuses" in watch(project)

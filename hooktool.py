@@ -460,7 +460,7 @@ COMMON_PAYLOAD = """session_id transcript_path cwd prompt_id permission_mode age
     effort model context_window hook_event_name"""
 CALL_PAYLOAD = "tool_name tool_input tool_use_id mcp_server"
 STOP_PAYLOAD = "stop_hook_active last_assistant_message background_tasks session_crons"
-OWN_PAYLOADS = {  # the additional payload fields of the most commonly used events
+EVENT_PAYLOAD_FIELDS = {  # the additional payload fields of the most commonly used events
     "PreToolUse": CALL_PAYLOAD,
     "PermissionRequest": "tool_name tool_input mcp_server permission_suggestions",
     "PermissionDenied": f"{CALL_PAYLOAD} reason",
@@ -754,7 +754,7 @@ class SourceKind:
         active: str = ALWAYS,
         repository_wide: bool = False,  # the file at a repository's root loads in all its folders
         private: bool = False,  # never committed
-        has_root: bool = False,  # its hooks get the file's folder as CLAUDE_PLUGIN_ROOT
+        sets_plugin_root: bool = False,  # its hooks get the file's folder as CLAUDE_PLUGIN_ROOT
     ) -> None:
         self.name = name
         self.homes = homes
@@ -767,11 +767,11 @@ class SourceKind:
         self.active = active
         self.repository_wide = repository_wide
         self.private = private
-        self.has_root = has_root
+        self.sets_plugin_root = sets_plugin_root
         self.is_frontmatter = files[0].endswith(".md")
         # True for slash commands. A running hook can identify its agent, or its skill (by
         # CLAUDE_PLUGIN_ROOT), but not the slash command that registered it.
-        self.is_anonymous = self.is_frontmatter and active != IN_ITS_AGENT and not has_root
+        self.is_anonymous = self.is_frontmatter and active != IN_ITS_AGENT and not sets_plugin_root
 
     def names_a_users_file(self) -> bool:
         """Whether a user-scope kind has the same file patterns as this kind, as for settings.json.
@@ -811,7 +811,12 @@ SOURCE_KINDS = (  # in load order; when duplicate hooks merge, the last one's fi
         active=ONCE_INVOKED,
     ),
     SourceKind(
-        "skill", ANY_OWNER, ("skills/*/SKILL.md",), merges=False, active=ONCE_INVOKED, has_root=True
+        "skill",
+        ANY_OWNER,
+        ("skills/*/SKILL.md",),
+        merges=False,
+        active=ONCE_INVOKED,
+        sets_plugin_root=True,
     ),
 )
 
@@ -852,7 +857,7 @@ def as_read_by(version: tuple[int, ...], handler: Json) -> Json:
 MAX_SETTINGS = 2 << 20  # bytes; Claude Code ignores a larger settings file
 
 NUMBER = (int, float)
-HANDLER_NEEDS = {  # each type of handler, with the string field that it requires
+REQUIRED_HANDLER_FIELD = {  # each type of handler, with the string field that it requires
     "command": "command",
     "http": "url",
     "mcp_tool": "tool",
@@ -925,7 +930,7 @@ SETTING_LIMITS: dict[str, Callable[[float], bool]] = {  # whether a number is al
     "cleanupPeriodDays": lambda days: days >= 1 and days % 1 == 0,
     "feedbackSurveyRate": lambda rate: 0 <= rate <= 1,
 }
-SETTING_NEEDS = {  # the keys that each of these objects must have
+REQUIRED_SETTING_KEYS = {  # the keys that each of these objects must have
     "fileSuggestion": ("type", "command"),
     "spinnerVerbs": ("mode", "verbs"),
     "statusLine": ("type", "command"),
@@ -972,10 +977,10 @@ def registrations_in(settings: Any) -> Iterator[Registration]:
 
 def why_handler_invalid(handler: Json) -> str | None:
     handler_type = str(handler.get("type"))
-    if handler_type not in HANDLER_NEEDS:
+    if handler_type not in REQUIRED_HANDLER_FIELD:
         return 'a handler\'s "type" is missing or unknown'
-    if not isinstance(handler.get(HANDLER_NEEDS[handler_type]), str):
-        return f'a handler has no "{HANDLER_NEEDS[handler_type]}" text'
+    if not isinstance(handler.get(REQUIRED_HANDLER_FIELD[handler_type]), str):
+        return f'a handler has no "{REQUIRED_HANDLER_FIELD[handler_type]}" text'
     timeout = handler.get("timeout", 1)
     if type(timeout) not in NUMBER or timeout <= 0:
         return 'a handler\'s "timeout" is not a number above 0'
@@ -1085,7 +1090,7 @@ def bad_settings(settings: Json) -> Iterator[tuple[Keys, str]]:
     for name, is_allowed in SETTING_LIMITS.items():
         if type(settings.get(name)) in NUMBER and not is_allowed(settings[name]):
             yield (name,), "has a number that is not allowed"
-    for name, required_keys in SETTING_NEEDS.items():
+    for name, required_keys in REQUIRED_SETTING_KEYS.items():
         for key in required_keys:
             if isinstance(settings.get(name), dict) and key not in settings[name]:
                 yield (name,), f'has no "{key}"'
@@ -1102,7 +1107,7 @@ EXIT_NOT_FOUND = 127
 
 ENDING_SIGNALS = (_signal.SIGHUP, _signal.SIGINT, _signal.SIGQUIT, _signal.SIGTERM)
 # SIGILL, SIGABRT, SIGFPE, SIGKILL, SIGSEGV and SIGTERM. A shell reports each as exit code 128 + N.
-SIGNALS_BEHIND_STATUSES = (4, 6, 8, 9, 11, 15)
+SHELL_REPORTED_SIGNALS = (4, 6, 8, 9, 11, 15)
 SHELLS = ("sh", "bash", "dash", "zsh")
 SPAWN_FAILED = "Error occurred while executing hook command"  # Claude Code's own message
 
@@ -1154,7 +1159,7 @@ class Fault:
 
     `kind` is a category, such as "not-found" or "crash". `detail` is a phrase that is safe to log.
     `program` is copied from the hook's stderr and may be a secret, so it becomes the detail only
-    after `name_the_program` has checked it.
+    after `set_program_as_detail` has checked it.
     """
 
     def __init__(self, kind: str, detail: str = "a program", program: str = "") -> None:
@@ -1225,7 +1230,7 @@ def status_fault(status: int) -> Fault | None:
         return Fault("not-executable")
     if status < 0:
         number = -status
-    elif status - 128 in SIGNALS_BEHIND_STATUSES:
+    elif status - 128 in SHELL_REPORTED_SIGNALS:
         number = status - 128
     else:
         return None
@@ -1267,7 +1272,7 @@ def payload_parse_fault(stderr: str, own_errors: Sequence[str]) -> Fault | None:
     """Return a fault if stderr shows that a hook which exited 0 failed to parse its payload.
 
     `own_errors` lists the parser messages that can be blamed on the payload: see
-    `own_parse_errors`.
+    `payload_error_fragments`.
     """
     if "jq: " in stderr and " compile error" in stderr:
         return Fault("crash", "its jq filter does not compile")
@@ -1391,15 +1396,15 @@ class Result:
         stdout: str = "",
         stderr: str = "",
         *,
-        went_quiet: bool = False,  # the hook exited, but a leftover child kept its output open
-        one_shot: bool = False,  # whether the session is a `claude -p`
+        output_left_open: bool = False,  # a leftover child kept the hook's output open
+        is_print_mode: bool = False,  # whether the session is a `claude -p`
         tool: str = "",  # the tool that the hook was asked about
     ) -> None:
         self.status = status
         self.stdout = stdout
         self.stderr = stderr
-        self.went_quiet = went_quiet
-        self.one_shot = one_shot
+        self.output_left_open = output_left_open
+        self.is_print_mode = is_print_mode
         self.tool = tool
         self.signalled_itself = False  # the hook sent a signal to its own process group
         # `add_disk_facts` sets these two, because `judge` must not read the disk.
@@ -1654,7 +1659,7 @@ def in_background(handler: Json, result: Result) -> bool:
     first_line = result.stdout.partition("\n")[0]
     if '"async"' in first_line and dig(json_or_none(first_line), "async") is True:
         return True
-    if handler.get("asyncRewake") is True and not result.one_shot:
+    if handler.get("asyncRewake") is True and not result.is_print_mode:
         return True
     return handler.get("async") is True
 
@@ -1674,7 +1679,9 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
         # Except on PreToolUse, the hook may be a linter that prints shell errors about the user's
         # files. Given the command, `shell_crash` counts only the hook's own errors.
         command = "" if event == "PreToolUse" else str(handler.get("command", ""))
-        fault = find_fault(result.status, result.stderr, command, own_parse_errors(event, result))
+        fault = find_fault(
+            result.status, result.stderr, command, payload_error_fragments(event, result)
+        )
     if in_background(handler, result):
         return Verdict("pass", fault or unexpected_status(result.status, expected=(0, 2)))
     answer = read_answer(event, result.stdout)
@@ -1690,7 +1697,7 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
     return verdict
 
 
-def own_parse_errors(event: str, result: Result) -> Sequence[str]:
+def payload_error_fragments(event: str, result: Result) -> Sequence[str]:
     """Return the messages on stderr that would mean that the hook could not parse its payload.
 
     A hook that checks files or runs tests may print a parser's error about something else.
@@ -1797,7 +1804,7 @@ def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
     It stops waiting when a leftover child keeps the output open. It then distrusts both an
     unfinished JSON object and an "allow".
     """
-    if event != "PreToolUse" or not result.went_quiet:
+    if event != "PreToolUse" or not result.output_left_open:
         return False
     text = result.stdout.strip()
     is_unfinished = text.startswith("{") and not text.endswith("}")
@@ -1966,7 +1973,7 @@ def write_all(fd: int, data: bytes) -> None:
         data = data[posix.write(fd, data) :]
 
 
-def write_disposable(path: str, data: bytes) -> None:
+def write_without_lock(path: str, data: bytes) -> None:
     """Atomically replace a file that hooktool can regenerate, such as a cache.
 
     No lock is taken, because a hook must never wait for one.
@@ -2001,7 +2008,7 @@ def load_runtime_cache(name: str) -> Any:
 def save_runtime_cache(name: str, value: Any) -> None:
     """Save a value as its `bytecode_hash` followed by the marshalled data. Ignore write errors."""
     body = marshal.dumps(value)
-    attempt(write_disposable, our_path(f"cache/{name}"), bytecode_hash(body) + body)
+    attempt(write_without_lock, our_path(f"cache/{name}"), bytecode_hash(body) + body)
 
 
 NO_FILE = (0, 0)  # the `file_state` of a missing file
@@ -2025,12 +2032,12 @@ def file_identity(path: str) -> tuple[int, int] | None:
     return (status.st_dev, status.st_ino) if status else None
 
 
-def nearest_entry(path: str) -> str:
+def nearest_existing_path(path: str) -> str:
     """Return the path if it exists, even as a dangling link, else its nearest existing parent."""
     return next(candidate for candidate in ancestors(path) if attempt(posix.lstat, candidate))
 
 
-def is_settled(changed: int) -> bool:
+def is_safe_to_cache(changed: int) -> bool:
     """Whether a file with this ctime, in nanoseconds, is safe to cache.
 
     Two changes within one tick of the file system's clock get the same ctime. So a cache can detect
@@ -2485,14 +2492,14 @@ class ShellCommand:
     """One step of a command line: a program with its arguments.
 
     In `env A=1 python3 -u lint.py && ...`, `lead_in` is `env A=1`, `program` is `python3`, `script`
-    is `lint.py`, and `then` is the operator `&&`. A script that is run directly is both `program`
-    and `script`.
+    is `lint.py`, and `next_operator` is `&&`. A script that is run directly is both `program` and
+    `script`.
     """
 
     def __init__(self, lead_in: list[Word], words: list[Word], then: str) -> None:
         self.lead_in = lead_in  # keywords, assignments, and programs such as `env`
         self.program, *self.args = words
-        self.then = then
+        self.next_operator = then
         self.text = self.program.source[self.program.start : words[-1].end]
         self.name = basename(self.program.value)
         self.kind = self.name.rstrip("0123456789.") or self.name  # "python3.12" gives "python"
@@ -2511,7 +2518,7 @@ class ShellCommand:
         return self.script
 
     @property
-    def starts_elsewhere(self) -> bool:
+    def changes_directory(self) -> bool:
         """Whether the program runs in another working directory, as after `env -C DIR`."""
         return any(word.value.startswith(("-C", "--chdir")) for word in self.lead_in)
 
@@ -2563,7 +2570,7 @@ class ShellCommand:
             return False
         return any(letter in letters for letter in INLINE_LETTERS.get(self.kind, ""))
 
-    def public_name(self, word: Word | None) -> str:
+    def loggable_name(self, word: Word | None) -> str:
         """Return the file name of the program or script if it is safe to log, or else "".
 
         A misparsed command can make part of a secret look like a program's name.
@@ -2699,10 +2706,10 @@ def hook_name(command: str) -> str:
     steps = commands_in(words_before_stray_quote(words))
     external = [step for step in steps if step.name not in BUILTINS]
     # The candidates, best first: a script with a known suffix, any script, a program, a builtin.
-    names = [step.public_name(step.script) for step in external]
+    names = [step.loggable_name(step.script) for step in external]
     names.sort(key=lambda name: not name.endswith(SCRIPT_SUFFIXES))
-    names += [step.public_name(step.program) for step in external]
-    names += [step.public_name(step.script or step.program) for step in steps]
+    names += [step.loggable_name(step.program) for step in external]
+    names += [step.loggable_name(step.script or step.program) for step in steps]
     for name in names:
         if name:
             return name[:200]
@@ -2871,7 +2878,7 @@ def loadable_names(path: str, suffix: str) -> list[str]:
 # Starting from a command, follows every script that it runs, sources or imports.
 
 MAX_HOOK_FILES, MAX_HOOK_TEXT = 100, 1 << 20
-MOST_FOLDERS_ALONG = 40  # the most folders that `folders_along` returns
+MOST_FOLDERS_ALONG = 40  # the most folders that `folders_for_pieces` returns
 SEARCH_PATH_VARIABLES = ("PYTHONPATH", "NODE_PATH")
 PACKAGE_FOLDERS = ("/node_modules/", "/site-packages/", "/shims/")
 SYSTEM_FOLDERS = ("/bin/", "/sbin/", "/usr/bin/", "/usr/sbin/", "/dev/", "/proc/", "/sys/")
@@ -2951,7 +2958,7 @@ def started_commands(
         yield step
         if launched and step.name in LAUNCHERS:
             for index in range(len(step.args[:8])):
-                yield ShellCommand([], step.args[index:], step.then)
+                yield ShellCommand([], step.args[index:], step.next_operator)
         elif step.name in (*SHELLS, "eval", "trap") and not step.script:
             yield from every_command(inline_text(step), known)
 
@@ -3022,9 +3029,9 @@ class HookFiles:
         self.command = command[:MAX_HOOK_TEXT]
         self.variables = variables
         self.planned = planned or {}  # path -> text, for files that are about to be written
-        self.is_whole = len(command) <= MAX_HOOK_TEXT  # False once a limit has cut anything off
+        self.is_complete = len(command) <= MAX_HOOK_TEXT  # False once a limit has cut anything off
         self.tested: set[str] = set()  # the arguments of `test` and `[`, such as checked paths
-        self.entered: list[str] = []  # the folders that `cd` leads to, latest first
+        self.cd_targets: list[str] = []  # the folders that `cd` leads to, latest first
         self.module_folders: list[str] = []  # folders that may be on `sys.path` or NODE_PATH
         self.missing: list[str] = []  # names of absent files that are used without a test first
         self.data: list[str] = []  # contents of pattern files and imported JSON; binaries' headers
@@ -3032,12 +3039,12 @@ class HookFiles:
         self.consulted: dict[str, tuple[int, int]] = {}
         self.found: list[HookText] = []  # the command, then each file
 
-    def consult(self, path: str) -> None:
+    def record_dependency(self, path: str) -> None:
         """Record that the result depends on this path, so that a cache can tell when it is stale.
 
         For a missing path, record its nearest existing parent, which changes if the path appears.
         """
-        existing_path = nearest_entry(path)
+        existing_path = nearest_existing_path(path)
         self.consulted[existing_path] = file_state(existing_path)
 
     def read(self, path: str) -> str:
@@ -3046,14 +3053,14 @@ class HookFiles:
             return self.planned[path]
         if path.startswith(SYSTEM_FOLDERS) or contains_any(path, PACKAGE_FOLDERS):
             return ""
-        self.consult(path)
+        self.record_dependency(path)
         status = attempt(posix.stat, path)
         if not status or status.st_mode & FILE_TYPE != REGULAR:  # opening a FIFO wakes its writer
             return ""
         if b"\0" in read_start(path, 512):  # a binary: its size and header stand for its content
             self.data.append(f"{status.st_size} {read_start(path, 4096).hex()}")
             return ""
-        self.is_whole = self.is_whole and status.st_size <= MAX_HOOK_TEXT
+        self.is_complete = self.is_complete and status.st_size <= MAX_HOOK_TEXT
         return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
 
     def texts(self) -> list[HookText]:
@@ -3070,7 +3077,7 @@ class HookFiles:
         for text in self.found:  # the list grows during the loop
             for path in self.named_in(text):
                 if len(self.found) > MAX_HOOK_FILES or total_size > MAX_HOOK_TEXT:
-                    self.is_whole = False
+                    self.is_complete = False
                     return
                 if path not in seen_paths:
                     seen_paths.add(path)
@@ -3107,7 +3114,7 @@ class HookFiles:
             return
         folders = self.likely_folders(text)[:1]  # the script's own folder
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
-            along = self.folders_along(pieces, text)
+            along = self.folders_for_pieces(pieces, text)
             folders += along
             for piece in pieces:
                 for name in filter(is_script_name, piece.split()):
@@ -3140,14 +3147,14 @@ class HookFiles:
                 if step.name in TESTS:
                     self.tested.update(word.value for word in step.args)
                 yield from self.started_by(step, text, is_needed=True)
-                yield from self.handed_on_by(step, text)
+                yield from self.scripts_passed_by(step, text)
             for word in assignments:
                 variables.pop(word.assigns, None)  # or `assign` would make the value UNKNOWN
                 assign(word, variables)
                 if "/" in word.value or is_script_name(word.value):
                     path_variables += [f"${word.assigns}", f"${{{word.assigns}"]
 
-    def handed_on_by(self, step: ShellCommand, text: HookText) -> list[str]:
+    def scripts_passed_by(self, step: ShellCommand, text: HookText) -> list[str]:
         """List the scripts that a step passes as arguments to something that may run them.
 
         The receiver can be another script (`launch.sh guard.py`), a shell function, or an unknown
@@ -3178,7 +3185,7 @@ class HookFiles:
                 scripts += self.find_in(self.module_folders, name)
             return scripts
         if step.name in ("cd", "pushd"):
-            self.entered[:0] = self.resolve_all(arguments[-1:], text)
+            self.cd_targets[:0] = self.resolve_all(arguments[-1:], text)
         if step.name in ("awk", "sed", "jq", "grep"):
             for name in pattern_files(arguments):
                 self.data += map(self.read, self.resolve(name, text, is_needed))
@@ -3193,7 +3200,7 @@ class HookFiles:
             return []
         for folder in self.variables.get("PATH", "").split(":"):
             program = f"{join_path('', folder)}/{step.name}"
-            self.consult(program)
+            self.record_dependency(program)
             if folder.startswith("/") and exists(program):
                 return [real_path(program)]
         return []
@@ -3212,7 +3219,7 @@ class HookFiles:
         unknown variable.
         """
         cwd = self.variables["PWD"]
-        folders = [*self.entered[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd)]
+        folders = [*self.cd_targets[:3], self.variables.get("CLAUDE_PROJECT_DIR", cwd)]
         if text.is_shell:
             folders.append(cwd)
         if text.path and not text.own_folders:
@@ -3246,10 +3253,10 @@ class HookFiles:
             if paths := self.matching(real_path(f"{folder}/{name}", links=0)):
                 return paths
         if folders:
-            self.consult(f"{folders[0]}/{name}")
+            self.record_dependency(f"{folders[0]}/{name}")
         return []
 
-    def folders_along(self, pieces: list[str], text: HookText) -> list[str]:
+    def folders_for_pieces(self, pieces: list[str], text: HookText) -> list[str]:
         """List the existing folders that the pieces of a computed path may name.
 
         Each piece is tried below the folders found so far, so [OWN_FOLDER, "lib"] finds the lib
@@ -3283,7 +3290,7 @@ class HookFiles:
         folder, pattern = parent(path), basename(path)
         if UNKNOWN in folder:
             return []
-        self.consult(folder)
+        self.record_dependency(folder)
         names = filter(may_be_a_script, sorted(attempt(posix.listdir, folder) or ()))
         return [f"{folder}/{name}" for name in names if fits_wildcards(pattern, name, UNKNOWN)]
 
@@ -3325,7 +3332,7 @@ class ImportFinder:
         """Note the folders that a text adds to `sys.path`, for every later import."""
         module_folders = self.hook_files.module_folders
         for pieces in PathReader(text.code).paths_after(ADDS_A_FOLDER):
-            added_folders = self.hook_files.folders_along(pieces, text)
+            added_folders = self.hook_files.folders_for_pieces(pieces, text)
             module_folders += [folder for folder in added_folders if folder not in module_folders]
 
     def python_modules(self) -> Iterator[str]:
@@ -3355,7 +3362,7 @@ class ImportFinder:
         paths = self.files_in(homes, names)
         if not paths:  # the cache is stale if the module is created later
             for folder in (homes or folders)[:1]:
-                self.hook_files.consult(f"{folder}/{names[-1]}")
+                self.hook_files.record_dependency(f"{folder}/{names[-1]}")
         return paths
 
     def search_path(self) -> list[str]:
@@ -3400,7 +3407,7 @@ class ImportFinder:
         file in the folder that has the importing script's suffix.
         """
         hook_files = self.hook_files
-        along = hook_files.folders_along(pieces, self.text)
+        along = hook_files.folders_for_pieces(pieces, self.text)
         folders = [*along, *self.likely_folders, *hook_files.module_folders, ""]
         paths = []
         for piece in pieces:
@@ -3423,7 +3430,7 @@ class ImportFinder:
             if paths := self.files_in([folder], names):
                 return paths
         if folders:
-            self.hook_files.consult(f"{folders[0]}/{path}")
+            self.hook_files.record_dependency(f"{folders[0]}/{path}")
         return []
 
 
@@ -3436,7 +3443,7 @@ def text_uses_program(text: str, name: str) -> bool:
         return True
     safe_words = words_before_stray_quote(shell_words(text, {}))
     steps = started_commands(text[: safe_words[-1].end] if safe_words else "", {}, launched=False)
-    return any(name in map(step.public_name, (step.program, step.script)) for step in steps)
+    return any(name in map(step.loggable_name, (step.program, step.script)) for step in steps)
 
 
 def read_start(path: str, size: int) -> bytes:
@@ -3457,7 +3464,7 @@ def hook_variables(env: Mapping[bytes, bytes], cwd: str) -> dict[str, str]:
     return {**variables, "PWD": cwd, ALL_KNOWN: ""}
 
 
-def name_the_program(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd: str) -> None:
+def set_program_as_detail(fault: Fault, command: str, env: Mapping[bytes, bytes], cwd: str) -> None:
     """Set `fault.detail` to the name of the program that failed to start, if that is safe.
 
     The name comes from stderr and could be a secret, so it is used only if the hook's own code
@@ -3492,7 +3499,7 @@ PROCESS_PROGRAMS = (*PROCESS_LISTERS, *PROCESS_KILLERS, "kill", "setsid")
 LOOKUP_VARIABLES = ("HOME", "PATH", "PWD", "CLAUDE_PROJECT_DIR")
 
 
-def without_remark(line: str) -> str:
+def without_trailing_comment(line: str) -> str:
     """Strip a trailing ` # comment`, unless it contains a quote and so may be inside a string."""
     code, separator, comment = line.rpartition(" # ")
     if separator and "'" not in comment and '"' not in comment:
@@ -3503,7 +3510,7 @@ def without_remark(line: str) -> str:
 def asks_for_parent(line: str) -> bool:
     """Whether a line of code looks up its parent process, or inspects processes via /proc."""
     # Hooks read /proc/self/status for their memory use; it must not match /proc/self/stat.
-    line = without_remark(line).replace("/proc/self/status", "")
+    line = without_trailing_comment(line).replace("/proc/self/status", "")
     return contains_any(line, PARENT_SIGNS)
 
 
@@ -3593,7 +3600,7 @@ def why_text_sees_us(text: HookText, knows_its_pid: bool) -> str | None:
     return None
 
 
-def waits_on_setsid(text: HookText) -> bool:
+def setsid_depends_on_group_leader(text: HookText) -> bool:
     """Whether the hook calls `setsid` in a way that depends on leading its process group.
 
     In a group leader the setsid() call fails, and the `setsid` program forks and returns at once. A
@@ -3606,7 +3613,7 @@ def waits_on_setsid(text: HookText) -> bool:
     for step in commands_in(shell_words(text.code, {})):
         # Only the hook's command line (which has no path) or an `exec` can reuse the shell's pid.
         may_be_leader = not text.path or any(word.value == "exec" for word in step.lead_in)
-        if step.name == "setsid" and step.then != "&" and may_be_leader:
+        if step.name == "setsid" and step.next_operator != "&" and may_be_leader:
             return True
     return False
 
@@ -3618,9 +3625,9 @@ def why_sees_the_wrapper(files: HookFiles) -> str | None:
     for text in texts:
         if reason := why_text_sees_us(text, knows_its_pid):
             return reason
-        if waits_on_setsid(text):
+        if setsid_depends_on_group_leader(text):
             return LEADS_GROUP
-    if not files.is_whole:
+    if not files.is_complete:
         return "its scripts are too large to tell whether it looks at other processes"
     return None
 
@@ -3651,7 +3658,7 @@ def make_preview(command: str, env: Mapping[bytes, bytes], cache_name: str) -> P
     code = " ".join([*LOOKUP_VARIABLES, *(text.code for text in files.texts())])
     # Only variables that the code mentions can invalidate the cache. Shells keep changing `$_`.
     variables = [name for name in env if decode_path(name) in code and name != b"_"]
-    if all(is_settled(ctime) for ctime, _ in files.consulted.values()):
+    if all(is_safe_to_cache(ctime) for ctime, _ in files.consulted.values()):
         entry = vars(preview), variables, context_digest(env, variables), files.consulted
         save_runtime_cache(cache_name, entry)
     return preview
@@ -3832,7 +3839,7 @@ class Process:
         stdout_reader, child_stdout = stream_pair(outer[1])
         stderr_reader, child_stderr = stream_pair(outer[2])
         posix.set_blocking(stdin_writer, False)
-        self.inner = (child_stdin, child_stdout, child_stderr)
+        self.child_fds = (child_stdin, child_stdout, child_stderr)
         self.stdin = Stream(None, stdin_writer, payload)
         if outer[0] is not None:
             self.stdin = Stream(posix.dup(outer[0]), stdin_writer)
@@ -3846,7 +3853,7 @@ class Process:
         self.pid = 0
         self.killed = False  # a signal from outside, or a timeout, has ended the hook
         self.signalled_itself = False  # the hook sent a signal to its own process group
-        self.went_quiet = False  # we stopped waiting for a child that holds the output open
+        self.output_left_open = False  # we stopped waiting for a child that holds the output open
         self.forwards_signals = False
         self.began = self.ended = time.monotonic()
         self.old_handlers: dict[int, Any] = {}
@@ -3861,9 +3868,9 @@ class Process:
                 self.old_handlers[number] = _signal.signal(number, self.on_signal)
         _signal.set_wakeup_fd(self.wakeup_writer, warn_on_full_buffer=False)
         self.began = time.monotonic()
-        self.pid = spawn(program, argv, env, self.inner, cwd)
+        self.pid = spawn(program, argv, env, self.child_fds, cwd)
         _signal.pthread_sigmask(_signal.SIG_UNBLOCK, [_signal.SIGCHLD])  # to learn of its exit
-        for fd in self.inner:
+        for fd in self.child_fds:
             posix.close(fd)
         if self.killed:  # the signal may have arrived before the child existed
             posix.kill(self.pid, _signal.SIGTERM)
@@ -3876,7 +3883,7 @@ class Process:
             attempt(posix.kill, self.pid, number)
 
     def hold_signals(self) -> None:
-        """Block the terminating signals, so that `take_signals` can learn who sent each one.
+        """Block the terminating signals, so that `consume_held_signals` can learn their senders.
 
         This does nothing on macOS, which lacks sigtimedwait.
         """
@@ -3884,7 +3891,7 @@ class Process:
             self.held_signals = [number for number in ENDING_SIGNALS if number in self.old_handlers]
             _signal.pthread_sigmask(_signal.SIG_BLOCK, self.held_signals)
 
-    def take_signals(self) -> None:
+    def consume_held_signals(self) -> None:
         """Consume the blocked signals, and note whether the hook or an outsider sent each one.
 
         A signal that the hook sends to its own group is not a kill: Claude Code never sees it.
@@ -3909,7 +3916,7 @@ class Process:
             return True
         if self.wakeup_reader in ready:
             posix.read(self.wakeup_reader, 512)
-        self.take_signals()
+        self.consume_held_signals()
         if self.status is None:
             pid, status = posix.waitpid(self.pid, posix.WNOHANG)
             if pid:
@@ -3971,9 +3978,11 @@ class Process:
 
     def read_late_output(self) -> None:
         """Read from the hook's surviving children as long as Claude Code would: they may answer."""
-        while self.has_open_output() and not self.killed and not self.went_quiet:
+        while self.has_open_output() and not self.killed and not self.output_left_open:
             had_output = self.step(QUIET_SECONDS)
-            self.went_quiet = not had_output or time.monotonic() > self.ended + LEFTOVER_SECONDS
+            self.output_left_open = (
+                not had_output or time.monotonic() > self.ended + LEFTOVER_SECONDS
+            )
 
     def relay_to_the_end(self) -> None:
         while self.has_open_stream():
@@ -3990,8 +3999,8 @@ class Process:
             None if self.killed else self.status,
             self.stdout.text(),
             self.stderr.text(),
-            went_quiet=self.went_quiet,
-            one_shot=getenv("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli",
+            output_left_open=self.output_left_open,
+            is_print_mode=getenv("CLAUDE_CODE_ENTRYPOINT") == "sdk-cli",
             tool=tool,
         )
         result.signalled_itself = self.signalled_itself
@@ -4110,7 +4119,7 @@ class Config:
             raise ConfigError(path, 1, f"cannot be read: {error.strerror}") from None
         except ValueError as error:
             raise ConfigError(path, *json_failure(error)) from None
-        self.expect((), self.data, CONFIG_KEYS)
+        self.validate_object((), self.data, CONFIG_KEYS)
 
     def check_file(self) -> None:
         """Raise OSError if the file is a dangling symlink or is too large."""
@@ -4119,7 +4128,7 @@ class Config:
         if len(self.raw or b"") > MAX_CONFIG:
             raise OSError(0, f"larger than the limit of {MAX_CONFIG >> 20} MB")
 
-    def refuse(self, keys: Keys, cause: str) -> NoReturn:
+    def raise_at(self, keys: Keys, cause: str) -> NoReturn:
         """Raise a ConfigError for the line of the value at `keys`, such as ("rules", 0, "deny")."""
         offset = json_start(self.text)
         for key in keys:
@@ -4128,34 +4137,36 @@ class Config:
             )
         raise ConfigError(self.path, self.text.count("\n", 0, offset) + 1, cause)
 
-    def expect(self, keys: Keys, value: Any, kinds: Json, required: Sequence[str] = ()) -> None:
+    def validate_object(
+        self, keys: Keys, value: Any, kinds: Json, required: Sequence[str] = ()
+    ) -> None:
         """Raise a ConfigError if an object has an unknown key, a wrong type or a missing value.
 
         `keys` locates `value` in the file, and `kinds` maps each allowed key to its type.
         """
         if not isinstance(value, dict):
-            self.refuse(keys, "expected an object")
+            self.raise_at(keys, "expected an object")
         for key, item in value.items():
             if key not in kinds:
                 advice = spelling_hint(key, kinds, f"the keys are {', '.join(kinds)}")
-                self.refuse((*keys, key), f'unknown key "{key}"; {advice}')
+                self.raise_at((*keys, key), f'unknown key "{key}"; {advice}')
             if not is_of_kind(item, kinds[key]) or (kinds[key] is NUMBER and item <= 0):
-                self.refuse((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
+                self.raise_at((*keys, key), f'"{key}" must be {KIND_NAMES[kinds[key]]}')
         for key in required:
             if not value.get(key):
-                self.refuse(keys, f'"{key}" is missing or empty')
+                self.raise_at(keys, f'"{key}" is missing or empty')
 
     def entries(self, section: str, kinds: Json, required: Sequence[str]) -> list[Json]:
         """Return the list under a top-level key such as "rules", after validating each entry."""
         entries: list[Json] = self.data.get(section, [])
         for index, entry in enumerate(entries):
-            self.expect((section, index), entry, kinds, required)
+            self.validate_object((section, index), entry, kinds, required)
         return entries
 
     def log_bounds(self) -> tuple[float, float]:
         """Return the log's limits as (days, bytes)."""
         bounds = self.data.get("log", {})
-        self.expect(("log",), bounds, LOG_KEYS)
+        self.validate_object(("log",), bounds, LOG_KEYS)
         return bounds.get("days", 90), bounds.get("megabytes", 512) * (1 << 20)
 
 
@@ -4251,7 +4262,7 @@ def save_folder_of_tag(tag: str, folder: str) -> None:
     """Save which folder a tag stands for, since a renamed project goes on logging."""
     path = our_path(f"places/{tag}")
     if not exists(path):
-        write_disposable(path, encode_path(folder))
+        write_without_lock(path, encode_path(folder))
 
 
 def append(path: str, line: bytes, create: bool = True) -> int:
@@ -4520,7 +4531,7 @@ DEPENDENCY_FOLDERS = """node_modules bower_components vendor site-packages venv 
 MAX_FOLDERS = 2000  # the most folders that are searched for links
 
 
-def composed(text: str) -> str:
+def nfc_normalized(text: str) -> str:
     """Normalize to Unicode NFC, since macOS writes accents and Hangul decomposed."""
     if text.isascii():
         return text
@@ -4529,9 +4540,9 @@ def composed(text: str) -> str:
     return normalize("NFC", text)
 
 
-def folded(text: str) -> str:
+def case_folded(text: str) -> str:
     """Normalize a name for comparison on a case-insensitive file system."""
-    return composed(text).lower()
+    return nfc_normalized(text).lower()
 
 
 def ignores_case(root: str) -> bool:
@@ -4546,34 +4557,34 @@ def ignores_case(root: str) -> bool:
 class LinkIndex:
     """The folders and symlinks of a project, used to find a file's other names.
 
-    The index is cached, and a folder is listed again only when its ctime has changed. `spell`
+    The index is cached, and a folder is listed again only when its ctime has changed. `normalize`
     normalizes a name for comparison: it is `composed` or `folded`.
     """
 
     def __init__(self, root: str, first_names: list[str], spell: Callable[[str], str]) -> None:
         self.root = root
         self.first_names = first_names  # globs for the top-level entries that are searched
-        self.spell = spell
+        self.normalize = spell
         self.folders = [""]  # paths from the root, each with a final slash
         self.links: dict[str, str] = {}  # each link, and the real path that it leads to
         cache_name = f"links-{digest(repr((root, first_names)))}"
         # The cache as loaded, and the cache to save. Both are {folder: (ctime, subfolders, links)}.
-        self.known = load_runtime_cache(cache_name) or {}
-        self.settled: dict[str, tuple[int, list[str], list[str]]] = {}
+        self.old_cache = load_runtime_cache(cache_name) or {}
+        self.new_cache: dict[str, tuple[int, list[str], list[str]]] = {}
         for folder in self.folders:  # `visit` adds to the list
             attempt(self.visit, folder)
-        if self.settled != self.known:
-            save_runtime_cache(cache_name, self.settled)
+        if self.new_cache != self.old_cache:
+            save_runtime_cache(cache_name, self.new_cache)
 
     def visit(self, folder: str) -> None:
         """Add a folder's subfolders and links to the index, from the cache if it is unchanged."""
         ctime = posix.stat(f"{self.root}/{folder}").st_ctime_ns
-        entry: Any = self.known.get(folder)
+        entry: Any = self.old_cache.get(folder)
         is_cached = entry and entry[0] == ctime
         if not is_cached:
             entry = (ctime, *self.listing(folder))
-        if is_cached or is_settled(ctime):
-            self.settled[folder] = entry
+        if is_cached or is_safe_to_cache(ctime):
+            self.new_cache[folder] = entry
         _, subfolders, links = entry
         self.folders += subfolders
         for link in links:
@@ -4610,7 +4621,7 @@ class LinkIndex:
 
     def matters(self, name: str) -> bool:
         """Whether a top-level entry of the project could match a rule's pattern."""
-        return any(name_fits(pattern, self.spell(name)) for pattern in self.first_names)
+        return any(name_fits(pattern, self.normalize(name)) for pattern in self.first_names)
 
     def other_names(self, real: str) -> list[str]:
         """List the symlinked and hardlinked paths, relative to the root, of the file at `real`."""
@@ -4711,7 +4722,7 @@ class Target:
         self, payload: Json, root: str, patterns: Iterable[str] = (), anywhere: bool = False
     ) -> None:
         self.real = ""  # the resolved absolute path; empty if the call names no file
-        self.spell = composed  # normalizes a path for comparison
+        self.normalize = nfc_normalized  # normalizes a path for comparison
         self.patterns = patterns
         # The file's paths under each root, the session's root first.
         self.paths: dict[str, list[str]] = {}
@@ -4720,7 +4731,7 @@ class Target:
             return
         self.real = real_path(path)
         if ignores_case(root):
-            self.spell = folded
+            self.normalize = case_folded
         spellings = spellings_of(path)
         roots = [root]
         if anywhere:
@@ -4736,7 +4747,7 @@ class Target:
         as_given = (root, spelling)
         for base, path in (in_main, as_given):
             prefix = base.rstrip("/") + "/"
-            if self.spell(path).startswith(self.spell(prefix)):
+            if self.normalize(path).startswith(self.normalize(prefix)):
                 # Normalizing may change the prefix's length, so cut by components, not characters.
                 names = path.split("/")
                 return "/".join(names[prefix.count("/") :])
@@ -4756,7 +4767,7 @@ class Target:
 
     def find_linked_names(self) -> Iterator[str]:
         """Yield the file's other names: the links to it that the patterns could match."""
-        globs = [Glob(self.spell(pattern)) for pattern in self.patterns]
+        globs = [Glob(self.normalize(pattern)) for pattern in self.patterns]
         globs = [glob for glob in globs if not glob.is_exception]
         first_names = sorted({glob.parts[0] for glob in globs})
         if not first_names:
@@ -4766,7 +4777,7 @@ class Target:
             # Search the checkout that holds the file, which may be a worktree of the root.
             if path := self.path_from(root, self.real):
                 checkout = self.real.removesuffix(f"/{path}")
-            index = LinkIndex(checkout, first_names, self.spell)
+            index = LinkIndex(checkout, first_names, self.normalize)
             index.add_named(globs)
             yield from index.other_names(self.real)
 
@@ -4774,13 +4785,13 @@ class Target:
         """Return the first of the paths that the patterns fit, or ""."""
         if not patterns:
             return ""
-        normalized = list(map(self.spell, patterns))
+        normalized = list(map(self.normalize, patterns))
         for path in paths:
-            if path_fits(normalized, self.spell(path), is_folder=is_directory(self.real)):
+            if path_fits(normalized, self.normalize(path), is_folder=is_directory(self.real)):
                 return path
         return ""
 
-    def fitting(self, patterns: list[str]) -> str:
+    def matching_path(self, patterns: list[str]) -> str:
         """Return the first of the file's names that the patterns match, or "".
 
         If a `!` pattern matches the file under one root, no further root or link is tried.
@@ -4877,7 +4888,7 @@ def rules_in(config: Config) -> list[Json]:
         if rule["name"] in names:
             cause = "has the name of an earlier rule"
         if cause:
-            config.refuse(("rules", index), f'rule "{rule["name"]}" {cause}')
+            config.raise_at(("rules", index), f'rule "{rule["name"]}" {cause}')
         names.add(rule["name"])
     return rules
 
@@ -5049,7 +5060,7 @@ class RulesCall:
             config = Config(self.files[self.scope])
             rules = rules_in(config)
         except ExpectedError as error:
-            return self.unreadable(error)
+            return self.answer_for_unreadable_rules(error)
         if config.raw is None:
             self.record(Ruling(Verdict("ask", Fault("not-found", "hooktool.json"))))
             advice = "Restore it, or run hooktool install to drop the rules."
@@ -5059,7 +5070,7 @@ class RulesCall:
             self.record(Ruling(Verdict("pass")))
         return merged_answer(rulings)
 
-    def unreadable(self, error: ExpectedError) -> Json:
+    def answer_for_unreadable_rules(self, error: ExpectedError) -> Json:
         """Answer when the rules cannot be read: block every call but one that repairs them."""
         fault = Fault("crash", "unreadable rules")
         if self.is_repair():
@@ -5090,7 +5101,7 @@ class RulesCall:
                 continue
             if "paths" not in rule:
                 yield self.apply(rule, target.name())
-            elif path := target.fitting(rule["paths"]):
+            elif path := target.matching_path(rule["paths"]):
                 yield self.apply(rule, path)
 
     def apply(self, rule: Json, path: str) -> Ruling:
@@ -5127,7 +5138,7 @@ class RulesCall:
         verdict = judge_rule_command(result)
         if not verdict.fault:
             return Ruling(verdict, stated_reason(verdict.answer, result), process.status)
-        name_the_program(verdict.fault, command, self.env, self.root)
+        set_program_as_detail(verdict.fault, command, self.env, self.root)
         if self.is_repair(command):
             verdict.effect = "ask"
         cause = f"{verdict.fault.kind}: {verdict.fault.detail}"
@@ -5300,7 +5311,7 @@ def has_only(value: Any, kind: Any) -> bool:
     return is_of_kind(value, kind)
 
 
-def process_facts(pid: str) -> list[bytes]:
+def proc_stat_fields(pid: str) -> list[bytes]:
     """Return the fields of /proc/PID/stat that follow the program's name; the state is first."""
     return (read_file(f"/proc/{pid}/stat") or b"").rpartition(b")")[2].split()
 
@@ -5313,7 +5324,7 @@ def client_start_time(shell: str) -> float:
     """
     parent_field, start_field = 1, 19
     client_pid = getenv("CLAUDE_PID")
-    if process_facts(shell)[parent_field].decode() != client_pid:
+    if proc_stat_fields(shell)[parent_field].decode() != client_pid:
         return 0
     is_plain_session = getenv("CLAUDE_CODE_ENTRYPOINT") in ("cli", "sdk-cli")
     if not is_plain_session or not getenv("AI_AGENT").startswith("claude-code_"):
@@ -5324,7 +5335,7 @@ def client_start_time(shell: str) -> float:
     if is_retitled or b"--setting-sources" in arguments:
         return 0
     boot_time = time.time() - time.clock_gettime(time.CLOCK_BOOTTIME)
-    return boot_time + int(process_facts(client_pid)[start_field]) / posix.sysconf("SC_CLK_TCK")
+    return boot_time + int(proc_stat_fields(client_pid)[start_field]) / posix.sysconf("SC_CLK_TCK")
 
 
 def peek_payload(stdin: int) -> Json:
@@ -5396,16 +5407,16 @@ SELDOM_CALLED = (
     "hook_name",
     "js_regex",
     "is_twin_sure_to_run",
-    "name_the_program",
+    "set_program_as_detail",
     "prune_log",
     "read_broken_json",
     "run_rules",
     "search_folder",
-    "write_disposable",
+    "write_without_lock",
 )
 # The source of a stub for a SELDOM_CALLED function. Loading THE_REST replaces the stub with the
 # real function, which the stub then calls.
-STAND_IN = "def {0}(*args):\n exec(marshal.loads(THE_REST), globals())\n return {0}(*args)\n"
+LAZY_STUB = "def {0}(*args):\n exec(marshal.loads(THE_REST), globals())\n return {0}(*args)\n"
 
 
 def runtime_statements(source: bytes) -> list[Any]:
@@ -5483,7 +5494,7 @@ def compile_runtime(source: bytes) -> Any:
     statements = runtime_statements(source)
     eager = always_needed(statements)
     rest = marshal.dumps(compiled([node for node in statements if node not in eager]))
-    stubs = f"THE_REST = {rest!r}\n" + "".join(map(STAND_IN.format, SELDOM_CALLED))
+    stubs = f"THE_REST = {rest!r}\n" + "".join(map(LAZY_STUB.format, SELDOM_CALLED))
     return compiled(eager + ast.parse(stubs).body)
 
 
@@ -5498,7 +5509,7 @@ def as_pyc(body: bytes) -> bytes:
 def write_bytecode(source: bytes, path: str) -> None:
     """Compile the runtime to a .pyc file at `path`, if its folder is writable."""
     if posix.access(parent(path), posix.W_OK):
-        write_disposable(path, as_pyc(marshal.dumps(compile_runtime(source))))
+        write_without_lock(path, as_pyc(marshal.dumps(compile_runtime(source))))
 
 
 def renew_bytecode(source: bytes) -> None:
@@ -5568,7 +5579,7 @@ SKIPPED = "it runs unrecorded, as --skip asked"
 MANUAL_SCOPE = "manual"  # the scope logged for `hooktool run`
 
 
-def index_key(event: str) -> str:
+def frontmatter_event_key(event: str) -> str:
     """Return an event's key in frontmatter.json.
 
     Stop and SubagentStop share a key, because an agent's Stop hook may fire as either event.
@@ -5618,7 +5629,7 @@ class Recorder:
         for tag in ("", self.record_fields["tag"]):  # the user scope, then this project
             scopes.update(as_dict(dig(index, tag, self.record_fields["id"])))
         scope = scope or frontmatter_scope(scopes, payload)
-        return scope, as_dict(dig(scopes, scope or "", index_key(event)))
+        return scope, as_dict(dig(scopes, scope or "", frontmatter_event_key(event)))
 
     def in_settings(self, event: str, subject: Any) -> tuple[str, Json] | None:
         """Return (scope, handler) for this command in the settings; None if the event has none.
@@ -5645,7 +5656,7 @@ class Recorder:
         add_disk_facts(result, payload)
         verdict = judge(event, handler, result)
         if verdict.fault:
-            name_the_program(verdict.fault, self.command, self.env, current_folder())
+            set_program_as_detail(verdict.fault, self.command, self.env, current_folder())
         is_notable = verdict.fault or verdict.effect != "pass"
         # The call's id follows the tool's input, so a large payload was not parsed that far.
         if is_notable and "tool_name" in payload and "tool_use_id" not in payload:
@@ -5817,7 +5828,7 @@ def environment_before_bash(shlvl: str, lc_ctype: str) -> dict[bytes, bytes]:
 def note_unrecorded(command: str, reason: str) -> None:
     """Save why a hook ran unrecorded, so that the report calls it unmeasured and not dead."""
     name = f"{digest(command)}.{project_tag(start_dir())}"
-    write_disposable(our_path(f"aside/{name}"), reason.encode())
+    write_without_lock(our_path(f"aside/{name}"), reason.encode())
 
 
 def has_payload_appended(form: Form, settings: list[SettingsFile]) -> bool:
@@ -6120,7 +6131,7 @@ def read_json(path: object) -> Json:
         return {}
 
 
-def names_in(folder: object) -> list[str]:
+def list_folder(folder: object) -> list[str]:
     """List a folder's entries in sorted order; empty if the folder cannot be read."""
     try:
         return sorted(os.listdir(str(folder)))
@@ -6194,7 +6205,7 @@ def write_atomically(
     file. That narrows the race with such a writer, but cannot remove it.
     """
     temporary = path.with_name(f".{path.name[:100]}.{os.getpid()}.hooktool-tmp")
-    remove_leftovers(path.parent)
+    remove_stale_temp_files(path.parent)
     try:
         fd = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
         with open(fd, "wb") as file:
@@ -6220,7 +6231,7 @@ def copy_owner(path: Path, fd: int) -> None:
         os.fchown(fd, old.st_uid if os.geteuid() == 0 else -1, old.st_gid)
 
 
-def remove_leftovers(folder: Path) -> None:
+def remove_stale_temp_files(folder: Path) -> None:
     """Remove the temporary files left in a folder by hooktool processes that were killed."""
     for name in os.listdir(folder):
         match = name.endswith(".hooktool-tmp") and LEFTOVER_NAME.fullmatch(name)
@@ -6279,7 +6290,7 @@ def save_cache(name: str, value: Any) -> None:
     if Caches.may_be_written and exists(our_path()):
         data = marshal.dumps(value)
         with contextlib.suppress(OSError):
-            write_disposable(our_path(f"cache/{name}"), data + cache_sum(data))
+            write_without_lock(our_path(f"cache/{name}"), data + cache_sum(data))
 
 
 # --- Outside programs ---
@@ -6443,7 +6454,7 @@ class Span(NamedTuple):
     end: int
 
 
-class Unreadable(ValueError):
+class FrontmatterError(ValueError):
     """Frontmatter that cannot be parsed. `line` is the line number in the file, from 1."""
 
     def __init__(self, line: int, cause: str) -> None:
@@ -6494,7 +6505,7 @@ def frontmatter_lines(text: str) -> list[str]:
         return []
     lines = lines[:closing]
     if sum(map(len, lines)) + len(lines) > MAX_FRONTMATTER:
-        raise Unreadable(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
+        raise FrontmatterError(1, f"it is larger than the limit of {MAX_FRONTMATTER >> 10} KB")
     return lines
 
 
@@ -6537,7 +6548,7 @@ class Frontmatter:
         self.spans[keys] = Span(self.offset(start), self.offset(inner), self.offset(end))
 
     def fail(self, cause: str) -> NoReturn:
-        raise Unreadable(self.text.count("\n", 0, self.at) + 1, cause)
+        raise FrontmatterError(self.text.count("\n", 0, self.at) + 1, cause)
 
     def peek(self, pattern: str) -> re.Match[str] | None:
         """Match a regex at the cursor, without moving the cursor."""
@@ -6589,7 +6600,7 @@ class Frontmatter:
         start = self.at
         name = None
         if key == "name":
-            with contextlib.suppress(Unreadable):
+            with contextlib.suppress(FrontmatterError):
                 name = self.node((key,), top, after_key=True)
         self.at = start
         # The rest of this line, then any indented lines, comments, list items and blank lines.
@@ -6797,7 +6808,7 @@ class Scalar(NamedTuple):
             return {self.opening: self.newline * 2 + indent}
         return LINE_BREAKS
 
-    def after(self, front: str) -> str:
+    def with_prefix(self, front: str) -> str:
         """Return the string's source text with `front` inserted at the start of its content."""
         escaped_front = front.replace("\n", self.line_breaks()[self.opening])
         needs_double_quotes = "\n" in front and self.opening in ("", "'")
@@ -6812,7 +6823,7 @@ class Scalar(NamedTuple):
         return f'"{escaped_front}{escaped}"'
 
     def without(self, front: str) -> Scalar | None:
-        """Undo `after`. Return None if the text does not start with `front` as `after` wrote it."""
+        """Undo `with_prefix`. Return None if the text does not start with `front` in that form."""
         if self.rest.startswith(front) and "\n" not in front:
             return self._replace(rest=self.rest.removeprefix(front))
         for opening, line_break in self.line_breaks().items():
@@ -6822,13 +6833,13 @@ class Scalar(NamedTuple):
         return None
 
     def requoted(self, opening: str) -> Scalar:
-        """Restore the original quoting, `opening`, of a string that `after` double-quoted.
+        """Restore the original quoting, `opening`, of a string that `with_prefix` double-quoted.
 
         The double quotes stay if the user has since added an escape that needs them.
         """
         if opening == self.opening:
             return self
-        our_escape = r'\\([\\"])'  # `after` escapes only backslashes and double quotes
+        our_escape = r'\\([\\"])'  # `with_prefix` escapes only backslashes and double quotes
         has_other_escapes = "\\" in re.sub(our_escape, "", self.rest)
         if has_other_escapes:
             return self
@@ -6857,7 +6868,7 @@ class Document:
         try:
             self.text = decode(raw or b"")
             self.data = self.parse()
-        except Unreadable as failure:
+        except FrontmatterError as failure:
             cause = f"cannot read the frontmatter at line {failure.line}: {failure}"
             self.error = ReadError(failure.line, cause)
         except ValueError as failure:
@@ -6922,7 +6933,7 @@ class Document:
         """Return the text from the start of the line up to the offset `at`."""
         return self.text[self.text.rfind("\n", 0, at) + 1 : at]
 
-    def uncertain(self) -> ExpectedError:
+    def unsafe_edit_error(self) -> ExpectedError:
         """Return the error to raise when an edit would not give the intended result."""
         return ExpectedError(f"cannot edit {tilde_path(self.path)} with certainty")
 
@@ -6932,7 +6943,7 @@ class Document:
         try:
             raw = text.encode(encoding_of(self.raw or b""), "surrogateescape")
         except UnicodeError:
-            raise self.uncertain() from None
+            raise self.unsafe_edit_error() from None
         limit = MAX_FILE
         if self.is_json and len(self.raw or b"") <= MAX_SETTINGS:  # keep it loadable by Claude Code
             limit = MAX_SETTINGS
@@ -6941,7 +6952,7 @@ class Document:
             raise ExpectedError(f"{path} would grow past the limit of {limit >> 20} MB")
         result = Document(self.path, raw)
         if result.error:
-            raise self.uncertain()
+            raise self.unsafe_edit_error()
         return result
 
     def with_commands(self, changes: Mapping[Keys, Form]) -> Document:
@@ -6972,7 +6983,7 @@ class Document:
             value_at(expected, keys[:-1])[keys[-1]] = form.text
         result = self.spliced(*edits)
         if result.data != expected:
-            raise self.uncertain()
+            raise self.unsafe_edit_error()
         return result
 
     def plain_edit(self, keys: Keys, form: Form) -> Edit:
@@ -6984,14 +6995,14 @@ class Document:
         """Return an edit that changes only a command's prefix, keeping its quotes and escapes.
 
         Fall back to `plain_edit` if the command itself changes, or the old prefix is not written as
-        `Scalar.after` would write it.
+        `Scalar.with_prefix` would write it.
         """
         start, inner, end = self.span(keys)
         old = ShellForm(self.get(keys))
         scalar = Scalar(self.text[start:inner], self.text[inner:end], self.newline)
         bare = scalar.without(old.prefix)
         if bare and old.command == form.command:
-            return Edit(start, end, bare.after(form.prefix))
+            return Edit(start, end, bare.with_prefix(form.prefix))
         return self.plain_edit(keys, form)
 
     def with_field(self, handler: Keys, key: str, word: str) -> Document:
@@ -7008,7 +7019,7 @@ class Document:
         margin = line[: skip_over(line, 0, " \t-")].replace("-", " ")  # a list's dash is indent too
         result = self.spliced(Edit(line_end, line_end, f"{self.newline}{margin}{key}: {word}"))
         if result.get(handler) != {**self.get(handler), key: word}:
-            raise self.uncertain()
+            raise self.unsafe_edit_error()
         return result
 
     def with_member(self, keys: Keys, key: str | None, value: Any) -> Document:
@@ -7169,6 +7180,10 @@ class Project:
         return self.name
 
     @property
+    def is_user_scope(self) -> bool:
+        return not self.root
+
+    @property
     def scope(self) -> str:
         return "project" if self.root else "user"
 
@@ -7223,7 +7238,7 @@ class Project:
     def worktrees(self) -> list[Project]:
         """List the linked worktrees of a main checkout."""
         worktrees = []
-        for name in names_in(f"{self.root}/.git/worktrees"):
+        for name in list_folder(f"{self.root}/.git/worktrees"):
             metadata = f"{self.root}/.git/worktrees/{name}"
             dot_git = read_git_file(f"{metadata}/gitdir")  # the path of the worktree's .git file
             checkout = parent(join_path(metadata, dot_git))
@@ -7350,7 +7365,7 @@ def folders_with(marks: Sequence[str], top: str, skipped: Counter[str]) -> Itera
     progress()
 
 
-def is_only_the_users(project: Project) -> bool:
+def has_only_user_settings(project: Project) -> bool:
     """Whether a folder looks like a project only because its settings.json is the user's."""
     if not project.shares_user_folder:
         return False
@@ -7389,7 +7404,7 @@ def scan(top: str, with_plugins: bool = False) -> list[Project]:
         warn(f"the scan skipped {', '.join(names)}")
     if not projects:
         warn(f"no projects under {tilde_path(top)}")
-    return sorted((project for project in projects if not is_only_the_users(project)), key=str)
+    return sorted((project for project in projects if not has_only_user_settings(project)), key=str)
 
 
 @cache
@@ -7400,7 +7415,7 @@ def client_projects() -> Json:
 
 
 @cache
-def latest_client() -> tuple[int, ...]:
+def client_version_in_use() -> tuple[int, ...]:
     """Return Claude Code's version, such as (2, 1, 358), or () if it is unknown.
 
     If Claude Code started this process, the version is in the environment. Otherwise it is read
@@ -7478,7 +7493,7 @@ def form_of(handler: Json) -> Form:
 
 def handler_type(handler: Json) -> str:
     stated = str(handler.get("type"))
-    return stated if stated in HANDLER_NEEDS else "invalid"
+    return stated if stated in REQUIRED_HANDLER_FIELD else "invalid"
 
 
 class HookId(NamedTuple):
@@ -7580,7 +7595,7 @@ class Runnable(Entry):
         """Return what Claude Code makes of this entry's exit code and output."""
         handler = self.handler
         if "onFailure" in handler:  # older versions of Claude Code ignore this field
-            handler = as_read_by(latest_client(), handler)
+            handler = as_read_by(client_version_in_use(), handler)
         return judge(self.event, handler, result)
 
     @property
@@ -7647,7 +7662,7 @@ class Hook(Runnable):
 
     def identify(self) -> HookId:
         handler = self.handler
-        main_field = HANDLER_NEEDS.get(self.type, "")  # "url" for an http hook, say
+        main_field = REQUIRED_HANDLER_FIELD.get(self.type, "")  # "url" for an http hook, say
         text = self.form.command or str(handler.get(main_field, ""))
         if self.type == "mcp_tool":
             text = f"{handler.get('server')}/{text}"
@@ -7851,7 +7866,7 @@ class Source:
         """The value of CLAUDE_PLUGIN_ROOT for this file's hooks: the plugin or skill folder."""
         if self.plugin:
             return self.plugin.folder
-        if self.kind.has_root:
+        if self.kind.sets_plugin_root:
             return self.document.path.parent
         return None
 
@@ -7920,11 +7935,11 @@ def read_source(project: Project, file: SourceFile, read: Reader) -> Source:
     try:
         document = read(file.path)
     except OSError as error:
-        document = Document(file.path, None, ReadError(1, unreadable(error)))
+        document = Document(file.path, None, ReadError(1, read_error_text(error)))
     return cached_source(project, file, document)
 
 
-def unreadable(error: OSError) -> str:
+def read_error_text(error: OSError) -> str:
     return f"cannot be read: {error.strerror}"
 
 
@@ -7951,8 +7966,7 @@ def kinds_at(home: str) -> list[SourceKind]:
 
 def own_kinds(project: Project) -> list[SourceKind]:
     """List the kinds of source in a project's .claude folder that belong to that project."""
-    is_user_scope = not project.root
-    if is_user_scope:
+    if project.is_user_scope:
         return kinds_at(USER)
     if project.shares_user_folder:  # leave out the files that the user scope already has
         return [kind for kind in PROJECT_KINDS if not kind.names_a_users_file()]
@@ -8058,7 +8072,7 @@ def plugins_among_skills(project: Project) -> Iterator[Plugin]:
     """Yield the folders in .claude/skills that have a plugin manifest, and so are plugins."""
     if project.shares_user_folder:  # these plugins belong to the user scope
         return
-    for name in names_in(project.folder / "skills"):
+    for name in list_folder(project.folder / "skills"):
         plugin = Plugin(name, SKILLS_MARKET, project.folder / "skills" / name)
         if manifest := read_json(plugin.manifest):
             yield plugin._replace(name=str(manifest.get("name") or name))
@@ -8084,7 +8098,7 @@ def further_skills(plugin: Plugin, declared: Any) -> Iterator[SourceFile]:
     skills = {}  # candidate folder -> the skill's name, or "" for `Source.own_name` to choose it
     for path in map(str, one_or_many(declared)):
         skills[plugin.folder / path] = ""
-        for name in names_in(plugin.folder / path):
+        for name in list_folder(plugin.folder / path):
             skills[plugin.folder / path / name] = name
     if not (declared or plugin.market == SKILLS_MARKET or exists(f"{plugin.folder}/skills")):
         skills[plugin.folder] = ""
@@ -8150,8 +8164,7 @@ class Inventory:
     def own_sources(self, project: Project) -> list[Source]:
         """List a project's sources, without plugins. The user scope includes managed settings."""
         files = own_files(project)
-        is_user_scope = not project.root
-        if is_user_scope:
+        if project.is_user_scope:
             managed = files_in(MANAGED, kinds_at(MACHINE))
             # Claude Code ignores hidden files in managed-settings.d.
             files = [file for file in managed if not file.path.name.startswith(".")] + files
@@ -8199,7 +8212,7 @@ class Inventory:
         return any(source.scope == "project" and source.hooks for source in sources)
 
     @cache
-    def setting(self, project: Project, key: str) -> dict[str, Any]:
+    def setting_by_scope(self, project: Project, key: str) -> dict[str, Any]:
         """Map each scope that sets `key` to its value, from lowest to highest precedence."""
         sources = self.own_sources(USER_SCOPE) + self.own_sources(project)
         values = {}
@@ -8212,7 +8225,7 @@ class Inventory:
     def merged(self, project: Project, key: str) -> Json:
         """Merge an object setting, such as `env`, across scopes. Higher precedence wins a key."""
         merged: Json = {}
-        for value in self.setting(project, key).values():
+        for value in self.setting_by_scope(project, key).values():
             merged.update(as_dict(value))
         return merged
 
@@ -8226,7 +8239,7 @@ class Inventory:
         return bool(switches.get(plugin.full_name, plugin.market == SKILLS_MARKET))
 
     @cache
-    def switched_off(self, project: Project) -> str | None:
+    def why_hooks_disabled(self, project: Project) -> str | None:
         """Return which setting disables user and project hooks in a project, or None."""
         if self.managed("disableAllHooks"):
             return MANAGED_OFF
@@ -8241,19 +8254,19 @@ class Inventory:
 
     def managed(self, key: str) -> Any:
         """Return a setting's value in the managed settings, or None."""
-        return self.setting(USER_SCOPE, key).get("managed")
+        return self.setting_by_scope(USER_SCOPE, key).get("managed")
 
     def disabling_scope(self, project: Project) -> str | None:
         """Return the lowest-precedence scope that sets disableAllHooks, or None if overridden."""
-        by_scope = self.setting(project, "disableAllHooks")
+        by_scope = self.setting_by_scope(project, "disableAllHooks")
         # Only a `false` in the local or managed settings overrides a `true` in another scope.
         if False in (by_scope.get("local"), by_scope.get("managed")):
             return None
         return next((scope for scope, is_disabled in by_scope.items() if is_disabled), None)
 
     def why_switched_off(self, entry: Entry, project: Project) -> str | None:
-        """Like `switched_off`, for one entry: some managed and plugin hooks are exempt."""
-        cause = self.switched_off(project)
+        """Like `why_hooks_disabled`, for one entry: some managed and plugin hooks are exempt."""
+        cause = self.why_hooks_disabled(project)
         if not cause or cause == MANAGED_OFF:
             return cause
         plugin = entry.source.plugin if isinstance(entry, Hook) else None
@@ -8272,7 +8285,7 @@ class Inventory:
         if entry.flaw:
             return entry.flaw
         cause = self.why_switched_off(entry, entry.project)
-        if cause and (entry.project.root or all(map(self.switched_off, self.projects))):
+        if cause and (entry.project.root or all(map(self.why_hooks_disabled, self.projects))):
             return Flaw("hooks-disabled", entry.keys, cause)
         return None
 
@@ -8318,8 +8331,7 @@ class Inventory:
         """List a hook's registrations, itself included, that Claude Code may load together."""
         if not can_merge(hook):
             return []
-        is_user_scope = not hook.project.root
-        if is_user_scope:  # it loads in every project
+        if hook.project.is_user_scope:  # it loads in every project
             return self.mergeable[hook.identity, None]
         in_repository = self.mergeable[hook.identity, hook.project.repository]
         return in_repository + self.mergeable[hook.identity, USER_SCOPE]
@@ -8447,7 +8459,7 @@ def loaded_in(inventory: Inventory, project: Project) -> list[Hook]:
 
 def rules_for(inventory: Inventory, project: Project) -> list[Rule]:
     """List the user's rules and the project's rules, or none if hooks are disabled."""
-    if inventory.switched_off(project):
+    if inventory.why_hooks_disabled(project):
         return []
     rules = []
     for owner in unique([USER_SCOPE, project]):
@@ -8492,8 +8504,8 @@ def why_not_applied(inventory: Inventory, rule: Rule, occasion: Occasion) -> Ski
         return SkipReason.UNREGISTERED
     if occasion.payload and (paths := rule.handler.get("paths")):
         root = str(occasion.project.root)
-        target = Target(occasion.payload, root, paths, anywhere=not rule.project.root)
-        return None if target.fitting(paths) else SkipReason.PATHS
+        target = Target(occasion.payload, root, paths, anywhere=rule.project.is_user_scope)
+        return None if target.matching_path(paths) else SkipReason.PATHS
     return None
 
 
@@ -8528,7 +8540,7 @@ def condition_fits_call(condition: str, payload: Json, project: Project) -> bool
     elif pattern.startswith("//"):  # an absolute path
         root = "/"
         pattern = pattern.removeprefix("/")
-    return not why_glob_invalid(pattern) and bool(Target(payload, root).fitting([pattern]))
+    return not why_glob_invalid(pattern) and bool(Target(payload, root).matching_path([pattern]))
 
 
 def is_opaque(command: str, needs_arguments: bool) -> bool:
@@ -8637,28 +8649,29 @@ SAYS_NO_THEN_EXITS_1 = r"""(?ix) \b(echo|printf?|error|write)\b .*
     .* (\n.*){0,2} \bexit[ (]+1\b"""
 # A prerequisite step with its arguments, such as `command -v jq` or `mkdir -p logs`. It ends at a
 # newline, `;`, `|` or `&`, unless the `&` is part of a redirection, as in `&>` or `2>&1`.
-NEED = r"""(?: command[ ]-v | which | type | hash | touch | mkdir | cd | (?:test|\[\[?)[ ]-[wx] )
+PREREQUISITE_STEP = r"""
+    (?: command[ ]-v | which | type | hash | touch | mkdir | cd | (?:test|\[\[?)[ ]-[wx] )
     [ ] (?: [^;&|\n] | &(?=[>\d]) ){1,200}"""
 # What comes before a step: the start of a line, a separator, `then`, or the `-c '` of a shell.
 STEP_START = r"(?: ^ | [;&{] | \|\| | \bthen[ ] | -c[ ]['\"] ) [ \t]*"
 # A NEED step, and the branch that runs if the step fails. The regex has a line for each form:
 #     NEED || { ...; }        NEED || ( ... )        if ! NEED; then ... fi
-UNMET_NEED = re.compile(
-    rf"""(?xm) {STEP_START} {NEED} \|\| \s* \{{ (?s:.){{,500}}? [;\n] \s* \}}
-    | {STEP_START} {NEED} \|\| \s* \( (?: [^()] | \([^()]*\) ){{,500}} \)
-    | \bif[ ]![ ] {NEED} [;\n] \s* then\b (?s:.){{,500}}? \b(?:elif|else|fi)\b"""
+PREREQUISITE_FAILURE_BRANCH = re.compile(
+    rf"""(?xm) {STEP_START} {PREREQUISITE_STEP} \|\| \s* \{{ (?s:.){{,500}}? [;\n] \s* \}}
+    | {STEP_START} {PREREQUISITE_STEP} \|\| \s* \( (?: [^()] | \([^()]*\) ){{,500}} \)
+    | \bif[ ]![ ] {PREREQUISITE_STEP} [;\n] \s* then\b (?s:.){{,500}}? \b(?:elif|else|fi)\b"""
 )
 SYSTEM_ERROR = r"(?:Permission|OS|IO|Import)Error"
 # In Python: `except OSError:` or the like, with the lines indented under it.
 CAUGHT_SYSTEM_ERROR = re.compile(rf"\n([ \t]*)except[ (]+{SYSTEM_ERROR}.*(?:\n\1[ \t].*)*")
 
 
-def without_own_failures(code: str) -> str:
+def without_setup_error_branches(code: str) -> str:
     """Return the code without the branches that handle a missing program, file or module.
 
     An `exit 1` in such a branch reports that the hook failed. It is not meant as a refusal.
     """
-    code = UNMET_NEED.sub("", code)
+    code = PREREQUISITE_FAILURE_BRANCH.sub("", code)
     if re.search(rf"\braise +{SYSTEM_ERROR}", code):  # the hook may raise such an error to refuse
         return code
     return CAUGHT_SYSTEM_ERROR.sub("", code)
@@ -8698,7 +8711,7 @@ class Script:
         return content.decode(errors="surrogateescape")
 
     @cached_property
-    def reader(self) -> str:
+    def interpreter(self) -> str:
         """The script's interpreter, from the command or the shebang line. The default is `sh`."""
         if self.step.is_sourcing:
             return "sh"
@@ -8714,7 +8727,7 @@ class Script:
 
     @property
     def is_posix_shell(self) -> bool:
-        return bool(self.text) and basename(self.reader) in POSIX_SHELLS
+        return bool(self.text) and basename(self.interpreter) in POSIX_SHELLS
 
 
 def known_variables(hook: Runnable, project: Project) -> dict[str, str]:
@@ -8757,7 +8770,7 @@ class CommandLine:
             word = step.script_file
             if not word:
                 continue
-            step_folder = UNKNOWN if step.starts_elsewhere else folder
+            step_folder = UNKNOWN if step.changes_directory else folder
             root = str(self.project.root or UNKNOWN)
             path = join_path(join_path(root, step_folder), self.with_root(word.value))
             is_relative = not step_folder and not word.value.startswith(("/", UNKNOWN))
@@ -8820,18 +8833,18 @@ class CommandLine:
         """Whether the hook seems to use `exit 1` as a refusal, not to report its own failure."""
         if not self.mentions(r"exit[ (]+1\b"):
             return False
-        command = without_own_failures(self.text)
+        command = without_setup_error_branches(self.text)
         # In the command itself, it is enough that `exit 1` follows a message or a passed test.
         exits_on_purpose = re.search(r"(\b(echo|printf)\b.*|&& *|then +)\bexit 1\b", command)
         if exits_on_purpose and not re.search(r"(?i)\bwarn", command):
             return True
-        return bool(re.search(SAYS_NO_THEN_EXITS_1, without_own_failures(self.code)))
+        return bool(re.search(SAYS_NO_THEN_EXITS_1, without_setup_error_branches(self.code)))
 
     def shell_texts(self, shells: Sequence[str] = POSIX_SHELLS) -> dict[str, str]:
         """Return {name: text} for each script run by one of `shells`, and for the command."""
         texts = {}
         for script in self.shell_scripts:
-            if basename(script.reader) in shells:
+            if basename(script.interpreter) in shells:
                 texts[str(script)] = script.text
         if self.is_shell_form:
             texts["the command"] = self.text
@@ -8871,7 +8884,7 @@ def path_folders(inventory: Inventory, project: Project) -> list[str]:
 def programs_changed_at(inventory: Inventory, project: Project) -> float:
     """Return the timestamp of the last change to any folder on a hook's PATH."""
     folders = [join_path("", folder) for folder in path_folders(inventory, project)]
-    return max(changed_at(nearest_entry(folder)) for folder in folders)
+    return max(changed_at(nearest_existing_path(folder)) for folder in folders)
 
 
 @cache
@@ -8888,7 +8901,7 @@ def which(inventory: Inventory, project: Project, program: str) -> str | None:
     return next((path for path in paths if os.access(path, os.X_OK)), None)
 
 
-def is_outside_program(name: str, code: str) -> bool:
+def is_external_program(name: str, code: str) -> bool:
     """Whether a command name is an external program, not a builtin or a function in `code`."""
     if not re.fullmatch(r"[a-z][\w.+-]*", name) or name in BUILTINS or name in BASH_WORDS:
         return False
@@ -8963,11 +8976,11 @@ class CachedFacts:
         timestamp the same.
         """
         for path, state in states.items():
-            self.files.setdefault(path, state if is_settled(state[0]) else None)
+            self.files.setdefault(path, state if is_safe_to_cache(state[0]) else None)
 
     def depend_on_path(self, path: str) -> None:
         """Add a dependency on a file or, if it is missing, on its nearest existing ancestor."""
-        existing = nearest_entry(path)
+        existing = nearest_existing_path(path)
         self.depend_on_states({existing: file_state(existing)})
 
     def depend_on_variables(self, code: str) -> None:
@@ -9016,7 +9029,7 @@ def last_change_near(path: str, project: Project) -> float:
     That is a change to the file, a move of a folder above it, or a new symlink in its path. If the
     file is missing, its nearest existing ancestor is used.
     """
-    real = nearest_entry(real_path(path))
+    real = nearest_existing_path(real_path(path))
     times = [changed_at(real)]
     for folder in ancestors(real):
         # Skip the project's root, the home directory and the folders above them.
@@ -9130,7 +9143,7 @@ class HookCode:
         return self.fact("refuses", lambda: bool(REFUSAL_IN_TEXT.search(self.full_text)))
 
     @property
-    def why_it_sees_us(self) -> str | None:
+    def why_sees_the_wrapper(self) -> str | None:
         """Why the hook might notice the wrapper and behave differently, or None."""
         return self.fact("sees", lambda: why_sees_the_wrapper(self.files))
 
@@ -9141,7 +9154,7 @@ class HookCode:
         def is_a_program(name: str) -> bool:
             if name.startswith(SYSTEM_FOLDERS):
                 return UNKNOWN not in name
-            return is_outside_program(name, self.full_text)
+            return is_external_program(name, self.full_text)
 
         names = unique(chain.from_iterable(map(programs_in, self.texts)))
         return list(filter(is_a_program, names))
@@ -9330,7 +9343,7 @@ def without_empties(notes: Json) -> Json:
     return kept
 
 
-def with_neighbours(projects: list[Project], state: InstallState) -> list[Project]:
+def with_twin_projects(projects: list[Project], state: InstallState) -> list[Project]:
     """Return these projects, plus each known project that may have twins of their hooks.
 
     For the user scope that is every known project. Otherwise it is those whose main checkout is
@@ -9367,7 +9380,7 @@ def why_bare(hook: Hook, state: InstallState, inventory: Inventory) -> str | Non
         return reason
     if state.is_skipped(hook):
         return SKIPPED
-    if not hook.is_ours and (reason := code_of(hook).why_it_sees_us):
+    if not hook.is_ours and (reason := code_of(hook).why_sees_the_wrapper):
         return reason
     if reason := why_unwritable(hook, WRAPPED):
         return f"its file cannot be changed: {reason}"
@@ -9877,7 +9890,7 @@ class Series:
         elif len(run := self.open_stop_runs.pop(caller, [])) > 1:
             self.stop_runs.append(run)
 
-    def add_seen(self, when: float, outcome: int, ms: float | None) -> None:
+    def add_transcript_firing(self, when: float, outcome: int, ms: float | None) -> None:
         """Append a firing that was found in a transcript, and so has no position in the log."""
         self.times.append(when)
         self.outcome_indexes.append(outcome)
@@ -9895,7 +9908,7 @@ class Series:
             self.last = max(self.last, max(new_times))
             self.sorted_durations = array("f", sorted(self.durations))
 
-    def only(self, outcomes: set[int]) -> Series:
+    def with_outcomes(self, outcomes: set[int]) -> Series:
         """Return a series of just the firings with these outcome indexes.
 
         The durations are not filtered: they remain those of the whole series.
@@ -10007,9 +10020,11 @@ class Tally:
         self.path = ""  # the file that is being read
         self.damaged: dict[str, int] = {}  # path -> number of damaged lines
         self.outcomes: list[Outcome] = []
-        self.outcome_at = Memo(self.new_outcome)  # a row's (agent, outcome) -> index in `outcomes`
+        self.outcome_index_by_text = Memo(
+            self.new_outcome
+        )  # a row's (agent, outcome) -> index in `outcomes`
         self.series: dict[tuple[Any, ...], Series] = {}  # by the values of SERIES_KEYS
-        self.series_at = Memo(self.series_for)  # a row's `series` fragment -> Series
+        self.series_by_text = Memo(self.series_for)  # a row's `series` fragment -> Series
         self.marks: dict[str, Bookmark] = {}  # by path, oldest file first
         paths = log_paths(since)
         if not since:
@@ -10112,8 +10127,8 @@ class Tally:
         stamps, series_texts, agents, callers, ms, outcome_texts, _ = zip(*rows)
         since_epoch = map(sub, map(datetime.fromisoformat, stamps), repeat(EPOCH))
         times = list(map(timedelta.total_seconds, since_epoch))
-        row_series = list(map(self.series_at.__getitem__, series_texts))
-        outcomes = list(map(self.outcome_at.__getitem__, zip(agents, outcome_texts)))
+        row_series = list(map(self.series_by_text.__getitem__, series_texts))
+        outcomes = list(map(self.outcome_index_by_text.__getitem__, zip(agents, outcome_texts)))
         positions = range(self.size, self.size + len(rows))
         self.size += len(rows)
         firings = zip(row_series, times, positions, outcomes, map(float, ms), callers)
@@ -10134,7 +10149,7 @@ class Tally:
             "marks": {path: tuple(mark) for path, mark in self.marks.items()},
             "counts": (self.size, self.damaged),
             "outcomes": list(map(tuple, self.outcomes)),
-            "outcome_at": dict(self.outcome_at),
+            "outcome_at": dict(self.outcome_index_by_text),
             "series": {key: tuple(vars(series).values()) for key, series in self.series.items()},
         }
         save_cache("tally", cached)
@@ -10149,7 +10164,7 @@ class Tally:
         self.marks = marks
         self.size, self.damaged = cached["counts"]
         self.outcomes = list(map(Outcome._make, cached["outcomes"]))
-        self.outcome_at.update(cached["outcome_at"])
+        self.outcome_index_by_text.update(cached["outcome_at"])
         for key in list(cached["series"]):  # pop each, so that only one copy is in memory
             self.series[key] = Series.restored(cached["series"].pop(key))
 
@@ -10296,13 +10311,13 @@ class Activity:
         """Count the firings by what Claude Code dropped from the answer."""
         return self.count_by(lambda outcome: [outcome.lost] if outcome.lost else [])
 
-    def timed(self) -> Iterator[TimedOutcome]:
+    def firings(self) -> Iterator[TimedOutcome]:
         """Yield each firing, series by series."""
         for series in self.series:
             for when, index in zip(series.times, series.outcome_indexes):
                 yield TimedOutcome(when, self.outcomes[index])
 
-    def causes(self) -> dict[tuple[str, str | None], int]:
+    def fault_counts(self) -> dict[tuple[str, str | None], int]:
         """Count the faulty firings by (fault, detail)."""
         return self.count_by(
             lambda outcome: [(outcome.fault, outcome.detail)] if outcome.fault else []
@@ -10332,8 +10347,8 @@ class Activity:
     def total_ms(self) -> int:
         """Return the total duration of the firings, in milliseconds.
 
-        A series filtered by `Series.only` still has the durations of all its original firings, so
-        its sum is scaled by the share of firings that remain.
+        A series filtered by `Series.with_outcomes` still has the durations of all its original
+        firings, so its sum is scaled by the share of firings that remain.
         """
         total = 0.0
         for series in self.series:
@@ -10422,7 +10437,9 @@ class Log:
             index for index, outcome in enumerate(self.outcomes) if outcome.agent == agent
         }
         return [
-            series.only(agent_outcomes) for series in found if agent_outcomes & series.counts.keys()
+            series.with_outcomes(agent_outcomes)
+            for series in found
+            if agent_outcomes & series.counts.keys()
         ]
 
     @cached_property
@@ -10432,7 +10449,7 @@ class Log:
         The wrapper notes each such case in a file `aside/ID.TAG`, which contains the reason.
         """
         tags_by_id = defaultdict(list)
-        for name in names_in(our_path("aside")):
+        for name in list_folder(our_path("aside")):
             hook_id, _, tag = name.partition(".")
             tags_by_id[hook_id].append(tag)
         return tags_by_id
@@ -10828,7 +10845,7 @@ def hooks_of_run(
 # how unwrapped hooks ended.
 
 # A tool result that starts with one of these belongs to a call that never started.
-NEVER_STARTED = (
+NEVER_STARTED_PREFIXES = (
     "<tool_use_error>",
     "[Request interrupted",
     "The user doesn't want to take this action",
@@ -10863,12 +10880,14 @@ class Transcript:
     loads_settings: bool = True  # False for an SDK session, which may not load the settings files
     agent: str = "main"
     meta: Json = field(default_factory=dict)  # for a subagent, fields from its .meta.json file
-    awaited: dict[str, PendingCall] = field(default_factory=dict)  # calls with no result yet, by id
+    pending_calls: dict[str, PendingCall] = field(
+        default_factory=dict
+    )  # calls with no result yet, by id
     # (event, subject) -> the times at which that occasion arose
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
     runs: dict[tuple[Any, ...], list[RunTimes]] = field(default_factory=dict)  # by `RunSummary`
     stop_labels: list[str] = field(default_factory=list)  # digests of recent Stop hook runs
-    unread: int = 0  # the number of records that are damaged, or of an unknown kind
+    unparsable_records: int = 0  # the number of records that are damaged, or of an unknown kind
 
     def catch_up(self, path: str, slug: str) -> None:
         """Read the lines that were appended to the file since the last read."""
@@ -10893,7 +10912,7 @@ class Transcript:
         try:
             self.add_record(parse_json(line.decode(errors="replace")), slug)
         except UNREADABLE_RECORD:
-            self.unread += 1
+            self.unparsable_records += 1
 
     def add_run(self, run: TranscriptRun, when: float) -> None:
         """Add a hook's run, with the earliest time at which it may have started."""
@@ -10904,7 +10923,7 @@ class Transcript:
                 return
             self.stop_labels = [*self.stop_labels[-100:], run_key]
         began = earliest_start(run, when)
-        if call := self.awaited.get(run.call or ""):
+        if call := self.pending_calls.get(run.call or ""):
             run.subject, began, _ = call  # the call's tool, and the time at which it was made
         summary = tuple(summary_of(run))
         self.runs.setdefault(summary, []).append((began, when, run.ms))
@@ -10942,8 +10961,8 @@ class Transcript:
         """Handle one content block of a message: a tool call, or the result of a pending call."""
         if block.get("type") == "tool_use":
             skill = block["name"] == "Skill" and dig(block, "input", "skill")
-            self.awaited[str(block["id"])] = str(block["name"]), when, str(skill or "")
-        elif block.get("type") == "tool_result" and block.get("tool_use_id") in self.awaited:
+            self.pending_calls[str(block["id"])] = str(block["name"]), when, str(skill or "")
+        elif block.get("type") == "tool_result" and block.get("tool_use_id") in self.pending_calls:
             self.finish_call(block, record, when)
 
     def finish_call(self, result: Json, record: Json, when: float) -> None:
@@ -10951,9 +10970,9 @@ class Transcript:
 
         This waits for the result because, by then, the call's hooks have either run or never will.
         """
-        tool, called_at, skill = self.awaited.pop(result["tool_use_id"])
+        tool, called_at, skill = self.pending_calls.pop(result["tool_use_id"])
         text = first_text(result.get("content"))
-        if text.startswith(NEVER_STARTED):
+        if text.startswith(NEVER_STARTED_PREFIXES):
             return
         self.note("PreToolUse", tool, called_at)
         was_accepted = dig(record, "permissionDecision", "decision") == "accept"
@@ -10970,7 +10989,7 @@ class Transcript:
             meta = read_json(path.removesuffix(".jsonl") + ".meta.json")
             self.meta = {key: meta.get(key) for key in ("agentType", "toolUseId", "finished")}
 
-    def join(self, session: Transcript) -> None:
+    def inherit_from_session(self, session: Transcript) -> None:
         """Complete this subagent's transcript with facts from its parent session's transcript.
 
         Records a SubagentStart occasion, and a SubagentStop if the subagent has certainly finished.
@@ -10980,7 +10999,11 @@ class Transcript:
         self.agent = str(self.meta["agentType"] or "?")
         if call := str(self.meta["toolUseId"] or ""):
             self.note("SubagentStart", self.agent, self.began)
-            if self.meta["finished"] and call not in session.awaited and not self.awaited:
+            if (
+                self.meta["finished"]
+                and call not in session.pending_calls
+                and not self.pending_calls
+            ):
                 self.note("SubagentStop", self.agent, self.began)
         self.start, self.began = session.start, session.began
 
@@ -11007,7 +11030,7 @@ class TranscriptFile(NamedTuple):
 
 def slugs() -> list[str]:
     """List the slug of every folder that Claude Code has been started in."""
-    return names_in(f"{USER_SCOPE.folder}/projects")
+    return list_folder(f"{USER_SCOPE.folder}/projects")
 
 
 def transcript_files(slug: str) -> Iterator[TranscriptFile]:
@@ -11068,7 +11091,7 @@ def read_transcripts(slug: str, since: float) -> list[Transcript]:
     for path, transcript in by_path.items():
         is_subagent = path != transcript.session
         if is_subagent:
-            transcript.join(by_path.get(transcript.session) or Transcript())
+            transcript.inherit_from_session(by_path.get(transcript.session) or Transcript())
     return list(by_path.values())
 
 
@@ -11079,7 +11102,7 @@ CLOCK_SLACK = 600  # a timestamp more than this many seconds in the future means
 MISSES_TO_BE_SURE = 3  # fewer missed occasions than this, all in one session, prove nothing
 FOREVER = float("inf")
 
-SEEN_EVENTS = """PreToolUse PostToolUse PostToolUseFailure UserPromptSubmit SessionStart Stop
+TRANSCRIPT_EVENTS = """PreToolUse PostToolUse PostToolUseFailure UserPromptSubmit SessionStart Stop
     SubagentStart SubagentStop""".split()  # the events that transcripts show
 # A hook with any of these handler fields may have an occasion and yet leave no record.
 UNSURE_FIELDS = ("if", "once", "async", "asyncRewake")
@@ -11135,7 +11158,7 @@ def firings_after(series: Series, after: float) -> int:
 
 
 @cache
-def switched_at(project: Project) -> float:
+def settings_changed_at(project: Project) -> float:
     """Return when a settings file that could disable all of a project's hooks last changed.
 
     For a missing project file, its folder's time is used, since the file may have been deleted.
@@ -11172,8 +11195,7 @@ class Occasions:
     def logged(self, event: str, project: Project) -> list[Series]:
         """Return an event's logged series from the sessions that loaded a project's settings."""
         on_event = self.log.by_event[event, project.tag]
-        is_user_scope = not project.root  # user settings load wherever a session starts
-        return [series for series in on_event if is_user_scope or not series.away]
+        return [series for series in on_event if project.is_user_scope or not series.away]
 
     def wrapped_at(self, hook: Hook) -> float:
         """Return when `install` wrapped a hook or, if that is unknown, when its file changed."""
@@ -11243,8 +11265,7 @@ class Occasions:
 
         Conversations with no activity after the time `after` are left out.
         """
-        is_user_scope = not hook.project.root
-        folders = list(self.transcripts) if is_user_scope else [hook.project]
+        folders = list(self.transcripts) if hook.project.is_user_scope else [hook.project]
         for folder in folders:
             transcripts = self.transcripts.get(folder)
             if not transcripts or why_not_loaded(self.inventory, hook, folder):
@@ -11259,7 +11280,7 @@ class Occasions:
         """Map each session to its number of occasions for a hook after `after`, omitting zeros."""
         sessions: dict[str, int] = defaultdict(int)
         for folder, transcript in self.conversations(hook, after):
-            begin, end = active_between(hook, transcript, max(after, switched_at(folder)))
+            begin, end = active_between(hook, transcript, max(after, settings_changed_at(folder)))
             if times := occasions_between(hook, transcript, begin, end):
                 sessions[transcript.session] += len(times)
         return sessions
@@ -11269,7 +11290,7 @@ class Occasions:
 
         Returns None if transcripts cannot show reliably when this hook should have fired.
         """
-        if hook.event not in SEEN_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
+        if hook.event not in TRANSCRIPT_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
             return None
         if hook.event == "SessionStart" and not hook.accepts("startup"):
             return None  # only a session's first start is known, not a resume or a compaction
@@ -11387,8 +11408,7 @@ def shows_occasions_for(series: Series, hook: Hook, peers: set[str] | None) -> b
     if series.id == hook.id or (peers is not None and series.id not in peers):
         return False
     # A project's hook may have fired under another account, which lacks this user's hooks.
-    is_user_scope = not hook.project.root
-    needs_same_scope = peers is not None or is_user_scope
+    needs_same_scope = peers is not None or hook.project.is_user_scope
     if needs_same_scope and series.scope != hook.scope:
         return False
     return hook.accepts(series.subject)
@@ -11430,7 +11450,7 @@ class ClientEvidence:
             # (RunSummary as a plain tuple, agent) -> how often each RunTimes occurs
             runs: dict[tuple[Any, str], Counter[RunTimes]] = defaultdict(Counter)
             for transcript in transcripts:
-                self.unread += transcript.unread
+                self.unread += transcript.unparsable_records
                 for summary, run_times in transcript.runs.items():
                     # Assign, do not add: a forked session repeats its parent's records.
                     for run, number in Counter(run_times).items():
@@ -11457,7 +11477,7 @@ class ClientEvidence:
         outcome = self.outcome_at[summary.outcome(agent)]
         for began, ended, ms in runs:
             if ended >= self.since and not has_time_between(logged_times, began, ended):
-                series.add_seen(ended, outcome, ms)
+                series.add_transcript_firing(ended, outcome, ms)
         if series.times:
             series.sum_up()
             self.all.append(series)
@@ -11496,7 +11516,7 @@ class ClientEvidence:
         times: list[float] = []
         for series in self.log.by_event[event, tag]:
             if alike := {index for index in series.counts if is_alike(self.log.outcomes[index])}:
-                times += series.only(alike).times
+                times += series.with_outcomes(alike).times
         return sorted(times)
 
     def uncredited(self) -> Activity:
@@ -11681,7 +11701,7 @@ def find_call(call: str, project: Project) -> ToolCall | None:
     return None
 
 
-def own_message(run: TranscriptRun, hook: Hook | None) -> str:
+def message_without_label(run: TranscriptRun, hook: Hook | None) -> str:
     """Return a run's message without the `[COMMAND]: ` prefix that Claude Code adds.
 
     The prefix is removed only if COMMAND is a label of `hook`, or is a wrapped command.
@@ -11731,7 +11751,7 @@ class IncidentFinder:
                 if transcribed.key not in known_keys and self.is_new_incident(transcribed, oldest):
                     incidents.append(transcribed)
             incidents = newest(incidents, number)
-        return list(map(self.completed, incidents))
+        return list(map(self.with_input_and_suspects, incidents))
 
     def is_in_project(self, record: Json) -> bool:
         return record.get("tag") == self.project.tag
@@ -11787,7 +11807,7 @@ class IncidentFinder:
             outcome=summary.outcome(agent),
             call=None,
             file=file,
-            message=own_message(run, None),
+            message=message_without_label(run, None),
             earliest=earliest_start(run, when),
             label=label_form("".join(run.labels[:1])).command,
         )
@@ -11795,7 +11815,7 @@ class IncidentFinder:
         if hooks := hooks_of_run(summary, start, agent, self.inventory):
             incident.hook = hooks[-1]
             incident.name = hooks[-1].name
-            incident.message = own_message(run, hooks[-1])
+            incident.message = message_without_label(run, hooks[-1])
         if is_tool_event(run.event):
             incident.call = run.call
         if run.prompt is not None:
@@ -11826,7 +11846,7 @@ class IncidentFinder:
         logged.call = logged.call or transcribed.call
         if transcribed.hook:
             return
-        suspects = [hook.name for hook in self.unrecorded(transcribed) if may_deny(hook)]
+        suspects = [hook.name for hook in self.unwrapped_hooks(transcribed) if may_deny(hook)]
         if names := first_few(suspects):
             logged.missing = f"the words may be those of {names}, whose answers are unrecorded"
 
@@ -11844,10 +11864,14 @@ class IncidentFinder:
 
     def json_deniers(self, incident: Incident) -> set[str | None]:
         """Return the ids of the recorded hooks that blocked the same occasion without exit 2."""
-        blocks = [record for record in self.logged_beside(incident) if record["effect"] == "block"]
+        blocks = [
+            record
+            for record in self.records_on_same_occasion(incident)
+            if record["effect"] == "block"
+        ]
         return {record.get("id") for record in blocks if record.get("exit") != 2}
 
-    def logged_beside(self, incident: Incident) -> list[Json]:
+    def records_on_same_occasion(self, incident: Incident) -> list[Json]:
         """List the log's blocks, asks and faults on the same occasion."""
         first_day = timestamp(incident.when - DEFAULT_TIMEOUT).partition("T")[0]
         by_call = self.notable_since(first_day)
@@ -11875,20 +11899,22 @@ class IncidentFinder:
         hook_id = transcribed.hook.id if transcribed.hook else None
         if transcribed.when < oldest or not self.is_wanted(transcribed.name, hook_id):
             return False
-        records = self.logged_beside(transcribed) or self.logged_without_call(transcribed)
+        records = self.records_on_same_occasion(transcribed) or self.logged_without_call(
+            transcribed
+        )
         if hook_id:
             return all(record.get("id") != hook_id for record in records)
         return all(record["effect"] != transcribed.outcome.effect for record in records)
 
     def logged_without_call(self, transcribed: Incident) -> list[Json]:
-        """Like `logged_beside`, but match by time the log records that have no tool call id.
+        """Like `records_on_same_occasion`, but match records without a call id by their time.
 
         Some payloads have no call id, and hooktool 0.1.0 never logged one.
         """
-        beside = self.logged_beside(copy_with(transcribed, call=None))
+        beside = self.records_on_same_occasion(copy_with(transcribed, call=None))
         return [record for record in beside if not record.get("call")]
 
-    def unrecorded(self, incident: Incident) -> list[Hook]:
+    def unwrapped_hooks(self, incident: Incident) -> list[Hook]:
         """List the unwrapped hooks that ran on an incident's occasion."""
         call = incident.tool_call()
         subject = call.tool if call else incident.subject
@@ -11896,12 +11922,12 @@ class IncidentFinder:
         running = dispatch(self.inventory, occasion)
         return [hook for hook in running.hooks if not hook.form.is_wrapped]
 
-    def completed(self, incident: Incident) -> Incident:
+    def with_input_and_suspects(self, incident: Incident) -> Incident:
         """Add the tool call's input to an incident and, if its hook is unknown, the suspects."""
         if call := incident.tool_call():
             incident.subject, incident.input = call.tool, call.input
         if not incident.name:
-            incident.suspects = self.unrecorded(incident)
+            incident.suspects = self.unwrapped_hooks(incident)
         return incident
 
 
@@ -12348,7 +12374,7 @@ class Workspace:
             return False
         if not self.only_failures:
             return True
-        return not all(hook.form.is_wrapped for hook in self.hooks if not hook.project.root)
+        return not all(hook.form.is_wrapped for hook in self.hooks if hook.project.is_user_scope)
 
     @cached_property
     def transcripts(self) -> dict[Project, list[Transcript]]:
@@ -12441,7 +12467,7 @@ def environment_digest(workspace: Workspace, project: Project) -> str:
         git_folder = read_git_file(f"{checkout}/.git").removeprefix("gitdir: ") or ".git"
         paths.append(f"{join_path(checkout, git_folder)}/index")
     states = [file_state(path) for path in paths]
-    all_settled = all(is_settled(changed) for changed, _ in states)
+    all_settled = all(is_safe_to_cache(changed) for changed, _ in states)
     variables = sorted(filter(MISTAKEN_VARIABLE.fullmatch, os.environ))
     env = workspace.inventory.merged(project, "env")
     # A file that has just changed could change again and keep its ctime. In that case, include the
@@ -12473,7 +12499,7 @@ def sh_accepts(text: str) -> bool:
 @cache
 def running_commands() -> str:
     """Return the command line of every process. Linux may lack `ps`, and macOS has no /proc."""
-    if pids := list(filter(str.isdigit, names_in("/proc"))):
+    if pids := list(filter(str.isdigit, list_folder("/proc"))):
         return "\n".join(decode_path(read_or_empty(f"/proc/{pid}/cmdline")) for pid in pids)
     env = trusted_environment(Path(current_folder()))
     try:
@@ -12510,7 +12536,7 @@ def shell_texts_to_parse(hook: Runnable) -> list[ShellText]:
             texts.append(ShellText(None, "sh", hook.form.shell_text))
     for script in line.shell_scripts:
         if "\r\n" not in script.text:  # the `line_endings` check reports CRLF scripts
-            texts.append(ShellText(script, basename(script.reader), script.text))
+            texts.append(ShellText(script, basename(script.interpreter), script.text))
     return texts
 
 
@@ -12520,8 +12546,8 @@ class Parsers:
     def __init__(self, workspace: Workspace) -> None:
         self.workspace = workspace
         # Digest of (program version + text) -> the line of the syntax error, or 0 for none.
-        self.known: dict[str, int] = load_cache("syntax") or {}
-        self.saved = len(self.known)  # how many entries of `known` are on disk
+        self.error_lines: dict[str, int] = load_cache("syntax") or {}
+        self.saved = len(self.error_lines)  # how many entries of `error_lines` are on disk
         # The folders on PATH that none of the projects could have put a program in.
         self.folders = trusted_folders(Path(current_folder()))
         for project in workspace.projects:
@@ -12547,7 +12573,7 @@ class Parsers:
 
     @cache
     def version(self, program: str) -> str:
-        """Return a string that changes whenever a program does, for use in the keys of `known`."""
+        """Return a string that changes whenever a program does, for the keys of `error_lines`."""
         return f"{program} {changed_at(program)} "
 
     def error_line(self, reader: str, text: str, project: Project = USER_SCOPE) -> int:
@@ -12558,9 +12584,9 @@ class Parsers:
         if not (program := self.program(reader, project)):
             return 0
         key = digest(self.version(program) + text)
-        if key not in self.known:
-            self.known[key] = self.parse(program, text.lstrip("\ufeff"))
-        return self.known[key]
+        if key not in self.error_lines:
+            self.error_lines[key] = self.parse(program, text.lstrip("\ufeff"))
+        return self.error_lines[key]
 
     def prepare(self, hooks: Iterable[Runnable]) -> None:
         """Fill the cache for these hooks' shell texts in batches, as one process each is slow."""
@@ -12574,7 +12600,9 @@ class Parsers:
     def can_batch(self, program: str, text: str) -> bool:
         """Whether a text is safe to parse together with others, and is not yet in the cache."""
         has_here_document = "<<" in text.replace("<<<", "")  # could swallow the next text
-        return not has_here_document and digest(self.version(program) + text) not in self.known
+        return (
+            not has_here_document and digest(self.version(program) + text) not in self.error_lines
+        )
 
     def parse_together(self, program: str, texts: list[str]) -> None:
         """Parse several shell texts in one process and, if all are valid, cache that result.
@@ -12588,7 +12616,7 @@ class Parsers:
             self.parse_together(program, texts[1::2])
             return
         for text in texts:
-            self.known[digest(self.version(program) + text)] = 0
+            self.error_lines[digest(self.version(program) + text)] = 0
 
     def parse(self, program: str, text: str) -> int:
         """Have a shell or a Python parse a text without running it. Return the bad line, or 0."""
@@ -12616,9 +12644,9 @@ class Parsers:
 
     def save(self) -> None:
         """Write the cache to disk if it has grown, keeping only the newest entries."""
-        if len(self.known) > self.saved:
-            save_cache("syntax", dict(list(self.known.items())[-50_000:]))
-            self.saved = len(self.known)
+        if len(self.error_lines) > self.saved:
+            save_cache("syntax", dict(list(self.error_lines.items())[-50_000:]))
+            self.saved = len(self.error_lines)
 
 
 parsers_of = cache(Parsers)
@@ -12652,7 +12680,7 @@ class Check(NamedTuple):
     sets_status: bool = False  # it can find a hook dead, broken or suspect, so the report runs it
     cacheable: bool = False  # it looks only at a hook, its files and `environment_digest`
     reads_the_log: bool = False
-    yields_to_clean_runs: bool = False  # a heuristic: firings without a fault downgrade it
+    is_heuristic: bool = False  # a heuristic: firings without a fault downgrade it
     machine_specific: bool = False  # the cause lies with this machine, not with the repository
     stops_guard: bool = False  # a guard with this finding is off
     stops_loading: bool = False  # a whole file of hooks does not load, so `probe` reports it too
@@ -12744,7 +12772,7 @@ def silences_in(config: Config) -> list[Json]:
     for index, silence in enumerate(silences):
         if (code := silence["code"]) not in CHECKS:
             cause = f'no finding has the code "{code}"; {spelling_hint(code, CHECKS)}'
-            config.refuse(("silence", index, "code"), cause)
+            config.raise_at(("silence", index, "code"), cause)
     return silences
 
 
@@ -12793,7 +12821,9 @@ def probes_in(config: Config) -> list[Probe]:
     probes = []
     for index, declared in enumerate(config.entries("probes", types, ("expect",))):
         if declared["expect"] not in EFFECTS:
-            config.refuse(("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"')
+            config.raise_at(
+                ("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"'
+            )
         probe = Probe(
             event=declared.get("event", "PreToolUse"),
             tool=declared.get("tool"),
@@ -12803,12 +12833,12 @@ def probes_in(config: Config) -> list[Probe]:
             title=declared.get("name"),
         )
         if cause := why_probe_invalid(probe):
-            config.refuse(("probes", index), cause)
+            config.raise_at(("probes", index), cause)
         probes.append(probe)
     return probes
 
 
-def status_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
+def exit_code_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
     """Predict the exit code of a command line whose step `failed` exits with `status`.
 
     Later steps are assumed to succeed. If `guard` exits 2, then `guard && echo ok` exits 2, and
@@ -12820,7 +12850,7 @@ def status_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
     remaining = line.steps[line.steps.index(failed) :]
     for previous, step in zip(remaining, remaining[1:]):
         skipping_operator = "&&" if status else "||"
-        if previous.then == skipping_operator or step.name in BLOCK_ENDS:
+        if previous.next_operator == skipping_operator or step.name in BLOCK_ENDS:
             continue
         if step.name == "exit":
             exit_argument = step.text.removeprefix("exit").strip()
@@ -12880,7 +12910,7 @@ def harm_of_exit(
     if not step and line.scripts:
         step = line.scripts[0].step
     if step:
-        status = status_after(line, step, status)
+        status = exit_code_after(line, step, status)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
     verdict = hook.judge(Result(status, stderr=stderr))
     wakes_the_model = status == 2 and hook.handler.get("asyncRewake")
@@ -12889,7 +12919,7 @@ def harm_of_exit(
     return harm_of(hook, verdict.effect)
 
 
-def harm_of_missing(hook: Runnable, script: Script) -> Harm:
+def harm_of_missing_script(hook: Runnable, script: Script) -> Harm:
     """Predict the harm when a script is not found."""
     # A test such as `[ -x guard.sh ]` is assumed to skip the missing script.
     if any(step.name in ("test", "[") for step in command_line(hook).steps_before(script)):
@@ -12977,7 +13007,7 @@ def hooks_disabled(source: Source, workspace: Workspace) -> Iterator[Finding]:
             yield flaw_finding(flaw)
             return
     # A project with no hooks of its own can still disable the user's hooks.
-    cause = source.settings.get("disableAllHooks") and inventory.switched_off(source.project)
+    cause = source.settings.get("disableAllHooks") and inventory.why_hooks_disabled(source.project)
     if cause and inventory.hooks(USER_SCOPE) and not inventory.hooks(source.project):
         yield flaw_finding(Flaw("hooks-disabled", ("disableAllHooks",), cause))
 
@@ -13054,9 +13084,8 @@ def error_in_other_sections(config: Config, project: Project) -> ConfigError | N
         probes_in(config)
         silences_in(config)
         config.log_bounds()  # called only to validate "log"
-        is_user_scope = not project.root
-        if not is_user_scope and "log" in config.data:
-            config.refuse(("log",), '"log" belongs in ~/.claude/hooktool.json')
+        if not project.is_user_scope and "log" in config.data:
+            config.raise_at(("log",), '"log" belongs in ~/.claude/hooktool.json')
     except ConfigError as error:
         return error
     return None
@@ -13116,12 +13145,14 @@ def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 PLUGIN_VARIABLE = re.compile(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}")
 ANCHOR = '"$CLAUDE_PROJECT_DIR"'  # the prefix that we recommend for a script's path
 UPDATE_CLIENT = "run `claude update`"
-NO_TOOL_NAME = re.compile(  # signs that a regex is meant for a path or command, not a tool's name
-    r"""(?x) \\[.Z]      # \.py$
+NOT_A_TOOL_NAME = (
+    re.compile(  # signs that a regex is meant for a path or command, not a tool's name
+        r"""(?x) \\[.Z]      # \.py$
     | [ /]               # git push, or src/
     | ,(?!\d*\})         # Edit,Write.*
     | \w\(\w+[ :]        # Bash(git:*)
     """
+    )
 )
 
 
@@ -13152,7 +13183,7 @@ def can_never_match(matcher: str, event: str, names_a_known_subject: bool) -> bo
     `names_a_known_subject` says that the regex contains a known name, ignoring case.
     """
     branches = re.sub(r"\(\w+(\|\w+)+\)", "", matcher).split("|")  # without groups such as (a|b)
-    if is_tool_event(event) and all(map(NO_TOOL_NAME.search, branches)):
+    if is_tool_event(event) and all(map(NOT_A_TOOL_NAME.search, branches)):
         return True
     is_anchored = matcher.startswith("^") and matcher.endswith("$")
     if names_a_known_subject and is_anchored and "mcp" not in matcher:  # as in ^bash$
@@ -13160,7 +13191,7 @@ def can_never_match(matcher: str, event: str, names_a_known_subject: bool) -> bo
     return not js_regex(matcher)  # an invalid regex matches nothing
 
 
-def regex_repair(hook: Runnable, known: list[str]) -> str | None:
+def regex_matcher_advice(hook: Runnable, known: list[str]) -> str | None:
     """Return advice for a regex matcher that can never match, or None if it may match."""
     matcher = hook.matcher
     if any(map(hook.accepts, known)):
@@ -13200,16 +13231,16 @@ def dead_matcher(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     subjects = known_subjects(hook.event)
     message = f'the matcher "{hook.matcher}" never matches, so the hook never runs'
     if (names := exact_names(hook.matcher)) is not None:
-        for finding in name_findings(hook.matcher, names, subjects, message):
+        for finding in name_list_findings(hook.matcher, names, subjects, message):
             finding.keys = matcher_keys(hook)
             yield finding
-    elif fix := regex_repair(hook, subjects):
+    elif fix := regex_matcher_advice(hook, subjects):
         if isinstance(hook, Rule):
             fix = 'name tools only; "paths" and "run" judge the input'
         yield dead_finding(message, fix, keys=matcher_keys(hook))
 
 
-def name_findings(
+def name_list_findings(
     matcher: str, names: list[str], known: list[str], never: str
 ) -> Iterator[Finding]:
     """Check a matcher that is a list of names, such as "Edit|Write", against the known names.
@@ -13236,10 +13267,10 @@ def old_client(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """
 
     def client_lacks(feature: str) -> bool:
-        return lacks(latest_client(), feature)
+        return lacks(client_version_in_use(), feature)
 
     def message_for(consequence: str) -> str:
-        return f"Claude Code {dotted(latest_client())} {consequence}"
+        return f"Claude Code {dotted(client_version_in_use())} {consequence}"
 
     is_ours = isinstance(hook, Hook) and hook.is_ours
     if hook.handler.get("onFailure") == "block" and not is_ours and client_lacks("onFailure"):
@@ -13262,7 +13293,7 @@ def unsupported_client(workspace: Workspace, _: Workspace) -> Iterator[Finding]:
     """Warn if Claude Code is older than the oldest version whose behaviour hooktool models."""
     if not workspace.hooks:
         return
-    version = latest_client()
+    version = client_version_in_use()
     if version and version < OLDEST_CLIENT:
         cause = f"Claude Code {dotted(version)} is older than {dotted(OLDEST_CLIENT)}"
         message = f"{cause}, and may load and judge hooks otherwise than hooktool says"
@@ -13412,7 +13443,7 @@ def known_agents(workspace: Workspace, project: Project) -> list[str]:
     Rules in user scope apply everywhere, so they get the agents of every project.
     """
     owners = [USER_SCOPE, project]
-    if not project.root:  # user scope
+    if project.is_user_scope:
         owners = [*workspace.inventory.projects, *workspace.state.projects]
     sources = chain.from_iterable(map(workspace.inventory.agents, owners))
     return [*BUILT_IN_AGENTS, *(source.name for source in sources)]
@@ -13469,12 +13500,12 @@ def anchoring_edits(line: CommandLine, script: Script) -> Iterator[Edit]:
         if word.assigns:
             start += len(f"{word.assigns}=")
         path = line.text[start : word.end].strip("\"'")
-        if not path.startswith("/") and from_root(line.project, path) == script.path:
+        if not path.startswith("/") and resolve_from_root(line.project, path) == script.path:
             yield anchoring_edit(line, word, start, path)
             yield from quoting_edits(line, word.assigns)  # the root may have a space in it
 
 
-def from_root(project: Project, path: str) -> str:
+def resolve_from_root(project: Project, path: str) -> str:
     """Resolve a path against the project's root."""
     return os.path.normpath(join_path(str(project.root), path))
 
@@ -13544,7 +13575,7 @@ def relative_path_finding(hook: Hook, script: Script, edits: list[Edit]) -> Find
         path = os.path.relpath(script.path, hook.project.root)
     anchor = ANCHOR if command_line(hook).is_shell_form else "${CLAUDE_PROJECT_DIR}"
     cause = f"{path} is relative: after a `cd` it is not found"
-    harm = harm_of_missing(hook, script)
+    harm = harm_of_missing_script(hook, script)
     summary = "a script's path is relative: after a `cd` it is not found"
     return warning_finding(cause, f"write {anchor}/{path}", edits, harm, summary)
 
@@ -13572,7 +13603,7 @@ def unquoted_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]
         if has_space and any(step.name != "echo" for step in line.steps):  # echo rejoins the parts
             harm = harm_of_exit(hook, EXIT_CRASH)
             if line.scripts:
-                harm = harm_of_missing(hook, line.scripts[0])
+                harm = harm_of_missing_script(hook, line.scripts[0])
             yield broken_finding(f"${name} is unquoted and this path has a space", fix, edits, harm)
         # No harm on this machine, so report it only in a file that is the user's to change.
         elif hook.is_editable or is_inside(str(hook.path), str(hook.project.root)):
@@ -13592,7 +13623,7 @@ def exec_form(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         if script.word.value.startswith(("~", "$")):
             cause = f'with "args" no shell expands {script.word.value}'
             fix = "write ${CLAUDE_PROJECT_DIR} or a full path"
-            yield broken_finding(cause, fix, harm=harm_of_missing(hook, script))
+            yield broken_finding(cause, fix, harm=harm_of_missing_script(hook, script))
         elif script.is_direct and script.text and not script.text.startswith("#!"):
             cause = 'with "args" a script needs a #! line'
             yield broken_finding(cause, "add one", harm=harm_of_exit(hook, EXIT_CRASH))
@@ -13625,7 +13656,7 @@ def missing_script_finding(script: Script, hook: Runnable) -> Finding:
     if is_build_output(script):
         fix = "install the package that has it, or build it"
     belongs_in_git = is_inside(path, str(hook.project.root)) and not is_build_output(script)
-    harm = harm_of_missing(hook, script)
+    harm = harm_of_missing_script(hook, script)
     return broken_finding(cause, fix, harm=harm, is_machine_specific=not belongs_in_git)
 
 
@@ -13665,7 +13696,7 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             yield broken_finding(f"{script} is not executable", fix, harm=harm, script=path)
         elif not script.is_direct and not os.access(path, os.R_OK):
             fix = f"chmod +r {shlex.quote(path)}"
-            harm = harm_of_missing(hook, script)
+            harm = harm_of_missing_script(hook, script)
             cause = f"{script} is not readable"
             yield broken_finding(cause, fix, harm=harm, is_machine_specific=True)
 
@@ -13784,13 +13815,13 @@ def needs_program(text: str, program: str) -> bool:
     steps = list(every_command(text))
     for step, following in zip_longest(steps, steps[1:]):
         # `jq ... || python3 ...` is a fallback. `jq ... || true` is not.
-        has_fallback = step.then == "||" and following and following.name not in BUILTINS
+        has_fallback = step.next_operator == "||" and following and following.name not in BUILTINS
         if step.program.value == program and step.args and not has_fallback:
             return True
     return False
 
 
-@check(Runnable, sets_status=True, cacheable=True, yields_to_clean_runs=True)
+@check(Runnable, sets_status=True, cacheable=True, is_heuristic=True)
 def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Look on PATH for the command's programs, each script's interpreter, and common tools."""
 
@@ -13806,13 +13837,18 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     yield from missing_in_command(hook, is_absent)
     for script in line.scripts:
-        if script.is_direct and script.text and script.reader and is_absent(script.reader):
-            cause = f"{script} needs {script.reader}, which is missing"
+        if (
+            script.is_direct
+            and script.text
+            and script.interpreter
+            and is_absent(script.interpreter)
+        ):
+            cause = f"{script} needs {script.interpreter}, which is missing"
             finding = broken_finding(cause, "install it", harm=harm_of_exit(hook, EXIT_NOT_FOUND))
-            yield as_missing_program(script.reader, finding)
+            yield as_missing_program(script.interpreter, finding)
     for program in USUAL_PROGRAMS:
         if program in line.code and is_absent(program):
-            yield from missing_inside(hook, program)
+            yield from missing_in_scripts(hook, program)
 
 
 def as_missing_program(program: str, finding: Finding) -> Finding:
@@ -13824,7 +13860,7 @@ def missing_in_command(hook: Runnable, is_absent: Callable[[str], bool]) -> Iter
     """Report missing programs in the command line itself, unless it has a `||` fallback."""
     line = command_line(hook)
     steps = [step for step in line.steps if step.name not in BUILTINS]
-    if any(step.then == "||" for step in steps[:-1]):
+    if any(step.next_operator == "||" for step in steps[:-1]):
         return
     is_conditional = any(step.name in (*TESTS, "case") for step in line.steps)
     by_program = {step.program.value: step for step in steps}
@@ -13842,7 +13878,7 @@ def not_on_path(hook: Runnable, step: ShellCommand, is_sure: bool) -> Iterator[F
     name = "a program that it calls"
     # After a stray quote, the "program" may be a piece of a secret.
     if step.program in words_before_stray_quote(command_line(hook).words):
-        name = step.public_name(step.program) or name
+        name = step.loggable_name(step.program) or name
     cause = f"{name} is not on PATH"
     if is_sure:
         harm = harm_of_exit(hook, EXIT_NOT_FOUND, step=step)
@@ -13852,7 +13888,7 @@ def not_on_path(hook: Runnable, step: ShellCommand, is_sure: bool) -> Iterator[F
     yield as_missing_program(name, finding)
 
 
-def missing_inside(hook: Runnable, program: str) -> Iterator[Finding]:
+def missing_in_scripts(hook: Runnable, program: str) -> Iterator[Finding]:
     """Find where a script, or a substitution in the command, calls a missing program."""
     line = command_line(hook)
     for caller, text in line.shell_texts().items():
@@ -13878,12 +13914,12 @@ def called_but_missing(hook: Runnable, caller: str, program: str, gives_up: bool
     return as_missing_program(program, make_finding(cause, INSTALL_IT, harm=harm))
 
 
-@check(Runnable, sets_status=True, cacheable=True, yields_to_clean_runs=True)
+@check(Runnable, sets_status=True, cacheable=True, is_heuristic=True)
 def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Parse the command and its scripts with the shell or the Python that will run them."""
     parsers = parsers_of(workspace)
     for shell_text in shell_texts_to_parse(hook):
-        if line := fatal_line(parsers, shell_text.shell, shell_text.text):
+        if line := reachable_error_line(parsers, shell_text.shell, shell_text.text):
             location = f"{shell_text.script}:{line}" if shell_text.script else "the command"
             fix = f"correct it; `{shell_text.shell} -n` shows the place"
             if shell_text.shell != "bash" and not parsers.error_line("bash", shell_text.text):
@@ -13891,13 +13927,15 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             cause = f"{location} has a syntax error under {shell_text.shell}"
             yield broken_finding(cause, fix, harm=harm_of_exit(hook, EXIT_SHELL_ERROR))
     for script in command_line(hook).scripts:
-        is_python = basename(script.reader).startswith("python")
-        if is_python and (line := parsers.error_line(script.reader, script.text, hook.project)):
+        is_python = basename(script.interpreter).startswith("python")
+        if is_python and (
+            line := parsers.error_line(script.interpreter, script.text, hook.project)
+        ):
             cause = f"{script}:{line} has a syntax error"
             yield broken_finding(cause, "correct it", harm=harm_of_exit(hook, EXIT_CRASH))
 
 
-def fatal_line(parsers: Parsers, shell: str, text: str) -> int:
+def reachable_error_line(parsers: Parsers, shell: str, text: str) -> int:
     """Return the line number of a syntax error that the shell would reach, or else 0.
 
     A shell parses as it runs, so it never reaches an error after an unconditional `exit`.
@@ -13920,7 +13958,7 @@ def bashisms_in(words: list[Word]) -> Iterator[str]:
             yield step.name
 
 
-@check(Runnable, sets_status=True, cacheable=True, yields_to_clean_runs=True)
+@check(Runnable, sets_status=True, cacheable=True, is_heuristic=True)
 def bashism(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Find bash features in text that sh runs. Claude Code uses /bin/sh, which may not be bash."""
     for script_name, text in command_line(hook).shell_texts(("sh", "dash")).items():
@@ -13949,7 +13987,7 @@ def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[
         yield warning_finding(message, "write `>FILE 2>&1`")
 
 
-def opened_in(text: str, depth: int = 1) -> Iterator[str]:
+def paths_opened_in(text: str, depth: int = 1) -> Iterator[str]:
     """Yield the words that shell text may open as files, to `depth` levels of `$(...)`."""
     words = shell_words(text, {})
     for word, following in zip(words, words[1:]):
@@ -13958,7 +13996,7 @@ def opened_in(text: str, depth: int = 1) -> Iterator[str]:
     if depth:
         for word in words:
             for substitution in word.nested:
-                yield from opened_in(substitution, depth - 1)
+                yield from paths_opened_in(substitution, depth - 1)
 
 
 @check(Runnable, cacheable=True)
@@ -13973,13 +14011,13 @@ def stdio_path(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     opened = re.findall(r"""\b(?:open|readFileSync)\(["'](/dev/std\w+)""", line.code)
     for text in line.shell_texts().values():
         # A step that only throws the input away can fail without harm.
-        opened += opened_in(re.sub(r"cat +<? */dev/stdin *> */dev/null", "", text))
+        opened += paths_opened_in(re.sub(r"cat +<? */dev/stdin *> */dev/null", "", text))
     for path in sorted(set(opened).intersection(STDIO_PATHS)):
         message = f"{path} cannot be opened, as a hook's streams are sockets, so that step fails"
         yield warning_finding(message, "write >&2 for stderr, and read stdin directly")
 
 
-def place_in_scripts(hook: Runnable, pattern: str) -> str:
+def location_suffix(hook: Runnable, pattern: str) -> str:
     """Return ", in SCRIPT:LINE" for the first match, or "" if no script has one."""
     for script in command_line(hook).scripts:
         if match := re.search(pattern, script.text):
@@ -14009,7 +14047,7 @@ def exit_1(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
         return
     if not re.search(MAY_REFUSE_PROPERLY, code_of(hook).full_text):
         outcome = "the turn ends" if hook.event in STOP_EVENTS else "the call goes ahead"
-        fix = "exit 2" + place_in_scripts(hook, r"exit[ (]+1\b")
+        fix = "exit 2" + location_suffix(hook, r"exit[ (]+1\b")
         yield suspect_finding(f"it refuses with exit 1, which blocks nothing: {outcome}", fix)
 
 
@@ -14045,7 +14083,7 @@ def lost_status(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
     for script in line.scripts:
         code = without_usage_errors(script.text)
         exits_2 = not script.step.is_sourcing and re.search(r"exit[ (]+2\b", code)
-        if exits_2 and status_after(line, script.step, 2) == 0:
+        if exits_2 and exit_code_after(line, script.step, 2) == 0:
             cause = f"{script} refuses with exit 2, but the command ends with 0 all the same"
             yield suspect_finding(cause, f"remove `{suffix[0].strip()}`", harm=Harm.GUARD_OFF)
 
@@ -14122,7 +14160,7 @@ def reads_its_input(text: HookText) -> bool:
     for step in every_command(text.code):
         if not is_piped and takes_stdin(step):
             return True
-        is_piped = step.then == "|"
+        is_piped = step.next_operator == "|"
     return False
 
 
@@ -14173,7 +14211,7 @@ def unknown_variable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             yield suspect_finding(cause, fix)
         elif not any(map(reads_its_input, code_of(hook).texts)):
             fix = "read the JSON on stdin, as with `jq -r .tool_input.file_path`"
-            yield suspect_finding(cause, fix + place_in_scripts(hook, name))
+            yield suspect_finding(cause, fix + location_suffix(hook, name))
 
 
 def jq_filters(code: str) -> Iterator[str]:
@@ -14245,15 +14283,15 @@ def field_meant(name: str, sent: list[str]) -> str | None:
 @check(Runnable, sets_status=True, cacheable=True, stops_guard=True)
 def unknown_field(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     """Find a read of a field that the event's payload lacks, unless the right one is read too."""
-    if hook.event not in OWN_PAYLOADS:
+    if hook.event not in EVENT_PAYLOAD_FIELDS:
         return
     code = command_line(hook).code
-    sent_fields = f"{OWN_PAYLOADS[hook.event]} {COMMON_PAYLOAD}".split()
+    sent_fields = f"{EVENT_PAYLOAD_FIELDS[hook.event]} {COMMON_PAYLOAD}".split()
     for name in unique(fields_read(code)):
         intended = name not in sent_fields and field_meant(name, sent_fields)
         if intended and not re.search(rf"""[."']{intended}\b""", code_of(hook).full_text):
             cause = f"it reads .{name}, which {hook.event} never sends"
-            fix = f"read .{intended}" + place_in_scripts(hook, rf"""[."'{{, ]{name}\b""")
+            fix = f"read .{intended}" + location_suffix(hook, rf"""[."'{{, ]{name}\b""")
             yield suspect_finding(cause, fix, harm=harm_of(hook, "pass"))
     if "tool_name" in code:
         yield from old_tool_names(hook, code)
@@ -14340,11 +14378,11 @@ def set_location(finding: Finding, subject: Any) -> None:
 def weigh_against_firings(finding: Finding, workspace: Workspace) -> Finding:
     """Return the finding, or a downgraded copy if real firings contradict it.
 
-    This applies to checks with `yields_to_clean_runs`, when the hook has fired without a fault
+    This applies to checks with `is_heuristic`, when the hook has fired without a fault
     since its files and the programs on PATH last changed.
     """
     hook = finding.hook
-    if not (hook and finding.status and finding.check.yields_to_clean_runs):
+    if not (hook and finding.status and finding.check.is_heuristic):
         return finding
     changed = max(code_of(hook).touched_at, programs_changed_at(workspace.inventory, hook.project))
     recent = workspace.log.activity(hook).in_order(RECENT_FIRINGS)
@@ -14483,7 +14521,7 @@ class Evidence:
         self.transcript_runs: list[TimedOutcome] = []
         if self.activity.last > self.logged.last:
             from_transcripts = [series for series in self.activity.series if series.from_transcript]
-            runs = Activity(from_transcripts, self.activity.outcomes).timed()
+            runs = Activity(from_transcripts, self.activity.outcomes).firings()
             self.transcript_runs = sorted(runs, key=attrgetter("when"))
 
 
@@ -14647,7 +14685,7 @@ def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
 def refused_since(activity: Activity, version: str | None, since: float) -> bool:
     """Whether this version of a hook refused after `since`. Transcripts have the version None."""
     recent = [series for series in activity.series if series.last > since]
-    for when, outcome in Activity(recent, activity.outcomes).timed():
+    for when, outcome in Activity(recent, activity.outcomes).firings():
         if outcome.is_refusal and outcome.version == version and zero_if_future(when) > since:
             return True
     return False
@@ -14717,7 +14755,7 @@ def failing_in_transcripts(
     # An edit clears old faults once the edited hook has run. If transcripts do not show this
     # hook's occasions, a successful run would be invisible, so the edit alone clears them.
     if occasion_times is None or recent[-1].when > code.edited_at:
-        recent = since_last_change(recent, code)
+        recent = runs_since_last_change(recent, code)
     if not keeps_failing(recent):
         return None
     when, fault = faults[-1]
@@ -14786,9 +14824,9 @@ def failing_in_checkout(
         return None
     code = code_of(hook, checkout)
     has_fired_since_edit = last_anywhere > code.edited_at
-    for recent in recent_firings(activity):
+    for recent in recent_firing_groups(activity):
         if has_fired_since_edit:  # an edit clears old faults only once the edited hook has fired
-            recent = since_last_change(recent, code)
+            recent = runs_since_last_change(recent, code)
         if not keeps_failing(recent):
             continue
         faults = [run for run in recent if run.outcome.fault]
@@ -14806,7 +14844,7 @@ def failing_in_checkout(
     return None
 
 
-def recent_firings(activity: Activity) -> Iterator[list[TimedOutcome]]:
+def recent_firing_groups(activity: Activity) -> Iterator[list[TimedOutcome]]:
     """Yield the lists of firings to test with `keeps_failing`.
 
     First come the latest firings overall, and then those of each subject, such as a tool, whose
@@ -14830,7 +14868,7 @@ def is_of_present_code(run: TimedOutcome, code: HookCode) -> bool:
     return run.when > code.edited_at
 
 
-def since_last_change(runs: list[TimedOutcome], code: HookCode) -> list[TimedOutcome]:
+def runs_since_last_change(runs: list[TimedOutcome], code: HookCode) -> list[TimedOutcome]:
     """Drop the runs that precede the first run of the hook's current code."""
     for index, run in enumerate(runs):
         if is_of_present_code(run, code):
@@ -14922,9 +14960,9 @@ def leaves_same_records(hook: Hook, other: Hook, from_slash_command: bool) -> bo
     """Whether the firings of `other` would look like those of `hook` in the log."""
     if (other.id, other.event) != (hook.id, hook.event) or other.agent:
         return False
-    # A skill is told apart by the CLAUDE_PLUGIN_ROOT that it gets (`has_root`).
+    # A skill is told apart by the CLAUDE_PLUGIN_ROOT that it gets (`sets_plugin_root`).
     if from_slash_command:
-        return other.source is not hook.source and not other.source.kind.has_root
+        return other.source is not hook.source and not other.source.kind.sets_plugin_root
     return other.identity != hook.identity and hook.overlaps(other)
 
 
@@ -15023,7 +15061,7 @@ def has_failed_before(hook: Runnable, workspace: Workspace) -> bool:
     return bool(workspace.activity(hook).total.faults)
 
 
-def gravest_harm(finding: Finding) -> Harm:
+def harm_for_ranking(finding: Finding) -> Harm:
     """Return the harm by which a finding is ranked, even if its message does not name one."""
     if finding.harm:
         return finding.harm
@@ -15037,13 +15075,16 @@ def gravest_harm(finding: Finding) -> Harm:
 
 def urgency(finding: Finding) -> tuple[int, int]:
     """Return a key that sorts the most urgent finding first: by severity, and then by harm."""
-    return SEVERITIES.index(finding.severity), list(Harm).index(gravest_harm(finding))
+    return SEVERITIES.index(finding.severity), list(Harm).index(harm_for_ranking(finding))
 
 
 def is_machine_specific(finding: Finding) -> bool:
     """Whether a finding's cause is on this machine, so that teammates may not share it."""
-    is_user_scope = not finding.project.root
-    if finding.is_machine_specific or finding.check.machine_specific or is_user_scope:
+    if (
+        finding.is_machine_specific
+        or finding.check.machine_specific
+        or finding.project.is_user_scope
+    ):
         return True
     return basename(finding.file) in PRIVATE_FILES
 
@@ -15125,7 +15166,7 @@ class Protection(NamedTuple):
     open_tools: list[str]  # the agent's risky tools that no guard or rule covers
 
 
-def tools_of(agent: Source | None) -> list[str]:
+def risky_tools_of(agent: Source | None) -> list[str]:
     """List the RISKY_TOOLS that an agent's file allows. An agent without a file has them all."""
     frontmatter = agent.document.data if agent else {}
     allowed = re.findall(r"\w+", str(frontmatter.get("tools") or "")) or RISKY_TOOLS
@@ -15145,7 +15186,7 @@ class Guards:
         self.hooks = [hook for hook in loaded_in(self.inventory, project) if hook in working]
         self.rules = [rule for rule in rules_for(self.inventory, project) if rule in working]
 
-    def before(self, tool: str, agent: str) -> Iterator[Runnable]:
+    def covering(self, tool: str, agent: str) -> Iterator[Runnable]:
         """Yield the guards and rules that see an agent's calls of a tool."""
         occasion = Occasion(self.project, "PreToolUse", tool, agent)
         for hook in self.hooks:
@@ -15157,7 +15198,7 @@ class Guards:
 
     def protection(self, agent: str, source: Source | None) -> Protection:
         """Summarise what covers one agent. `source` is the agent's file, if it has one."""
-        by_tool = {tool: list(self.before(tool, agent)) for tool in tools_of(source)}
+        by_tool = {tool: list(self.covering(tool, agent)) for tool in risky_tools_of(source)}
         guards = unique(chain.from_iterable(by_tool.values()))
         return Protection(
             agent=agent,
@@ -15166,7 +15207,7 @@ class Guards:
             open_tools=[tool for tool in by_tool if not by_tool[tool]],
         )
 
-    def of_each_agent(self) -> list[Protection]:
+    def protection_by_agent(self) -> list[Protection]:
         """Return a Protection for the main conversation and for each agent defined or seen."""
         sources_by_agent: dict[str, Source | None] = {"main": None}
         for agent, _ in self.calls:
@@ -15187,7 +15228,7 @@ class Guards:
         for (agent, tool), number in sorted(self.calls.items()):
             # For a Monitor call, Claude Code also runs the hooks that match Bash.
             names = [tool, "Bash"] if tool == "Monitor" else [tool]
-            if not any(chain.from_iterable(self.before(name, agent) for name in names)):
+            if not any(chain.from_iterable(self.covering(name, agent) for name in names)):
                 unseen[tool] += number
         return dict(unseen.most_common())
 
@@ -15340,7 +15381,7 @@ def with_full_paths(fields: Json, project: Project) -> Json:
     fields = dict(fields)
     for key in (*PATH_FIELDS, "old_cwd", "new_cwd", "worktree_path"):
         if isinstance(fields.get(key), str):
-            fields[key] = from_root(project, os.path.expanduser(fields[key]))
+            fields[key] = resolve_from_root(project, os.path.expanduser(fields[key]))
     return fields
 
 
@@ -15366,7 +15407,7 @@ def probe_payload(probe: Probe, project: Project, cwd: str) -> Json:
     return payload
 
 
-def real_payload(call: ToolCall, event: str, project: Project, agent: str | None = None) -> Json:
+def replay_payload(call: ToolCall, event: str, project: Project, agent: str | None = None) -> Json:
     """Rebuild the payload of a call from a transcript, to replay the call in `project`.
 
     If the call was made in another checkout, its paths are rewritten to point into this one.
@@ -15488,7 +15529,9 @@ class ProcessExit(NamedTuple):
     stdout: str = ""
     stderr: str = ""
     killed: bool = False  # it ran out of time
-    went_quiet: bool = False  # we stopped waiting for a child process that held its output open
+    output_left_open: bool = (
+        False  # we stopped waiting for a child process that held its output open
+    )
 
 
 def start_worker(
@@ -15534,7 +15577,7 @@ def finish_worker(pid: int, results_file: IO[bytes]) -> list[ProcessExit]:
     return list(map(ProcessExit._make, exits))
 
 
-def side_by_side(jobs: Sequence[Callable[[], ProcessExit]], at_once: int) -> list[ProcessExit]:
+def run_in_parallel(jobs: Sequence[Callable[[], ProcessExit]], at_once: int) -> list[ProcessExit]:
     """Run the jobs in up to `at_once` worker processes. Return their results in job order.
 
     Threads would not work, because running a hook installs signal handlers.
@@ -15698,25 +15741,27 @@ class HookRunner:
             stdout=process.stdout.text(),
             stderr=process.stderr.text(),
             killed=process.killed,
-            went_quiet=process.went_quiet,
+            output_left_open=process.output_left_open,
         )
 
     def hook_run(self, hook: Hook, ending: ProcessExit) -> HookRun:
         """Judge a hook's exit code and output as Claude Code would, and return the HookRun."""
         status = None if ending.killed else ending.status
-        result = Result(status, ending.stdout, ending.stderr, went_quiet=ending.went_quiet)
+        result = Result(
+            status, ending.stdout, ending.stderr, output_left_open=ending.output_left_open
+        )
         result.tool = self.payload.get("tool_name", "")
         add_disk_facts(result, self.payload)
         hook_run = HookRun(hook, hook.judge(result), result, ending.status, ending.ms)
         hook_run.was_cut_short = ending.killed and time.monotonic() >= self.deadline
         if fault := hook_run.verdict.fault:
-            name_the_program(fault, hook.form.shell_text, self.environment(hook), self.cwd)
+            set_program_as_detail(fault, hook.form.shell_text, self.environment(hook), self.cwd)
         if hook.is_rules_hook:
             read_rule_results(hook_run)
         return hook_run
 
     @cached_property
-    def running(self) -> Dispatch:
+    def triggered(self) -> Dispatch:
         """The hooks and rules that this payload triggers, assuming every loaded skill is active."""
         skills = [hook.source.name for hook in loaded_in(self.inventory, self.project)]
         return dispatch(self.inventory, occasion_of(self.payload, self.project, skills))
@@ -15738,22 +15783,24 @@ def bare_job(runner: HookRunner, hook: Hook) -> Job:
     return Job(runner, hook, hook.form if hook.is_ours else hook.form.with_prefix_of(BARE))
 
 
-def fire_all(jobs: Sequence[Job], at_once: int = USUAL_AT_ONCE) -> list[HookRun]:
+def run_jobs(jobs: Sequence[Job], at_once: int = USUAL_AT_ONCE) -> list[HookRun]:
     """Run the jobs in parallel, and return a judged HookRun for each, in job order."""
     runs = [partial(job.runner.run, job.hook, job.form) for job in jobs]
-    with shielded([job.runner for job in jobs]):
-        exits = side_by_side(runs, at_once)
+    with with_program_stubs([job.runner for job in jobs]):
+        exits = run_in_parallel(runs, at_once)
     return [job.runner.hook_run(job.hook, process_exit) for job, process_exit in zip(jobs, exits)]
 
 
-def fire_some(jobs: Sequence[Job | None], at_once: int = USUAL_AT_ONCE) -> list[HookRun | None]:
-    """Like `fire_all`, but a job may be None, which gives None at that position in the result."""
-    hook_runs = iter(fire_all(list(filter(None, jobs)), at_once))
+def run_optional_jobs(
+    jobs: Sequence[Job | None], at_once: int = USUAL_AT_ONCE
+) -> list[HookRun | None]:
+    """Like `run_jobs`, but a job may be None, which gives None at that position in the result."""
+    hook_runs = iter(run_jobs(list(filter(None, jobs)), at_once))
     return [next(hook_runs) if job else None for job in jobs]
 
 
 @contextlib.contextmanager
-def shielded(runners: list[HookRunner]) -> Iterator[None]:
+def with_program_stubs(runners: list[HookRunner]) -> Iterator[None]:
     """Within this context, the programs named in bait are shadowed by stubs on the hooks' PATH.
 
     Bait ends in a syntax error, which stops a shell. The stubs cover a hook that splits the bait
@@ -15948,7 +15995,7 @@ class Prober:
 
         With `compare`, also run each wrapped hook bare, provided that the launcher is installed.
         """
-        hook_runs = fire_all(jobs)
+        hook_runs = run_jobs(jobs)
         if any(hook_run.was_cut_short for hook_run in hook_runs):
             raise TimeoutError
         if compare and exists(our_path("run")):
@@ -16047,7 +16094,7 @@ def compare_with_bare(jobs: list[Job], hook_runs: list[HookRun]) -> None:
         if job.form.is_wrapped:
             wrapped_runs.append(hook_run)
             bare_jobs.append(job._replace(form=job.form.with_prefix_of(BARE)))
-    for wrapped, bare in zip(wrapped_runs, fire_all(bare_jobs)):
+    for wrapped, bare in zip(wrapped_runs, run_jobs(bare_jobs)):
         same_effect = bare.verdict.effect == wrapped.verdict.effect
         wrapped.same_bare = same_effect and bare.status == wrapped.status
 
@@ -16183,8 +16230,7 @@ class Replayer:
         if hook.event != refusal.event or hook.agent not in (None, refusal.outcome.agent):
             return False
         if refusal.tag != self.project.tag:  # only a user-scope hook runs in other projects too
-            is_user_scope = not hook.project.root
-            return is_user_scope and refusal.scope == hook.scope
+            return hook.project.is_user_scope and refusal.scope == hook.scope
         if refusal.scope in (None, hook.scope):
             return True
         return any(twin.scope == refusal.scope for twin in self.workspace.inventory.twins_of(hook))
@@ -16229,7 +16275,7 @@ class Replayer:
         seen = set()
         for refusal, candidates in self.refusals_by_guard.get(guard, ()):
             call = calls_of(refusal.file).get(refusal.call)
-            if not call or not is_guards_call(guard, call, candidates):
+            if not call or not is_attributed_to(guard, call, candidates):
                 continue
             case_key = f"case {call_digest(call)}"
             if case_key not in seen and refusal.when > self.proofs.accepted_at(guard, case_key):
@@ -16265,7 +16311,7 @@ class Replayer:
         return project_of_call(learned.call, self.project)
 
     def runner_for(self, call: ToolCall, event: str, project: Project) -> HookRunner:
-        payload = real_payload(call, event, project)
+        payload = replay_payload(call, event, project)
         return HookRunner(self.workspace.inventory, project, payload, self.deadline)
 
     def run(
@@ -16277,7 +16323,7 @@ class Replayer:
         """
         # With a deadline, use the most workers, so that few cases queue behind a slow guard.
         at_once = MOST_AT_ONCE if self.deadline < FOREVER else USUAL_AT_ONCE
-        hook_runs = fire_some(list(map(self.job_for, learned_cases)), at_once)
+        hook_runs = run_optional_jobs(list(map(self.job_for, learned_cases)), at_once)
         unfinished = set()
         for learned, hook_run in zip(learned_cases, hook_runs):
             if hook_run and hook_run.was_cut_short:
@@ -16294,7 +16340,7 @@ class Replayer:
     def job_for(self, learned: LearnedCase) -> Job | None:
         """Return the job for a case, or None if the guard can no longer be asked about the call."""
         runner = self.runner_for(learned.call, learned.refusal.event, self.project_of(learned))
-        if learned.guard.can_refuse and runner.running.reaches(learned.guard):
+        if learned.guard.can_refuse and runner.triggered.reaches(learned.guard):
             return bare_job(runner, learned.guard)
         return None
 
@@ -16312,7 +16358,7 @@ class Replayer:
             self.note_remark(learned, remark)
             failure = None
         elif failure:
-            if lost := self.lost_programs(learned):
+            if lost := self.programs_seen_then_missing(learned):
                 failure = f"without {first_few(lost)} on PATH, {failure}"
             self.proofs.set_failure(guard, case, {"cause": failure})
         trial = Trial("as it was", failure, [hook_run] if hook_run else [])
@@ -16348,7 +16394,11 @@ class Replayer:
         """
         guard = learned.guard
         refusal = learned.refusal
-        if guard.id != refusal.id or self.has_new_data(learned) or self.lost_programs(learned):
+        if (
+            guard.id != refusal.id
+            or self.has_new_data(learned)
+            or self.programs_seen_then_missing(learned)
+        ):
             return False
         finding = deciding_finding_by_hook(self.workspace).get(guard)
         if finding and finding.severity == "error":
@@ -16369,7 +16419,7 @@ class Replayer:
         """
         return self.proofs.programs_gone_since(learned.guard, learned.refusal.when)
 
-    def lost_programs(self, learned: LearnedCase) -> list[str]:
+    def programs_seen_then_missing(self, learned: LearnedCase) -> list[str]:
         """List the `missing_programs` that an earlier check is known to have found on PATH."""
         return [name for name, note in self.missing_programs(learned).items() if "found" in note]
 
@@ -16405,7 +16455,7 @@ class Replayer:
                 differences += self.lapsed_rules(call, earlier, runner)
             else:
                 jobs.update(dict.fromkeys(guard_jobs(runner, guards), call))
-        for call, hook_run in zip(jobs.values(), fire_all(list(jobs))):
+        for call, hook_run in zip(jobs.values(), run_jobs(list(jobs))):
             differences += self.new_answers(call, hook_run)
         return len(calls), differences
 
@@ -16413,7 +16463,7 @@ class Replayer:
         self, call: ToolCall, earlier: list[Refusal], runner: HookRunner
     ) -> Iterator[Difference]:
         """Yield the rules that refused a call, and no longer apply to it."""
-        applying = {rule.name for rule in runner.running.rules}
+        applying = {rule.name for rule in runner.triggered.rules}
         for refusal in earlier:
             if refusal.rule and refusal.name not in applying:
                 before = refusal.outcome.effect
@@ -16431,7 +16481,7 @@ class Replayer:
                 yield Difference(self.project, name, "pass", verdict.effect, call)
 
 
-def is_guards_call(guard: Hook, call: ToolCall, refusers: list[Hook]) -> bool:
+def is_attributed_to(guard: Hook, call: ToolCall, refusers: list[Hook]) -> bool:
     """Whether a refused call should be attributed to this guard, among the candidate `refusers`.
 
     The candidates share one command, so their matchers decide. If no matcher accepts the call's
@@ -16446,8 +16496,8 @@ def guard_jobs(runner: HookRunner, guards: list[Hook]) -> Iterator[Job]:
 
     A rules hook applies only if a rule of its own project matches the payload.
     """
-    owners = {rule.project for rule in runner.running.rules}
-    for hook in runner.running.hooks:
+    owners = {rule.project for rule in runner.triggered.rules}
+    for hook in runner.triggered.hooks:
         if hook in guards or (hook.is_rules_hook and hook.project in owners):
             yield bare_job(runner, hook)
 
@@ -16483,7 +16533,7 @@ SHELL_LISTS = (
     r"\bfor \w+ in ([^;\n]+)",  # the words of a for loop
     r"(?s)<<-?\W?\w+\W?\n(.{1,2000}?)\n\s*[A-Z]+\n",  # a here-document
 )
-PLUMBING = re.compile(  # boilerplate literals, for reading the payload or answering
+BOILERPLATE_LITERAL = re.compile(  # boilerplate literals, for reading the payload or answering
     r"""(?ix) tool_(input|name)|hook_?(event|specific)|permission_?decision|claude_project_dir
     |^(utf-?8|__main__|fs|path|os|node:.*|child_process|data|end|deny|ask|allow|block|cwd|%s.*
     |command|file_path|content|new_string|old_string|agent_type|url|pretooluse|bash|write|edit|read
@@ -16511,8 +16561,10 @@ def literals_in(text: HookText) -> list[str]:
     """List the distinct strings, globs and regexes in a hook's text, in source order."""
     # The size limits bound the work on a very large script.
     by_offset = sorted(placed_literals(text.code[:100_000], text.is_shell), key=itemgetter(0))
-    literals = [without_syntax(literal) for _, literal in by_offset]
-    return unique(item for item in literals if 1 < len(item) <= 400 and not PLUMBING.search(item))
+    literals = [without_variables(literal) for _, literal in by_offset]
+    return unique(
+        item for item in literals if 1 < len(item) <= 400 and not BOILERPLATE_LITERAL.search(item)
+    )
 
 
 def placed_literals(code: str, is_shell: bool) -> Iterator[tuple[int, str]]:
@@ -16532,7 +16584,7 @@ def placed_literals(code: str, is_shell: bool) -> Iterator[tuple[int, str]]:
                 yield match.start(), item
 
 
-def without_syntax(literal: str) -> str:
+def without_variables(literal: str) -> str:
     """Remove variables (`$x`, `${x}`, `{x}`) from a literal, and undo doubled backslashes."""
     literal = re.sub(r"\$\{?[A-Za-z_]\w*\}?|\{[A-Za-z_]\w*\}", "", literal.replace("\\\\", "\\"))
     return literal.strip()
@@ -16569,12 +16621,12 @@ class RegexSampler:
             if piece == "|":
                 branches.append([])
             else:
-                samples = self.single(piece, depth)
+                samples = self.token_samples(piece, depth)
                 branches[-1].append(repeated_samples(piece, samples, self.quantifier()))
         joined = chain.from_iterable(map(joined_samples, branches))
         return list(islice(joined, 3 * MOST_SAMPLES))
 
-    def single(self, piece: str, depth: int) -> list[str]:
+    def token_samples(self, piece: str, depth: int) -> list[str]:
         """Return samples for one token. If the token opens a group, consume the whole group."""
         if not piece.startswith("("):
             return [character_for(piece)]
@@ -16948,7 +17000,7 @@ def plainer_forms(probe: Probe) -> list[Probe]:
 # --- Search ---
 
 BAIT_SECONDS, SEARCH_SECONDS = 10, 60  # time limits: for one run, and for a guard's runs in total
-ROUND = 24  # the number of probes run as one batch
+PROBE_BATCH_SIZE = 24  # the number of probes run as one batch
 
 
 class Search:
@@ -16970,7 +17022,7 @@ class Search:
         payload = probe_payload(probe, self.project, str(self.project.root))
         inventory = self.workspace.inventory
         runner = HookRunner(inventory, self.project, payload, max_seconds=BAIT_SECONDS)
-        if runner.running.reaches(self.guard):
+        if runner.triggered.reaches(self.guard):
             return bare_job(runner, self.guard)
         return None
 
@@ -16979,11 +17031,11 @@ class Search:
 
         The run is None for a probe that does not trigger the guard.
         """
-        for start in range(0, len(probes), ROUND):
+        for start in range(0, len(probes), PROBE_BATCH_SIZE):
             if self.seconds > SEARCH_SECONDS:
                 return
-            batch = probes[start : start + ROUND]
-            hook_runs = fire_some(list(map(self.job_for, batch)))
+            batch = probes[start : start + PROBE_BATCH_SIZE]
+            hook_runs = run_optional_jobs(list(map(self.job_for, batch)))
             self.seconds += sum(hook_run.ms for hook_run in hook_runs if hook_run) / 1000
             yield from zip(batch, hook_runs)
 
@@ -17043,7 +17095,7 @@ class Search:
 # --- Watching ---
 
 
-def one_line(problem: Problem) -> str:
+def problem_summary(problem: Problem) -> str:
     names = first_few(unique(hook.name for hook in problem.hooks), 3)
     return f"{names or tilde_path(problem.first.file)}: {problem.message}"
 
@@ -17082,8 +17134,7 @@ class Watch:
 
     def may_run(self, hook: Hook) -> bool:
         """Whether watch may run a hook: it must be in user scope, or in an installed project."""
-        is_user_scope = not hook.project.root
-        return bool(self.source) and (self.is_installed or is_user_scope)
+        return bool(self.source) and (self.is_installed or hook.project.is_user_scope)
 
     def recheck_guards(self) -> Iterator[str]:
         """Replay the real refusals of each guard that has changed or is due for another check.
@@ -17115,15 +17166,15 @@ class Watch:
 
     def doctors_errors(self) -> Iterator[str]:
         errors = [finding for finding in self.findings if finding.severity == "error"]
-        return map(one_line, group_by_cause(errors))
+        return map(problem_summary, group_by_cause(errors))
 
     def reminders(self) -> Iterator[str]:
         """Return messages about hooks that are unloaded, unrecorded, suspect or running twice."""
-        return map(one_line, group_by_cause(filter(self.is_worth_a_reminder, self.findings)))
+        return map(problem_summary, group_by_cause(filter(self.is_worth_a_reminder, self.findings)))
 
     def is_worth_a_reminder(self, finding: Finding) -> bool:
         if finding.status == "suspect" and finding.hook:
-            is_a_guard = gravest_harm(finding) is Harm.GUARD_OFF
+            is_a_guard = harm_for_ranking(finding) is Harm.GUARD_OFF
             return is_a_guard and not assess(finding.hook, self.workspace).is_proved
         if finding.code == "worktree-without-settings":
             return self.project.is_worktree
@@ -17201,7 +17252,7 @@ class Plan:
         self.original = cache(read)
         self.documents: dict[Path, Document] = {}
         self.writes: dict[Path, Write] = {}  # in the order of writing
-        self.kept: dict[Path, Write] = {}  # writes withheld because they need --force
+        self.needs_force: dict[Path, Write] = {}  # writes withheld because they need --force
         self.executables: dict[Path, MakeExecutable] = {}
         self.messages: dict[Project, list[str]] = defaultdict(list)
         self.errors: list[str] = []
@@ -17227,7 +17278,7 @@ class Plan:
         write.project.destination(path.with_name(".new") if write.is_ours else path)
         self.writes[path] = write
 
-    def current_bytes(self, path: Path) -> bytes | None:
+    def original_or_none(self, path: Path) -> bytes | None:
         """Return a file's content without planned edits, or None if missing or unreadable."""
         try:
             return self.original(path)
@@ -17267,10 +17318,12 @@ class Plan:
 
         A hook that is in both lists is left untouched, whether it is wrapped or not.
         """
-        missing = {bare_spelling(registration): registration for registration in want}
+        missing = {
+            registration_key_without_prefix(registration): registration for registration in want
+        }
         surplus = []
         for hook in have:
-            spelling = bare_spelling(hook.registration)
+            spelling = registration_key_without_prefix(hook.registration)
             if spelling in missing:
                 del missing[spelling]
             else:
@@ -17287,7 +17340,7 @@ class Plan:
         return bool(surplus or missing)
 
 
-def bare_spelling(registration: Registration) -> str:
+def registration_key_without_prefix(registration: Registration) -> str:
     """Return a key for comparing registrations that ignores the wrapper's prefix."""
     handler = {**registration.handler, "command": form_of(registration.handler).command}
     return json.dumps([registration.event, registration.matcher, handler], sort_keys=True)
@@ -17305,7 +17358,7 @@ def write_file(plan: Plan, path: Path) -> None:
     if write.data is None:
         require_unchanged()
         path.unlink()
-        if path.parent.name == "hooks" and not names_in(path.parent):
+        if path.parent.name == "hooks" and not list_folder(path.parent):
             with contextlib.suppress(OSError):
                 path.parent.rmdir()
         return
@@ -17454,7 +17507,7 @@ def holds_code(pyc: bytes, code: Any) -> bool:
         return False
 
 
-def bytecode(source: bytes) -> bytes:
+def runtime_pyc(source: bytes) -> bytes:
     """Return the content for runtime.pyc, reusing the installed file if it holds the same code."""
     code = compile_runtime(source)
     installed = read_or_empty(our_path("runtime.pyc"))
@@ -17471,7 +17524,7 @@ def installed_files(source: bytes) -> dict[str, bytes]:
     values = {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
     return {
         "hooktool.py": source,
-        "runtime.pyc": bytecode(source),
+        "runtime.pyc": runtime_pyc(source),
         "run": os.fsencode(LAUNCHER % values),
     }
 
@@ -17536,7 +17589,7 @@ def index_hook(hook: Hook, scopes: Json) -> None:
     """
     entry = scopes.setdefault(hook.scope, {"is_command": hook.source.kind.is_anonymous})
     fields = hook.handler.keys() & ("async", "asyncRewake", "onFailure")
-    entry[index_key(hook.event)] = {key: hook.handler[key] for key in fields}
+    entry[frontmatter_event_key(hook.event)] = {key: hook.handler[key] for key in fields}
 
 
 def note_wrapped(state: InstallState, inventory: Inventory, project: Project) -> None:
@@ -17645,7 +17698,7 @@ class Template:
             texts[f"{project.folder}/{name}"] = script.data.decode(errors="replace")
         return texts
 
-    def purpose(self, hook: Hook, project: Project) -> object:
+    def replacement_key(self, hook: Hook, project: Project) -> object:
         """Return a key that is equal for a project's hook and the template hook that replaces it.
 
         For a hook that only runs template scripts, the key is the event and the scripts, however
@@ -17687,11 +17740,11 @@ class Template:
         fail_closed = set()
         for hook in have:
             if hook.handler.get("onFailure") == "block" and not force:
-                fail_closed.add(self.purpose(hook, project))
+                fail_closed.add(self.replacement_key(hook, project))
         want = []
         for hook in self.hooks:
             registration = hook.registration
-            if self.purpose(hook, project) in fail_closed:
+            if self.replacement_key(hook, project) in fail_closed:
                 registration.handler.setdefault("onFailure", "block")
             want.append(registration)
             plan.state.notes_to_change(project, "deployed")[hook.stored_key] = str(self.folder)
@@ -17741,13 +17794,13 @@ class Template:
         return left_out
 
     def replaced(self, plan: Plan, project: Project) -> list[Hook]:
-        """List the project's hooks that came from this template or share a `purpose` with one."""
+        """List the project's hooks that came from this template, or that a hook of it replaces."""
         origins = plan.state.notes(project, "deployed")  # hook's key -> template folder
-        purposes = {self.purpose(hook, project) for hook in self.hooks}
+        purposes = {self.replacement_key(hook, project) for hook in self.hooks}
         replaced = []
         for hook in plan.settings_hooks(project):
             came_from_here = origins.get(hook.stored_key) == str(self.folder)
-            if came_from_here or self.purpose(hook, project) in purposes:
+            if came_from_here or self.replacement_key(hook, project) in purposes:
                 replaced.append(hook)
         return replaced
 
@@ -17764,7 +17817,7 @@ class Template:
         deployed_versions = plan.state.notes_to_change(project, "scripts", name)
         deployed_versions[sha256(script.data)] = True
         if old is not None and sha256(old) not in deployed_versions and not force:
-            plan.kept[path] = write
+            plan.needs_force[path] = write
             return Drift.EDITED
         if old == script.data and path.stat().st_mode & stat.S_IXUSR == script.mode & stat.S_IXUSR:
             return None
@@ -17872,7 +17925,7 @@ class Repository:
             return False
         return write.data == read_bytes(path) and not git_ignores(self.root, path)
 
-    def replayed(self, listed: dict[Path, GitEntry], replan: Replanner) -> bytes:
+    def index_info_for(self, listed: dict[Path, GitEntry], replan: Replanner) -> bytes:
         """Redo our changes on git's versions of the files, leaving out the user's other edits.
 
         `listed` is a listing of HEAD or of the index. `replan` takes a function that reads files,
@@ -17935,10 +17988,12 @@ class Repository:
         if head:
             committed = git_entries(self.root, "ls-tree", "-r", head, ".claude")
             options = ["-p", head]
-        if not (changes := self.replayed(committed, replan)):
+        if not (changes := self.index_info_for(committed, replan)):
             return None
         # The user's index needs our changes too, or it would show them as undone.
-        staged = self.replayed(git_entries(self.root, "ls-files", "--stage", ".claude"), replan)
+        staged = self.index_info_for(
+            git_entries(self.root, "ls-files", "--stage", ".claude"), replan
+        )
         options += [*self.signing_options(), "-m", "Install hooktool's hooks"]
         commit = self.run("commit-tree", *options, self.tree_with(head, changes)).decode().strip()
         self.run("update-index", "-z", "--index-info", feed=staged)
@@ -18004,7 +18059,7 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
             cause = f"{project}: git ignores {name} but not the settings that need it"
             fix = f"Add `!{name}` to .gitignore (and stop ignoring its folder)"
             raise ExpectedError(f"{cause}. {fix}, then install again.")
-    present = plan.current_bytes(project.pinned_copy)
+    present = plan.original_or_none(project.pinned_copy)
     if present == started_source() and not project.pinned_copy.is_symlink():
         return
     if not force:
@@ -18017,15 +18072,14 @@ def pin_copy(plan: Plan, project: Project, root: Path, force: bool) -> None:
 def unpin_copy(plan: Plan, project: Project) -> None:
     """Remove a project's hooktool.py, unless it is some other program of that name."""
     # Recognise hooktool's source by one of its function definitions.
-    is_ours = b"\ndef check_command(" in (plan.current_bytes(project.pinned_copy) or b"")
+    is_ours = b"\ndef check_command(" in (plan.original_or_none(project.pinned_copy) or b"")
     if project.root and is_ours:
         plan.put(project.pinned_copy, Write(project, None))
 
 
 def deploy_template(plan: Plan, project: Project, template: Template, force: bool) -> None:
     """Plan to copy a template into a project, and add a message for each file that differs."""
-    is_user_scope = not project.root
-    if template.is_for_projects and is_user_scope:
+    if template.is_for_projects and project.is_user_scope:
         cause = "its hooks look for their scripts in the project"
         plan.messages[project].append(f"left the template out: {cause}")
         return
@@ -18139,11 +18193,11 @@ class InstallPlan(Plan):
             with self.catching_failure_of(project):
                 self.plan_project(project)
         # The requested projects that have not failed, as an ordered set. No others are edited.
-        self.named = dict.fromkeys(self.without_failed(request.projects))
-        self.inventory = Inventory(with_neighbours(request.projects, self.state), self.document)
-        for family in self.inventory.families(self.inventory.hooks(*self.named)):
+        self.requested_projects = dict.fromkeys(self.without_failed(request.projects))
+        self.inventory = Inventory(with_twin_projects(request.projects, self.state), self.document)
+        for family in self.inventory.families(self.inventory.hooks(*self.requested_projects)):
             self.choose_wrapping(family)
-        for project in self.named:
+        for project in self.requested_projects:
             with self.catching_failure_of(project):
                 self.rewrap_project(project)
 
@@ -18205,7 +18259,7 @@ class InstallPlan(Plan):
             for name in names:
                 self.state.notes(hook.project, "skipped").pop(name, None)
         for name in names.intersection(self.request.skip):
-            if hook.project in self.named:
+            if hook.project in self.requested_projects:
                 self.state.notes_to_change(hook.project, "skipped")[name] = True
 
     def reason_to_leave(self, family: list[Hook]) -> str | None:
@@ -18227,20 +18281,20 @@ class InstallPlan(Plan):
 
     def why_it_would_see_us(self, hook: Hook) -> str | None:
         """Return how a hook could detect the wrapper, or None. Planned scripts are included."""
-        if hook.project not in self.named or hook.why_unwrappable():
+        if hook.project not in self.requested_projects or hook.why_unwrappable():
             return None
         if template := self.request.template:
             return why_sees_the_wrapper(
                 files_of(hook, hook.project, template.texts_in(hook.project))
             )
-        return code_of(hook).why_it_sees_us
+        return code_of(hook).why_sees_the_wrapper
 
     def obstacle(self, hook: Hook, example: Form) -> str:
         """Return why a hook cannot be given the prefix of `example`, or "" if it can.
 
         A JSON settings file that cannot be written is also added to `errors`.
         """
-        if hook.is_editable and hook.project not in self.named:
+        if hook.is_editable and hook.project not in self.requested_projects:
             return self.why_not_named(hook.project)
         if (example.is_wrapped or not hook.is_editable) and (reason := hook.why_unwrappable()):
             return reason
@@ -18250,7 +18304,7 @@ class InstallPlan(Plan):
         return reason or ""
 
     def why_not_named(self, project: Project) -> str:
-        """Explain why a project is not in `named`: it failed, or the user did not ask for it."""
+        """Explain why a project may not be changed: it failed, or the user did not name it."""
         if project in self.failures:
             return "which could not be changed"
         return f"not named: add {shlex.quote(str(project.root or '--user'))}"
@@ -18402,7 +18456,7 @@ def names_same_file(old: Word, new: Word, line: CommandLine) -> bool:
     """Whether a repair changed a word only into another path to the same file."""
 
     def path_in(word: Word) -> str:
-        return from_root(line.project, word.value.removeprefix(f"{new.assigns}="))
+        return resolve_from_root(line.project, word.value.removeprefix(f"{new.assigns}="))
 
     if path_in(old) != path_in(new):
         return False
@@ -18450,7 +18504,7 @@ def own_path_risk(script: Script) -> str | None:
     """
     if not script.is_posix_shell:
         return None
-    variable_names = "|".join(own_path_holders(script.text))
+    variable_names = "|".join(own_path_variables(script.text))
     own_path = rf"\$\{{?({variable_names})\b|\$\(dirname"  # such as $0, ${BASH_SOURCE or $(dirname
     follows_a_slash = re.search(rf'/"?({own_path})', script.text)  # as in "$PWD/$0"
     root_has_space = re.search(r"\s", str(script.project.root))
@@ -18459,7 +18513,7 @@ def own_path_risk(script: Script) -> str | None:
     return None
 
 
-def own_path_holders(text: str) -> list[str]:
+def own_path_variables(text: str) -> list[str]:
     """List the shell variables that hold all or part of the script's own path ($0).
 
     `here=$(dirname "$0")` adds `here` to the list. `here=$(realpath "$0")` does not, since that
@@ -18591,31 +18645,33 @@ def shell_script_fault(
 
     `text` is that script, and `all_code` is the hook's command together with all its files.
     """
-    if fatal_line(parsers_of(workspace), "bash", text.code):
+    if reachable_error_line(parsers_of(workspace), "bash", text.code):
         return "has a syntax error"
     steps = list(every_command(text.code))
-    if re.search(r"\s", str(hook.project.root)) and any(map(splits_the_root, steps)):
+    if re.search(r"\s", str(hook.project.root)) and any(map(has_unquoted_project_dir, steps)):
         return "has an unquoted $CLAUDE_PROJECT_DIR"
     for step in steps:
-        if is_needed(step, all_code) and not which(workspace.inventory, hook.project, step.name):
-            return f"calls {step.public_name(step.program) or 'a program'}, which is not on PATH"
+        if runs_required_program(step, all_code) and not which(
+            workspace.inventory, hook.project, step.name
+        ):
+            return f"calls {step.loggable_name(step.program) or 'a program'}, which is not on PATH"
     return None
 
 
-def is_needed(step: ShellCommand, code: str) -> bool:
+def runs_required_program(step: ShellCommand, code: str) -> bool:
     """Whether a step runs an external program that the code cannot do without.
 
     A program is taken to be optional if the code tests for it, as with `command -v jq`, unless
     `exit 2` (block the call) follows on that line or the next two.
     """
-    if not is_outside_program(step.program.value, code):
+    if not is_external_program(step.program.value, code):
         return False
     tests_for_program = rf"(command +-v|which|type|hash) +{re.escape(step.name)}\b"
     then_blocks = r"(.*\n){0,2}.*exit 2"
     return not re.search(f"{tests_for_program}(?!{then_blocks})", code)
 
 
-def splits_the_root(step: ShellCommand) -> bool:
+def has_unquoted_project_dir(step: ShellCommand) -> bool:
     """Whether a step uses $CLAUDE_PROJECT_DIR unquoted, where word splitting would do harm."""
     if step.name in ("echo", "[[", "case"):
         return False
@@ -18650,7 +18706,7 @@ def why_it_may_not_pass(hook: Hook, workspace: Workspace, ignored_fault: str = "
     edited_at = code_of(hook).edited_at
     passed_tools, refused_tools = set(), set()
     for series in activity.series:
-        for when, outcome in Activity([series], activity.outcomes).timed():
+        for when, outcome in Activity([series], activity.outcomes).firings():
             if outcome.fault not in (None, ignored_fault) and when >= edited_at:
                 return "fails on ordinary calls"
             if outcome.is_refusal:
@@ -18670,8 +18726,7 @@ def why_not_fail_closed(hook: Hook, findings: list[Finding], workspace: Workspac
     ignored_fault = "not-found" if is_being_repaired else ""  # the repair ends that fault
     if doubt := why_it_may_not_pass(hook, workspace, ignored_fault):
         return doubt
-    is_user_hook = not hook.project.root
-    if is_user_hook and needs_a_project(hook):
+    if hook.project.is_user_scope and needs_a_project(hook):
         return "runs a script that another project may lack"
     if not is_being_repaired and (path := path_that_needs_the_root(hook)):
         return f"needs {path}, which is not found after a `cd`"
@@ -18698,19 +18753,19 @@ class RepairPlan(Plan):
         failures: dict[Project, str],
     ) -> None:
         super().__init__(state, failures)
-        inventory = Inventory(with_neighbours(projects, state), self.document)
+        inventory = Inventory(with_twin_projects(projects, state), self.document)
         self.workspace = Workspace(self.without_failed(projects), state, inventory)
         self.should_fail_closed = fail_closed
         self.findings: dict[Runnable, list[Finding]] = defaultdict(list)
         # Scripts of hooks whose repair was refused. These must not be made executable, even for
         # another hook, because the unrepaired hook would then start running them too.
-        self.risky: set[Path] = set()
+        self.scripts_to_leave: set[Path] = set()
         for finding in examine(self.workspace, lambda check: check.code != "failing"):
             if finding.hook and finding.hook.is_editable:
                 self.findings[finding.hook].append(finding)
         for family in self.families():
             self.repair(family)
-        for path in self.risky:
+        for path in self.scripts_to_leave:
             self.executables.pop(path, None)
 
     def families(self) -> list[Sequence[Runnable]]:
@@ -18734,7 +18789,7 @@ class RepairPlan(Plan):
             if repairable:
                 self.repair_command(family, scripts)
         except (ExpectedError, OSError) as failure:
-            self.risky.update(scripts)
+            self.scripts_to_leave.update(scripts)
             self.errors.append(error_text(failure))
             return
         if self.should_fail_closed and any(finding.code == "fails-open" for finding in findings):
@@ -18830,7 +18885,7 @@ class ProbeSaver:
         self.workspace = workspace
         self.project = project
         self.root = str(project.root)
-        self.agrees = agrees  # asks the user about an entry that may hold a secret
+        self.confirm_save = agrees  # asks the user about an entry that may hold a secret
         self.withheld = 0  # how many cases were left out because they may hold a secret
 
     def is_shared(self, hook: Hook) -> bool:
@@ -18862,7 +18917,7 @@ class ProbeSaver:
         for runner, hook, _ in Prober(self.workspace, self.project).jobs(probe, self.root):
             if self.is_shared(hook) and (hook.is_ours or is_guard(hook, self.workspace)):
                 jobs.append(bare_job(runner, hook))
-        hook_runs = fire_all(jobs)
+        hook_runs = run_jobs(jobs)
         for hook_run in hook_runs:
             if hook_run.refuses_on_purpose:  # so this hook is blamed if the probe ever fails
                 self.workspace.proofs.note_refusal(hook_run.hook, probe.case_key)
@@ -18879,12 +18934,12 @@ class ProbeSaver:
         paths = {key: value for key, value in full_probe.input.items() if key in PATH_FIELDS}
         paths_only = full_probe._replace(input=paths)
         if paths and self.holds(paths_only):
-            return entry_of(paths_only)
-        entry = entry_of(full_probe)
+            return probe_as_config_entry(paths_only)
+        entry = probe_as_config_entry(full_probe)
         if not self.holds(full_probe) or entry in have:
             return None
         has_no_secret = result.kind == "bait" and not self.has_private_text(guard)
-        if has_no_secret or self.agrees(entry):
+        if has_no_secret or self.confirm_save(entry):
             return entry
         self.withheld += 1
         return None
@@ -18901,7 +18956,7 @@ class ProbeSaver:
         return new
 
 
-def entry_of(probe: Probe) -> Json:
+def probe_as_config_entry(probe: Probe) -> Json:
     """Return a probe as an entry for hooktool.json, omitting fields that have default values."""
     event = None if probe.event == "PreToolUse" else probe.event
     fields = {"event": event, "tool": probe.tool, "input": probe.input, "agent": probe.agent}
@@ -19178,7 +19233,7 @@ def wrap_text(lead: str, text: str) -> list[str]:
     return [lead + first, *(" " * len(lead) + line for line in rest)]
 
 
-def laid_out(column: Sequence[object], width: int) -> list[str]:
+def aligned_cells(column: Sequence[object], width: int) -> list[str]:
     """Clip or pad a column's cells to `width`. A column with any number is right-aligned."""
     is_numeric = any(isinstance(value, (int, NumberText)) for value in column)
     align = str.rjust if is_numeric else str.ljust
@@ -19200,7 +19255,7 @@ def table(
     widths = [max(map(len, map(cell_text, column))) for column in columns]
     if limit:
         narrow_to_screen(widths)
-    for cells in zip(*map(laid_out, columns, widths)):
+    for cells in zip(*map(aligned_cells, columns, widths)):
         print("  " + "  ".join(cells).rstrip())
     if limit and len(rows) > limit:
         say(f"  ... and {len(rows) - limit:,} more (--all)")
@@ -19263,7 +19318,7 @@ def show_changes(plan: Plan, paths: Iterable[Path]) -> None:
     """Print what a plan does to each path: a write, or else setting the exec bit."""
     for path in paths:
         if path in plan.writes:
-            show_write(path, plan.writes[path], plan.current_bytes(path))
+            show_write(path, plan.writes[path], plan.original_or_none(path))
         else:
             in_git = " (in git too)" if plan.executables[path].in_git else ""
             say(f"chmod +x {real_path(str(path))}{in_git}")
@@ -19361,7 +19416,7 @@ def problem_as_json(problem: Problem, workspace: Workspace) -> Json:
         "severity": first.severity,
         "status": first.status,
         "message": problem.message,
-        "guard_off": gravest_harm(first) is Harm.GUARD_OFF,
+        "guard_off": harm_for_ranking(first) is Harm.GUARD_OFF,
         "where": "this machine" if problem.is_machine_specific else "the repository",
         "count": len(problem.hooks),
         "hooks": unique(hook.name for hook in problem.hooks),
@@ -19409,7 +19464,7 @@ def problem_lines(problem: Json, word: str, in_full: bool) -> list[str]:
     ]
 
 
-def show_entries(problems: list[Json], key: str, most_lines: float) -> None:
+def show_problems(problems: list[Json], key: str, most_lines: float) -> None:
     """Print as many complete problem entries as fit in `most_lines`, and at least one.
 
     `key` is "status" or "severity": the field whose value, coloured, starts each entry.
@@ -19517,7 +19572,7 @@ def is_named(pattern: str | None, entry: Entry) -> bool:
     return any(pattern_names_hook(pattern, name, entry.id) for name in names)
 
 
-def hook_test(pattern: str | None, project: Project) -> Callable[[str | None, str | None], bool]:
+def hook_filter(pattern: str | None, project: Project) -> Callable[[str | None, str | None], bool]:
     """Return a predicate `(name, hook_id)` for whether a log record's hook matches `pattern`.
 
     A hook's name in the report can differ from its name in the log, so the pattern is also resolved
@@ -19570,21 +19625,21 @@ class Selection:
             if path not in excluding:
                 self.add(path, exact)
         for folder in scan_folders:
-            with self.warning_of_a_bad_name():
+            with self.warn_on_invalid_path():
                 self.scanned.append(folder_at(folder))
                 self.projects += scan(folder, plugins)
         self.projects = unique(self.projects)
 
     def add(self, path: str, exact: bool) -> None:
         """Add the project at a path, and the user scope too if it holds the user's settings."""
-        with self.warning_of_a_bad_name():
+        with self.warn_on_invalid_path():
             project = project_at(path, exact or (self.plugins and is_plugin(path)))
             if project.stands_for_user:
                 self.projects.append(USER_SCOPE)
             self.projects.append(project)
 
     @contextlib.contextmanager
-    def warning_of_a_bad_name(self) -> Iterator[None]:
+    def warn_on_invalid_path(self) -> Iterator[None]:
         """Turn the error from an invalid path into a warning, so the other paths are still used."""
         try:
             yield
@@ -19605,8 +19660,8 @@ def show_installation(done: Installation) -> None:
         show_changes(done.plan, done.plan.writes)
     # Show what --force would overwrite. Files with identical content share one diff.
     shown_contents = set()
-    for path, write in done.plan.kept.items():
-        if (current_content := done.plan.current_bytes(path)) not in shown_contents:
+    for path, write in done.plan.needs_force.items():
+        if (current_content := done.plan.original_or_none(path)) not in shown_contents:
             show_write(path, write, current_content)
             shown_contents.add(current_content)
     rewraps_by_project = defaultdict(list)
@@ -19666,7 +19721,7 @@ def show_install_totals(workspace: Workspace, asked: list[Project]) -> None:
     table(list(figures.items()))
 
 
-def show_checkup(workspace: Workspace, args: argparse.Namespace) -> None:
+def show_doctor_summary(workspace: Workspace, args: argparse.Namespace) -> None:
     """After `install`, print a count of doctor's findings, skipping checks that read the log."""
     if workspace.why_not_recording:
         warn(workspace.why_not_recording)
@@ -19745,7 +19800,7 @@ def do_install(args: argparse.Namespace) -> int:
     if args.scan or template or len(args.projects) > 1:
         show_install_totals(workspace, chosen.projects)
     if installation.projects and not args.dry_run:
-        show_checkup(workspace, args)
+        show_doctor_summary(workspace, args)
         show_next_steps(workspace, went_well)
 
     return int(not went_well)
@@ -19821,7 +19876,7 @@ class Column(NamedTuple):
         return round(value) if isinstance(value, float) else value
 
 
-def counted(key: str) -> Callable[[Json], object]:
+def count_cell(key: str) -> Callable[[Json], object]:
     """Return a `Column.text` function that shows the count `row[key]`.
 
     If some firings may be unrecorded, 12 is shown as "12+" and 0 as "?".
@@ -19883,7 +19938,7 @@ def ago(row: Json) -> str:
 
 def fault_causes(health: Health) -> list[Json]:
     causes = []
-    for (fault, detail), number in health.activity.causes().items():
+    for (fault, detail), number in health.activity.fault_counts().items():
         causes.append({"fault": fault, "detail": detail, "count": number})
     return causes
 
@@ -19947,10 +20002,12 @@ COLUMNS = (
         html=lambda row: two_lines(row["project_name"], row["scope"]),
         page_title="Project",
     ),
-    Column("fired", lambda health: health.activity.total.fired, "fired", counted("fired")),
-    Column("blocked", lambda health: health.activity.total.blocked, "blocked", counted("blocked")),
-    Column("asked", lambda health: health.activity.total.asked, "asked", counted("asked")),
-    Column("faults", lambda health: health.activity.total.faults, "faults", counted("faults")),
+    Column("fired", lambda health: health.activity.total.fired, "fired", count_cell("fired")),
+    Column(
+        "blocked", lambda health: health.activity.total.blocked, "blocked", count_cell("blocked")
+    ),
+    Column("asked", lambda health: health.activity.total.asked, "asked", count_cell("asked")),
+    Column("faults", lambda health: health.activity.total.faults, "faults", count_cell("faults")),
     Column("p50_ms", lambda health: health.activity.percentile(50), "p50 ms", page_title="p50 ms"),
     Column("p95_ms", lambda health: health.activity.percentile(95), "p95 ms", page_title="p95 ms"),
     Column(
@@ -19992,7 +20049,7 @@ SHOWN_COLUMNS = [column for column in COLUMNS if column.title]
 # --- Report data ---
 
 # The reasons for which a hook from another scope is left out of one project's report.
-NOT_HERE = (
+NOT_LOADED_REASONS = (
     SkipReason.ELSEWHERE,
     SkipReason.SWITCHED_OFF,
     SkipReason.PLUGIN_OFF,
@@ -20060,8 +20117,7 @@ def agent_rules(workspace: Workspace) -> Iterator[Rule]:
 
 def is_for_agent(rule: Rule, agent: Source) -> bool:
     """Whether a rule applies to the agent that the file `agent` defines."""
-    is_user_agent = not agent.project.root  # so it is available in every project
-    can_meet = is_user_agent or rule.loads_in(agent.project)
+    can_meet = agent.project.is_user_scope or rule.loads_in(agent.project)
     return can_meet and rule_covers(rule.handler, agent.name)
 
 
@@ -20139,7 +20195,9 @@ class Report:
         for owner in unique([USER_SCOPE, project.repository, project]):
             for health in self.healths_by_project.get(owner, ()):
                 entry = health.entry
-                is_elsewhere = isinstance(entry, Hook) and skip_reasons.get(entry) in NOT_HERE
+                is_elsewhere = (
+                    isinstance(entry, Hook) and skip_reasons.get(entry) in NOT_LOADED_REASONS
+                )
                 if owner == project or not is_elsewhere:
                     yield health
 
@@ -20177,7 +20235,7 @@ class Report:
             "subdirectory_calls": occasions.subdirectory_calls(project),
             "worktree_calls": occasions.worktree_calls(project),
             "blind_spots": guards.blind_spots(),
-            "guarded": [protection._asdict() for protection in guards.of_each_agent()],
+            "guarded": [protection._asdict() for protection in guards.protection_by_agent()],
         }
 
     def summary(self, rows: list[Json], places: list[Json]) -> Json:
@@ -20822,7 +20880,7 @@ def write_page(name: str, text: str) -> None:
 # --- Report command ---
 
 
-def remark_on(row: Json) -> str:
+def status_detail(row: Json) -> str:
     """Return the last cell of a hook's row in `report --all`: a reason, or the hook's faults."""
     if row["status"] in ("idle", "unmeasured", "unproven"):
         return str(row["reason"])
@@ -20844,7 +20902,7 @@ class ReportScreen:
         self.show_summary()
         if self.data["problems"]:
             say("")
-            show_entries(self.data["problems"], "status", FOREVER if self.in_full else 20)
+            show_problems(self.data["problems"], "status", FOREVER if self.in_full else 20)
         self.show_hooks()
         self.show_agents()
         self.show_guarded()
@@ -20881,7 +20939,7 @@ class ReportScreen:
         rows = []
         for row in sorted(self.data["hooks"], key=busiest_first):
             cells = [column.cell(row) for column in SHOWN_COLUMNS]
-            rows.append([*cells, remark_on(row) if self.in_full else ""])
+            rows.append([*cells, status_detail(row) if self.in_full else ""])
         header = [*(column.title for column in SHOWN_COLUMNS), ""]
         self.section(header, rows, self.most_rows if self.is_crowded else len(rows))
 
@@ -20901,13 +20959,13 @@ class ReportScreen:
         self.section(("agent", "guards and rules", "no guard on", "in"), rows, self.most_rows)
 
 
-def logging_projects(installed: list[Project]) -> Iterator[Project]:
+def uninstalled_projects_in_log(installed: list[Project]) -> Iterator[Project]:
     """Yield the projects that have fired wrapped hooks but are not in `installed`.
 
     That happens, for example, when a project's folder is renamed after `install`.
     """
     # The wrapper keeps a file in `places` for each tag, which holds the project's path.
-    for tag in names_in(our_path("places")):
+    for tag in list_folder(our_path("places")):
         project = folder_of_tag(tag)
         if not project or project in installed or project.is_worktree:
             continue
@@ -20917,7 +20975,7 @@ def logging_projects(installed: list[Project]) -> Iterator[Project]:
             yield project
 
 
-def usual_projects(current: list[Project], state: InstallState) -> Iterator[Project]:
+def default_report_projects(current: list[Project], state: InstallState) -> Iterator[Project]:
     """Yield the projects that `report` covers when none is named.
 
     These are the current project if it has a file that can register hooks, the projects that write
@@ -20926,7 +20984,7 @@ def usual_projects(current: list[Project], state: InstallState) -> Iterator[Proj
     for project in current:
         if any(exists(str(file.path)) for file in own_files(project)):
             yield project
-    yield from logging_projects(state.projects)
+    yield from uninstalled_projects_in_log(state.projects)
     for project in state.projects:
         if project.folder.parent.is_dir():
             yield project
@@ -20950,7 +21008,9 @@ def do_report(args: argparse.Namespace) -> int:
     """
     state = InstallState.load()
     chosen = Selection(args)
-    projects = chosen.projects if chosen.is_named else usual_projects(chosen.projects, state)
+    projects = (
+        chosen.projects if chosen.is_named else default_report_projects(chosen.projects, state)
+    )
     workspace = Workspace(
         unique([USER_SCOPE, *projects]),
         state,
@@ -21097,7 +21157,9 @@ def do_why(args: argparse.Namespace) -> int:
     hooktool why guard.py --since 1d --last 20
     """
     project = project_at(args.project)
-    incidents = IncidentFinder(project, args.since, hook_test(args.hook, project)).latest(args.last)
+    incidents = IncidentFinder(project, args.since, hook_filter(args.hook, project)).latest(
+        args.last
+    )
     if args.json:
         print_json({"events": list(map(incident_as_json, incidents))})
         return 0
@@ -21166,7 +21228,7 @@ class TryRow:
         self.lost = fields.get("lost")
 
 
-def json_object(text: str) -> Json:
+def parse_json_object(text: str) -> Json:
     """Parse a command-line argument that must be a JSON object."""
     try:
         value = parse_json(text)
@@ -21218,7 +21280,7 @@ def repeated_call(args: argparse.Namespace, project: Project) -> tuple[Project, 
         hint = "`why` shows the ids of recent ones"
         raise ExpectedError(f"no transcript has the call {args.call}; {hint}")
     project = project_of_call(call, project)
-    payload = real_payload(call, args.event, project, args.agent)
+    payload = replay_payload(call, args.event, project, args.agent)
     payload["tool_input"] = {**payload["tool_input"], **args.input}
     return project, payload
 
@@ -21242,7 +21304,7 @@ def skip_reason_text(
     """Return why a hook does not run, with any detail: "its matcher does not fit (Edit)"."""
     details = {
         SkipReason.IGNORED: hook.flaw and hook.flaw.cause,
-        SkipReason.SWITCHED_OFF: inventory.switched_off(project),
+        SkipReason.SWITCHED_OFF: inventory.why_hooks_disabled(project),
         SkipReason.MATCHER: hook.matcher,
         SkipReason.CONDITION: hook.handler.get("if"),
         SkipReason.AGENT: hook.agent,
@@ -21304,7 +21366,7 @@ class TryRun:
         payload = as_dict(self.occasion.payload)
         runner = HookRunner(self.inventory, self.occasion.project, payload)
         jobs = [Job(runner, hook, hook.form) for hook in self.hooks_to_run()]
-        hook_runs = fire_all(jobs, MOST_AT_ONCE)
+        hook_runs = run_jobs(jobs, MOST_AT_ONCE)
         rewriters = [hook_run for hook_run in hook_runs if "rewrite" in hook_run.verdict.did]
         # Of several rewrites, the client keeps only the one that finishes last.
         for hook_run in sorted(rewriters, key=attrgetter("ms"))[:-1]:
@@ -21379,7 +21441,7 @@ def show_decision(effect: str, rows: list[TryRow], only: str | None) -> None:
     option(
         "--input",
         "the tool's input, or the event's fields",
-        type=json_object,
+        type=parse_json_object,
         default={},
         metavar="JSON",
     ),
@@ -21463,7 +21525,7 @@ def log_line(record: Json) -> str:
     return f"{printable(record['ts'][:19])}Z  {paint(record['effect'].ljust(5))} {printable(line)}"
 
 
-def record_tests(args: argparse.Namespace) -> list[Callable[[Json], object]]:
+def record_filters(args: argparse.Namespace) -> list[Callable[[Json], object]]:
     """Return a predicate on log records for each filter option that was given to `log`."""
     tag = args.project and project_tag(folder_at(args.project))
     # Each key is the name of an option.
@@ -21500,7 +21562,7 @@ def wanted_batches(args: argparse.Namespace) -> Iterator[Batch]:
 
     For --json with no filter, batches may hold raw `lines` in place of parsed `records`.
     """
-    tests = record_tests(args)
+    tests = record_filters(args)
 
     def is_wanted(record: Json) -> bool:
         return all(test(record) for test in tests)
@@ -21587,7 +21649,7 @@ def finding_as_json(finding: Finding) -> Json:
 
 def show_findings(findings: list[Finding], problems: list[Json], in_full: bool) -> None:
     lines_per_screen = 36
-    show_entries(problems, "severity", FOREVER if in_full else lines_per_screen)
+    show_problems(problems, "severity", FOREVER if in_full else lines_per_screen)
     say(severity_counts(findings) if findings else "No findings.")
 
 
@@ -21697,7 +21759,7 @@ def probe_summary(results: list[ProbeResult]) -> Json:
     }
 
 
-def summary_lines(summary: Json) -> Iterator[str]:
+def probe_summary_lines(summary: Json) -> Iterator[str]:
     """Yield the lines that describe a dict from `probe_summary`."""
     if expected := summary["expected_blocks"]:
         share = percent(summary["held"], expected)
@@ -21863,7 +21925,7 @@ class ProbeRun:
             "withheld": self.withheld,
         }
 
-    def miss_rows(self) -> list[Json]:
+    def failed_search_rows(self) -> list[Json]:
         """Return a row for each guard that --search did not prove, with doctor's findings on it."""
         findings = examine(self.workspace) if self.failed_searches else []
         rows = []
@@ -21884,7 +21946,7 @@ class ProbeRun:
             "summary": self.summary(),
             "cases": list(map(result_as_json, self.results)),
             "changed": list(map(difference_as_json, self.differences)),
-            "not_found": self.miss_rows(),
+            "not_found": self.failed_search_rows(),
             "not_loaded": list(map(finding_as_json, self.not_loaded)),
             "unprobed": self.unproved_names(),
         }
@@ -21899,7 +21961,7 @@ class ProbeRun:
             show_difference(difference)
         for finding in self.not_loaded:
             say(f"Not loaded: {tilde_path(finding.file)}:{finding.line}: {finding.message}")
-        for row in self.miss_rows():
+        for row in self.failed_search_rows():
             say(f"Not proved: {row['hook']}: {row['why']}")
             for finding_text in row["findings"]:
                 say(f"  doctor: {finding_text}")
@@ -21914,7 +21976,7 @@ class ProbeRun:
             lapsed = [result for result in self.results if result.call and result.is_notable]
             changed = plural(len(self.differences) + len(lapsed), "verdict")
             yield f"Replayed {plural(self.replayed, 'distinct call')}: {changed} changed"
-        yield from summary_lines(self.summary())
+        yield from probe_summary_lines(self.summary())
         if self.args.save:
             yield f"Saved {plural(self.saved, 'new probe')} in the project's .claude/hooktool.json"
         if self.withheld:

@@ -31,7 +31,7 @@ def with_setting(name, value):
     whole = {"type": "command", "command": "true", "mode": "append", "verbs": ["a"]}
     fields = {key: value}
     for holder in reversed(outer):
-        needed = {each: whole[each] for each in ht.SETTING_NEEDS.get(holder, ())}
+        needed = {each: whole[each] for each in ht.REQUIRED_SETTING_KEYS.get(holder, ())}
         fields = {holder: {**needed, **fields}}
     return file(**fields)
 

@@ -34,10 +34,10 @@ def test_the_page_of_a_real_session_opens_on_its_problem(browser, home, project,
 
 
 def test_the_table_of_payloads_has_each_field_that_the_client_sends(home, project):
-    settings(project, *((event, "cat >> payloads") for event in ht.OWN_PAYLOADS))
+    settings(project, *((event, "cat >> payloads") for event in ht.EVENT_PAYLOAD_FIELDS))
     harness.run(home, project, [bash("false"), subagent("general-purpose", bash("true"))])
     payloads = list(map(json.loads, (project / "payloads").read_text().splitlines()))
     assert len({each["hook_event_name"] for each in payloads}) >= 9
     for each in payloads:
-        known = f"{ht.COMMON_PAYLOAD} {ht.OWN_PAYLOADS[each['hook_event_name']]}".split()
+        known = f"{ht.COMMON_PAYLOAD} {ht.EVENT_PAYLOAD_FIELDS[each['hook_event_name']]}".split()
         assert set(each) <= set(known)

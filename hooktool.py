@@ -2335,10 +2335,13 @@ class Word:
         return UNKNOWN if character in "*?" else character  # globs are not expanded
 
     def read_up_to(self, closer: str) -> str:
-        """Move past the next `closer`, and return the text before it."""
+        """Move past the next `closer`, or to the end if there is none. Return the text between."""
         start = self.end
-        self.end = self.source.find(closer, start) + 1 or len(self.source)
-        return self.source[start : self.end - 1]
+        closer_at = self.source.find(closer, start)
+        if closer_at < 0:
+            closer_at = len(self.source)
+        self.end = closer_at + 1
+        return self.source[start:closer_at]
 
     def note_quote(self) -> None:
         """Record the quote just read. A closing quote right before a letter or digit is stray."""
@@ -2555,8 +2558,8 @@ class ShellCommand:
 
     def takes_value(self, option: str) -> bool:
         """Whether the next argument is this option's value, as in `bash -eo pipefail`."""
-        if self.kind in SHELLS and option.startswith("-") and option.endswith(("o", "O")):
-            return True
+        if self.kind in SHELLS:
+            return option.startswith("-") and option.endswith(("o", "O"))
         return option in OPTIONS_WITH_VALUE
 
     def is_inline(self, option: str) -> bool:
@@ -2728,18 +2731,23 @@ PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
 
 # Each of these patterns ends just before the expression that gives the path, module or value.
 LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
-    | \b (?: require | require\.resolve | require_once | import ) \(
+    | (?: [Rr]equire(?:[A-Z]\w{,20})? | require\.resolve | require_once | \b import ) \(
     | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
     | \b exec \( (?= open | compile | Path )
     | ^ [ \t]* (?: require | include ) (?: _relative | _once )? [ ] (?= ["'$_] )  # Ruby and PHP"""
 LOADS_A_MODULE = r"\b(?:import_module|__import__|run_module)\("
-ADDS_A_FOLDER = r"\b(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
+ADDS_A_FOLDER = r"(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
 STARTS_A_PROGRAM = r"\b(?:run|call|check_\w+|[Pp]open|system|(?:exec|spawn)(?:File)?(?:Sync)?)\("
-GIVES_A_VALUE = (  # group 1 is the name of the variable or function
-    r"\b(\w+)(?:: ?[\w.\[\]]{1,40})? ?=(?![=>]|\s*require\()\s*",  # name = or name: type =
-    r"\b(\w+) (?:in|of) ",  # a loop variable
-    r"(?s)\b(?:def|function) (\w+)\(.{0,400}?\breturn ",  # a function's first return
+GIVES_A_VALUE = (  # group 1 is the name of the variable
+    r"\b(\w+)(?:: ?[\w.\[\]| ]{1,40})? *=(?![=>]|\s*require\()\s*",  # name = or name: type =
+    r"\b(\w+)(?:, \w+){0,4} (?:in|of) ",  # a loop variable
+    r"(?<![\w.])(\w+)\.(?:append|extend|insert|push)\(",  # an item added to a list
 )
+# A function's first line, and the lines indented under it. Group 1 is its indent, and its name is
+# in group 2 or 3.
+FUNCTION = r"""(?mx) ^ ([ \t]*) (?: export[ ] )? (?: async[ ] )?
+    (?: (?:def|function) [ ]+ (\w+) | (?:const|let|var) [ ] (\w+) [ ]=[ ] [\w,() ]{1,80} => )
+    .* (?: \n (?: \1 [ \t)] .* | \r?$ ) )*"""
 
 # One token: a string literal, a word, a comment, a line continuation, or any single character.
 EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
@@ -2810,11 +2818,31 @@ class PathReader:
     def paths_after(self, pattern: str) -> list[list[str]]:
         """List the pieces of each expression that follows a match of the pattern."""
         expressions: dict[tuple[str, ...], None] = {}  # an ordered set of token sequences
-        for match in self.find_all(pattern, self.code):
-            expressions[tuple(self.expression_at(match.end()))] = None
+        for tokens in self.expressions_after(pattern):
+            expressions[tokens] = None
             if len(expressions) == MOST_EXPRESSIONS:
                 break
         return [list(self.pieces(tokens, set()))[:MOST_PIECES] for tokens in expressions]
+
+    def expressions_after(self, pattern: str) -> Iterator[tuple[str, ...]]:
+        """Yield the tokens of each expression that follows a match of the pattern.
+
+        An expression inside a function may use the function's parameters. So it is yielded again
+        for each call of the function, with that call's arguments added: `load("./a")` completes the
+        `require(path)` inside `load`.
+        """
+        starts = [match.end() for match in self.find_all(pattern, self.code)]
+        for start in starts:
+            yield tuple(self.expression_at(start))
+        for name, start in self.matches_in_functions(pattern) if starts else ():
+            for call in self.find_all(rf"\b{name}\(", self.code):
+                yield (*self.expression_at(start), *self.expression_at(call.end()))
+
+    def matches_in_functions(self, pattern: str) -> Iterator[tuple[str, int]]:
+        """Yield (name of the function, offset of the match's end) for each match in a function."""
+        for function in self.find_all(FUNCTION, self.code):
+            for match in self.find_all(pattern, function[0]):
+                yield function[2] or function[3], function.start() + match.end()
 
     def tokens(self, text: str) -> Iterator[str]:
         return (match[0] for match in self.find_all(EXPRESSION_TOKEN, text))
@@ -2863,6 +2891,8 @@ class PathReader:
             for pattern in GIVES_A_VALUE:
                 for match in self.find_all(pattern, self.code):
                     self.value_starts.setdefault(match[1], []).append(match.end())
+            for function, start in self.matches_in_functions(r"\breturn "):
+                self.value_starts.setdefault(function, []).append(start)
         return self.value_starts.get(name, [])
 
 
@@ -3002,10 +3032,34 @@ def may_name_a_file(line: str) -> bool:
     return "." in line and contains_any(line, SCRIPT_SUFFIXES)
 
 
+def variables_in(line: str) -> set[str]:
+    """Return the names after each `$` or `${` in a line of shell, without parsing it."""
+    after_dollars = line.replace("${", "$").split("$")[1:]
+    return {text[: skip_over(text, 0, NAME_CHARACTERS)] for text in after_dollars}
+
+
 def assignments_in(line: str, variables: Mapping[str, str]) -> list[Word]:
     if "=" not in line:
         return []
     return [word for word in shell_words(line, variables) if word.assigns]
+
+
+def runs_unknown_code(step: ShellCommand) -> bool:
+    """Whether a step runs something that a variable names, as `"$@"` and `python3 "$1"` do."""
+    if step.kind in (*INTERPRETERS, *RUNNERS):
+        return any(UNKNOWN in word.value for word in step.args)
+    return UNKNOWN in step.program.value
+
+
+def shell_function_body(name: str, code: str) -> str:
+    """Return the text between the braces of `NAME() {...}` or `function NAME {...}`, or ""."""
+    import re
+
+    name = re.escape(name)
+    header = re.search(rf"(?:function +{name}(?: *\(\))?|(?<![\w-]){name} *\(\))\s*(?=\{{)", code)
+    if not header:
+        return ""
+    return code[header.end() + 1 : bracket_end(code, header.end()) - 1]
 
 
 def is_script_name(name: str) -> bool:
@@ -3038,6 +3092,7 @@ class HookFiles:
         # The `file_state` of each file that was read and each folder that was searched.
         self.consulted: dict[str, tuple[int, int]] = {}
         self.found: list[HookText] = []  # the command, then each file
+        self.launchers: dict[str, bool] = {}  # the cache of `is_launcher_function`
 
     def record_dependency(self, path: str) -> None:
         """Record that the result depends on this path, so that a cache can tell when it is stale.
@@ -3116,6 +3171,9 @@ class HookFiles:
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
             along = self.folders_for_pieces(pieces, text)
             folders += along
+            # As in a loop over (HERE / "checks").glob("*.py").
+            if ANY_FILE in pieces and along and parent(along[0]) == folders[0]:
+                yield from self.find_in(along[:1], UNKNOWN)
             for piece in pieces:
                 for name in filter(is_script_name, piece.split()):
                     yield from self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
@@ -3132,10 +3190,10 @@ class HookFiles:
         A script is read line by line, so that one line that we misread cannot hide the others.
         """
         variables = dict(self.variables)
-        path_variables: list[str] = []  # "$NAME" and "${NAME" for variables that may hold a path
+        path_variables: set[str] = set()  # the variables that may hold a path
         is_file = bool(text.path)  # otherwise it is the hook's command, which is parsed whole
         for line in text.lines if is_file else [text.code]:
-            if is_file and not (may_name_a_file(line) or contains_any(line, path_variables)):
+            if is_file and not (may_name_a_file(line) or path_variables & variables_in(line)):
                 continue
             line = line[:PAYLOAD_HEAD]
             assignments = assignments_in(line, variables)
@@ -3152,7 +3210,7 @@ class HookFiles:
                 variables.pop(word.assigns, None)  # or `assign` would make the value UNKNOWN
                 assign(word, variables)
                 if "/" in word.value or is_script_name(word.value):
-                    path_variables += [f"${word.assigns}", f"${{{word.assigns}"]
+                    path_variables.add(word.assigns)
 
     def scripts_passed_by(self, step: ShellCommand, text: HookText) -> list[str]:
         """List the scripts that a step passes as arguments to something that may run them.
@@ -3162,14 +3220,26 @@ class HookFiles:
         """
         names = [word.value for word in step.args if word is not step.script]
         names = [name for name in names if is_script_name(name) and UNKNOWN not in basename(name)]
-        if not names:
+        # In `"$PY" -m pytest test.py`, the file is only the module's input.
+        runs_a_module = UNKNOWN in step.name and "-m" in (word.value for word in step.args)
+        if not names or runs_a_module:
             return []
-        if UNKNOWN in step.name or f"{step.name}()" in text.code:
+        if UNKNOWN in step.name or self.is_launcher_function(step.name):
             return self.resolve_all(names, text)
         scripts = []
         for launcher in self.resolve(step.script_file.value, text) if step.script_file else ():
             scripts += self.resolve_all(names, HookText(launcher, ""))
         return scripts
+
+    def is_launcher_function(self, name: str) -> bool:
+        """Whether a file read so far defines a shell function of this name that may run a script.
+
+        A function that only compares or prints its arguments does not.
+        """
+        if name not in self.launchers:
+            bodies = "\n".join(shell_function_body(name, text.code) for text in self.found)
+            self.launchers[name] = any(map(runs_unknown_code, started_commands(bodies, {})))
+        return self.launchers[name]
 
     def started_by(self, step: ShellCommand, text: HookText, is_needed: bool = False) -> list[str]:
         """List the scripts that one step runs. Also record its `cd` target and pattern files.
@@ -3320,13 +3390,17 @@ class ImportFinder:
         self.likely_folders = hook_files.likely_folders(text)
 
     def files(self) -> Iterator[str]:
-        """Yield the path of each imported file. Imported JSON goes to `HookFiles.data` instead."""
+        """Yield the path of each imported module.
+
+        Imported JSON goes to `HookFiles.data` instead, if it lies under the script's own folder.
+        JSON from elsewhere may be state that changes while the hook stays the same.
+        """
         yield from self.python_modules()
         for path in self.loaded_by_path():
-            if path.endswith(".json"):
-                self.hook_files.data.append(self.hook_files.read(path))
-            else:
+            if not path.endswith(".json"):
                 yield path
+            elif is_inside(path, self.likely_folders[0]):
+                self.hook_files.data.append(self.hook_files.read(path))
 
     def note_search_path(self, text: HookText) -> None:
         """Note the folders that a text adds to `sys.path`, for every later import."""
@@ -3353,17 +3427,24 @@ class ImportFinder:
         """List the files of one Python module, in every folder that Python may search."""
         top = module.partition(".")[0]  # empty for a relative import
         folders = self.search_path()
-        homes = [base for base in folders if exists(f"{base}/{top}") or exists(f"{base}/{top}.py")]
+        homes = [base for base in folders if self.is_python_code(f"{base}/{top}")]
         if not top:
             homes = folders[:1]  # the importing script's own folder
         if not homes and top not in getattr(sys, "stdlib_module_names", ()):
-            homes = self.likely_folders  # as after `sys.path.append(Path(__file__).parents[1])`
+            # The script may have added a parent folder, as with `Path(__file__).parents[1]`.
+            homes = folders + self.likely_folders
         names = module_files([module])
         paths = self.files_in(homes, names)
         if not paths:  # the cache is stale if the module is created later
             for folder in (homes or folders)[:1]:
                 self.hook_files.record_dependency(f"{folder}/{names[-1]}")
         return paths
+
+    def is_python_code(self, path: str) -> bool:
+        """Whether there is a module PATH.py, or a folder PATH with Python files in it."""
+        if exists(f"{path}.py"):
+            return True
+        return exists(path) and bool(self.hook_files.matching(f"{path}/{UNKNOWN}.py"))
 
     def search_path(self) -> list[str]:
         """Approximate `sys.path`: this script's folder, the main script's, and any added ones."""
@@ -3414,11 +3495,21 @@ class ImportFinder:
             ends_the_path = piece is pieces[-1] and not piece.endswith("/")
             if ends_the_path or not hook_files.folders_named(piece, folders, self.text):
                 paths += self.first_files(folders, piece)
-        names_one_file = any("." in basename(piece).strip(".*") for piece in pieces)
-        is_open_ended = ANY_FILE in pieces or not (paths or names_one_file)
+        is_open_ended = ANY_FILE in pieces or not (paths or self.names_one_file(pieces, folders))
         if is_open_ended and along and not contains_any(f"{along[0]}/", PACKAGE_FOLDERS):
             paths += hook_files.find_in(along[:1], UNKNOWN + self.text.suffix)
         return paths
+
+    def names_one_file(self, pieces: list[str], folders: list[str]) -> bool:
+        """Whether the pieces hold a whole file name, even that of a missing file.
+
+        "a.js" is one. So is a last piece such as "config", unless it names a folder or looks like
+        the start of a name, as "check-" does.
+        """
+        if any("." in basename(piece).strip(".*") for piece in pieces):
+            return True
+        last = pieces[-1] if pieces else ""
+        return last[-1:].isalnum() and not self.hook_files.folders_named(last, folders, self.text)
 
     def first_files(self, folders: list[str], path: str) -> list[str]:
         """List the files that a path may mean, in the first of these folders that has any."""
@@ -8697,9 +8788,8 @@ class Script:
 
     @property
     def arguments(self) -> list[Word]:
-        if self.is_direct:
-            return self.step.args
-        return self.step.args[1:]
+        """The words after the script's name."""
+        return [word for word in self.step.args if word.start > self.word.start]
 
     @cached_property
     def text(self) -> str:
@@ -9055,6 +9145,21 @@ def moved_at(folder: str) -> float:
     return status.st_ctime if status and status.st_ctime_ns != status.st_mtime_ns else 0
 
 
+@cache
+def scripts_in_subfolders(folder: str) -> dict[str, list[str]]:
+    """Index the scripts up to two folders below this one by the name that code would use for them.
+
+    That is "words" for lib/words.py, but "words.sh" for lib/words.sh.
+    """
+    by_name = defaultdict(list)
+    for pattern in ("*/*", "*/*/*"):
+        for path in Path(folder).glob(pattern):
+            top = path.relative_to(folder).parts[0]
+            if is_script_name(path.name) and top not in DEPENDENCY_FOLDERS and top[0] != ".":
+                by_name[path.name if path.suffix == ".sh" else path.stem].append(str(path))
+    return by_name
+
+
 class HookCode:
     """A hook's command and all the files that it loads, read lazily, with cached facts about them.
 
@@ -9161,7 +9266,12 @@ class HookCode:
 
     @cached_property
     def data_files(self) -> list[Path]:
-        """The data files, such as blocklists and configuration, that the hook's code mentions.
+        """The files that the hook's code mentions, and that are not part of its version."""
+        words = set(re.findall(r"[\w.-]+", self.full_text))
+        return self.tracked_data_files(words) + self.mentioned_scripts(words)
+
+    def tracked_data_files(self, words: set[str]) -> list[Path]:
+        """List the blocklists and configuration files whose names are among the words.
 
         Only files that git tracks, under .claude or a script's folder, are included. Any other file
         is assumed to be state, such as a counter that the hook itself writes.
@@ -9171,12 +9281,25 @@ class HookCode:
         # The scripts' folders, except the project's root. `texts[0]` is the command, not a file.
         folders = {parent(text.path) for text in self.texts[1:]} - {str(root)}
         in_project = sorted(folder for folder in folders if is_inside(folder, str(root)))
-        script_names = {basename(text.path) for text in self.texts}
-        mentioned = set(re.findall(r"[\w.-]+", self.full_text)) - script_names
+        names = words - {basename(text.path) for text in self.texts}
         tracked = tracked_under(root, ".claude", *in_project)
-        return [
-            path for path in tracked if path.name in mentioned and not path.name.endswith(NOT_DATA)
-        ]
+        return [path for path in tracked if path.name in names and not path.name.endswith(NOT_DATA)]
+
+    def mentioned_scripts(self, words: set[str]) -> list[Path]:
+        """List the scripts in subfolders of the hook's own that the words may refer to.
+
+        This is the safety net for a module that is loaded in a way that `HookFiles` cannot follow.
+        It needs no knowledge of any language, since the code must at least name the module.
+        """
+        scripts = [text.path for text in self.texts[1:] if text.source]
+        # The subfolders of these hold much more than hooks.
+        too_wide = str(self.project.root), str(self.project.folder), getenv("HOME")
+        if not scripts or parent(scripts[0]) in too_wide:
+            return []
+        by_name = scripts_in_subfolders(parent(scripts[0]))
+        names = words.union(*(word.split(".") for word in words))  # as in `import rules.words`
+        mentioned = chain.from_iterable(by_name[name] for name in names & by_name.keys())
+        return sorted(map(Path, set(mentioned) - set(scripts)))
 
     @cached_property
     def data_version(self) -> str:
@@ -10274,10 +10397,11 @@ class Activity:
             return Activity(self.series + more, self.outcomes)
         return self
 
+    def where(self, is_wanted: Callable[[Series], bool]) -> Activity:
+        return Activity(list(filter(is_wanted, self.series)), self.outcomes)
+
     def in_project(self, project: Project) -> Activity:
-        return Activity(
-            [series for series in self.series if series.tag == project.tag], self.outcomes
-        )
+        return self.where(lambda series: series.tag == project.tag)
 
     def in_order(self, most: int = sys.maxsize) -> list[TimedOutcome]:
         """Return the last `most` logged firings, in the order in which they were written."""
@@ -10288,12 +10412,16 @@ class Activity:
         latest = sorted(firings)[-most:]
         return [TimedOutcome(when, self.outcomes[index]) for _, when, index in latest]
 
-    def by_checkout(self) -> dict[str | None, Activity]:
-        """Split the activity by the tag of the worktree or project in which the hooks fired."""
-        series_by_tag = defaultdict(list)
+    def by_time(self) -> list[TimedOutcome]:
+        """List all firings by their timestamps, oldest first. Transcripts have no other order."""
+        return sorted(self.firings(), key=attrgetter("when"))
+
+    def grouped(self, key_of: Callable[[Series], Item]) -> dict[Item, Activity]:
+        """Split the series into one Activity for each value of a key."""
+        groups = defaultdict(list)
         for series in self.series:
-            series_by_tag[series.checkout_tag].append(series)
-        return {tag: Activity(group, self.outcomes) for tag, group in series_by_tag.items()}
+            groups[key_of(series)].append(series)
+        return {key: Activity(group, self.outcomes) for key, group in groups.items()}
 
     def count_by(self, labels_of: Callable[[Outcome], Iterable[Item]]) -> dict[Item, int]:
         """Count firings by label. `labels_of(outcome)` gives an outcome's labels, if any."""
@@ -11285,19 +11413,28 @@ class Occasions:
                 sessions[transcript.session] += len(times)
         return sessions
 
-    def times_since(self, hook: Hook, after: float) -> list[float] | None:
+    def times_since(
+        self, hook: Hook, after: float, tag: str | None = None, subject: str | None = None
+    ) -> list[float] | None:
         """List the times of a hook's occasions after `after`, according to the transcripts.
 
-        Returns None if transcripts cannot show reliably when this hook should have fired.
+        A `tag` limits them to one project, and a `subject` to one tool. Returns None if transcripts
+        cannot show reliably when this hook should have fired.
         """
         if hook.event not in TRANSCRIPT_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
             return None
         if hook.event == "SessionStart" and not hook.accepts("startup"):
             return None  # only a session's first start is known, not a resume or a compaction
         times = []
-        for _, transcript in self.conversations(hook, after):
-            times += occasions_after(hook, transcript, after)
+        for folder, transcript in self.conversations(hook, after):
+            if tag in (None, folder.tag):
+                times += occasions_after(hook, transcript, after, subject)
         return times
+
+    @cached_property
+    def existing_tags(self) -> set[str | None]:
+        """The tags of the projects that have transcripts, and whose folders still exist."""
+        return {start.tag for start in self.transcripts if exists(str(start.root))}
 
     def tool_calls(self, transcripts: Iterable[Transcript]) -> Counter[tuple[str, str]]:
         """Count the tool calls in some conversations, per agent and tool."""
@@ -11375,7 +11512,9 @@ class Occasions:
         return calls
 
 
-def occasions_after(hook: Hook, transcript: Transcript, after: float) -> list[float]:
+def occasions_after(
+    hook: Hook, transcript: Transcript, after: float, subject: str | None
+) -> list[float]:
     """List the times of a hook's occasions in one conversation after `after`.
 
     Unlike `occasions_between`, this handles SessionStart, and returns nothing for a skill's hook on
@@ -11386,14 +11525,16 @@ def occasions_after(hook: Hook, transcript: Transcript, after: float) -> list[fl
         return [transcript.began] if is_a_new_session else []
     if transcript.last <= after or hook.source.kind.active == ONCE_INVOKED:
         return []
-    return occasions_between(hook, transcript, after, FOREVER)
+    return occasions_between(hook, transcript, after, FOREVER, subject)
 
 
-def occasions_between(hook: Hook, transcript: Transcript, begin: float, end: float) -> list[float]:
+def occasions_between(
+    hook: Hook, transcript: Transcript, begin: float, end: float, only_subject: str | None = None
+) -> list[float]:
     """List the times of a hook's occasions in one conversation, between `begin` and `end`."""
     matching_times = []
     for (event, subject), times in transcript.occasions.items():
-        if event == hook.event and hook.accepts(subject):
+        if event == hook.event and hook.accepts(subject) and only_subject in (None, subject):
             matching_times += [when for when in times if begin < when < end]
     return matching_times
 
@@ -12844,8 +12985,9 @@ def exit_code_after(line: CommandLine, failed: ShellCommand, status: int) -> int
     Later steps are assumed to succeed. If `guard` exits 2, then `guard && echo ok` exits 2, and
     `guard || true` exits 0.
     """
-    # With `set -e` a failure ends the shell, and with `exec` no later step runs.
-    if "set -e" in line.text or any(word.value == "exec" for word in failed.lead_in):
+    # With `set -e` a failure ends the shell, unless `||` handles it. After `exec` nothing runs.
+    ends_the_shell = "set -e" in line.text and failed.next_operator != "||"
+    if ends_the_shell or any(word.value == "exec" for word in failed.lead_in):
         return status
     remaining = line.steps[line.steps.index(failed) :]
     for previous, step in zip(remaining, remaining[1:]):
@@ -13692,7 +13834,7 @@ def not_executable(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             continue
         if script.is_direct and not (os.access(path, os.X_OK) and os.path.isfile(path)):
             fix = f"chmod +x {shlex.quote(path)}"
-            harm = harm_of_exit(hook, EXIT_NOT_EXECUTABLE)
+            harm = harm_of_exit(hook, EXIT_NOT_EXECUTABLE, step=script.step)
             yield broken_finding(f"{script} is not executable", fix, harm=harm, script=path)
         elif not script.is_direct and not os.access(path, os.R_OK):
             fix = f"chmod +r {shlex.quote(path)}"
@@ -13716,7 +13858,7 @@ def not_executable_in_git(hook: Runnable, workspace: Workspace) -> Iterator[Find
         if entry_without_exec_bit(workspace, hook.project, script.path):
             cause = f"in every other clone {script} has no exec bit, as git lacks it"
             fix = f"git update-index --chmod=+x {shlex.quote(script.path)}"
-            harm = harm_of_exit(hook, EXIT_NOT_EXECUTABLE)
+            harm = harm_of_exit(hook, EXIT_NOT_EXECUTABLE, step=script.step)
             yield error_finding(cause, fix, harm=harm, script=script.path)
 
 
@@ -13769,11 +13911,11 @@ def line_endings(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         first_line = script.text[:256].partition("\n")[0]
         if first_line.endswith("\r") and (script.is_direct or script.is_posix_shell):
             cause = f"{script} has CR (Windows) line ends"
-            harm = harm_of_exit(hook, EXIT_NOT_FOUND)
+            harm = harm_of_exit(hook, EXIT_NOT_FOUND, step=script.step)
             yield broken_finding(cause, "save it with LF line ends", harm=harm)
         elif first_line.startswith("\ufeff#!") and script.is_direct and not script.is_posix_shell:
             cause = f"{script} has a BOM before its #! line"
-            harm = harm_of_exit(hook, EXIT_SHELL_ERROR)
+            harm = harm_of_exit(hook, EXIT_SHELL_ERROR, step=script.step)
             yield broken_finding(cause, "save it without a BOM", harm=harm)
 
 
@@ -13789,14 +13931,15 @@ def no_shebang(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
         has_shebang = script.text.lstrip("\ufeff").startswith("#!")
         if script.is_direct and is_other_language and not has_shebang:
             cause = f"{script} has no #! line and sh cannot read it"
-            yield broken_finding(cause, "add one", harm=harm_of_exit(hook, EXIT_SHELL_ERROR))
+            harm = harm_of_exit(hook, EXIT_SHELL_ERROR, step=script.step)
+            yield broken_finding(cause, "add one", harm=harm)
 
 
 @check(Runnable, sets_status=True, cacheable=True)
 def empty_script(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     for script in command_line(hook).scripts:
         if not script.step.is_sourcing and is_empty(script):
-            harm = harm_of_exit(hook, EXIT_SUCCESS)
+            harm = harm_of_exit(hook, EXIT_SUCCESS, step=script.step)
             yield broken_finding(f"{script} is empty", "restore the script", harm=harm)
 
 
@@ -13932,7 +14075,8 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             line := parsers.error_line(script.interpreter, script.text, hook.project)
         ):
             cause = f"{script}:{line} has a syntax error"
-            yield broken_finding(cause, "correct it", harm=harm_of_exit(hook, EXIT_CRASH))
+            harm = harm_of_exit(hook, EXIT_CRASH, step=script.step)
+            yield broken_finding(cause, "correct it", harm=harm)
 
 
 def reachable_error_line(parsers: Parsers, shell: str, text: str) -> int:
@@ -14517,12 +14661,10 @@ class Evidence:
         self.logged = workspace.log.activity(entry)  # the firings in hooktool's log
         self.activity = workspace.activity(entry)  # also the runs that only transcripts have
         self.why_unrecorded = why_unrecorded(entry, self.logged, workspace)
-        # The runs from transcripts, oldest first. Left empty if the log has the latest firing.
-        self.transcript_runs: list[TimedOutcome] = []
+        # The runs that only transcripts have. Left empty if the log has the latest firing.
+        self.transcribed = Activity([], self.activity.outcomes)
         if self.activity.last > self.logged.last:
-            from_transcripts = [series for series in self.activity.series if series.from_transcript]
-            runs = Activity(from_transcripts, self.activity.outcomes).firings()
-            self.transcript_runs = sorted(runs, key=attrgetter("when"))
+            self.transcribed = self.activity.where(attrgetter("from_transcript"))
 
 
 @cache
@@ -14601,9 +14743,9 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
 def status_from_faults(evidence: Evidence) -> Status | None:
     """Return a broken status if a hook keeps failing in transcripts or the log, or else None."""
     hook = evidence.entry
-    if isinstance(hook, Hook) and evidence.transcript_runs:
+    if isinstance(hook, Hook) and evidence.transcribed.series:
         occasions = evidence.workspace.occasions
-        if status := failing_in_transcripts(hook, evidence.transcript_runs, occasions):
+        if status := failing_in_transcripts(hook, evidence.transcribed, occasions):
             return status
     if isinstance(hook, Runnable) and not evidence.why_unrecorded:
         return failing_in_log(hook, evidence.logged)
@@ -14614,7 +14756,7 @@ def status_from_clean_runs(evidence: Evidence) -> Status:
     """Return the status of an entry that is not failing, based on whether it is seen to run."""
     entry = evidence.entry
     if reason := evidence.why_unrecorded:
-        if has_just_run_cleanly(entry, evidence.transcript_runs):
+        if has_just_run_cleanly(entry, evidence.transcribed.by_time()):
             return Status("alive", f"the client recorded a run without a fault; {reason}")
         return Status("unmeasured", reason)
     if isinstance(entry, Hook):
@@ -14684,8 +14826,7 @@ def is_proved(guard: Hook, workspace: Workspace, since: float = 0) -> bool:
 
 def refused_since(activity: Activity, version: str | None, since: float) -> bool:
     """Whether this version of a hook refused after `since`. Transcripts have the version None."""
-    recent = [series for series in activity.series if series.last > since]
-    for when, outcome in Activity(recent, activity.outcomes).firings():
+    for when, outcome in activity.where(lambda series: series.last > since).firings():
         if outcome.is_refusal and outcome.version == version and zero_if_future(when) > since:
             return True
     return False
@@ -14734,30 +14875,30 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
     return None
 
 
-def failing_in_transcripts(
-    hook: Hook, runs: list[TimedOutcome], occasions: Occasions
-) -> Status | None:
-    """Return a broken status if these runs show that a hook keeps failing, or else None.
+def failing_in_transcripts(hook: Hook, activity: Activity, occasions: Occasions) -> Status | None:
+    """Return a broken status if Claude Code's transcripts show that a hook keeps failing, or None.
 
-    `runs` come from Claude Code's transcripts, oldest first. Transcripts omit silent successes, so
-    those are inferred from the occasions that the hook had.
+    As in the log, the latest runs overall are tested first. Then come those of each tool in each
+    project, if the last two failed, so that clean runs elsewhere do not hide those faults.
     """
-    faults = [run for run in runs if run.outcome.fault]
-    if not faults:
+    if not activity.total.faults:
         return None
     code = code_of(hook)
-    recent = runs[-RECENT_FIRINGS:]
-    # A tool call's timestamp is before its hooks run. Any other event's is a little after.
-    slack = 0 if is_tool_event(hook.event) else RECORD_SLACK
-    occasion_times = occasions.times_since(hook, recent[0].when + slack)
-    if occasion_times is not None:
-        recent = with_silent_runs(recent, occasion_times, slack)[-RECENT_FIRINGS:]
+    runs = activity.by_time()
+    groups = [latest_with_silent_runs(hook, runs, occasions)]
+    for (tag, subject), part in activity.grouped(attrgetter("tag", "subject")).items():
+        if part.total.faults and tag in occasions.existing_tags:
+            recent = latest_with_silent_runs(hook, part.by_time(), occasions, tag, subject)
+            if ends_in_two_faults(recent):
+                groups.append(recent)
     # An edit clears old faults once the edited hook has run. If transcripts do not show this
     # hook's occasions, a successful run would be invisible, so the edit alone clears them.
-    if occasion_times is None or recent[-1].when > code.edited_at:
-        recent = runs_since_last_change(recent, code)
-    if not keeps_failing(recent):
+    are_runs_invisible = occasions.times_since(hook, FOREVER) is None
+    if are_runs_invisible or groups[0][-1].when > code.edited_at:
+        groups = [runs_since_last_change(recent, code) for recent in groups]
+    if not any(map(keeps_failing, groups)):
         return None
+    faults = [run for run in runs if run.outcome.fault]
     when, fault = faults[-1]
     how_often = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
     return Status(
@@ -14767,6 +14908,24 @@ def failing_in_transcripts(
         is_current_failure=when > code.edited_at,
         since=start_of_failures(runs),
     )
+
+
+def latest_with_silent_runs(
+    hook: Hook,
+    runs: list[TimedOutcome],
+    occasions: Occasions,
+    tag: str | None = None,
+    subject: str | None = None,
+) -> list[TimedOutcome]:
+    """Return the latest of these runs, together with the silent successes that transcripts omit.
+
+    A `tag` and a `subject` say that the runs are of one project and one tool.
+    """
+    recent = runs[-RECENT_FIRINGS:]
+    # A tool call's timestamp is before its hooks run. Any other event's is a little after.
+    slack = 0 if is_tool_event(hook.event) else RECORD_SLACK
+    occasion_times = occasions.times_since(hook, recent[0].when + slack, tag, subject)
+    return with_silent_runs(recent, occasion_times or [], slack)[-RECENT_FIRINGS:]
 
 
 # The outcome assumed for a run that left no record in the transcript.
@@ -14794,7 +14953,7 @@ def failing_in_log(hook: Runnable, logged: Activity) -> Status | None:
     """Return a broken status if the log shows a hook failing in any one checkout, or else None."""
     if not logged.total.faults:
         return None
-    by_checkout = logged.by_checkout()
+    by_checkout = logged.grouped(attrgetter("checkout_tag"))
     statuses = []
     for tag, activity in by_checkout.items():
         if status := failing_in_checkout(hook, tag, activity, logged.last):
@@ -14851,11 +15010,15 @@ def recent_firing_groups(activity: Activity) -> Iterator[list[TimedOutcome]]:
     last two firings failed. Clean firings on other tools must not hide those faults.
     """
     yield activity.in_order(RECENT_FIRINGS)
-    for subject in sorted({series.subject for series in activity.series if series.subject}):
-        subject_series = [series for series in activity.series if series.subject == subject]
-        runs = Activity(subject_series, activity.outcomes).in_order(RECENT_FIRINGS)
-        if len(runs) > 1 and all(run.outcome.fault for run in runs[-2:]):
+    by_subject = activity.grouped(attrgetter("subject"))
+    for subject in sorted(filter(None, by_subject)):
+        runs = by_subject[subject].in_order(RECENT_FIRINGS)
+        if ends_in_two_faults(runs):
             yield runs
+
+
+def ends_in_two_faults(runs: list[TimedOutcome]) -> bool:
+    return len(runs) > 1 and all(run.outcome.fault for run in runs[-2:])
 
 
 def is_of_present_code(run: TimedOutcome, code: HookCode) -> bool:
@@ -15529,6 +15692,7 @@ class ProcessExit(NamedTuple):
     stdout: str = ""
     stderr: str = ""
     killed: bool = False  # it ran out of time
+    was_cut_short: bool = False  # it was killed at our deadline, and not at its own timeout
     output_left_open: bool = (
         False  # we stopped waiting for a child process that held its output open
     )
@@ -15716,7 +15880,7 @@ class HookRunner:
             cause = "the client does not start a hook with a plugin's placeholder"
             return ProcessExit(1, stderr=cause)
         if (seconds := self.seconds_for(hook)) <= 0:
-            return ProcessExit(None, killed=True)
+            return ProcessExit(None, killed=True, was_cut_short=True)
         if data_folder := placeholders(hook).get("CLAUDE_PLUGIN_DATA"):
             os.makedirs(data_folder, exist_ok=True)  # as the client does
         return self.start(self.argv(hook, form), self.environment(hook), seconds)
@@ -15741,6 +15905,7 @@ class HookRunner:
             stdout=process.stdout.text(),
             stderr=process.stderr.text(),
             killed=process.killed,
+            was_cut_short=process.killed and time.monotonic() >= self.deadline,
             output_left_open=process.output_left_open,
         )
 
@@ -15753,7 +15918,7 @@ class HookRunner:
         result.tool = self.payload.get("tool_name", "")
         add_disk_facts(result, self.payload)
         hook_run = HookRun(hook, hook.judge(result), result, ending.status, ending.ms)
-        hook_run.was_cut_short = ending.killed and time.monotonic() >= self.deadline
+        hook_run.was_cut_short = ending.was_cut_short
         if fault := hook_run.verdict.fault:
             set_program_as_detail(fault, hook.form.shell_text, self.environment(hook), self.cwd)
         if hook.is_rules_hook:
@@ -19229,7 +19394,8 @@ def wrap_text(lead: str, text: str) -> list[str]:
     from textwrap import wrap
 
     width = screen_width() - len(lead)
-    first, *rest = wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    lines = wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    first, *rest = lines or [""]
     return [lead + first, *(" " * len(lead) + line for line in rest)]
 
 

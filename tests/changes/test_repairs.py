@@ -387,6 +387,11 @@ HALF_REPAIRS = {
     "syntax-error": (f"{ROOT}/g.sh", {"g.sh": "#!/bin/sh\nif then\n"}, "syntax"),
     "missing-helper": (f"{ROOT}/g.sh", {"g.sh": f"#!/bin/sh\npython3 {ROOT}/gone.py\n"}, "gone.py"),
     "relative-helper": ("sh g.sh", {"g.sh": "python3 h.py\n", "h.py": "pass\n"}, "h.py"),
+    "argument-wanted": (
+        "python3 -u g.py",
+        {"g.py": "import argparse\nargparse.ArgumentParser().add_argument('file')\n"},
+        "wants an argument",
+    ),
     "relative-argument": (
         "sh g.sh list.txt",
         {"g.sh": 'grep -f "$1"\n', "list.txt": "rm\n"},

@@ -220,6 +220,7 @@ FIRES = {
         "warning",
         "trust",
     ),
+    ("lost-status", "set-e"): (case(f"set -e; {SH} || true", sh="exit 2\n"), "warning", OFF),
     ("lost-status", "or-true"): (case(f"{SH} || true", sh="exit 2\n"), "warning", OFF),
     ("exit-1", "inline"): (case("echo refused >&2; exit 1"), "warning", "exit 2"),
     ("exit-1", "python"): (

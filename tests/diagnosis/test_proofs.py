@@ -555,6 +555,39 @@ sys.exit(2 if words.BAD in sys.stdin.read() else 0)
     assert "it no longer refuses" in watch(project)
 
 
+def test_a_module_that_is_only_named_is_watched_too(project, monkeypatch):
+    words = write(project / ".claude/hooks/shared/words.py", "BAD = 'forbidden'\n")
+    other = write(project / ".claude/hooks/shared/other.py", "")
+    guard = """import os, sys, words
+sys.exit(2 if words.BAD in sys.stdin.read() and not os.path.exists("thawed") else 0)
+"""
+    monkeypatch.setenv("PYTHONPATH", str(words.parent))
+    settings(project, f"python3 -B {write(project / '.claude/hooks/guard.py', guard)}")
+    hooktool("install", project, check=True)
+    real_call(project, command="forbidden")
+    thawed = write(project / "thawed", "")
+    write(other, "changed = 1\n")
+    assert watch(project) == "" and "state" in probe(project)["cases"][0]["remark"]
+    thawed.unlink()
+    write(words, "BAD = 'forbiden'\n")
+    assert "it no longer refuses" in watch(project)
+    assert statuses(project) == {"guard.py": "broken"}
+
+
+def test_a_guards_own_timeout_is_a_fault_even_if_another_outlasts_watch(project):
+    names = "quick.sh", "slow.sh"
+    hooks = [{"type": "command", "command": script(project, name, GUARD)} for name in names]
+    hooks[0]["timeout"] = 2
+    write(
+        project / ".claude/settings.json", json.dumps({"hooks": {"PreToolUse": [{"hooks": hooks}]}})
+    )
+    hooktool("install", project, check=True)
+    for number, command in enumerate(commands(project)):
+        real_call(project, number=number, hook=command, command="forbidden")
+        script(project, names[number], f"sleep 600; {GUARD}")
+    assert "quick.sh: killed (timed out" in watch(project)
+
+
 def test_a_library_that_appears_later_becomes_part_of_the_guard(project):
     library = '"$(cd "$CLAUDE_PROJECT_DIR" && pwd)/scripts/lib.sh"'
     guarded(project, f"test -f {library} || exit 0\n. {library}")

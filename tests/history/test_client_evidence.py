@@ -70,6 +70,26 @@ def test_silent_calls_count_as_the_logs_clean_firings_do(project, plugin_guard, 
     assert statuses(project) == {"guard.py": status}
 
 
+def test_clean_calls_of_another_tool_do_not_clear_faults(project):
+    command = script(project, "guard.sh")
+    settings(project, command, matcher="Bash|Write")
+    transcript(project, *[call("Write", hooks=[failure(command)], file_path="/a")] * 3)
+    transcript(project, *[call()] * 5, at=LATER + 100)
+    assert statuses(project) == {"guard.sh": "broken"}
+    transcript(project, call("Write", file_path="/a"), at=LATER + 200)
+    assert statuses(project) == {"guard.sh": "unmeasured"}
+
+
+def test_clean_calls_in_another_project_do_not_clear_faults(project, plugin_guard, tmp_path):
+    other = tmp_path / "other"
+    other.mkdir()
+    transcript(other, *[call(hooks=[failure(IN_PLUGIN)])] * 3, session="first")
+    transcript(project, *[call()] * 5, session="second", at=LATER + 100)
+    assert statuses() == {"guard.py": "broken"}
+    other.rmdir()
+    assert statuses() == {"guard.py": "unmeasured"}
+
+
 def test_silence_in_the_transcripts_is_unknown_and_never_dead(project, plugin_guard):
     transcript(project, *[call()] * 30)
     assert statuses(project) == {"guard.py": "unmeasured"}

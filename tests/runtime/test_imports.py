@@ -32,6 +32,11 @@ IN_NODE = {
     "whole-folder": 'const dir = path.join(__dirname, "lib")\n'
     "const [words] = fs.readdirSync(dir).map(file => require(path.join(dir, file)))",
     "choice": 'const words = require(process.env.CI_ONLY ? "./absent" : "./lib/words")',
+    "aligned": 'const LIB   = path.join(__dirname, "lib")\nconst words = require(LIB + "/words")',
+    "wrapper": "function load(name) {\n  try { return require(name) } catch {}\n}\n"
+    'const words = load("./lib/words")',
+    "missing-option": 'try { require(path.join(__dirname, "local-config")) } catch {}\n'
+    'const words = require("./lib/words")',
     "beside-named-files": NAMED_ONLY + 'const ROOT = path.join(__dirname, "..", "..")\n'
     'const words = require("./lib/words")',
 }
@@ -55,6 +60,20 @@ IN_PYTHON = {
     "    sys.path.append(os.path.join(os.path.dirname(__file__), name))\nimport words",
     "function": 'def library():\n    return Path(__file__).with_name("lib")\n'
     "sys.path.append(str(library()))\nimport words",
+    "later-return": 'def library():\n    if os.getenv("LIB"):\n        return os.getenv("LIB")\n'
+    '    return Path(__file__).with_name("lib")\nsys.path.append(str(library()))\nimport words',
+    "helper": "def add(folder):\n    sys.path.append(str(folder))\n"
+    'add(Path(__file__).with_name("lib"))\nimport words',
+    "list": 'folders = []\nfolders.append(Path(__file__).with_name("lib"))\n'
+    "sys.path += map(str, folders)\nimport words",
+    "renamed-sys": "import sys as _sys\n"
+    '_sys.path.append(os.path.dirname(__file__) + "/lib")\nimport words',
+    "dispatched": "import subprocess\ndef show(file):\n"
+    '    return subprocess.check_output(["cat", file]).decode()\n'
+    'class words: BAD = show(".claude/hooks/lib/words.py")',
+    "dispatched-folder": "import subprocess\n"
+    'for file in Path(__file__).with_name("lib").glob("*.py"):\n'
+    '    class words: BAD = subprocess.check_output(["cat", file]).decode()',
     "by-name": 'words = importlib.import_module("lib.words")',
     "by-computed-name": 'words = (lambda name: importlib.import_module(f"lib.{name}"))("words")',
     "by-path": 'file = Path(__file__).parent / "lib" / "words.py"\n'
@@ -80,6 +99,10 @@ LAUNCHES = {
     "script-in-a-variable": 'CHECK="$HOOKS/lib/check.py"\npython3 -B "$CHECK"',
     "program-in-a-variable": 'PY=$(command -v python3)\n"$PY" -B "$HOOKS/lib/check.py"',
     "function": 'start() { python3 -B "$1"; }\nstart "$HOOKS/lib/check.py"',
+    "spaced-function": 'start () {\n  python3 -B "$@"\n}\nstart "$HOOKS/lib/check.py"',
+    "sourced-function": '. "$HOOKS/common.sh"\nstart "$HOOKS/lib/check.py"',
+    "beside-a-comparison": 'protect() { test "$1" = x; }\nprotect main.py\n'
+    'python3 -B "$HOOKS/lib/check.py"',
     "launcher": 'sh "$HOOKS/launch.sh" "$HOOKS/lib/check.py"',
     "module": 'cd "$HOOKS/lib"\npython3 -B -m check',
     "module-on-the-path": 'export PYTHONPATH="$HOOKS/lib"\npython3 -B -m check',
@@ -138,6 +161,7 @@ def test_a_module_that_shell_loads_inline(project, language, line):
 def test_a_script_that_shell_starts_indirectly(project, lines):
     write(project / ".claude/hooks/lib/check.py", "import words\nprint(words.BAD)\n")
     write(project / ".claude/hooks/launch.sh", 'exec python3 -B "$@"\n')
+    write(project / ".claude/hooks/common.sh", 'start() { python3 -B "$1"; }\n')
     source = f'HOOKS="$CLAUDE_PROJECT_DIR/.claude/hooks"\n{lines}\n'
     assert_loads_words(project, "sh", "guard.sh", source, "py")
 
@@ -171,3 +195,24 @@ def test_a_required_json_file(project):
     hooks = project / ".claude/hooks"
     guard = write(hooks / "guard.js", 'console.log(require("./words"))\n')
     assert_covers_only(project, f"node {guard}", hooks / "words.json", '["{}"]')
+
+
+def test_required_json_from_another_folder_is_state(project):
+    guard = write(project / ".claude/hooks/guard.js", 'require("../state/freeze.json")\n')
+    write(project / ".claude/state/freeze.json", "true")
+    before = version(project, f"node {guard}")
+    write(project / ".claude/state/freeze.json", "false")
+    assert version(project, f"node {guard}") == before
+
+
+def test_a_folder_of_the_same_name_does_not_hide_a_module(project):
+    write(project / ".claude/hooks/shared/common.sh", "")
+    load = "sys.path.insert(0, str(Path(__file__).parent.parent))\nfrom shared import words"
+    guard = write(project / ".claude/hooks/guard.py", PYTHON.replace("{}", load))
+    module = project / ".claude/shared/words.py"
+    assert_covers_only(project, f"python3 -B {guard}", module, WORDS["py"])
+
+
+def test_a_script_after_a_shells_flag(project):
+    guard = project / ".claude/hooks/guard.sh"
+    assert_covers_only(project, f"bash -p {guard}", guard, "echo {}\n")

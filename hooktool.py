@@ -21,6 +21,9 @@ Words used throughout:
     version    a digest of a hook's command and scripts
     probe      an occasion that we put to hooks ourselves: declared in hooktool.json, learned from
                a real refusal, or made up as harmless bait. A case is one probe for one guard
+    form       how a hook is started: shell text or a program with `args`, wrapped or bare
+    runnable   a hook or a rule
+    observed   of an entry whose firings reach the log, so that its counts are complete
     pin        the SHA-256 of a release. A project with rules holds a pinned copy of this file
     proved     of a guard whose present version has refused a call, real or probed
 
@@ -35,6 +38,14 @@ How what happened becomes a status:
     doctor           Check -> Finding -> Problem (the findings that have one cause)
     all together     `assess` -> Health, with one of STATUSES
 
+Several types describe one run of a hook. They differ in what they know:
+
+    Result         its raw exit code, stdout and stderr
+    Verdict        the effect and the fault that `judge` finds in a Result
+    Outcome        a Verdict as the log has it, with the agent. A TimedOutcome adds the time
+    TranscriptRun  a Verdict as a transcript has it, with the client's label for the hook
+    HookRun        a Result and its Verdict, from a hook that `try` or `probe` has run
+
 Each of these is added in one place (docs/architecture.md has examples):
 
 - A command: in Commands, `do_NAME(args) -> int` under `@subcommand(PROJECTS, ...)`, which lists
@@ -47,10 +58,11 @@ Each of these is added in one place (docs/architecture.md has examples):
   text is `hook.form.command`, which is empty unless its type is "command". A file has
   `source.path`, `source.settings` and `source.hooks`.
 - A column: `Column(key, value, title)` in COLUMNS, for JSON, the terminal and the page. `value`
-  gets a `Health`, whose `entry` is a Hook, a Rule or an UnreadableFile; the last has no `form`.
+  gets a `Health`, whose `entry` is a Hook, a Rule or an UnreadableFile. Only the first two, which
+  are Runnable, have a `form`.
 - A kind of source: `SourceKind(name, homes, files)` in SOURCE_KINDS. `files` are patterns from a
   home's folder: MACHINE, USER, PROJECT (its .claude) or PLUGIN. A settings file also needs a
-  `precedence`, from 1 for the user's to 4 for managed settings. In a tie, the later row wins.
+  `precedence`: 1 is the user's, 2 the project's, 3 local and 4 managed. In a tie, the later wins.
 
 There are eight parts. Each section has one job, and uses only the sections above it. The first two
 parts run on every tool call, from their own bytecode, and import next to nothing.
@@ -1679,9 +1691,8 @@ def judge(event: str, handler: Json, result: Result) -> Verdict:
         # Except on PreToolUse, the hook may be a linter that prints shell errors about the user's
         # files. Given the command, `shell_crash` counts only the hook's own errors.
         command = "" if event == "PreToolUse" else str(handler.get("command", ""))
-        fault = find_fault(
-            result.status, result.stderr, command, payload_error_fragments(event, result)
-        )
+        parse_errors = payload_error_fragments(event, result)
+        fault = find_fault(result.status, result.stderr, command, parse_errors)
     if in_background(handler, result):
         return Verdict("pass", fault or unexpected_status(result.status, expected=(0, 2)))
     answer = read_answer(event, result.stdout)
@@ -4071,9 +4082,8 @@ class Process:
         """Read from the hook's surviving children as long as Claude Code would: they may answer."""
         while self.has_open_output() and not self.killed and not self.output_left_open:
             had_output = self.step(QUIET_SECONDS)
-            self.output_left_open = (
-                not had_output or time.monotonic() > self.ended + LEFTOVER_SECONDS
-            )
+            is_too_late = time.monotonic() > self.ended + LEFTOVER_SECONDS
+            self.output_left_open = not had_output or is_too_late
 
     def relay_to_the_end(self) -> None:
         while self.has_open_stream():
@@ -9786,9 +9796,8 @@ def lines_with(path: str, find: Callable[[bytes, int], int]) -> Iterator[bytes]:
         end = 0
         while (match_offset := find(block, end)) >= 0:
             start = block.rfind(b"\n", 0, match_offset) + 1
-            end = block.find(b"\n", match_offset) + 1 or len(
-                block
-            )  # the last line may lack its newline
+            # The last line may lack its newline.
+            end = block.find(b"\n", match_offset) + 1 or len(block)
             yield block[start:end]
 
 
@@ -10024,9 +10033,8 @@ class Series:
         """Update the derived fields with the firings that were added since the last call."""
         already_counted = sum(self.counts.values())
         if new_times := self.times[already_counted:]:
-            self.counts = dict(
-                Counter(self.outcome_indexes[already_counted:]) + Counter(self.counts)
-            )
+            new_counts = Counter(self.outcome_indexes[already_counted:])
+            self.counts = dict(new_counts + Counter(self.counts))
             self.first = min(self.first or new_times[0], min(new_times))
             self.last = max(self.last, max(new_times))
             self.sorted_durations = array("f", sorted(self.durations))
@@ -10143,9 +10151,8 @@ class Tally:
         self.path = ""  # the file that is being read
         self.damaged: dict[str, int] = {}  # path -> number of damaged lines
         self.outcomes: list[Outcome] = []
-        self.outcome_index_by_text = Memo(
-            self.new_outcome
-        )  # a row's (agent, outcome) -> index in `outcomes`
+        # A row's (agent, outcome) -> index in `outcomes`.
+        self.outcome_index_by_text = Memo(self.new_outcome)
         self.series: dict[tuple[Any, ...], Series] = {}  # by the values of SERIES_KEYS
         self.series_by_text = Memo(self.series_for)  # a row's `series` fragment -> Series
         self.marks: dict[str, Bookmark] = {}  # by path, oldest file first
@@ -10548,6 +10555,7 @@ class Log:
                 if probes or not series.probe:
                     yield series
 
+    @cache
     def activity(self, entry: Entry, probes: bool = False) -> Activity:
         """Return an entry's logged firings, without those of a separate copy in another scope."""
         own_series = []
@@ -11008,9 +11016,7 @@ class Transcript:
     loads_settings: bool = True  # False for an SDK session, which may not load the settings files
     agent: str = "main"
     meta: Json = field(default_factory=dict)  # for a subagent, fields from its .meta.json file
-    pending_calls: dict[str, PendingCall] = field(
-        default_factory=dict
-    )  # calls with no result yet, by id
+    pending_calls: dict[str, PendingCall] = field(default_factory=dict)  # no result yet; by id
     # (event, subject) -> the times at which that occasion arose
     occasions: dict[tuple[str, str | None], list[float]] = field(default_factory=dict)
     runs: dict[tuple[Any, ...], list[RunTimes]] = field(default_factory=dict)  # by `RunSummary`
@@ -11127,11 +11133,8 @@ class Transcript:
         self.agent = str(self.meta["agentType"] or "?")
         if call := str(self.meta["toolUseId"] or ""):
             self.note("SubagentStart", self.agent, self.began)
-            if (
-                self.meta["finished"]
-                and call not in session.pending_calls
-                and not self.pending_calls
-            ):
+            is_busy = call in session.pending_calls or self.pending_calls
+            if self.meta["finished"] and not is_busy:
                 self.note("SubagentStop", self.agent, self.began)
         self.start, self.began = session.start, session.began
 
@@ -12005,11 +12008,8 @@ class IncidentFinder:
 
     def json_deniers(self, incident: Incident) -> set[str | None]:
         """Return the ids of the recorded hooks that blocked the same occasion without exit 2."""
-        blocks = [
-            record
-            for record in self.records_on_same_occasion(incident)
-            if record["effect"] == "block"
-        ]
+        records = self.records_on_same_occasion(incident)
+        blocks = [record for record in records if record["effect"] == "block"]
         return {record.get("id") for record in blocks if record.get("exit") != 2}
 
     def records_on_same_occasion(self, incident: Incident) -> list[Json]:
@@ -12040,9 +12040,9 @@ class IncidentFinder:
         hook_id = transcribed.hook.id if transcribed.hook else None
         if transcribed.when < oldest or not self.is_wanted(transcribed.name, hook_id):
             return False
-        records = self.records_on_same_occasion(transcribed) or self.logged_without_call(
-            transcribed
-        )
+        records = self.records_on_same_occasion(transcribed)
+        if not records:
+            records = self.logged_without_call(transcribed)
         if hook_id:
             return all(record.get("id") != hook_id for record in records)
         return all(record["effect"] != transcribed.outcome.effect for record in records)
@@ -12741,9 +12741,8 @@ class Parsers:
     def can_batch(self, program: str, text: str) -> bool:
         """Whether a text is safe to parse together with others, and is not yet in the cache."""
         has_here_document = "<<" in text.replace("<<<", "")  # could swallow the next text
-        return (
-            not has_here_document and digest(self.version(program) + text) not in self.error_lines
-        )
+        is_known = digest(self.version(program) + text) in self.error_lines
+        return not has_here_document and not is_known
 
     def parse_together(self, program: str, texts: list[str]) -> None:
         """Parse several shell texts in one process and, if all are valid, cache that result.
@@ -12962,9 +12961,8 @@ def probes_in(config: Config) -> list[Probe]:
     probes = []
     for index, declared in enumerate(config.entries("probes", types, ("expect",))):
         if declared["expect"] not in EFFECTS:
-            config.raise_at(
-                ("probes", index, "expect"), '"expect" must be "block", "ask" or "pass"'
-            )
+            problem = '"expect" must be "block", "ask" or "pass"'
+            config.raise_at(("probes", index, "expect"), problem)
         probe = Probe(
             event=declared.get("event", "PreToolUse"),
             tool=declared.get("tool"),
@@ -13287,14 +13285,12 @@ def not_wrapped(hook: Hook, workspace: Workspace) -> Iterator[Finding]:
 PLUGIN_VARIABLE = re.compile(r"\$\{CLAUDE_PLUGIN_(ROOT|DATA)\}")
 ANCHOR = '"$CLAUDE_PROJECT_DIR"'  # the prefix that we recommend for a script's path
 UPDATE_CLIENT = "run `claude update`"
-NOT_A_TOOL_NAME = (
-    re.compile(  # signs that a regex is meant for a path or command, not a tool's name
-        r"""(?x) \\[.Z]      # \.py$
+NOT_A_TOOL_NAME = re.compile(  # signs that a regex is meant for a path or a command
+    r"""(?x) \\[.Z]      # \.py$
     | [ /]               # git push, or src/
     | ,(?!\d*\})         # Edit,Write.*
     | \w\(\w+[ :]        # Bash(git:*)
     """
-    )
 )
 
 
@@ -13980,12 +13976,8 @@ def missing_program(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
     line = command_line(hook)
     yield from missing_in_command(hook, is_absent)
     for script in line.scripts:
-        if (
-            script.is_direct
-            and script.text
-            and script.interpreter
-            and is_absent(script.interpreter)
-        ):
+        has_shebang = script.is_direct and script.text and script.interpreter
+        if has_shebang and is_absent(script.interpreter):
             cause = f"{script} needs {script.interpreter}, which is missing"
             finding = broken_finding(cause, "install it", harm=harm_of_exit(hook, EXIT_NOT_FOUND))
             yield as_missing_program(script.interpreter, finding)
@@ -14070,10 +14062,9 @@ def syntax(hook: Runnable, workspace: Workspace) -> Iterator[Finding]:
             cause = f"{location} has a syntax error under {shell_text.shell}"
             yield broken_finding(cause, fix, harm=harm_of_exit(hook, EXIT_SHELL_ERROR))
     for script in command_line(hook).scripts:
-        is_python = basename(script.interpreter).startswith("python")
-        if is_python and (
-            line := parsers.error_line(script.interpreter, script.text, hook.project)
-        ):
+        if not basename(script.interpreter).startswith("python"):
+            continue
+        if line := parsers.error_line(script.interpreter, script.text, hook.project):
             cause = f"{script}:{line} has a syntax error"
             harm = harm_of_exit(hook, EXIT_CRASH, step=script.step)
             yield broken_finding(cause, "correct it", harm=harm)
@@ -14590,8 +14581,21 @@ def prepare_parsers(workspace: Workspace) -> None:
 
 
 # --- Health ---
-# `assess` gives each entry one of STATUSES. There are three ways to be broken, with a function for
-# each: `status_from_files`, `status_from_faults` and `status_from_probes`.
+# `assess` gives each entry one of STATUSES. The first row that applies decides:
+#
+#   1. `status_from_files`    its settings or a check show that it cannot run   dead or broken
+#   2. `status_from_faults`   it keeps failing                                  broken
+#   3. `status_from_probes`   it failed its latest probe                        broken
+#   4. `status_from_runs`     its firings are not recorded                      unmeasured
+#                             it had occasions, and did not fire                dead
+#                             it had no occasion                                idle
+#                             it fired without a fault                          alive
+#
+# Where the evidence for "dead" is inconclusive, the status is "unmeasured" or "idle". A hook that
+# is dead by row 4 stays dead, whatever its probes did. Then two things can only lower a status:
+#
+#   `with_proof`       an alive guard whose present version has refused nothing is unproven
+#   `with_suspicion`   an alive hook with a "suspect" finding is unmeasured, unless it is proved
 
 STATUSES = (  # problems first
     "broken",  # it cannot start, keeps failing, or failed its latest probe
@@ -14711,9 +14715,7 @@ def assess(entry: Entry, workspace: Workspace) -> Health:
     """Judge whether a hook, a rule or a file is doing its job, and return its Health."""
     evidence = Evidence(entry, workspace)
     status = (
-        status_from_files(evidence)
-        or status_from_faults(evidence)
-        or status_from_clean_runs(evidence)
+        status_from_files(evidence) or status_from_faults(evidence) or status_from_runs(evidence)
     )
     is_a_guard = proved = False
     if isinstance(entry, Hook) and status.name != "dead":
@@ -14752,7 +14754,7 @@ def status_from_faults(evidence: Evidence) -> Status | None:
     return None
 
 
-def status_from_clean_runs(evidence: Evidence) -> Status:
+def status_from_runs(evidence: Evidence) -> Status:
     """Return the status of an entry that is not failing, based on whether it is seen to run."""
     entry = evidence.entry
     if reason := evidence.why_unrecorded:
@@ -15243,11 +15245,8 @@ def urgency(finding: Finding) -> tuple[int, int]:
 
 def is_machine_specific(finding: Finding) -> bool:
     """Whether a finding's cause is on this machine, so that teammates may not share it."""
-    if (
-        finding.is_machine_specific
-        or finding.check.machine_specific
-        or finding.project.is_user_scope
-    ):
+    is_marked = finding.is_machine_specific or finding.check.machine_specific
+    if is_marked or finding.project.is_user_scope:
         return True
     return basename(finding.file) in PRIVATE_FILES
 
@@ -15693,9 +15692,7 @@ class ProcessExit(NamedTuple):
     stderr: str = ""
     killed: bool = False  # it ran out of time
     was_cut_short: bool = False  # it was killed at our deadline, and not at its own timeout
-    output_left_open: bool = (
-        False  # we stopped waiting for a child process that held its output open
-    )
+    output_left_open: bool = False  # we stopped waiting for a child that held its output open
 
 
 def start_worker(
@@ -15912,9 +15909,8 @@ class HookRunner:
     def hook_run(self, hook: Hook, ending: ProcessExit) -> HookRun:
         """Judge a hook's exit code and output as Claude Code would, and return the HookRun."""
         status = None if ending.killed else ending.status
-        result = Result(
-            status, ending.stdout, ending.stderr, output_left_open=ending.output_left_open
-        )
+        result = Result(status, ending.stdout, ending.stderr)
+        result.output_left_open = ending.output_left_open
         result.tool = self.payload.get("tool_name", "")
         add_disk_facts(result, self.payload)
         hook_run = HookRun(hook, hook.judge(result), result, ending.status, ending.ms)
@@ -16559,11 +16555,9 @@ class Replayer:
         """
         guard = learned.guard
         refusal = learned.refusal
-        if (
-            guard.id != refusal.id
-            or self.has_new_data(learned)
-            or self.programs_seen_then_missing(learned)
-        ):
+        if guard.id != refusal.id or self.has_new_data(learned):
+            return False
+        if self.programs_seen_then_missing(learned):
             return False
         finding = deciding_finding_by_hook(self.workspace).get(guard)
         if finding and finding.severity == "error":
@@ -16727,9 +16721,8 @@ def literals_in(text: HookText) -> list[str]:
     # The size limits bound the work on a very large script.
     by_offset = sorted(placed_literals(text.code[:100_000], text.is_shell), key=itemgetter(0))
     literals = [without_variables(literal) for _, literal in by_offset]
-    return unique(
-        item for item in literals if 1 < len(item) <= 400 and not BOILERPLATE_LITERAL.search(item)
-    )
+    usable = (item for item in literals if 1 < len(item) <= 400)
+    return unique(item for item in usable if not BOILERPLATE_LITERAL.search(item))
 
 
 def placed_literals(code: str, is_shell: bool) -> Iterator[tuple[int, str]]:
@@ -17713,9 +17706,20 @@ def install_runtime(state: InstallState, force: bool) -> None:
         state.data["repaired"] = time.time()
     private_folder("log")
     os.chmod(our_path(), 0o700)
-    for name, data in installed_files(started_source()).items():
-        write_if_changed(Path(our_path(name)), data)
-    state.data["python"] = interpreter()
+    # Compiling the runtime takes most of the time of an install that changes nothing.
+    if force or state.data.get("runtime") != runtime_digest():
+        for name, data in installed_files(started_source()).items():
+            write_if_changed(Path(our_path(name)), data)
+    state.data.update(python=interpreter(), runtime=runtime_digest())
+
+
+def runtime_digest() -> str:
+    """Hash the installed files as they are now, together with all that they are made from."""
+    paths = [our_path(name) for name in ("hooktool.py", "runtime.pyc", "run")]
+    contents = [read_or_empty(path) for path in paths if not os.path.islink(path)]
+    return sha256(
+        b"\0".join([*contents, started_source(), encode_path(interpreter() + sys.version)])
+    )
 
 
 def write_runtime_indexes(
@@ -18156,9 +18160,8 @@ class Repository:
         if not (changes := self.index_info_for(committed, replan)):
             return None
         # The user's index needs our changes too, or it would show them as undone.
-        staged = self.index_info_for(
-            git_entries(self.root, "ls-files", "--stage", ".claude"), replan
-        )
+        in_index = git_entries(self.root, "ls-files", "--stage", ".claude")
+        staged = self.index_info_for(in_index, replan)
         options += [*self.signing_options(), "-m", "Install hooktool's hooks"]
         commit = self.run("commit-tree", *options, self.tree_with(head, changes)).decode().strip()
         self.run("update-index", "-z", "--index-info", feed=staged)
@@ -18434,8 +18437,9 @@ class InstallPlan(Plan):
         """
         if not self.request.installing or family[0].is_ours:
             return None
-        for hook in family:
-            self.note_skips(hook)
+        if self.request.skip or self.request.unskip:
+            for hook in family:
+                self.note_skips(hook)
         if any(map(self.state.is_skipped, family)):
             undo = f"`install --unskip {shlex.quote(family[0].name)}` records it again"
             return f"it still runs, but unrecorded, as --skip asked; {undo}"
@@ -18816,9 +18820,8 @@ def shell_script_fault(
     if re.search(r"\s", str(hook.project.root)) and any(map(has_unquoted_project_dir, steps)):
         return "has an unquoted $CLAUDE_PROJECT_DIR"
     for step in steps:
-        if runs_required_program(step, all_code) and not which(
-            workspace.inventory, hook.project, step.name
-        ):
+        is_required = runs_required_program(step, all_code)
+        if is_required and not which(workspace.inventory, hook.project, step.name):
             return f"calls {step.loggable_name(step.program) or 'a program'}, which is not on PATH"
     return None
 
@@ -20361,9 +20364,8 @@ class Report:
         for owner in unique([USER_SCOPE, project.repository, project]):
             for health in self.healths_by_project.get(owner, ()):
                 entry = health.entry
-                is_elsewhere = (
-                    isinstance(entry, Hook) and skip_reasons.get(entry) in NOT_LOADED_REASONS
-                )
+                skip_reason = skip_reasons.get(entry) if isinstance(entry, Hook) else None
+                is_elsewhere = skip_reason in NOT_LOADED_REASONS
                 if owner == project or not is_elsewhere:
                     yield health
 
@@ -21174,9 +21176,9 @@ def do_report(args: argparse.Namespace) -> int:
     """
     state = InstallState.load()
     chosen = Selection(args)
-    projects = (
-        chosen.projects if chosen.is_named else default_report_projects(chosen.projects, state)
-    )
+    projects = chosen.projects
+    if not chosen.is_named:
+        projects = list(default_report_projects(chosen.projects, state))
     workspace = Workspace(
         unique([USER_SCOPE, *projects]),
         state,
@@ -21323,9 +21325,8 @@ def do_why(args: argparse.Namespace) -> int:
     hooktool why guard.py --since 1d --last 20
     """
     project = project_at(args.project)
-    incidents = IncidentFinder(project, args.since, hook_filter(args.hook, project)).latest(
-        args.last
-    )
+    finder = IncidentFinder(project, args.since, hook_filter(args.hook, project))
+    incidents = finder.latest(args.last)
     if args.json:
         print_json({"events": list(map(incident_as_json, incidents))})
         return 0

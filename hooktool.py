@@ -24,6 +24,9 @@ Words used throughout:
     form       how a hook is started: shell text or a program with `args`, wrapped or bare
     runnable   a hook or a rule
     observed   of an entry whose firings reach the log, so that its counts are complete
+    aside      the wrapper stands aside, and runs a hook unrecorded, if the hook could notice it
+    tree       in the log, a git worktree's tag. `away` marks a session not started at the root
+    did, lost  in the log, what the client took from a hook's answer, and what it dropped
     pin        the SHA-256 of a release. A project with rules holds a pinned copy of this file
     proved     of a guard whose present version has refused a call, real or probed
 
@@ -1201,7 +1204,7 @@ def contains_any(text: str, parts: Iterable[str]) -> bool:
     return any(map(text.__contains__, parts))
 
 
-def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
+def interpreter_start_fault(line: ErrorLine, exit_code: int) -> Fault | None:
     """Return a fault if the line says that a script could not be opened or spawned."""
     if line.place.startswith("can't open file '"):  # Python
         kind = "not-executable" if "Errno 13" in line.message else "not-found"  # 13 is EACCES
@@ -1210,22 +1213,22 @@ def interpreter_start_fault(line: ErrorLine, status: int) -> Fault | None:
     if line.reporter == SPAWN_FAILED:
         kind = "not-found" if line.place == "ENOENT" else "not-executable"
         return Fault(kind, program=line.text.partition("'")[2].removesuffix("'"))
-    if status == 2 and line.text.startswith(UNOPENED_SCRIPT):
+    if exit_code == 2 and line.text.startswith(UNOPENED_SCRIPT):
         return Fault("not-found")
-    if status == 1 and line.text.startswith("Error: Cannot find module '"):  # Node
+    if exit_code == 1 and line.text.startswith("Error: Cannot find module '"):  # Node
         return Fault("not-found", program=line.text.split("'")[1])
     return None
 
 
-def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
+def shell_start_fault(line: ErrorLine, exit_code: int) -> Fault | None:
     """Return a fault if the line is a shell's message that a program could not be started."""
     is_from_a_shell = line.is_numbered or basename(line.reporter) in (*SHELLS, "env")
     if not (is_from_a_shell or "bad interpreter" in line.text):
         return None
     # A failed redirection also ends in "No such file" or "Permission denied", so those count only
     # when the status agrees. Dash exits 2 and names line 0 if it cannot open its script.
-    is_unopened_script = status == EXIT_SHELL_ERROR and line.place == "0"
-    status_agrees = status in (EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND) or is_unopened_script
+    is_unopened_script = exit_code == EXIT_SHELL_ERROR and line.place == "0"
+    status_agrees = exit_code in (EXIT_NOT_EXECUTABLE, EXIT_NOT_FOUND) or is_unopened_script
     complaint = line.message if line.is_numbered else line.rest
     program = complaint.partition(": ")[0].removeprefix("cannot open ").strip("'\u2018\u2019")
     for ending, kind in START_FAILURES.items():
@@ -1234,16 +1237,16 @@ def shell_start_fault(line: ErrorLine, status: int) -> Fault | None:
     return None
 
 
-def status_fault(status: int) -> Fault | None:
+def exit_code_fault(exit_code: int) -> Fault | None:
     """Return the fault that an exit status shows by itself: a failed start, or a signal."""
-    if status == EXIT_NOT_FOUND:
+    if exit_code == EXIT_NOT_FOUND:
         return Fault("not-found")
-    if status == EXIT_NOT_EXECUTABLE:
+    if exit_code == EXIT_NOT_EXECUTABLE:
         return Fault("not-executable")
-    if status < 0:
-        number = -status
-    elif status - 128 in SHELL_REPORTED_SIGNALS:
-        number = status - 128
+    if exit_code < 0:
+        number = -exit_code
+    elif exit_code - 128 in SHELL_REPORTED_SIGNALS:
+        number = exit_code - 128
     else:
         return None
     kind = "killed" if number in (*ENDING_SIGNALS, _signal.SIGKILL) else "crash"
@@ -1269,12 +1272,12 @@ def shell_crash(line: ErrorLine, command: str) -> Fault | None:
     return None
 
 
-def exception_crash(line: ErrorLine, status: int, stderr: str) -> Fault | None:
+def exception_crash(line: ErrorLine, exit_code: int, stderr: str) -> Fault | None:
     """Return a fault if the line names the exception of a Python or JavaScript traceback."""
     # The name is logged, so drop the module path and accept only a short, plain class name.
     name = line.reporter.rpartition(".")[2]
     is_exception = name.endswith(("Error", "Exception")) and name.isalpha() and len(name) <= 40
-    if status != 1 or not is_exception or " " in line.reporter:
+    if exit_code != 1 or not is_exception or " " in line.reporter:
         return None
     has_traceback = '  File "' in stderr or "\n    at " in stderr  # Python or JavaScript
     return Fault("crash", name) if has_traceback else None
@@ -1294,7 +1297,9 @@ def payload_parse_fault(stderr: str, own_errors: Sequence[str]) -> Fault | None:
     return None
 
 
-def find_fault(status: int, stderr: str, command: str, own_errors: Sequence[str]) -> Fault | None:
+def find_fault(
+    exit_code: int, stderr: str, command: str, own_errors: Sequence[str]
+) -> Fault | None:
     """Return the fault that a hook's exit code and stderr show, or None.
 
     `command` is passed to `shell_crash`, and `own_errors` to `payload_parse_fault`.
@@ -1303,14 +1308,14 @@ def find_fault(status: int, stderr: str, command: str, own_errors: Sequence[str]
         stderr = f"{stderr[:8192]}\n{stderr[-8192:]}"
     lines = list(map(ErrorLine, stderr.rstrip().split("\n")))
     for line in lines:
-        if fault := interpreter_start_fault(line, status) or shell_start_fault(line, status):
+        if fault := interpreter_start_fault(line, exit_code) or shell_start_fault(line, exit_code):
             return fault
-    if status == 0:
+    if exit_code == 0:
         return payload_parse_fault(stderr, own_errors)
-    if fault := status_fault(status):
+    if fault := exit_code_fault(exit_code):
         return fault
     for line in reversed(lines):
-        if fault := shell_crash(line, command) or exception_crash(line, status, stderr):
+        if fault := shell_crash(line, command) or exception_crash(line, exit_code, stderr):
             return fault
     return None
 
@@ -1404,7 +1409,7 @@ class Result:
 
     def __init__(
         self,
-        status: int | None,  # exit code; negative for a signal; None if timed out or interrupted
+        exit_code: int | None,  # exit code; negative for a signal; None if timed out or interrupted
         stdout: str = "",
         stderr: str = "",
         *,
@@ -1412,7 +1417,7 @@ class Result:
         is_print_mode: bool = False,  # whether the session is a `claude -p`
         tool: str = "",  # the tool that the hook was asked about
     ) -> None:
-        self.status = status
+        self.exit_code = exit_code
         self.stdout = stdout
         self.stderr = stderr
         self.output_left_open = output_left_open
@@ -1605,7 +1610,7 @@ def specific_effect(event: str, specific: Json) -> str:
 
 def context_in(event: str, result: Result, answer: Answer) -> str:
     """Return the text that a hook adds to what the model reads."""
-    if event in PLAIN_CONTEXT_EVENTS and answer is NO_ANSWER and result.status == 0:
+    if event in PLAIN_CONTEXT_EVENTS and answer is NO_ANSWER and result.exit_code == 0:
         return result.stdout.strip()
     if event in NO_CONTEXT_EVENTS:
         return ""
@@ -1620,7 +1625,8 @@ def what_it_did(event: str, result: Result, answer: Answer, effect: str) -> tupl
         "stop": answer.fields.get("continue") is False,
         "rewrite": effect != "block" and changes_the_call,
         "context": context_in(event, result, answer),
-        "feedback": is_feedback(event, answer) or (event in FEEDBACK_EVENTS and result.status == 2),
+        "feedback": is_feedback(event, answer)
+        or (event in FEEDBACK_EVENTS and result.exit_code == 2),
     }
     return tuple(action for action in actions if actions[action])
 
@@ -1634,11 +1640,11 @@ def what_was_lost(event: str, result: Result, answer: Answer) -> str | None:
         return CONTEXT_CUT
     if not result.stdout.strip():
         return None
-    if result.status == 2 and not result.stderr.strip() and not answer.reason():
+    if result.exit_code == 2 and not result.stderr.strip() and not answer.reason():
         return REASON_UNSEEN
     if answer.fields and not answer.fields.keys() & ANSWER_FIELDS:
         return OUTPUT_UNSEEN
-    if answer is NO_ANSWER and result.status == 0 and event in STDOUT_IGNORED_EVENTS:
+    if answer is NO_ANSWER and result.exit_code == 0 and event in STDOUT_IGNORED_EVENTS:
         return OUTPUT_UNSEEN
     return None
 
@@ -1684,21 +1690,21 @@ def fails_closed(event: str, handler: Json) -> bool:
 
 def judge(event: str, handler: Json, result: Result) -> Verdict:
     """Return the Verdict on a finished hook: what Claude Code does, and whether the hook failed."""
-    if result.status is None:
+    if result.exit_code is None:
         return judge_killed(event, handler, result)
     fault = None
-    if result.status not in (0, 2) or result.stderr:
+    if result.exit_code not in (0, 2) or result.stderr:
         # Except on PreToolUse, the hook may be a linter that prints shell errors about the user's
         # files. Given the command, `shell_crash` counts only the hook's own errors.
         command = "" if event == "PreToolUse" else str(handler.get("command", ""))
         parse_errors = payload_error_fragments(event, result)
-        fault = find_fault(result.status, result.stderr, command, parse_errors)
+        fault = find_fault(result.exit_code, result.stderr, command, parse_errors)
     if in_background(handler, result):
-        return Verdict("pass", fault or unexpected_status(result.status, expected=(0, 2)))
+        return Verdict("pass", fault or unexpected_exit_code(result.exit_code, expected=(0, 2)))
     answer = read_answer(event, result.stdout)
     if fault and answer_outweighs_fault(fault, event, result, answer):
         fault = None
-    if result.status == 2 and event in BLOCKING_EVENTS:
+    if result.exit_code == 2 and event in BLOCKING_EVENTS:
         verdict = judge_exit_2(event, result, answer, fault)
     else:
         verdict = judge_answer(event, handler, result, answer, fault)
@@ -1746,10 +1752,10 @@ def answer_outweighs_fault(fault: Fault, event: str, result: Result, answer: Ans
     return fault.detail == UNPARSED or (fault.kind == "killed" and result.signalled_itself)
 
 
-def unexpected_status(status: int | None, expected: tuple[int, ...]) -> Fault | None:
-    if status in expected:
+def unexpected_exit_code(exit_code: int | None, expected: tuple[int, ...]) -> Fault | None:
+    if exit_code in expected:
         return None
-    return Fault("exit-status", f"exit {status}")
+    return Fault("exit-status", f"exit {exit_code}")
 
 
 def judge_exit_2(event: str, result: Result, answer: Answer, fault: Fault | None) -> Verdict:
@@ -1775,7 +1781,7 @@ def judge_answer(
         fault = Fault("bad-output", answer.flaw)
     if not fault and effect == "pass":
         expected = (0, 2) if event in FEEDBACK_EVENTS else (0,)
-        fault = unexpected_status(result.status, expected)
+        fault = unexpected_exit_code(result.exit_code, expected)
     if failure_blocks(event, handler, result, answer):
         effect = "block"
     return Verdict(effect, fault, answer)
@@ -1785,7 +1791,7 @@ def blocking_flaw(event: str, result: Result, answer: Answer) -> str:
     """Return the mistake that makes Claude Code block when the hook did not mean to, or ""."""
     if is_cut_off(event, result, answer):
         return "a leftover child held the output open"
-    if event == "WorktreeCreate" and result.status == 0 and not names_a_worktree(result, answer):
+    if event == "WorktreeCreate" and result.exit_code == 0 and not names_a_worktree(result, answer):
         return "it printed no path, so the worktree was not made"
     if (new_input := answer.new_input(event)) is not None:
         return input_flaw(result.tool, new_input)
@@ -1824,9 +1830,9 @@ def is_cut_off(event: str, result: Result, answer: Answer) -> bool:
 
 def failure_blocks(event: str, handler: Json, result: Result, answer: Answer) -> bool:
     """Whether the client blocks because the hook failed."""
-    if event.startswith("Worktree") and result.status:
+    if event.startswith("Worktree") and result.exit_code:
         return True
-    return fails_closed(event, handler) and (result.status not in (0, 2) or answer.rejected)
+    return fails_closed(event, handler) and (result.exit_code not in (0, 2) or answer.rejected)
 
 
 # ======== Runtime ========
@@ -1951,10 +1957,10 @@ def open_regular(path: str, flags: int) -> int:
     descriptor is checked, because the path could change between a check and the open.
     """
     fd = posix.open(path, flags | posix.O_NONBLOCK, 0o600)
-    status = posix.fstat(fd)
-    if status.st_mode & FILE_TYPE != REGULAR:
+    file_stat = posix.fstat(fd)
+    if file_stat.st_mode & FILE_TYPE != REGULAR:
         cause = "not a regular file"
-    elif flags & (posix.O_WRONLY | posix.O_RDWR) and status.st_nlink > 1:
+    elif flags & (posix.O_WRONLY | posix.O_RDWR) and file_stat.st_nlink > 1:
         cause = "a hardlink to another file"
     else:
         return fd
@@ -2031,16 +2037,16 @@ def file_state(path: str) -> tuple[int, int]:
     The inode reveals a symlink that has been pointed at another, older file.
     """
     try:
-        status = posix.stat(path)
+        file_stat = posix.stat(path)
     except (OSError, ValueError):  # a ValueError is a name that no file can have
         return NO_FILE
-    return status.st_ctime_ns, status.st_ino
+    return file_stat.st_ctime_ns, file_stat.st_ino
 
 
 def file_identity(path: str) -> tuple[int, int] | None:
     """Return the device and inode, which are the same under every name of a file."""
-    status = attempt(posix.stat, path)
-    return (status.st_dev, status.st_ino) if status else None
+    file_stat = attempt(posix.stat, path)
+    return (file_stat.st_dev, file_stat.st_ino) if file_stat else None
 
 
 def nearest_existing_path(path: str) -> str:
@@ -2742,7 +2748,8 @@ PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
 
 # Each of these patterns ends just before the expression that gives the path, module or value.
 LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
-    | (?: [Rr]equire(?:[A-Z]\w{,20})? | require\.resolve | require_once | \b import ) \(
+    | (?: [Rr]equire | require\.resolve | require_once | \b import ) \(
+    | \b require[A-Z]\w* \( (?= ["'] \.\.?/ )                                    # as requireCjs(
     | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
     | \b exec \( (?= open | compile | Path )
     | ^ [ \t]* (?: require | include ) (?: _relative | _once )? [ ] (?= ["'$_] )  # Ruby and PHP"""
@@ -2756,9 +2763,9 @@ GIVES_A_VALUE = (  # group 1 is the name of the variable
 )
 # A function's first line, and the lines indented under it. Group 1 is its indent, and its name is
 # in group 2 or 3.
-FUNCTION = r"""(?mx) ^ ([ \t]*) (?: export[ ] )? (?: async[ ] )?
+FUNCTION = r"""(?mx) ^ ([ \t]*) (?![ \t]) .{0,200}? \b
     (?: (?:def|function) [ ]+ (\w+) | (?:const|let|var) [ ] (\w+) [ ]=[ ] [\w,() ]{1,80} => )
-    .* (?: \n (?: \1 [ \t)] .* | \r?$ ) )*"""
+    .* (?: \n (?: \1 [ \t){] .* | [ \t\r]*$ ) )*"""
 
 # One token: a string literal, a word, a comment, a line continuation, or any single character.
 EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
@@ -2771,6 +2778,7 @@ LONGEST_EXPRESSION = 2000  # characters
 # Limits on PathReader's work: expressions per pattern, variables followed per expression, values
 # per variable, and pieces per expression.
 MOST_EXPRESSIONS, MOST_VARIABLES, MOST_VALUES, MOST_PIECES = 200, 24, 8, 48
+MOST_IN_FUNCTIONS, MOST_CALLS = 24, 24  # expressions inside functions, and calls of each function
 
 # Special pieces: the folder of the script itself, and any file of a folder that the script lists.
 OWN_FOLDER, ANY_FILE = "<own folder>", "*"
@@ -2845,9 +2853,20 @@ class PathReader:
         starts = [match.end() for match in self.find_all(pattern, self.code)]
         for start in starts:
             yield tuple(self.expression_at(start))
-        for name, start in self.matches_in_functions(pattern) if starts else ():
-            for call in self.find_all(rf"\b{name}\(", self.code):
-                yield (*self.expression_at(start), *self.expression_at(call.end()))
+        if not starts:
+            return
+        calls = self.offsets_by_name(r"\b(\w+)\(")
+        for name, start in list(self.matches_in_functions(pattern))[:MOST_IN_FUNCTIONS]:
+            for call in calls.get(name, [])[:MOST_CALLS]:
+                yield (*self.expression_at(start), *self.expression_at(call))
+
+    def offsets_by_name(self, *patterns: str) -> dict[str, list[int]]:
+        """Map each name in a pattern's group 1 to the offsets where those matches end."""
+        offsets: dict[str, list[int]] = {}
+        for pattern in patterns:
+            for match in self.find_all(pattern, self.code):
+                offsets.setdefault(match[1], []).append(match.end())
+        return offsets
 
     def matches_in_functions(self, pattern: str) -> Iterator[tuple[str, int]]:
         """Yield (name of the function, offset of the match's end) for each match in a function."""
@@ -2898,10 +2917,7 @@ class PathReader:
     def values_of(self, name: str) -> list[int]:
         """List the offsets of the expressions that are assigned to `name`, or returned by it."""
         if self.value_starts is None:
-            self.value_starts = {}
-            for pattern in GIVES_A_VALUE:
-                for match in self.find_all(pattern, self.code):
-                    self.value_starts.setdefault(match[1], []).append(match.end())
+            self.value_starts = self.offsets_by_name(*GIVES_A_VALUE)
             for function, start in self.matches_in_functions(r"\breturn "):
                 self.value_starts.setdefault(function, []).append(start)
         return self.value_starts.get(name, [])
@@ -3057,17 +3073,19 @@ def assignments_in(line: str, variables: Mapping[str, str]) -> list[Word]:
 
 def runs_unknown_code(step: ShellCommand) -> bool:
     """Whether a step runs something that a variable names, as `"$@"` and `python3 "$1"` do."""
-    if step.kind in (*INTERPRETERS, *RUNNERS):
-        return any(UNKNOWN in word.value for word in step.args)
-    return UNKNOWN in step.program.value
+    if UNKNOWN in step.program.value and not step.args:
+        return True
+    arguments = [word.value for word in step.args]
+    is_interpreter = UNKNOWN in step.name or step.kind in (*INTERPRETERS, *RUNNERS)
+    return (is_interpreter or step.name == "timeout") and UNKNOWN in "".join(arguments)
 
 
 def shell_function_body(name: str, code: str) -> str:
-    """Return the text between the braces of `NAME() {...}` or `function NAME {...}`, or ""."""
+    """Return the body of `NAME() {...}`, `NAME() (...)` or `function NAME {...}`, or ""."""
     import re
 
     name = re.escape(name)
-    header = re.search(rf"(?:function +{name}(?: *\(\))?|(?<![\w-]){name} *\(\))\s*(?=\{{)", code)
+    header = re.search(rf"(?:function +{name}(?: *\(\))?|(?<![\w-]){name} *\(\))\s*(?=[{{(])", code)
     if not header:
         return ""
     return code[header.end() + 1 : bracket_end(code, header.end()) - 1]
@@ -3103,6 +3121,7 @@ class HookFiles:
         # The `file_state` of each file that was read and each folder that was searched.
         self.consulted: dict[str, tuple[int, int]] = {}
         self.found: list[HookText] = []  # the command, then each file
+        self.distant_json: list[str] = []  # imported JSON files that are not part of the version
         self.launchers: dict[str, bool] = {}  # the cache of `is_launcher_function`
 
     def record_dependency(self, path: str) -> None:
@@ -3120,13 +3139,14 @@ class HookFiles:
         if path.startswith(SYSTEM_FOLDERS) or contains_any(path, PACKAGE_FOLDERS):
             return ""
         self.record_dependency(path)
-        status = attempt(posix.stat, path)
-        if not status or status.st_mode & FILE_TYPE != REGULAR:  # opening a FIFO wakes its writer
+        file_stat = attempt(posix.stat, path)
+        # Only a regular file is opened: opening a FIFO would wake its writer.
+        if not file_stat or file_stat.st_mode & FILE_TYPE != REGULAR:
             return ""
         if b"\0" in read_start(path, 512):  # a binary: its size and header stand for its content
-            self.data.append(f"{status.st_size} {read_start(path, 4096).hex()}")
+            self.data.append(f"{file_stat.st_size} {read_start(path, 4096).hex()}")
             return ""
-        self.is_complete = self.is_complete and status.st_size <= MAX_HOOK_TEXT
+        self.is_complete = self.is_complete and file_stat.st_size <= MAX_HOOK_TEXT
         return read_start(path, MAX_HOOK_TEXT).decode(errors="replace")
 
     def texts(self) -> list[HookText]:
@@ -3182,12 +3202,14 @@ class HookFiles:
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
             along = self.folders_for_pieces(pieces, text)
             folders += along
+            scripts = []
+            for name in filter(is_script_name, " ".join(pieces).split()):
+                scripts += self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
             # As in a loop over (HERE / "checks").glob("*.py").
-            if ANY_FILE in pieces and along and parent(along[0]) == folders[0]:
-                yield from self.find_in(along[:1], UNKNOWN)
-            for piece in pieces:
-                for name in filter(is_script_name, piece.split()):
-                    yield from self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
+            lists_a_subfolder = ANY_FILE in pieces and along and parent(along[0]) == folders[0]
+            if lists_a_subfolder and not scripts:
+                scripts = self.find_in(along[:1], UNKNOWN)
+            yield from scripts
         for literal in literals:
             *earlier_words, name = literal.split()
             name = name.rpartition("}")[2]  # as in f"python3 {ROOT}/check.py"
@@ -3249,7 +3271,11 @@ class HookFiles:
         """
         if name not in self.launchers:
             bodies = "\n".join(shell_function_body(name, text.code) for text in self.found)
-            self.launchers[name] = any(map(runs_unknown_code, started_commands(bodies, {})))
+            self.launchers[name] = False  # for now, in case the function calls itself
+            self.launchers[name] = any(
+                runs_unknown_code(step) or self.is_launcher_function(step.name)
+                for step in started_commands(bodies, {})
+            )
         return self.launchers[name]
 
     def started_by(self, step: ShellCommand, text: HookText, is_needed: bool = False) -> list[str]:
@@ -3412,6 +3438,8 @@ class ImportFinder:
                 yield path
             elif is_inside(path, self.likely_folders[0]):
                 self.hook_files.data.append(self.hook_files.read(path))
+            else:
+                self.hook_files.distant_json.append(path)
 
     def note_search_path(self, text: HookText) -> None:
         """Note the folders that a text adds to `sys.path`, for every later import."""
@@ -3951,7 +3979,7 @@ class Process:
         # Python writes to this pipe when a signal arrives, which wakes up select().
         self.wakeup_reader, self.wakeup_writer = posix.pipe()
         posix.set_blocking(self.wakeup_writer, False)
-        self.status: int | None = None  # exit code; negative for a signal, None while running
+        self.exit_code: int | None = None  # exit code; negative for a signal, None while running
         self.pid = 0
         self.killed = False  # a signal from outside, or a timeout, has ended the hook
         self.signalled_itself = False  # the hook sent a signal to its own process group
@@ -3980,7 +4008,7 @@ class Process:
     def on_signal(self, number: int, frame: object) -> None:
         """Note a terminating signal, and forward signals to the hook if `forwards_signals`."""
         self.killed = self.killed or number in ENDING_SIGNALS
-        is_running = self.pid and self.status is None
+        is_running = self.pid and self.exit_code is None
         if self.forwards_signals and is_running and number != _signal.SIGCHLD:
             attempt(posix.kill, self.pid, number)
 
@@ -4019,10 +4047,10 @@ class Process:
         if self.wakeup_reader in ready:
             posix.read(self.wakeup_reader, 512)
         self.consume_held_signals()
-        if self.status is None:
-            pid, status = posix.waitpid(self.pid, posix.WNOHANG)
+        if self.exit_code is None:
+            pid, wait_status = posix.waitpid(self.pid, posix.WNOHANG)
             if pid:
-                self.status = posix.waitstatus_to_exitcode(status)
+                self.exit_code = posix.waitstatus_to_exitcode(wait_status)
                 self.ended = time.monotonic()
         return bool(ready)
 
@@ -4054,7 +4082,7 @@ class Process:
     def wait(self, seconds: float = 1e8, until_killed: bool = False) -> None:
         """Relay until the hook exits, `seconds` pass or, with `until_killed`, it is signalled."""
         deadline = time.monotonic() + seconds
-        while self.status is None and time.monotonic() < deadline:
+        while self.exit_code is None and time.monotonic() < deadline:
             if until_killed and self.killed:
                 break
             seconds_left = max(0, deadline - time.monotonic())
@@ -4091,13 +4119,13 @@ class Process:
 
     def ms(self) -> float:
         """Return the hook's running time in milliseconds, so far if it has not exited."""
-        end = time.monotonic() if self.status is None else self.ended
+        end = time.monotonic() if self.exit_code is None else self.ended
         return round((end - self.began) * 1000, 1)
 
     def result(self, tool: str = "") -> Result:
         """Return the exit code and output for `judge`. `tool` is the tool that was called."""
         result = Result(
-            None if self.killed else self.status,
+            None if self.killed else self.exit_code,
             self.stdout.text(),
             self.stderr.text(),
             output_left_open=self.output_left_open,
@@ -4134,7 +4162,7 @@ def run_as_client(
     process.start(program or argv[0], argv, env, cwd)
     process.wait(min(timeout, 1e8), until_killed=True)
     interrupted = process.killed
-    if process.status is None:  # timed out or interrupted
+    if process.exit_code is None:  # timed out or interrupted
         process.killed = True
         for number in (_signal.SIGTERM, _signal.SIGKILL):
             attempt(posix.killpg, process.pid, number)
@@ -4336,12 +4364,12 @@ def verdict_fields(verdict: Verdict) -> Json:
 
 
 def log_firing(
-    hook_fields: Json, payload: Json, verdict: Verdict, status: int | None, ms: float
+    hook_fields: Json, payload: Json, verdict: Verdict, exit_code: int | None, ms: float
 ) -> None:
     """Append the record of one firing to the log, unless the firing is a self-test.
 
     `hook_fields` identify the hook: the fields of `session_location`, plus "scope", "hook" and
-    "id", and perhaps "rule" or "version". `status` is the exit code, and `ms` the running time.
+    "id", and perhaps "rule" or "version". `exit_code` is the exit code, and `ms` the running time.
     """
     session = payload.get("session_id")
     record = {
@@ -4351,7 +4379,7 @@ def log_firing(
         **occasion_fields(payload),
         **verdict_fields(verdict),
         "probe": session == PROBE_SESSION,
-        "exit": status,
+        "exit": exit_code,
         "ms": ms,
     }
     if session != SELF_TEST_SESSION:
@@ -4428,8 +4456,8 @@ def prune_log(current: str) -> None:
     days_seen = set()
     for index, name in enumerate(reversed(log_files())):
         # Another process may be pruning too, so the file may be gone.
-        if status := attempt(posix.lstat, our_path(f"log/{name}")):
-            total_bytes += status.st_size
+        if file_stat := attempt(posix.lstat, our_path(f"log/{name}")):
+            total_bytes += file_stat.st_size
         days_seen.add(name[:10])
         is_too_old = len(days_seen) > max_days + 1  # today does not count
         is_too_large = total_bytes > max_bytes and index > 0  # the newest file always stays
@@ -4730,9 +4758,9 @@ class LinkIndex:
         for link, target in self.links.items():
             if is_inside(real, target):
                 names.append(link + real.removeprefix(target))
-        status = attempt(posix.stat, real)
-        if status and status.st_mode & FILE_TYPE == REGULAR and status.st_nlink > 1:
-            names += self.with_inode(status.st_ino)
+        file_stat = attempt(posix.stat, real)
+        if file_stat and file_stat.st_mode & FILE_TYPE == REGULAR and file_stat.st_nlink > 1:
+            names += self.with_inode(file_stat.st_ino)
         return names
 
     def with_inode(self, inode: int) -> Iterator[str]:
@@ -5054,10 +5082,10 @@ def judge_rule_command(result: Result) -> Verdict:
 class Ruling:
     """One rule's decision on a tool call: a Verdict, the reason to show, and an exit code."""
 
-    def __init__(self, verdict: Verdict, reason: str = "", status: int | None = 0) -> None:
+    def __init__(self, verdict: Verdict, reason: str = "", exit_code: int | None = 0) -> None:
         self.verdict = verdict
         self.reason = reason
-        self.status = status
+        self.exit_code = exit_code
 
 
 def merge_fields(answers: list[Json], keys: Sequence[str]) -> Json:
@@ -5136,7 +5164,7 @@ class RulesCall:
     def record(self, ruling: Ruling, rule: str = "") -> None:
         """Add a ruling to `rule_results` and the log. `rule` is the rule's name, if one applied."""
         ms = round((time.monotonic() - self.began) * 1000, 1)
-        facts = {"rule": rule, "exit": ruling.status, "ms": ms, "reason": ruling.reason}
+        facts = {"rule": rule, "exit": ruling.exit_code, "ms": ms, "reason": ruling.reason}
         self.rule_results.append({**facts, **verdict_fields(ruling.verdict)})
         attempt(self.log, ruling, rule, ms)
 
@@ -5150,7 +5178,7 @@ class RulesCall:
         # `read_payload` may have stopped before the call's id. Only a refusal is worth reading on.
         if "tool_use_id" not in self.payload and ruling.verdict.effect != "pass":
             self.payload["tool_use_id"] = last_call_id(self.read_input())
-        log_firing(hook_fields, self.payload, ruling.verdict, ruling.status, ms)
+        log_firing(hook_fields, self.payload, ruling.verdict, ruling.exit_code, ms)
 
     def answer_from_rules(self) -> Json:
         """Apply the rules and return their merged answer. Log the call even if none applies."""
@@ -5233,17 +5261,17 @@ class RulesCall:
         try:
             process = run_as_client(argv, self.read_input(), self.root, self.env, seconds)
         except KeyboardInterrupt:
-            self.record(Ruling(judge_rule_command(Result(None)), status=None), rule["name"])
+            self.record(Ruling(judge_rule_command(Result(None)), exit_code=None), rule["name"])
             raise
         result = process.result(self.tool)
         verdict = judge_rule_command(result)
         if not verdict.fault:
-            return Ruling(verdict, stated_reason(verdict.answer, result), process.status)
+            return Ruling(verdict, stated_reason(verdict.answer, result), process.exit_code)
         set_program_as_detail(verdict.fault, command, self.env, self.root)
         if self.is_repair(command):
             verdict.effect = "ask"
         cause = f"{verdict.fault.kind}: {verdict.fault.detail}"
-        return Ruling(verdict, f"its check broke ({cause}). Repair `{command}`.", process.status)
+        return Ruling(verdict, f"its check broke ({cause}). Repair `{command}`.", process.exit_code)
 
 
 def stated_reason(answer: Answer, result: Result) -> str:
@@ -5765,7 +5793,7 @@ class Recorder:
         if verdict.fault or (event in GUARD_EVENTS and verdict.effect != "pass"):
             self.record_fields["version"] = self.version
         hook_fields = {"scope": scope, **self.record_fields}
-        log_firing(hook_fields, payload, verdict, process.status, process.ms())
+        log_firing(hook_fields, payload, verdict, process.exit_code, process.ms())
 
 
 def payload_of(process: Process, stdin: int) -> Json:
@@ -5795,7 +5823,7 @@ def payload_start(process: Process, stdin: int, size: int) -> bytes:
     If the hook has exited without reading that much, the rest is read from `stdin` now.
     """
     stream = process.stdin
-    if not stream.is_open and process.status is not None and not posix.isatty(stdin):
+    if not stream.is_open and process.exit_code is not None and not posix.isatty(stdin):
         stream.source = stdin
         read_unread(process, size)
     if stream.chunks and len(stream.chunks[0]) >= size:
@@ -5823,7 +5851,7 @@ def relay_and_record(process: Process, recorder: Recorder | None, stdin: int) ->
     """
     process.wait(until_killed=True)
     process.wait(KILL_GRACE)  # if it was signalled, it may still clean up and exit
-    if process.status is not None:
+    if process.exit_code is not None:
         process.drain()
     # A quick hook may end before the client has written its payload.
     has_payload = process.stdin.size or process.select([stdin], [], [], PAYLOAD_WAIT)[0]
@@ -5836,7 +5864,7 @@ def relay_and_record(process: Process, recorder: Recorder | None, stdin: int) ->
     process.drain()
     if recorder or process.has_open_stream():
         relay_for_leftovers(process, recorder, stdin)
-    return process.status or 0
+    return process.exit_code or 0
 
 
 def relay_for_leftovers(process: Process, recorder: Recorder | None, stdin: int) -> None:
@@ -6029,9 +6057,9 @@ def launched(*shell_facts: str) -> None:
     for fd in (HOOK_STDIN, HOOK_STDOUT, HOOK_STDERR):
         posix.set_inheritable(fd, False)
     scope = rules_scope(shell.form.command)
-    status = run_rules(shell, scope) if scope else run_hook(shell)
-    if status is not None:
-        posix.write(TO_LAUNCHER, b" %d" % status)
+    exit_code = run_rules(shell, scope) if scope else run_hook(shell)
+    if exit_code is not None:
+        posix.write(TO_LAUNCHER, b" %d" % exit_code)
         posix._exit(0)
 
 
@@ -6240,7 +6268,7 @@ def list_folder(folder: object) -> list[str]:
         return []
 
 
-def status_of(path: object, follow_symlinks: bool = True) -> os.stat_result | None:
+def stat_or_none(path: object, follow_symlinks: bool = True) -> os.stat_result | None:
     try:
         return os.stat(str(path), follow_symlinks=follow_symlinks)
     except (OSError, ValueError):
@@ -7722,7 +7750,7 @@ class Rule(Runnable):
         super().__init__(project, project.scope, document, ("rules", index))
         self.handler = fields
         self.name = fields["name"][:200]
-        # A rule has the id of the rules hook that applies it.
+        # All rules of one file are run by a single hook, and are logged under that hook's id.
         self.id = RULES_HOOK_IDS[self.scope]
         self.matcher = rule_tools(fields)
         self.form = ShellForm(fields.get("run", ""))
@@ -9151,22 +9179,24 @@ def moved_at(folder: str) -> float:
 
     A move sets only the folder's ctime, while adding or removing an entry sets its mtime too.
     """
-    status = status_of(folder)
-    return status.st_ctime if status and status.st_ctime_ns != status.st_mtime_ns else 0
+    file_stat = stat_or_none(folder)
+    return file_stat.st_ctime if file_stat and file_stat.st_ctime_ns != file_stat.st_mtime_ns else 0
+
+
+# What follows `import`, `from` or `require` on a line of Python or JavaScript.
+IMPORTED_NAMES = re.compile(r"""(?m)(?:^[ \t]*(?:import|from) |\b(?:require|import\w*)\()(.*)""")
 
 
 @cache
 def scripts_in_subfolders(folder: str) -> dict[str, list[str]]:
-    """Index the scripts up to two folders below this one by the name that code would use for them.
-
-    That is "words" for lib/words.py, but "words.sh" for lib/words.sh.
-    """
+    """Index the scripts up to two folders below this one: lib/a.py is under "a.py" and "a"."""
     by_name = defaultdict(list)
     for pattern in ("*/*", "*/*/*"):
         for path in Path(folder).glob(pattern):
             top = path.relative_to(folder).parts[0]
             if is_script_name(path.name) and top not in DEPENDENCY_FOLDERS and top[0] != ".":
-                by_name[path.name if path.suffix == ".sh" else path.stem].append(str(path))
+                by_name[path.name].append(str(path))
+                by_name[path.stem].append(str(path))
     return by_name
 
 
@@ -9281,17 +9311,20 @@ class HookCode:
         return self.tracked_data_files(words) + self.mentioned_scripts(words)
 
     def tracked_data_files(self, words: set[str]) -> list[Path]:
-        """List the blocklists and configuration files whose names are among the words.
+        """List the blocklists and configuration files that the hook imports or names.
 
-        Only files that git tracks, under .claude or a script's folder, are included. Any other file
-        is assumed to be state, such as a counter that the hook itself writes.
+        Only files that git tracks are included, and a named one must lie under .claude or a
+        script's folder. Any other file is assumed to be state, such as a counter that the hook
+        itself writes.
         """
         if not (root := self.project.root):
             return []
         # The scripts' folders, except the project's root. `texts[0]` is the command, not a file.
         folders = {parent(text.path) for text in self.texts[1:]} - {str(root)}
-        in_project = sorted(folder for folder in folders if is_inside(folder, str(root)))
-        names = words - {basename(text.path) for text in self.texts}
+        places = folders.union(self.files.distant_json)
+        in_project = sorted(place for place in places if is_inside(place, str(root)))
+        names = words.union(map(basename, self.files.distant_json))
+        names -= {basename(text.path) for text in self.texts}
         tracked = tracked_under(root, ".claude", *in_project)
         return [path for path in tracked if path.name in names and not path.name.endswith(NOT_DATA)]
 
@@ -9307,7 +9340,10 @@ class HookCode:
         if not scripts or parent(scripts[0]) in too_wide:
             return []
         by_name = scripts_in_subfolders(parent(scripts[0]))
-        names = words.union(*(word.split(".") for word in words))  # as in `import rules.words`
+        # A name without its suffix counts only where a module is imported, since `main` or `git`
+        # elsewhere is hardly a reference to main.py or git.py.
+        imports = " ".join(IMPORTED_NAMES.findall(self.full_text))
+        names = {*filter(is_script_name, words), *re.findall(r"[\w-]+", imports)}
         mentioned = chain.from_iterable(by_name[name] for name in names & by_name.keys())
         return sorted(map(Path, set(mentioned) - set(scripts)))
 
@@ -9616,7 +9652,7 @@ def why_launcher_broken() -> str | None:
     result = process.result()
     # The wrapper runs a recorded hook in a new shell, so `$$` differs from the pid that we started.
     has_its_own_shell = result.stdout.strip() not in ("", str(process.pid))
-    if result.status != 3 or result.stderr or not has_its_own_shell:
+    if result.exit_code != 3 or result.stderr or not has_its_own_shell:
         return "the launcher fails its self-test: it, its bytecode or its Python is damaged or gone"
     folder = our_path("log/") if os.path.lexists(our_path("log")) else our_path()
     is_writable = can_append(folder + current_log_name())
@@ -9735,28 +9771,28 @@ class Bookmark(NamedTuple):
     @classmethod
     def at(cls, path: str, offset: int, window: int = 4096) -> Bookmark:
         """Bookmark a file at `offset`, with a checksum of the `window` bytes before that offset."""
-        status = os.stat(path)
+        file_stat = os.stat(path)
         start = max(0, offset - window)
         total = checksum(path, start, offset)
-        return cls(offset, status.st_ino, status.st_size, status.st_ctime_ns, start, total)
+        return cls(offset, file_stat.st_ino, file_stat.st_size, file_stat.st_ctime_ns, start, total)
 
     def has_same_content(self, path: str) -> bool:
         """Whether the checksummed bytes before the offset are unchanged."""
         return checksum(path, self.summed_from, self.offset) == self.checksum
 
-    def is_current(self, status: os.stat_result) -> bool:
+    def is_current(self, file_stat: os.stat_result) -> bool:
         """Whether the file has not changed at all."""
-        present_state = status.st_ino, status.st_size, status.st_ctime_ns
+        present_state = file_stat.st_ino, file_stat.st_size, file_stat.st_ctime_ns
         return present_state == (self.inode, self.size, self.changed)
 
     def is_valid_for(self, path: str) -> bool:
         """Whether reading can resume here: the file is unchanged, or was only appended to."""
-        status = status_of(path)
-        if not status or status.st_ino != self.inode:
+        file_stat = stat_or_none(path)
+        if not file_stat or file_stat.st_ino != self.inode:
             return False
-        if self.is_current(status):
+        if self.is_current(file_stat):
             return True
-        return status.st_size > self.size and self.has_same_content(path)
+        return file_stat.st_size > self.size and self.has_same_content(path)
 
 
 def log_paths(since: float) -> list[str]:
@@ -9778,8 +9814,8 @@ def complete_since() -> float:
     days = read_or_empty(our_path("days")).decode(errors="replace")
     for line in reversed(days.splitlines()):
         name, _, created_at = line.partition(" ")
-        status = status_of(our_path(f"log/{name}"))
-        if name not in present or not (status and status.st_size):
+        file_stat = stat_or_none(our_path(f"log/{name}"))
+        if name not in present or not (file_stat and file_stat.st_size):
             return since
         present.remove(name)  # an earlier line with this name refers to a deleted file
         with contextlib.suppress(ValueError):
@@ -10410,7 +10446,7 @@ class Activity:
     def in_project(self, project: Project) -> Activity:
         return self.where(lambda series: series.tag == project.tag)
 
-    def in_order(self, most: int = sys.maxsize) -> list[TimedOutcome]:
+    def in_log_order(self, most: int = sys.maxsize) -> list[TimedOutcome]:
         """Return the last `most` logged firings, in the order in which they were written."""
         firings: list[tuple[int, float, int]] = []
         for series in self.series:
@@ -10742,15 +10778,15 @@ def hook_message(verdict: Verdict, result: Result) -> str:
 
 def parse_finished_run(event: str, attachment: Json) -> TranscriptRun:
     """Parse a "hook_success" or "hook_non_blocking_error" attachment into a run."""
-    status = attachment.get("exitCode") or 0
+    exit_code = attachment.get("exitCode") or 0
     stderr = attachment.get("stderr", "").removeprefix(FAILED_WITH).replace(NO_STDERR, "")
     # For an http hook, the exit code is the status of the response.
-    is_http = status >= 200 and not attachment.get("durationMs") and "://" in str(attachment)
+    is_http = exit_code >= 200 and not attachment.get("durationMs") and "://" in str(attachment)
     tool = attachment["hookName"].partition(":")[2]  # "PreToolUse:Bash" -> "Bash"
-    result = Result(0 if is_http else status, attachment.get("stdout", ""), stderr, tool=tool)
+    result = Result(0 if is_http else exit_code, attachment.get("stdout", ""), stderr, tool=tool)
     verdict = judge(event, {"command": attachment.get("command", "")}, result)
     if attachment["type"] == "hook_non_blocking_error":
-        detail = f"HTTP {status}" if is_http else "no usable answer"
+        detail = f"HTTP {exit_code}" if is_http else "no usable answer"
         verdict = Verdict("pass", verdict.fault or Fault("crash", detail))
     # An http hook's error record has no command, but its stderr ends with the URL or the host.
     labels = [attachment["command"]] if "command" in attachment else stderr.split()[-1:]
@@ -10772,8 +10808,8 @@ def parse_refusal(event: str, text: str) -> TranscriptRun:
     stderr = text.partition("]: ")[2]
     verdict = judge(event, {}, Result(2, stderr=stderr))
     if failure := FAILED_CLOSED.match(stderr):  # the hook failed, and "onFailure" made that a block
-        status = None if failure[1] == "timed out" else 1  # to `judge`, None is a timeout
-        fault = judge(event, {}, Result(status, stderr=stderr)).fault
+        exit_code = None if failure[1] == "timed out" else 1  # to `judge`, None is a timeout
+        fault = judge(event, {}, Result(exit_code, stderr=stderr)).fault
         verdict = Verdict("block", fault)
     labels = [text[1:end] for end in label_ends]
     return TranscriptRun(event, verdict, labels, text, plugin=plugin[1] if plugin else "")
@@ -11192,11 +11228,11 @@ def read_transcript(file: TranscriptFile, cached: Json | None, since: float) -> 
     transcript = Transcript(**cached) if cached else Transcript(file.session)
     mark = Bookmark(*transcript.mark)
     with contextlib.suppress(OSError):
-        status = os.stat(file.path)
-        if not mark.is_current(status):
+        file_stat = os.stat(file.path)
+        if not mark.is_current(file_stat):
             if not mark.is_valid_for(file.path):
                 transcript = Transcript(file.session)
-            if status.st_mtime >= since:
+            if file_stat.st_mtime >= since:
                 transcript.catch_up(file.path, file.slug)
     is_subagent = file.path != file.session
     if is_subagent:
@@ -11434,10 +11470,10 @@ class Occasions:
                 times += occasions_after(hook, transcript, after, subject)
         return times
 
-    @cached_property
-    def existing_tags(self) -> set[str | None]:
-        """The tags of the projects that have transcripts, and whose folders still exist."""
-        return {start.tag for start in self.transcripts if exists(str(start.root))}
+    def projects_running(self, hook: Hook) -> dict[str | None, Project]:
+        """Map the tag of each folder that still exists, and whose sessions load a hook, to it."""
+        folders = unique(folder for folder, _ in self.conversations(hook, after=0))
+        return {folder.tag: folder for folder in folders if exists(str(folder.root))}
 
     def tool_calls(self, transcripts: Iterable[Transcript]) -> Counter[tuple[str, str]]:
         """Count the tool calls in some conversations, per agent and tool."""
@@ -11708,7 +11744,7 @@ class Incident:
     input: Json | None = None  # the tool call's input, or the blocked prompt
     missing: str | None = None  # why the message is absent, or in doubt
     suspects: Sequence[Hook] = ()  # the hooks that may be responsible, if `name` is None
-    status: int | None = None  # the exit status, which only the log has
+    exit_code: int | None = None  # the exit status, which only the log has
     # The next two fields are set only for an incident from a transcript.
     earliest: float = 0  # the earliest time at which the hook may have started
     label: str = ""  # what the client calls the hook, without our prefix
@@ -11805,7 +11841,7 @@ def agent_of(file: TranscriptFile) -> str:
 
 
 @cache
-def start_of(slug: str) -> Project | None:
+def project_of_slug(slug: str) -> Project | None:
     """Return the folder that a slug stands for, or None.
 
     A slug cannot be decoded, so this looks for a matching "cwd" early in each transcript.
@@ -11822,7 +11858,7 @@ def slugs_of(projects: Sequence[Project]) -> Iterator[str]:
     tags = {project.tag for project in projects}
     roots = {slug_of(str(project.root)) for project in projects}
     for slug in slugs():
-        if slug in roots or ((start := start_of(slug)) and start.tag in tags):
+        if slug in roots or ((start := project_of_slug(slug)) and start.tag in tags):
             yield slug
 
 
@@ -11831,8 +11867,8 @@ def transcripts_of(project: Project) -> list[tuple[float, TranscriptFile]]:
     dated_files = []
     for slug in slugs_of([project]):
         for file in transcript_files(slug):
-            if status := status_of(file.path):
-                dated_files.append((status.st_mtime, file))
+            if file_stat := stat_or_none(file.path):
+                dated_files.append((file_stat.st_mtime, file))
     return sorted(dated_files, reverse=True)
 
 
@@ -11918,7 +11954,7 @@ class IncidentFinder:
             name=hook.name if hook else series.hook,
             hook=hook,
             file=self.by_name.get(transcript_name(record)),
-            status=record.get("exit"),
+            exit_code=record.get("exit"),
         )
 
     def registered_as(self, series: Series, agent: str) -> Runnable | None:
@@ -11944,6 +11980,7 @@ class IncidentFinder:
         """Build an Incident from a transcript's run, naming the hook if it can be identified."""
         summary = summary_of(run)
         agent = agent_of(file)
+        first_label = run.labels[0] if run.labels else ""
         incident = Incident(
             when=when,
             event=run.event,
@@ -11953,9 +11990,9 @@ class IncidentFinder:
             file=file,
             message=message_without_label(run, None),
             earliest=earliest_start(run, when),
-            label=label_form("".join(run.labels[:1])).command,
+            label=label_form(first_label).command,  # without our prefix
         )
-        start = start_of(file.slug) or self.project
+        start = project_of_slug(file.slug) or self.project
         if hooks := hooks_of_run(summary, start, agent, self.inventory):
             incident.hook = hooks[-1]
             incident.name = hooks[-1].name
@@ -12000,7 +12037,7 @@ class IncidentFinder:
             return logged.hook is not None and transcribed.hook.id == logged.hook.id
         if transcribed.outcome.effect != logged.outcome.effect:
             return False
-        is_a_json_deny = transcribed.outcome.effect == "block" and logged.status != 2
+        is_a_json_deny = transcribed.outcome.effect == "block" and logged.exit_code != 2
         if is_a_json_deny:  # the transcript names no hook, so a second denier makes it ambiguous
             return len(self.json_deniers(logged)) <= 1
         # The transcript's incident matched no hook. That fits only a removed or an async hook.
@@ -12977,8 +13014,8 @@ def probes_in(config: Config) -> list[Probe]:
     return probes
 
 
-def exit_code_after(line: CommandLine, failed: ShellCommand, status: int) -> int:
-    """Predict the exit code of a command line whose step `failed` exits with `status`.
+def exit_code_after(line: CommandLine, failed: ShellCommand, exit_code: int) -> int:
+    """Predict the exit code of a command line whose step `failed` exits with `exit_code`.
 
     Later steps are assumed to succeed. If `guard` exits 2, then `guard && echo ok` exits 2, and
     `guard || true` exits 0.
@@ -12986,17 +13023,17 @@ def exit_code_after(line: CommandLine, failed: ShellCommand, status: int) -> int
     # With `set -e` a failure ends the shell, unless `||` handles it. After `exec` nothing runs.
     ends_the_shell = "set -e" in line.text and failed.next_operator != "||"
     if ends_the_shell or any(word.value == "exec" for word in failed.lead_in):
-        return status
+        return exit_code
     remaining = line.steps[line.steps.index(failed) :]
     for previous, step in zip(remaining, remaining[1:]):
-        skipping_operator = "&&" if status else "||"
+        skipping_operator = "&&" if exit_code else "||"
         if previous.next_operator == skipping_operator or step.name in BLOCK_ENDS:
             continue
         if step.name == "exit":
             exit_argument = step.text.removeprefix("exit").strip()
-            return int(exit_argument) if exit_argument.isdigit() else status
-        status = 1 if step.name == "false" else 0
-    return status
+            return int(exit_argument) if exit_argument.isdigit() else exit_code
+        exit_code = 1 if step.name == "false" else 0
+    return exit_code
 
 
 # Words in a hook's name which suggest that the hook only logs or notifies.
@@ -13040,9 +13077,9 @@ def harm_of(hook: Runnable, effect: str) -> Harm:
 
 
 def harm_of_exit(
-    hook: Runnable, status: int, complaint: str = "", step: ShellCommand | None = None
+    hook: Runnable, exit_code: int, complaint: str = "", step: ShellCommand | None = None
 ) -> Harm:
-    """Predict the harm when a step, by default the hook's first script, exits with `status`.
+    """Predict the harm when a step, by default the hook's first script, exits with `exit_code`.
 
     `complaint` is the error that the shell would print on stderr, such as "not found".
     """
@@ -13050,10 +13087,10 @@ def harm_of_exit(
     if not step and line.scripts:
         step = line.scripts[0].step
     if step:
-        status = exit_code_after(line, step, status)
+        exit_code = exit_code_after(line, step, exit_code)
     stderr = f"sh: 1: program: {complaint}" if complaint else ""
-    verdict = hook.judge(Result(status, stderr=stderr))
-    wakes_the_model = status == 2 and hook.handler.get("asyncRewake")
+    verdict = hook.judge(Result(exit_code, stderr=stderr))
+    wakes_the_model = exit_code == 2 and hook.handler.get("asyncRewake")
     if wakes_the_model or "feedback" in verdict.did:
         return Harm.NAGS
     return harm_of(hook, verdict.effect)
@@ -13067,8 +13104,8 @@ def harm_of_missing_script(hook: Runnable, script: Script) -> Harm:
     if script.is_direct:
         return harm_of_exit(hook, EXIT_NOT_FOUND, "not found", script.step)
     interpreter_exits_2 = script.step.kind in ("python", "uv", "sh", "dash")
-    status = EXIT_SHELL_ERROR if interpreter_exits_2 else EXIT_NOT_FOUND
-    return harm_of_exit(hook, status, "No such file", script.step)
+    exit_code = EXIT_SHELL_ERROR if interpreter_exits_2 else EXIT_NOT_FOUND
+    return harm_of_exit(hook, exit_code, "No such file", script.step)
 
 
 def has_blocked_or_is_probed(hook: Hook, workspace: Workspace) -> bool:
@@ -14520,7 +14557,7 @@ def weigh_against_firings(finding: Finding, workspace: Workspace) -> Finding:
     if not (hook and finding.status and finding.check.is_heuristic):
         return finding
     changed = max(code_of(hook).touched_at, programs_changed_at(workspace.inventory, hook.project))
-    recent = workspace.log.activity(hook).in_order(RECENT_FIRINGS)
+    recent = workspace.log.activity(hook).in_log_order(RECENT_FIRINGS)
     outcomes = [outcome for when, outcome in recent if when > changed]
     if not outcomes or any(outcome.fault for outcome in outcomes):
         return finding
@@ -14581,21 +14618,21 @@ def prepare_parsers(workspace: Workspace) -> None:
 
 
 # --- Health ---
-# `assess` gives each entry one of STATUSES. The first row that applies decides:
+# `assess` gives each entry one of STATUSES, in two steps. First, the first row that applies:
 #
-#   1. `status_from_files`    its settings or a check show that it cannot run   dead or broken
-#   2. `status_from_faults`   it keeps failing                                  broken
-#   3. `status_from_probes`   it failed its latest probe                        broken
-#   4. `status_from_runs`     its firings are not recorded                      unmeasured
-#                             it had occasions, and did not fire                dead
-#                             it had no occasion                                idle
-#                             it fired without a fault                          alive
+#   `status_from_files`    its settings or a check show that it cannot run   dead or broken
+#   `status_from_faults`   it keeps failing                                  broken
+#   `status_from_runs`     its firings are not recorded                      unmeasured
+#                          it had occasions, and did not fire                dead
+#                          it had no occasion                                idle
+#                          it fired without a fault                          alive
 #
-# Where the evidence for "dead" is inconclusive, the status is "unmeasured" or "idle". A hook that
-# is dead by row 4 stays dead, whatever its probes did. Then two things can only lower a status:
+# (Where the evidence for "dead" is inconclusive, the status is "unmeasured" or "idle".) Second,
+# unless that status is broken or dead, each of these may lower it:
 #
-#   `with_proof`       an alive guard whose present version has refused nothing is unproven
-#   `with_suspicion`   an alive hook with a "suspect" finding is unmeasured, unless it is proved
+#   `with_failed_probes`   it failed its latest probe                        broken
+#   `with_proof`           an alive guard's present version refused nothing  unproven
+#   `with_suspicion`       an alive hook has a "suspect" finding             unmeasured
 
 STATUSES = (  # problems first
     "broken",  # it cannot start, keeps failing, or failed its latest probe
@@ -14631,7 +14668,11 @@ class Status(NamedTuple):
 
     @property
     def is_a_problem(self) -> bool:
-        return self.name in ("broken", "dead") or bool(self.finding)
+        return self.is_broken_or_dead or bool(self.finding)
+
+    @property
+    def is_broken_or_dead(self) -> bool:
+        return self.name in ("broken", "dead")
 
 
 class Health(NamedTuple):
@@ -14640,10 +14681,10 @@ class Health(NamedTuple):
     entry: Entry
     status: Status
     activity: Activity
-    is_observed: bool  # whether its firings would be recorded
+    is_observed: bool  # its firings are logged and can be attributed, so its counts are complete
     why_unrecorded: str | None  # why its firings are not logged, or None if they are
     is_guard: bool
-    is_proved: bool  # it is a guard whose present version has refused a call
+    is_proved: bool  # it is a guard that is not broken, and its present version has refused a call
     rewrites_lost: int  # how often a slower hook overwrote this hook's rewrite
     project_name: str
 
@@ -14669,6 +14710,11 @@ class Evidence:
         self.transcribed = Activity([], self.activity.outcomes)
         if self.activity.last > self.logged.last:
             self.transcribed = self.activity.where(attrgetter("from_transcript"))
+
+    @property
+    def is_being_logged(self) -> bool:
+        """Whether the entry's next firing would be written to the log."""
+        return bool(recorder_of(self.entry, self.workspace)) and not self.why_unrecorded
 
 
 @cache
@@ -14699,47 +14745,55 @@ def suspicion_by_hook(workspace: Workspace) -> dict[Entry | None, Finding]:
     return gravest_by_hook(finding for finding in findings if finding.status == "suspect")
 
 
-def with_suspicion(status: Status, finding: Finding) -> Status:
-    """Return the status adjusted for a "suspect" finding, which becomes its reason.
-
-    A suspect hook can fire without a fault and still not do its job, so "alive" becomes
-    "unmeasured". A broken or dead status is returned unchanged.
-    """
-    if status.name in ("broken", "dead"):
-        return status
-    name = "unmeasured" if status.name == "alive" else status.name
-    return Status(name, f"{finding.code.replace('-', ' ')}: {finding.message}", finding)
-
-
 def assess(entry: Entry, workspace: Workspace) -> Health:
     """Judge whether a hook, a rule or a file is doing its job, and return its Health."""
     evidence = Evidence(entry, workspace)
-    status = (
-        status_from_files(evidence) or status_from_faults(evidence) or status_from_runs(evidence)
-    )
-    is_a_guard = proved = False
-    if isinstance(entry, Hook) and status.name != "dead":
-        is_a_guard = is_guard(entry, workspace)
-        proved = is_a_guard and is_proved(entry, workspace)
-        if status.name != "broken":  # a real failure says more than a probe's
-            status = status_from_probes(entry, workspace.proofs) or status
-    if is_a_guard and status.name == "alive":
-        status = with_proof(status, proved)
-    suspicion = suspicion_by_hook(workspace).get(entry)
-    if suspicion and not proved:  # a real refusal outweighs a guess from the text
-        status = with_suspicion(status, suspicion)
-    is_recorded = bool(recorder_of(entry, workspace)) and not evidence.why_unrecorded
+    status = status_from_files(evidence) or status_from_faults(evidence)
+    status = status or status_from_runs(evidence)
+
+    guard = None
+    if isinstance(entry, Hook) and status.name != "dead" and is_guard(entry, workspace):
+        guard = entry
+    version_has_refused = guard is not None and is_proved(guard, workspace)
+
+    status = with_failed_probes(status, evidence)
+    if guard:
+        status = with_proof(status, version_has_refused)
+    if not version_has_refused:  # a real refusal outweighs a guess from the text
+        status = with_suspicion(status, evidence)
+
     return Health(
         entry=entry,
         status=status,
         activity=evidence.activity,
-        is_observed=is_recorded and status.name != "unmeasured",
+        is_observed=evidence.is_being_logged and status.name != "unmeasured",
         why_unrecorded=evidence.why_unrecorded,
-        is_guard=is_a_guard,
-        is_proved=proved and status.name != "broken",
+        is_guard=guard is not None,
+        is_proved=version_has_refused and status.name != "broken",
         rewrites_lost=workspace.log.rewrites_lost_by(entry),
         project_name=workspace.project_names.get(entry.project, str(entry.project)),
     )
+
+
+def status_from_files(evidence: Evidence) -> Status | None:
+    """Return the status that a flaw in the settings or a check dictates, or else None."""
+    entry = evidence.entry
+    workspace = evidence.workspace
+    flaw = workspace.inventory.why_off(entry)
+    has_fired = bool(evidence.activity.series)
+    # If the hook has fired, Claude Code knows its event even though we do not.
+    if flaw and not (flaw.code == "unknown-event" and has_fired):
+        reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
+        return Status("unmeasured" if flaw.is_uncertain else "dead", reason)
+    findings = deciding_finding_by_hook(workspace)
+    # A rule shares the finding of the hook that applies it.
+    recorder = recorder_of(entry, workspace)
+    if finding := findings.get(entry) or findings.get(recorder):
+        return Status(str(finding.status), finding.message, finding)
+    error = workspace.inventory.rules_file(entry.project).error
+    if error and entry is workspace.inventory.rules_hook(entry.project):
+        return Status("broken", f"hooktool.json cannot be read at line {error.line}")
+    return None
 
 
 def status_from_faults(evidence: Evidence) -> Status | None:
@@ -14775,12 +14829,15 @@ def has_just_run_cleanly(entry: Entry, runs: list[TimedOutcome]) -> bool:
     return not runs[-1].outcome.fault and runs[-1].when > code_of(entry).edited_at
 
 
-def status_from_probes(hook: Hook, proofs: Proofs) -> Status | None:
-    """Return a broken status if a hook failed its latest probe, or else None."""
-    causes = unique(str(failure.get("cause")) for failure in proofs.failures(hook).values())
-    if not causes:
-        return None
-    cause = first_few(causes, 2)
+def with_failed_probes(status: Status, evidence: Evidence) -> Status:
+    """Return a broken status if a hook failed its latest probe, or else the same status."""
+    hook = evidence.entry
+    if status.is_broken_or_dead or not isinstance(hook, Hook):
+        return status
+    failures = evidence.workspace.proofs.failures(hook)
+    if not failures:
+        return status
+    cause = first_few(unique(str(failure.get("cause")) for failure in failures.values()), 2)
     return Status(
         "broken",
         f"it failed its latest probe: {cause}",
@@ -14790,11 +14847,26 @@ def status_from_probes(hook: Hook, proofs: Proofs) -> Status | None:
     )
 
 
-def with_proof(alive: Status, is_proved: bool) -> Status:
-    """Adjust a guard's alive status: it stays alive if the guard is proved, or else is unproven."""
-    if is_proved:
-        return Status("alive", f"{alive.reason}; this version has refused a call")
+def with_proof(status: Status, version_has_refused: bool) -> Status:
+    """Adjust a guard's status: it stays alive only if its present version has refused a call."""
+    if status.name != "alive":
+        return status
+    if version_has_refused:
+        return Status("alive", f"{status.reason}; this version has refused a call")
     return Status("unproven", "its present version has refused nothing")
+
+
+def with_suspicion(status: Status, evidence: Evidence) -> Status:
+    """Return the status adjusted for any "suspect" finding, which becomes its reason.
+
+    A suspect hook can fire without a fault and still not do its job, so "alive" becomes
+    "unmeasured".
+    """
+    finding = suspicion_by_hook(evidence.workspace).get(evidence.entry)
+    if status.is_broken_or_dead or not finding:
+        return status
+    name = "unmeasured" if status.name == "alive" else status.name
+    return Status(name, f"{finding.code.replace('-', ' ')}: {finding.message}", finding)
 
 
 def is_guard(hook: Hook, workspace: Workspace) -> bool:
@@ -14843,27 +14915,6 @@ def recorder_of(entry: Entry, workspace: Workspace) -> Hook | None:
     return None
 
 
-def status_from_files(evidence: Evidence) -> Status | None:
-    """Return the status that a flaw in the settings or a check dictates, or else None."""
-    entry = evidence.entry
-    workspace = evidence.workspace
-    flaw = workspace.inventory.why_off(entry)
-    has_fired = bool(evidence.activity.series)
-    # If the hook has fired, Claude Code knows its event even though we do not.
-    if flaw and not (flaw.code == "unknown-event" and has_fired):
-        reason = f"{flaw.code.replace('-', ' ')}: {flaw.cause}"
-        return Status("unmeasured" if flaw.is_uncertain else "dead", reason)
-    findings = deciding_finding_by_hook(workspace)
-    # A rule shares the finding of the hook that applies it.
-    recorder = recorder_of(entry, workspace)
-    if finding := findings.get(entry) or findings.get(recorder):
-        return Status(str(finding.status), finding.message, finding)
-    error = workspace.inventory.rules_file(entry.project).error
-    if error and entry is workspace.inventory.rules_hook(entry.project):
-        return Status("broken", f"hooktool.json cannot be read at line {error.line}")
-    return None
-
-
 def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str | None:
     """Return why an entry's firings are not being logged, or None if they are."""
     if isinstance(entry, Hook) and not entry.form.is_wrapped:
@@ -14880,36 +14931,54 @@ def why_unrecorded(entry: Entry, logged: Activity, workspace: Workspace) -> str 
 def failing_in_transcripts(hook: Hook, activity: Activity, occasions: Occasions) -> Status | None:
     """Return a broken status if Claude Code's transcripts show that a hook keeps failing, or None.
 
-    As in the log, the latest runs overall are tested first. Then come those of each tool in each
-    project, if the last two failed, so that clean runs elsewhere do not hide those faults.
+    As in the log, the latest runs are tested all together, and also for each tool in each project,
+    so that clean runs elsewhere do not hide faults.
     """
     if not activity.total.faults:
         return None
     code = code_of(hook)
     runs = activity.by_time()
-    groups = [latest_with_silent_runs(hook, runs, occasions)]
-    for (tag, subject), part in activity.grouped(attrgetter("tag", "subject")).items():
-        if part.total.faults and tag in occasions.existing_tags:
-            recent = latest_with_silent_runs(hook, part.by_time(), occasions, tag, subject)
-            if ends_in_two_faults(recent):
-                groups.append(recent)
+    overall = latest_with_silent_runs(hook, runs, occasions)
     # An edit clears old faults once the edited hook has run. If transcripts do not show this
     # hook's occasions, a successful run would be invisible, so the edit alone clears them.
     are_runs_invisible = occasions.times_since(hook, FOREVER) is None
-    if are_runs_invisible or groups[0][-1].when > code.edited_at:
-        groups = [runs_since_last_change(recent, code) for recent in groups]
-    if not any(map(keeps_failing, groups)):
+    edit_counts = are_runs_invisible or overall[-1].when > code.edited_at
+
+    def is_failing(recent: list[TimedOutcome]) -> bool:
+        return keeps_failing(runs_since_last_change(recent, code) if edit_counts else recent)
+
+    parts = parts_ending_in_faults(hook, activity, occasions)
+    places = sorted({str(project) for project, recent in parts if is_failing(recent)})
+    if not places and not is_failing(overall):
         return None
     faults = [run for run in runs if run.outcome.fault]
     when, fault = faults[-1]
     how_often = f"at least {plural(len(faults), 'time')}, last on {date_and_time(when)}"
-    return Status(
+    status = Status(
         "broken",
         f"{fault.fault_text} {how_often}",
         fault=fault,
         is_current_failure=when > code.edited_at,
         since=start_of_failures(runs),
     )
+    if places and not is_failing(overall):
+        return status._replace(reason=f"{status.reason}, in {first_few(places)}", places=places)
+    return status
+
+
+def parts_ending_in_faults(
+    hook: Hook, activity: Activity, occasions: Occasions
+) -> Iterator[tuple[Project, list[TimedOutcome]]]:
+    """Yield a project and the latest runs of one tool there, wherever the last two runs failed.
+
+    A project that is gone, or no longer runs the hook, is left out: nothing could clear its faults.
+    """
+    projects = occasions.projects_running(hook)
+    for (tag, subject), part in activity.grouped(attrgetter("tag", "subject")).items():
+        if part.total.faults and tag in projects:
+            recent = latest_with_silent_runs(hook, part.by_time(), occasions, tag, subject)
+            if ends_in_two_faults(recent):
+                yield projects[tag], recent
 
 
 def latest_with_silent_runs(
@@ -14999,7 +15068,7 @@ def failing_in_checkout(
             reason,
             is_current_failure=is_of_present_code(faults[-1], code),
             fault=fault,
-            since=start_of_failures(activity.in_order()),
+            since=start_of_failures(activity.in_log_order()),
             places=[str(checkout or tag)],
         )
     return None
@@ -15011,10 +15080,10 @@ def recent_firing_groups(activity: Activity) -> Iterator[list[TimedOutcome]]:
     First come the latest firings overall, and then those of each subject, such as a tool, whose
     last two firings failed. Clean firings on other tools must not hide those faults.
     """
-    yield activity.in_order(RECENT_FIRINGS)
+    yield activity.in_log_order(RECENT_FIRINGS)
     by_subject = activity.grouped(attrgetter("subject"))
     for subject in sorted(filter(None, by_subject)):
-        runs = by_subject[subject].in_order(RECENT_FIRINGS)
+        runs = by_subject[subject].in_log_order(RECENT_FIRINGS)
         if ends_in_two_faults(runs):
             yield runs
 
@@ -15052,7 +15121,10 @@ def is_relevant_checkout(hook: Runnable, tag: str | None, place: Project | None)
 
 
 def keeps_failing(runs: list[TimedOutcome]) -> bool:
-    """Whether faults keep coming back, or have not been followed by as many clean firings.
+    """Whether these runs, oldest first, show a hook that keeps failing.
+
+    It does if there are two separate streaks of faults. It also does if the faults outnumber the
+    clean runs after them.
 
     With x for a fault, `x.x.` and `.xx.` keep failing, but `.xx..` has recovered.
     """
@@ -15167,7 +15239,7 @@ def finding_for(health: Health, workspace: Workspace) -> Finding:
     finding.status = status.name
     finding.since = status.since
     if not status.since and health.activity.total.faults:
-        firings = health.activity.in_order()
+        firings = health.activity.in_log_order()
         if keeps_failing(firings[-RECENT_FIRINGS:]):
             finding.since = start_of_failures(firings)
     if status.places:
@@ -15575,7 +15647,7 @@ def replay_payload(call: ToolCall, event: str, project: Project, agent: str | No
     If the call was made in another checkout, its paths are rewritten to point into this one.
     """
     root = str(project.root)
-    session_start = start_of(call.file.slug)
+    session_start = project_of_slug(call.file.slug)
     old_root = project_root(str(session_start.root)) if session_start else root
     tool_input, cwd = with_folder_moved([call.input, call.cwd], old_root, project_root(root))
     if not os.path.isdir(cwd):
@@ -15602,7 +15674,7 @@ def with_folder_moved(value: Any, old: str, new: str) -> Any:
 
 def project_of_call(call: ToolCall, otherwise: Project) -> Project:
     """Return the project where a call's session started, or `otherwise` if it is gone."""
-    start = start_of(call.file.slug)
+    start = project_of_slug(call.file.slug)
     if start and start.folder.parent.is_dir():
         return start
     return otherwise
@@ -15661,7 +15733,7 @@ class HookRun:
     hook: Hook
     verdict: Verdict
     result: Result
-    status: int | None  # the exit code; unlike `result.status`, kept even if we killed the hook
+    exit_code: int | None  # unlike `result.exit_code`, kept even if we killed the hook
     ms: float
     # For the rules hook, one dict per rule, with the keys "rule", "effect", "fault" and "detail".
     rule_results: list[Json] = field(default_factory=list)
@@ -15686,7 +15758,7 @@ class ProcessExit(NamedTuple):
     All fields are plain values, so that a worker process can marshal them to its parent.
     """
 
-    status: int | None
+    exit_code: int | None
     ms: float = 0
     stdout: str = ""
     stderr: str = ""
@@ -15897,7 +15969,7 @@ class HookRunner:
             cause = "EACCES" if program and exists(join_path(self.cwd, program)) else "ENOENT"
             return ProcessExit(1, stderr=f"{SPAWN_FAILED}: {cause}: cannot start '{argv[0]}'")
         return ProcessExit(
-            status=process.status,
+            exit_code=process.exit_code,
             ms=process.ms(),
             stdout=process.stdout.text(),
             stderr=process.stderr.text(),
@@ -15908,12 +15980,12 @@ class HookRunner:
 
     def hook_run(self, hook: Hook, ending: ProcessExit) -> HookRun:
         """Judge a hook's exit code and output as Claude Code would, and return the HookRun."""
-        status = None if ending.killed else ending.status
-        result = Result(status, ending.stdout, ending.stderr)
+        exit_code = None if ending.killed else ending.exit_code
+        result = Result(exit_code, ending.stdout, ending.stderr)
         result.output_left_open = ending.output_left_open
         result.tool = self.payload.get("tool_name", "")
         add_disk_facts(result, self.payload)
-        hook_run = HookRun(hook, hook.judge(result), result, ending.status, ending.ms)
+        hook_run = HookRun(hook, hook.judge(result), result, ending.exit_code, ending.ms)
         hook_run.was_cut_short = ending.was_cut_short
         if fault := hook_run.verdict.fault:
             set_program_as_detail(fault, hook.form.shell_text, self.environment(hook), self.cwd)
@@ -16257,7 +16329,7 @@ def compare_with_bare(jobs: list[Job], hook_runs: list[HookRun]) -> None:
             bare_jobs.append(job._replace(form=job.form.with_prefix_of(BARE)))
     for wrapped, bare in zip(wrapped_runs, run_jobs(bare_jobs)):
         same_effect = bare.verdict.effect == wrapped.verdict.effect
-        wrapped.same_bare = same_effect and bare.status == wrapped.status
+        wrapped.same_bare = same_effect and bare.exit_code == wrapped.exit_code
 
 
 def hook_runs_in(results: Iterable[ProbeResult]) -> Iterator[HookRun]:
@@ -16516,7 +16588,7 @@ class Replayer:
         failure = why_lapsed(hook_run, refusal.outcome.effect)
         remark = failure and self.why_not_a_failure(learned, hook_run, accept)
         if remark:
-            self.note_remark(learned, remark)
+            self.note_excuse(learned, remark)
             failure = None
         elif failure:
             if lost := self.programs_seen_then_missing(learned):
@@ -16526,13 +16598,18 @@ class Replayer:
         probe = probe_of(call, refusal.event, refusal.outcome.effect)
         return ProbeResult(self.project, probe, [trial], "learned", guard, call, remark)
 
-    def note_remark(self, learned: LearnedCase, remark: str) -> None:
-        """Update the proofs for a missing refusal that `why_not_a_failure` has excused."""
-        if remark == ACCEPTED:
+    def note_excuse(self, learned: LearnedCase, excuse: str) -> None:
+        """The guard allowed a call that it once refused, but with an excuse. Update the proofs.
+
+        If the user accepted the change, the case is retired. If the excuse is state, the real cause
+        may be a missing program, so refusals from before that program went prove nothing now.
+        """
+        if excuse == ACCEPTED:
             self.proofs.accept(learned.guard, learned.case_key, learned.refusal.when)
-        elif remark == DEPENDS_ON_STATE:  # the real cause may be a missing program
-            for note in self.missing_programs(learned).values():
-                self.proofs.doubt(learned.guard, note["gone"])
+        elif excuse == DEPENDS_ON_STATE:
+            for program in self.missing_programs(learned).values():
+                missing_since = program["gone"]
+                self.proofs.doubt(learned.guard, until=missing_since)
 
     def why_not_a_failure(
         self, learned: LearnedCase, hook_run: HookRun | None, accept: bool
@@ -17999,12 +18076,12 @@ def is_plain_file(path: Path, force: bool) -> bool:
 
     Raise for a folder. Raise for a symlink or special file too, unless `force` allows replacing it.
     """
-    status = status_of(path, follow_symlinks=False)
-    if not status:
+    file_stat = stat_or_none(path, follow_symlinks=False)
+    if not file_stat:
         return False
-    if stat.S_ISREG(status.st_mode):
+    if stat.S_ISREG(file_stat.st_mode):
         return True
-    if stat.S_ISDIR(status.st_mode):
+    if stat.S_ISDIR(file_stat.st_mode):
         raise ExpectedError(f"{tilde_path(path)} is a folder, not a regular file; move it away")
     if force:
         return False
@@ -18357,14 +18434,20 @@ class InstallPlan(Plan):
         self.wanted: dict[RegistrationKey, Form] = {}  # the prefix that each hook should get
         self.rewraps: list[Rewrap] = []
         cached_destination.cache_clear()  # files may have changed since an earlier plan
+
+        # 1. Add or remove registrations: a template's hooks, and hooktool's own.
         for project in self.without_failed(request.projects):
             with self.catching_failure_of(project):
                 self.plan_project(project)
+
+        # 2. Read the hooks as step 1 leaves them, and decide which are to be wrapped.
         # The requested projects that have not failed, as an ordered set. No others are edited.
         self.requested_projects = dict.fromkeys(self.without_failed(request.projects))
         self.inventory = Inventory(with_twin_projects(request.projects, self.state), self.document)
         for family in self.inventory.families(self.inventory.hooks(*self.requested_projects)):
             self.choose_wrapping(family)
+
+        # 3. Plan the edits that give each hook that prefix.
         for project in self.requested_projects:
             with self.catching_failure_of(project):
                 self.rewrap_project(project)
@@ -20493,6 +20576,8 @@ def health_in(project: Project, health: Health) -> Health:
         checkouts = [project, *project.worktrees()]
         if not any(str(checkout) in status.places for checkout in checkouts):
             status_name = "unproven" if health.is_unproved_guard else "alive"
+            if not health.is_observed:
+                status_name = "unmeasured"
             status = Status(status_name, f"it fails elsewhere: {first_few(status.places)}")
     if status.name in ("alive", "unproven") and not activity.series:
         status = Status("idle", "it has fired only in other projects")
@@ -21370,7 +21455,7 @@ class TryRow:
     def add_run(self, hook_run: HookRun) -> None:
         """Fill in this row from the hook's run."""
         self.set_verdict(verdict_fields(hook_run.verdict))
-        self.exit = hook_run.status
+        self.exit = hook_run.exit_code
         self.ms = hook_run.ms
         self.stderr = hook_run.result.stderr
         if not hook_run.rule_results:  # an ordinary hook, not the rules hook
@@ -21877,7 +21962,7 @@ def hook_run_as_json(hook_run: HookRun) -> Json:
         "hook": hook_run.hook.name,
         "rules": hook_run.rules,
         **verdict_fields(hook_run.verdict),
-        "exit": hook_run.status,
+        "exit": hook_run.exit_code,
     }
     if hook_run.same_bare is not None:
         fields["same_bare"] = hook_run.same_bare

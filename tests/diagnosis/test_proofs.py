@@ -557,7 +557,7 @@ sys.exit(2 if words.BAD in sys.stdin.read() else 0)
 
 def test_a_module_that_is_only_named_is_watched_too(project, monkeypatch):
     words = write(project / ".claude/hooks/shared/words.py", "BAD = 'forbidden'\n")
-    other = write(project / ".claude/hooks/shared/other.py", "")
+    other = write(project / ".claude/hooks/shared/thawed.py", "")
     guard = """import os, sys, words
 sys.exit(2 if words.BAD in sys.stdin.read() and not os.path.exists("thawed") else 0)
 """
@@ -586,6 +586,21 @@ def test_a_guards_own_timeout_is_a_fault_even_if_another_outlasts_watch(project)
         real_call(project, number=number, hook=command, command="forbidden")
         script(project, names[number], f"sleep 600; {GUARD}")
     assert "quick.sh: killed (timed out" in watch(project)
+
+
+def test_imported_json_that_git_tracks_is_data(project):
+    need_on_path("node")
+    policy = write(project / "config/policy.json", '"forbidden"')
+    guard = """const input = require("fs").readFileSync(0, "utf8")
+process.exit(input.includes(require("../../config/policy")) ? 2 : 0)
+"""
+    settings(project, f"node {write(project / '.claude/hooks/guard.js', guard)}")
+    git_init(project)
+    hooktool("install", project, check=True)
+    real_call(project, command="forbidden")
+    assert watch(project) == ""
+    write(policy, '"forbiden"')
+    assert "it no longer refuses" in watch(project)
 
 
 def test_a_library_that_appears_later_becomes_part_of_the_guard(project):

@@ -85,8 +85,11 @@ def test_clean_calls_in_another_project_do_not_clear_faults(project, plugin_guar
     other.mkdir()
     transcript(other, *[call(hooks=[failure(IN_PLUGIN)])] * 3, session="first")
     transcript(project, *[call()] * 5, session="second", at=LATER + 100)
-    assert statuses() == {"guard.py": "broken"}
+    row = by(report())["guard.py"]
+    assert row["status"] == "broken" and row["reason"].endswith(f"in {other}")
     other.rmdir()
+    assert statuses() == {"guard.py": "unmeasured"}
+    write(other / ".claude/settings.json", '{"disableAllHooks": true}')
     assert statuses() == {"guard.py": "unmeasured"}
 
 

@@ -100,6 +100,8 @@ LAUNCHES = {
     "program-in-a-variable": 'PY=$(command -v python3)\n"$PY" -B "$HOOKS/lib/check.py"',
     "function": 'start() { python3 -B "$1"; }\nstart "$HOOKS/lib/check.py"',
     "spaced-function": 'start () {\n  python3 -B "$@"\n}\nstart "$HOOKS/lib/check.py"',
+    "nested-function": 'inner() ( timeout "${T:-9}" python3 -B "$1" )\nouter() { inner "$@"; }\n'
+    'outer "$HOOKS/lib/check.py"',
     "sourced-function": '. "$HOOKS/common.sh"\nstart "$HOOKS/lib/check.py"',
     "beside-a-comparison": 'protect() { test "$1" = x; }\nprotect main.py\n'
     'python3 -B "$HOOKS/lib/check.py"',

@@ -25,7 +25,8 @@ Words used throughout:
     runnable   a hook or a rule
     observed   of an entry whose firings reach the log, so that its counts are complete
     aside      the wrapper stands aside, and runs a hook unrecorded, if the hook could notice it
-    tree       in the log, a git worktree's tag. `away` marks a session not started at the root
+    tree       in the log, a git worktree's tag
+    away       in the log, marks a session that did not start at the main checkout's root
     did, lost  in the log, what the client took from a hook's answer, and what it dropped
     pin        the SHA-256 of a release. A project with rules holds a pinned copy of this file
     proved     of a guard whose present version has refused a call, real or probed
@@ -44,6 +45,7 @@ How what happened becomes a status:
 Several types describe one run of a hook. They differ in what they know:
 
     Result         its raw exit code, stdout and stderr
+    ProcessExit    the same in plain values, for a worker process to send to its parent
     Verdict        the effect and the fault that `judge` finds in a Result
     Outcome        a Verdict as the log has it, with the agent. A TimedOutcome adds the time
     TranscriptRun  a Verdict as a transcript has it, with the client's label for the hook
@@ -2749,10 +2751,10 @@ PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
 # Each of these patterns ends just before the expression that gives the path, module or value.
 LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
     | (?: [Rr]equire | require\.resolve | require_once | \b import ) \(
-    | \b require[A-Z]\w* \( (?= ["'] \.\.?/ )                                    # as requireCjs(
     | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
     | \b exec \( (?= open | compile | Path )
     | ^ [ \t]* (?: require | include ) (?: _relative | _once )? [ ] (?= ["'$_] )  # Ruby and PHP"""
+REQUIRE_ALIAS = r"\b(\w+) *= *(?:\w+\.)?createRequire\("  # group 1 is another name for `require`
 LOADS_A_MODULE = r"\b(?:import_module|__import__|run_module)\("
 ADDS_A_FOLDER = r"(?:sys\.path|addsitedir|module\.paths)\b(?:\[.{0,9}?\])?"
 STARTS_A_PROGRAM = r"\b(?:run|call|check_\w+|[Pp]open|system|(?:exec|spawn)(?:File)?(?:Sync)?)\("
@@ -3073,11 +3075,9 @@ def assignments_in(line: str, variables: Mapping[str, str]) -> list[Word]:
 
 def runs_unknown_code(step: ShellCommand) -> bool:
     """Whether a step runs something that a variable names, as `"$@"` and `python3 "$1"` do."""
-    if UNKNOWN in step.program.value and not step.args:
-        return True
-    arguments = [word.value for word in step.args]
-    is_interpreter = UNKNOWN in step.name or step.kind in (*INTERPRETERS, *RUNNERS)
-    return (is_interpreter or step.name == "timeout") and UNKNOWN in "".join(arguments)
+    if step.kind in (*INTERPRETERS, *RUNNERS, "timeout"):
+        return any(UNKNOWN in word.value for word in step.args)
+    return UNKNOWN in step.program.value
 
 
 def shell_function_body(name: str, code: str) -> str:
@@ -3202,14 +3202,11 @@ class HookFiles:
         for pieces in PathReader(text.code).paths_after(STARTS_A_PROGRAM):
             along = self.folders_for_pieces(pieces, text)
             folders += along
-            scripts = []
             for name in filter(is_script_name, " ".join(pieces).split()):
-                scripts += self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
+                yield from self.find_in(along, name) or self.resolve(f"{UNKNOWN}/{name}", text)
             # As in a loop over (HERE / "checks").glob("*.py").
-            lists_a_subfolder = ANY_FILE in pieces and along and parent(along[0]) == folders[0]
-            if lists_a_subfolder and not scripts:
-                scripts = self.find_in(along[:1], UNKNOWN)
-            yield from scripts
+            if ANY_FILE in pieces and along and parent(along[0]) == folders[0]:
+                yield from self.find_in(along[:1], UNKNOWN)
         for literal in literals:
             *earlier_words, name = literal.split()
             name = name.rpartition("}")[2]  # as in f"python3 {ROOT}/check.py"
@@ -3438,7 +3435,7 @@ class ImportFinder:
                 yield path
             elif is_inside(path, self.likely_folders[0]):
                 self.hook_files.data.append(self.hook_files.read(path))
-            else:
+            elif basename(path) != "package.json":  # it changes with every release
                 self.hook_files.distant_json.append(path)
 
     def note_search_path(self, text: HookText) -> None:
@@ -3502,7 +3499,11 @@ class ImportFinder:
     def loaded_by_path(self) -> Iterator[str]:
         """Yield the files behind `require(...)`, `import_module(...)` and the like."""
         reader = PathReader(self.text.code)
-        for pieces in reader.paths_after(LOADS_A_PATH):
+        pattern = LOADS_A_PATH
+        if "createRequire" in self.text.code:
+            for alias in reader.offsets_by_name(REQUIRE_ALIAS):
+                pattern += f"\n| \\b {alias} \\("  # on its own line, as the last ends in a comment
+        for pieces in reader.paths_after(pattern):
             if len(pieces) == 1 and pieces[0] not in MEANINGFUL_NAMES.values():
                 yield from self.at_plain_path(pieces[0])
             else:
@@ -11454,16 +11455,13 @@ class Occasions:
 
     def times_since(
         self, hook: Hook, after: float, tag: str | None = None, subject: str | None = None
-    ) -> list[float] | None:
-        """List the times of a hook's occasions after `after`, according to the transcripts.
+    ) -> list[float]:
+        """List the times of a hook's occasions after `after`, as far as the transcripts show them.
 
-        A `tag` limits them to one project, and a `subject` to one tool. Returns None if transcripts
-        cannot show reliably when this hook should have fired.
+        A `tag` limits them to one project, and a `subject` to one tool.
         """
-        if hook.event not in TRANSCRIPT_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
-            return None
-        if hook.event == "SessionStart" and not hook.accepts("startup"):
-            return None  # only a session's first start is known, not a resume or a compaction
+        if not transcripts_show_occasions(hook):
+            return []
         times = []
         for folder, transcript in self.conversations(hook, after):
             if tag in (None, folder.tag):
@@ -11471,9 +11469,12 @@ class Occasions:
         return times
 
     def projects_running(self, hook: Hook) -> dict[str | None, Project]:
-        """Map the tag of each folder that still exists, and whose sessions load a hook, to it."""
-        folders = unique(folder for folder, _ in self.conversations(hook, after=0))
-        return {folder.tag: folder for folder in folders if exists(str(folder.root))}
+        """Map the tag of each project that exists, and whose sessions load a hook, to its root."""
+        projects = {}
+        for start in unique(folder for folder, _ in self.conversations(hook, after=0)):
+            if exists(str(start.root)):  # a session may have started in a subfolder or a worktree
+                projects[start.tag] = Project(Path(in_main_checkout(project_root(str(start.root)))))
+        return projects
 
     def tool_calls(self, transcripts: Iterable[Transcript]) -> Counter[tuple[str, str]]:
         """Count the tool calls in some conversations, per agent and tool."""
@@ -11551,6 +11552,14 @@ class Occasions:
         return calls
 
 
+def transcripts_show_occasions(hook: Hook) -> bool:
+    """Whether transcripts show reliably when this hook should have fired."""
+    if hook.event not in TRANSCRIPT_EVENTS or any(map(hook.handler.get, UNSURE_FIELDS)):
+        return False
+    # Only a session's first start is known, not a resume or a compaction.
+    return hook.event != "SessionStart" or hook.accepts("startup")
+
+
 def occasions_after(
     hook: Hook, transcript: Transcript, after: float, subject: str | None
 ) -> list[float]:
@@ -11615,7 +11624,7 @@ def has_time_between(times: Sequence[float], start: float, end: float) -> bool:
     return first_inside < first_beyond
 
 
-class ClientEvidence:
+class TranscriptFirings:
     """The hook runs that appear in Claude Code's transcripts but not in our log, as `Series`."""
 
     def __init__(self, workspace: Workspace) -> None:
@@ -11668,8 +11677,11 @@ class ClientEvidence:
         self, start: Project, summary: RunSummary, hooks: list[Hook]
     ) -> Sequence[float]:
         """Return the sorted times of the logged firings that may duplicate a summary's runs."""
-        if not hooks:  # any logged fault, or any logged refusal, may be the same run
-            return self.notable_times(start.tag, summary.event, is_fault=summary.effect == "pass")
+        if not hooks:
+            # The hook is unknown, so any logged firing of the same kind may be this run. The caller
+            # keeps such a run only if it refused or failed, so one that passed must have failed.
+            is_fault = summary.effect == "pass"
+            return self.notable_times(start.tag, summary.event, is_fault)
         hook = hooks[-1]  # merged twins run once, and are logged as the last twin
         # The transcript shows a statusMessage in place of the command, and so hides any prefix.
         if summary.is_bare and "statusMessage" not in hook.handler:
@@ -12574,8 +12586,8 @@ class Workspace:
         return by_start
 
     @cached_property
-    def client_evidence(self) -> ClientEvidence:
-        return ClientEvidence(self)
+    def client_evidence(self) -> TranscriptFirings:
+        return TranscriptFirings(self)
 
     @cached_property
     def proofs(self) -> Proofs:
@@ -14941,14 +14953,14 @@ def failing_in_transcripts(hook: Hook, activity: Activity, occasions: Occasions)
     overall = latest_with_silent_runs(hook, runs, occasions)
     # An edit clears old faults once the edited hook has run. If transcripts do not show this
     # hook's occasions, a successful run would be invisible, so the edit alone clears them.
-    are_runs_invisible = occasions.times_since(hook, FOREVER) is None
-    edit_counts = are_runs_invisible or overall[-1].when > code.edited_at
+    has_run_since_edit = overall[-1].when > code.edited_at
+    edit_clears_faults = has_run_since_edit or not transcripts_show_occasions(hook)
 
     def is_failing(recent: list[TimedOutcome]) -> bool:
-        return keeps_failing(runs_since_last_change(recent, code) if edit_counts else recent)
+        return keeps_failing(runs_since_last_change(recent, code) if edit_clears_faults else recent)
 
-    parts = parts_ending_in_faults(hook, activity, occasions)
-    places = sorted({str(project) for project, recent in parts if is_failing(recent)})
+    tool_runs = tool_runs_ending_in_faults(hook, activity, occasions)
+    places = sorted({str(project) for project, recent in tool_runs if is_failing(recent)})
     if not places and not is_failing(overall):
         return None
     faults = [run for run in runs if run.outcome.fault]
@@ -14966,10 +14978,10 @@ def failing_in_transcripts(hook: Hook, activity: Activity, occasions: Occasions)
     return status
 
 
-def parts_ending_in_faults(
+def tool_runs_ending_in_faults(
     hook: Hook, activity: Activity, occasions: Occasions
 ) -> Iterator[tuple[Project, list[TimedOutcome]]]:
-    """Yield a project and the latest runs of one tool there, wherever the last two runs failed.
+    """Split a hook's runs by project and tool. Yield (project, runs) where the last two failed.
 
     A project that is gone, or no longer runs the hook, is left out: nothing could clear its faults.
     """
@@ -14996,7 +15008,7 @@ def latest_with_silent_runs(
     # A tool call's timestamp is before its hooks run. Any other event's is a little after.
     slack = 0 if is_tool_event(hook.event) else RECORD_SLACK
     occasion_times = occasions.times_since(hook, recent[0].when + slack, tag, subject)
-    return with_silent_runs(recent, occasion_times or [], slack)[-RECENT_FIRINGS:]
+    return with_silent_runs(recent, occasion_times, slack)[-RECENT_FIRINGS:]
 
 
 # The outcome assumed for a run that left no record in the transcript.
@@ -18873,7 +18885,9 @@ def defect_in_loaded_files(hook: Runnable, workspace: Workspace) -> str | None:
     if name := needed_but_missing(code):
         return f"it needs {name}, which does not exist"
     for text in code.texts[1:]:  # the first is the command itself
-        if text.is_shell and (fault := shell_script_fault(text, code.full_text, hook, workspace)):
+        if not text.is_shell:
+            continue
+        if fault := why_shell_script_fails(text, code.full_text, hook, workspace):
             return f"{tilde_path(text.path)} {fault}"
     has_arguments = any(script.arguments for script in command_line(hook).scripts)
     if NEEDS_ARGUMENT.search(code.full_text) and not has_arguments:
@@ -18890,7 +18904,7 @@ def needed_but_missing(code: HookCode) -> str | None:
     return None
 
 
-def shell_script_fault(
+def why_shell_script_fails(
     text: HookText, all_code: str, hook: Runnable, workspace: Workspace
 ) -> str | None:
     """Return why one of a hook's shell scripts would fail, as in "has a syntax error", or None.

@@ -1,6 +1,7 @@
 """What the report and `watch` make of the client's own records of hooks."""
 
 import json
+import shutil
 import time
 
 import pytest
@@ -82,12 +83,14 @@ def test_clean_calls_of_another_tool_do_not_clear_faults(project):
 
 def test_clean_calls_in_another_project_do_not_clear_faults(project, plugin_guard, tmp_path):
     other = tmp_path / "other"
-    other.mkdir()
+    write(other / ".claude/settings.json", "{}")
+    write(other / "web/index.html", "")
+    transcript(other / "web", call(), session="in-a-subfolder", at=LATER - 10)
     transcript(other, *[call(hooks=[failure(IN_PLUGIN)])] * 3, session="first")
     transcript(project, *[call()] * 5, session="second", at=LATER + 100)
     row = by(report())["guard.py"]
     assert row["status"] == "broken" and row["reason"].endswith(f"in {other}")
-    other.rmdir()
+    shutil.rmtree(other)
     assert statuses() == {"guard.py": "unmeasured"}
     write(other / ".claude/settings.json", '{"disableAllHooks": true}')
     assert statuses() == {"guard.py": "unmeasured"}

@@ -218,3 +218,11 @@ def test_a_folder_of_the_same_name_does_not_hide_a_module(project):
 def test_a_script_after_a_shells_flag(project):
     guard = project / ".claude/hooks/guard.sh"
     assert_covers_only(project, f"bash -p {guard}", guard, "echo {}\n")
+
+
+def test_a_module_loaded_under_another_name_for_require(project):
+    source = """import { createRequire } from "module"
+const load = createRequire(import.meta.url)
+console.log(load(new URL("lib/words.js", import.meta.url).pathname).BAD)
+"""
+    assert_loads_words(project, "node", "guard.mjs", source, "js")

@@ -215,11 +215,14 @@ if TYPE_CHECKING:
 else:
     import _signal
 
-__version__ = "0.2.2"
+__version__ = "0.3.0"
 
+# hooktool needs Python 3.15. But a hook starts whichever `python3` is on its PATH, and that may
+# belong to a project's virtual environment. So that no guard is lost there, the first two parts
+# also run on Python 3.9 and later, and the whole file keeps to that syntax.
+PYTHON_TOO_OLD = "hooktool: Python 3.15 or later is needed, and {} is {}"
 if sys.version_info < (3, 9):  # noqa: UP036
-    found = f"{sys.executable} is {sys.version.split()[0]}"
-    sys.exit(f"hooktool: Python 3.9 or later is needed, and {found}")
+    sys.exit(PYTHON_TOO_OLD.format(sys.executable, sys.version.split()[0]))
 
 
 # ======== Client ========
@@ -4065,7 +4068,7 @@ class Process:
             elif stream.is_open:
                 readers[stream.source] = stream.advance
         # Our end of the hook's stdin turns readable when the hook closes the other end.
-        hangup = [self.stdin.sink] if self.stdin.is_open else []
+        hangup: list[Any] = [self.stdin.sink] if self.stdin.is_open else []
         readable, writable, _ = self.select([*readers, *hangup], list(writers), [], timeout)
         for fd in readers.keys() & readable:
             readers[fd]()
@@ -5825,22 +5828,22 @@ def payload_start(process: Process, stdin: int, size: int) -> bytes:
     """
     stream = process.stdin
     if not stream.is_open and process.exit_code is not None and not posix.isatty(stdin):
-        stream.source = stdin
-        read_unread(process, size)
+        read_unread(process, stdin, size)
     if stream.chunks and len(stream.chunks[0]) >= size:
         return stream.chunks[0][:size]
     return b"".join(stream.chunks)
 
 
-def read_unread(process: Process, size: int) -> None:
+def read_unread(process: Process, stdin: int, size: int) -> None:
     """Read payload that the hook left unread into `process.stdin`, until it has `size` bytes."""
     stream = process.stdin
+    stream.source = stdin
     while stream.size < size:
         if stream.chunks and stream.chunks[-1].endswith(b"}\n"):  # the payload is whole
             break
         # Wait long only for a payload that has not begun to arrive, and never after a kill.
         max_seconds = 0.05 if stream.size or process.killed else LEFTOVER_SECONDS
-        readable, _, _ = process.select([stream.source], [], [], max_seconds)
+        readable, _, _ = process.select([stdin], [], [], max_seconds)
         if not readable or not stream.read():
             break
 
@@ -6114,32 +6117,68 @@ def quick_start(source: bytes, scope: str) -> None:
 # ======== Files ========
 # The runtime ends above this banner: `install` compiles that much alone.
 
+
+def restart_under_installed_python() -> NoReturn:
+    """Run this command again under the Python that `install` used, or exit with a message.
+
+    Otherwise `watch` would fail in silence wherever a hook's `python3` is too old.
+    """
+    python = str(dig(json_or_none(read_text(our_path("state.json"))), "python"))
+    is_our_command = basename(sys.argv[0]).startswith("hooktool")  # and not a script's `import`
+    has_restarted = "hooktool" in sys._xoptions
+    if is_our_command and python.startswith("/") and not has_restarted:
+        argv = [python, "-I", "-S", "-X", "hooktool", *sys.argv]
+        try:  # noqa: SIM105
+            posix.execve(python, argv, initial_environment("self") or posix.environ)
+        except OSError:  # that Python has been removed
+            pass
+    sys.exit(PYTHON_TOO_OLD.format(sys.executable, sys.version.split()[0]))
+
+
+if sys.version_info < (3, 15):
+    restart_under_installed_python()
+
+# Few commands need these modules, so each is loaded at its first use.
+__lazy_modules__ = """difflib fnmatch hashlib html importlib.util shutil subprocess tempfile
+    textwrap zipfile""".split()
+
 import argparse
 import contextlib
 import copy
+import difflib
 import enum
 import fcntl
+import fnmatch
 import gc
+import hashlib
+import html
+import importlib.util
+import io
 import json
 import os
 import re
 import shlex
+import shutil
 import stat
 import subprocess
+import tempfile
+import textwrap
 import warnings
+import zipfile
 import zlib
 from array import array
 from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 from functools import cache, cached_property, partial
 from itertools import (
     accumulate,
     chain,
     compress,
     islice,
+    pairwise,
     product,
     repeat,
     zip_longest,
@@ -6282,8 +6321,6 @@ def changed_at(path: object) -> float:
 
 
 def sha256(data: bytes) -> str:
-    import hashlib
-
     return hashlib.sha256(data).hexdigest()
 
 
@@ -9605,9 +9642,6 @@ def is_archive(data: bytes) -> bool:
 
 def unzip(data: bytes) -> dict[str, bytes]:
     """Return {name: content} for the files in hooktool's zipapp. Raise if it is not valid."""
-    import io
-    import zipfile
-
     try:
         archive = zipfile.ZipFile(io.BytesIO(data))
         archive.getinfo(ARCHIVE_MEMBER)
@@ -9685,7 +9719,7 @@ compact_json = json.JSONEncoder(separators=(",", ":")).encode
 
 def seconds_at(stamp: str) -> float:
     """Convert an ISO timestamp such as "2025-01-31T12:00:00.000Z" to seconds since the epoch."""
-    return datetime.fromisoformat(stamp.replace("Z", "+00:00")).timestamp()
+    return datetime.fromisoformat(stamp).timestamp()
 
 
 def exact_timestamp(seconds: float) -> str:
@@ -12809,8 +12843,6 @@ class Parsers:
 
     def parse(self, program: str, text: str) -> int:
         """Have a shell or a Python parse a text without running it. Return the bad line, or 0."""
-        import tempfile
-
         source = text.encode(errors="surrogateescape")
         is_python = basename(program).startswith("python")
         options = ["-O", "extglob", "-n"] if basename(program) == "bash" else ["-n"]
@@ -13037,7 +13069,7 @@ def exit_code_after(line: CommandLine, failed: ShellCommand, exit_code: int) -> 
     if ends_the_shell or any(word.value == "exec" for word in failed.lead_in):
         return exit_code
     remaining = line.steps[line.steps.index(failed) :]
-    for previous, step in zip(remaining, remaining[1:]):
+    for previous, step in pairwise(remaining):
         skipping_operator = "&&" if exit_code else "||"
         if previous.next_operator == skipping_operator or step.name in BLOCK_ENDS:
             continue
@@ -13666,7 +13698,7 @@ def file_words(line: CommandLine) -> list[Word]:
     """List the words that surely name a file: scripts, and operands of file tests and chmod."""
     words = [script.word for script in line.scripts]
     for step in line.steps:
-        for flag, word in zip(step.args, step.args[1:]):
+        for flag, word in pairwise(step.args):
             is_tested = step.name in TESTS and re.fullmatch("-[efrsx]", flag.value)  # `[ -x F ]`
             if is_tested or step.name == "chmod":
                 words.append(word)
@@ -14174,7 +14206,7 @@ def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[
 def paths_opened_in(text: str, depth: int = 1) -> Iterator[str]:
     """Yield the words that shell text may open as files, to `depth` levels of `$(...)`."""
     words = shell_words(text, {})
-    for word, following in zip(words, words[1:]):
+    for word, following in pairwise(words):
         if word.value in ("<", ">", ">>", "cat", "tee"):
             yield following.value
     if depth:
@@ -15787,8 +15819,6 @@ def start_worker(
     The worker marshals into that file either a list with one ProcessExit tuple per job, or an
     error message. Before each job, the worker calls `report` with the number of finished jobs.
     """
-    import tempfile
-
     results_file = tempfile.TemporaryFile()  # noqa: SIM115
     parent_pid = os.getpid()
     if pid := os.fork():
@@ -15853,11 +15883,9 @@ def encode_loosely(text: str) -> bytes:
 
 def find_program(name: str, env: dict[bytes, bytes]) -> str | None:
     """Look up a program on the PATH in `env`. A name with a slash is returned unchanged."""
-    from shutil import which
-
     if "/" in name:
         return name
-    return which(name, path=decode_path(env.get(b"PATH", b"")))
+    return shutil.which(name, path=decode_path(env.get(b"PATH", b"")))
 
 
 def why_not_runnable(hook: Hook) -> str | None:
@@ -16051,8 +16079,6 @@ def with_program_stubs(runners: list[HookRunner]) -> Iterator[None]:
     Bait ends in a syntax error, which stops a shell. The stubs cover a hook that splits the bait
     into words and starts the program directly. Runners whose input is not bait are unaffected.
     """
-    import tempfile
-
     runners_by_path = defaultdict(list)  # the PATH that the hooks get
     for runner in runners:
         if BAIT_WORD in runner.input_text:
@@ -16071,10 +16097,8 @@ def with_program_stubs(runners: list[HookRunner]) -> Iterator[None]:
 
 def write_stubs(folder: Path, names: set[str], path: str) -> None:
     """Write a STUB_SCRIPT script for each name that is a program on this PATH."""
-    from shutil import which
-
     for name in names:
-        if program := which(name, path=path):
+        if program := shutil.which(name, path=path):
             text = STUB_SCRIPT.format(BAIT_WORD, shlex.quote(program))
             (folder / name).write_bytes(encode_path(text))
             (folder / name).chmod(0o700)
@@ -16249,8 +16273,6 @@ class Prober:
 
     def run(self, compare: bool) -> list[ProbeResult]:
         """Run every probe from the root, from a subdirectory and from outside."""
-        import tempfile
-
         with tempfile.TemporaryDirectory() as outside:
             inside = subfolder_of(self.root) or outside
             places = {"root": self.root, "subdirectory": inside, "outside": outside}
@@ -17076,9 +17098,7 @@ def inert_value(text: str, root: str) -> str | None:
     A hook might run the value, so it is treated as a command unless it is a single word that
     names no program.
     """
-    from shutil import which
-
-    if re.fullmatch(r"\w[\w.-]*", text) and not which(text) and text not in BUILTINS:
+    if re.fullmatch(r"\w[\w.-]*", text) and not shutil.which(text) and text not in BUILTINS:
         return text
     command = inert_command(text, root)
     return command and command.replace(COMMAND_END, f" {TEXT_MARK}")
@@ -17153,7 +17173,7 @@ class BaitMaker:
             yield from (word.lstrip("/"), word, f"x{word}")
         for extension, word in product([".txt", *extensions[:4]], words):
             yield f"{word.replace(GAP, '').strip('/')}/x{extension}"
-        for first, second in zip(words, words[1:]):
+        for first, second in pairwise(words):
             yield from (f"{first}/{second}".strip("/"), f"{first}/{second}/x.txt".strip("/"))
 
     def urls(self) -> Iterator[str]:
@@ -17734,8 +17754,6 @@ def code_contents(code: Any) -> Any:
     if not hasattr(code, "co_consts"):
         return repr(code)
     names = {name for name in dir(code) if name.startswith("co_")} - {"co_consts"}
-    if "co_linetable" in names:
-        names.discard("co_lnotab")  # deprecated wherever co_linetable exists
     values = [getattr(code, name) for name in sorted(names)]
     fields = [value for value in values if not callable(value)]
     constants = list(map(code_contents, code.co_consts))
@@ -17766,8 +17784,6 @@ def runtime_pyc(source: bytes) -> bytes:
 
 def installed_files(source: bytes) -> dict[str, bytes]:
     """Map each file name in ~/.claude/hooktool to its content, in write order: launcher last."""
-    import hashlib
-
     values = {"python": shlex.quote(interpreter()), "source": hashlib.blake2s(source).hexdigest()}
     return {
         "hooktool.py": source,
@@ -18811,7 +18827,7 @@ def relative_files(text: HookText) -> Iterator[str]:
         yield from OPENS_RELATIVE.findall(text.code)
         return
     words = shell_words(text.code, {})
-    for word, following in zip(words, words[1:]):
+    for word, following in pairwise(words):
         if word.value in ("<", ">", ">>") and "." in following.value:
             yield following.value
     for step in every_command(text.code):
@@ -19313,8 +19329,6 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
     Python would run that bytecode in place of the source, so it must be verified too. Return
     "unchecked" for another Python version's bytecode, and "differs" for anything else.
     """
-    from importlib.util import MAGIC_NUMBER
-
     module = path.parent.parent / "hooktool.py"
     name = f"{path.parent.name}/{path.name}"
     if not (re.fullmatch(r"__pycache__/hooktool\.[\w-]+\.pyc", name) and module.exists()):
@@ -19323,7 +19337,9 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "unchecked"
     # A .pyc starts with the magic number, then flags and the source's mtime and size (PEP 552).
     flags, mtime, size = 0, int(module.stat().st_mtime), len(source)
-    header = MAGIC_NUMBER + b"".join(value.to_bytes(4, "little") for value in (flags, mtime, size))
+    header = importlib.util.MAGIC_NUMBER + b"".join(
+        value.to_bytes(4, "little") for value in (flags, mtime, size)
+    )
     data = read_or_empty(path)
     # Bytecode embeds the source's path, which may have had its symlinks resolved.
     for module_path in unique([str(module), real_path(str(module))]):
@@ -19491,10 +19507,8 @@ def narrow_to_screen(widths: list[int]) -> None:
 
 def wrap_text(lead: str, text: str) -> list[str]:
     """Wrap text to the screen. The first line starts with `lead`, and the rest align with it."""
-    from textwrap import wrap
-
     width = screen_width() - len(lead)
-    lines = wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
+    lines = textwrap.wrap(printable(text), width, break_long_words=False, break_on_hyphens=False)
     first, *rest = lines or [""]
     return [lead + first, *(" " * len(lead) + line for line in rest)]
 
@@ -19560,8 +19574,6 @@ def show_write(path: Path, write: Write, old: bytes | None) -> None:
     A script gets an ordinary diff. A settings file gets a diff of only its hooks, and hooktool.json
     one of only its rules and probes.
     """
-    from difflib import unified_diff
-
     if write.data is None:
         say(f"remove {path}")
         return
@@ -19575,7 +19587,7 @@ def show_write(path: Path, write: Write, old: bytes | None) -> None:
         lines_of = rule_lines
     context = 3 if is_script else 0
     before, after = lines_of(path, old), lines_of(path, write.data)
-    for line in unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
+    for line in difflib.unified_diff(before, after, str(path), str(path), n=context, lineterm=""):
         if is_script or not line.startswith("@@"):  # a list of hooks has no true line numbers
             say(line)
 
@@ -19807,11 +19819,11 @@ def parse_time(text: str) -> float:
         number, unit = match.groups()
         return max(0, time.time() - int(number) * TIME_UNITS[unit])
     try:
-        when = datetime.fromisoformat(text.replace("Z", "+00:00"))
+        when = datetime.fromisoformat(text)
     except ValueError:
         message = f"{text!r} is not a time such as 30m, 12h, 7d or 2027-01-31"
         raise argparse.ArgumentTypeError(message) from None
-    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
+    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
 
 
 def parse_positive(text: str) -> int:
@@ -19822,9 +19834,7 @@ def parse_positive(text: str) -> int:
 
 def glob_fits(pattern: str | None, name: str) -> bool:
     """Whether a name equals or matches a glob pattern. A pattern of None matches every name."""
-    from fnmatch import fnmatchcase
-
-    return pattern is None or pattern == name or fnmatchcase(name, pattern)
+    return pattern is None or pattern == name or fnmatch.fnmatchcase(name, pattern)
 
 
 def pattern_names_hook(pattern: str | None, name: str | None, hook_id: str | None) -> bool:
@@ -20110,13 +20120,11 @@ def fill(template: str, *values: object, **named: object) -> Markup:
 
 
 def as_html(value: object) -> str:
-    from html import escape
-
     if isinstance(value, list):
         return "".join(map(as_html, value))
     if isinstance(value, Markup):
         return value
-    return escape(printable(value))
+    return html.escape(printable(value))
 
 
 class Column(NamedTuple):

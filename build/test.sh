@@ -1,6 +1,7 @@
 #!/bin/sh
 # Usage: build/test.sh [--coverage] [PYTEST ARGUMENT...]
 # Run the tests, installing what they need. PYTHON picks the interpreter, and CLAUDE_BIN the Claude Code client.
+# OLDEST_PYTHON names a Python 3.9, for the tests of hooks that start under one.
 # With --coverage, also say how much of each part of hooktool.py they ran.
 set -eu
 

@@ -33,7 +33,6 @@ if [ ! -d "$link" ]; then
         npm install --no-save --no-audit --no-fund --prefix "$folder" "$client"
     else
         "$python" -m venv "$folder"
-        "$folder/bin/python" -m pip install --quiet 'pip>=25.1' # for --group
         "$folder/bin/python" -m pip install --quiet --group "$pyproject:$name"
     fi >&2
     if [ ! -d "$link" ]; then

@@ -1,6 +1,7 @@
 """Every test runs in a scratch HOME, with none of the caller's environment."""
 
 import os
+import shutil
 import sys
 import types
 from unittest import mock
@@ -18,9 +19,11 @@ measuring.measure_this_process()
 
 @pytest.fixture(scope="session")
 def clean_path(tmp_path_factory):
-    """The system folders, after one that holds the Python under test as python3."""
+    """The system folders, after one that holds the Python under test and the caller's Node.js."""
     folder = tmp_path_factory.mktemp("bin")
     (folder / "python3").symlink_to(support.PYTHON)
+    if node := shutil.which("node", path=support.CALLER_ENV.get("PATH")):
+        (folder / "node").symlink_to(node)
     return f"{folder}:/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
 
 

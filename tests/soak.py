@@ -55,8 +55,10 @@ def fire(command, number, env):
     ).encode()
     status = number % 2 * 2
     with ExitStack() as stack:
-        ours, theirs = zip(*(map(stack.enter_context, socket.socketpair()) for _ in range(3)))
-        streams = dict(zip(("stdin", "stdout", "stderr"), theirs))
+        ours, theirs = zip(
+            *(map(stack.enter_context, socket.socketpair()) for _ in range(3)), strict=True
+        )
+        streams = dict(zip(("stdin", "stdout", "stderr"), theirs, strict=True))
         hook = subprocess.Popen(
             ["/bin/sh", "-c", command],
             env={**env, "STATUS": str(status)},
@@ -86,7 +88,7 @@ def read_log(home):
                     "block" if number % 2 else "pass",
                     None,
                 )
-            except (ValueError, KeyError, TypeError):
+            except ValueError, KeyError, TypeError:
                 torn += 1
     return days, seen, torn
 

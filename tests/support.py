@@ -196,7 +196,9 @@ def spawn(command, *, project=None, shell=("/bin/sh",), cwd=None, env=None):
     program, *flags = SHELLS.get(shell, (shell,)) if isinstance(shell, str) else shell
     project = project or Path.cwd()
     with contextlib.ExitStack() as stack:
-        ours, theirs = zip(*(map(stack.enter_context, socket.socketpair()) for _ in range(3)))
+        ours, theirs = zip(
+            *(map(stack.enter_context, socket.socketpair()) for _ in range(3)), strict=True
+        )
         process = subprocess.Popen(
             [need(program), *flags, "-c", command],
             stdin=theirs[0],
@@ -206,7 +208,7 @@ def spawn(command, *, project=None, shell=("/bin/sh",), cwd=None, env=None):
             env=environment({"CLAUDE_PROJECT_DIR": project, **(env or {})}),
             start_new_session=True,
         )
-        for mine, other in zip(ours, theirs):
+        for mine, other in zip(ours, theirs, strict=True):
             mine.settimeout(TIMEOUT)
             other.close()
         process.sockets = ours

@@ -113,7 +113,7 @@ def with_additions(examples):
     )
     assert len(examples) == len(places)
     text = SOURCE.read_text(encoding="utf-8")
-    for place, example in zip(places, examples):
+    for place, example in zip(places, examples, strict=True):
         at = re.search(place, text, re.M).end()
         addition = re.sub(place, "", example).removesuffix("    ...,\n)\n")
         text = text[:at] + addition + text[at:]

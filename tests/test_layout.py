@@ -26,7 +26,7 @@ class Section(NamedTuple):
 def split_at(banner, text):
     """Each name with its text. What precedes the first banner has no name."""
     pieces = ["", *banner.split(text)]
-    return zip(pieces[::2], pieces[1::2])
+    return zip(pieces[::2], pieces[1::2], strict=True)
 
 
 SECTIONS = [

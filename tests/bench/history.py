@@ -113,7 +113,7 @@ class History:
         ready = [item for item in self.pending if item[0] < before]
         del self.pending[: len(ready)]
         for day, items in groupby(ready, lambda item: item[0] // DAY):
-            times, lines = zip(*items)
+            times, lines = zip(*items, strict=True)
             path = self.home.state / f"log/{stamp(day * DAY)[:10]}.jsonl"
             self.days.setdefault(path.name, times[0])
             path.touch(0o600)
@@ -318,6 +318,7 @@ class World:
             zip(
                 found,
                 (self.firings, self.history.blocks, self.history.faults, self.size.projects, 0),
+                strict=True,
             )
         )
         require(found == wanted, f"the report counts {found}, not {wanted}")

@@ -53,7 +53,7 @@ def fire(command, payload, project, env):
     """
     os.chdir(project)  # posix_spawn cannot, and Popen's overhead would flatter every ratio
     argv, env = ["/bin/sh", "-c", command], {**env, "CLAUDE_PROJECT_DIR": str(project)}
-    ours, theirs = zip(*(socket.socketpair() for _ in range(3)))
+    ours, theirs = zip(*(socket.socketpair() for _ in range(3)), strict=True)
     streams = [(os.POSIX_SPAWN_DUP2, end.fileno(), fd) for fd, end in enumerate(theirs)]
     for end in ours:
         end.settimeout(HANG)

@@ -11,7 +11,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tables import progress
 from worlds import write
 
 CCHOOKS, SAFETY_NET = "cchooks==0.1.5", "cc-safety-net@2.4.5"
@@ -92,11 +91,7 @@ def guards(home):
         [shutil.which("node"), "-p", "process.execPath"], text=True
     ).strip()
     safety_net = folder / "node_modules/cc-safety-net/dist/bin/cc-safety-net.js"
-    commands = {
+    return {
         CCHOOKS.replace("==", " "): shlex.join([str(folder / "venv/bin/python"), str(script)]),
         SAFETY_NET.replace("@", " "): shlex.join([node, str(safety_net), "hook", "--coding-cli"]),
     }
-    if subprocess.check_output([home.python, "-V"]).startswith(b"Python 3.9."):
-        progress("cchooks cannot be imported on Python 3.9, so it is left out")
-        del commands[CCHOOKS.replace("==", " ")]
-    return commands

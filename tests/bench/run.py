@@ -1,7 +1,7 @@
 """Benchmark hooktool in scratch homes, and print Markdown tables.
 
     python3 tests/bench/run.py    # everything: some minutes, and 2 GB of disk
-    python3 tests/bench/run.py hooks --python python3.9
+    python3 tests/bench/run.py hooks --python /opt/python/bin/python3
     python3 tests/bench/run.py report --sizes large --keep /tmp/worlds
     /tmp/worlds/large/enter python3 -m cProfile -s cumtime .claude/hooks/hooktool.py report
 

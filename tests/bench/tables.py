@@ -29,9 +29,9 @@ def progress(message):
 
 def table(title, note, header, rows):
     cells = [[str(cell) for cell in row] for row in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*cells)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
-    lines = ["| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells]
+    lines = ["| " + " | ".join(map(str.ljust, row, widths, strict=True)) + " |" for row in cells]
     print(f"## {title}\n", *[f"{note}\n"] * bool(note), *lines, "", sep="\n", flush=True)
 
 

@@ -217,7 +217,9 @@ def fifty_rules():
         {"paths": [f"{name}/**", f"!{name}/README.md"], "ask": "Its owners review this."}
         for name in sensitive
     ]
-    for agent, family in zip(AGENTS, ("audit-*", "*-scout", "research-*", "deploy-*", "db-*")):
+    for agent, family in zip(
+        AGENTS, ("audit-*", "*-scout", "research-*", "deploy-*", "db-*"), strict=True
+    ):
         rules += [
             {"agents": [agent], "tools": "WebFetch|WebSearch", "deny": "This agent works offline."},
             {

@@ -329,7 +329,7 @@ def test_a_command_that_worked_does_the_same_after_fix_with_or_without_the_varia
     fix(project)
     assert commands(project)[0] == f"{ANCHOR}/check.sh"
     for env in ({}, {"CLAUDE_PROJECT_DIR": None}):
-        for old, new in zip(working, commands(project)):
+        for old, new in zip(working, commands(project), strict=True):
             assert outcome(new, project=project, env=env) == outcome(
                 old, project=project, env=env
             ), (new, env)
@@ -431,7 +431,11 @@ def test_fail_closed_goes_by_what_a_guard_did_and_not_by_its_text(project):
             fire(command, payload(input={"command": call}), project=project)
         script(project, "edited-since", f"{CHOOSY} # after {call}")
         assert "failing closed would block" in fix("--fail-closed", project).stderr
-        return [name for name, handler in zip(guards, handlers(path)) if "onFailure" in handler]
+        return [
+            name
+            for name, handler in zip(guards, handlers(path), strict=True)
+            if "onFailure" in handler
+        ]
 
     assert closed_after("forbidden") == []
     assert closed_after("ls") == ["sound", "sound-despite-its-look"]

@@ -16,16 +16,18 @@ def test_each_answer_is_recorded_with_its_effect_and_its_fault(project):
     rows = [(event, *row) for event, table in {**VERDICTS, **DOCUMENTED}.items() for row in table]
     handlers = numbered([row[1:] for row in rows])
     write_scripts(project)
-    settings(project, *((row[0], handler) for row, handler in zip(rows, handlers.values())))
+    settings(
+        project, *((row[0], handler) for row, handler in zip(rows, handlers.values(), strict=True))
+    )
     hooktool("install", project, check=True)
     with ThreadPoolExecutor(4) as pool:
-        for row, handler in zip(rows, handlers.values()):
+        for row, handler in zip(rows, handlers.values(), strict=True):
             pool.submit(fire, PREFIX + handler["command"], payload(row[0]), project=project)
     wait_for(lambda: len(records()) >= len(rows))
     found = {record["hook"]: (record["effect"], record["fault"]) for record in records()}
     wrong = [
         f"{row} was recorded as {found[name]}"
-        for row, name in zip(rows, handlers)
+        for row, name in zip(rows, handlers, strict=True)
         if found[name] != row[2:]
     ]
     assert not wrong, "\n".join(wrong)

@@ -26,6 +26,7 @@ def test_where_an_anchor_finds_its_script(project, tmp_path, anchor):
     statuses = [fire(command, project=project, cwd=cwd).returncode for cwd in places]
     shutil.rmtree(project)
     statuses.append(fire(command, project=clone).returncode)
-    assert dict(zip(PLACES, statuses)) == {
-        place: 2 if finds else 127 for place, finds in zip(PLACES, FINDS_ITS_SCRIPT[anchor])
+    assert dict(zip(PLACES, statuses, strict=True)) == {
+        place: 2 if finds else 127
+        for place, finds in zip(PLACES, FINDS_ITS_SCRIPT[anchor], strict=True)
     }

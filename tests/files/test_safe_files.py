@@ -245,7 +245,11 @@ def test_sixteen_installers_and_an_outside_writer_keep_the_settings_whole(projec
         0,
         1,
     }  # on a busy machine the wait may run out
-    finished = [folder for folder, installer in zip(own, installers) if installer.returncode == 0]
+    finished = [
+        folder
+        for folder, installer in zip(own, installers, strict=True)
+        if installer.returncode == 0
+    ]
     assert {commands(folder)[0] for folder in finished} == {PREFIX + "true"}
     report = json.loads(hooktool("report", "--json").stdout)
     assert len({hook["tag"] for hook in report["hooks"]}) > len(finished)

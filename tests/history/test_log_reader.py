@@ -147,7 +147,7 @@ def test_otlp_is_what_a_collector_parses(past):
         "WARN",
         "WARN",
     ]
-    for entry, source in zip(entries, records()):
+    for entry, source in zip(entries, records(), strict=True):
         seconds = datetime.fromisoformat(source.pop("ts").replace("Z", "+00:00")).timestamp()
         assert entry.time_unix_nano == round(seconds * 1000) * 10**6
         values = {a.key: getattr(a.value, a.value.WhichOneof("value")) for a in entry.attributes}

@@ -18,7 +18,7 @@ def plugins(home, *names):
     folders = [home / f".claude/plugins/cache/shop/{name}/1.0.0" for name in names]
     installed = {
         f"{name}@shop": [{"scope": "user", "installPath": str(path)}]
-        for name, path in zip(names, folders)
+        for name, path in zip(names, folders, strict=True)
     }
     write(
         home / ".claude/plugins/installed_plugins.json",

@@ -5,7 +5,7 @@ import os
 import random
 import shlex
 from concurrent.futures import ThreadPoolExecutor
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -39,7 +39,7 @@ def log(home, project, monkeypatch):
 
 
 def day(ago=0):
-    return f"{datetime.now(timezone.utc) - timedelta(ago):%Y-%m-%d}.jsonl"
+    return f"{datetime.now(UTC) - timedelta(ago):%Y-%m-%d}.jsonl"
 
 
 def shown():
@@ -53,7 +53,7 @@ def set_bounds(home, **bounds):
 
 def test_a_record_says_who_fired_what_when_and_how_it_ended(log, project):
     write(project / "guard.sh", "exit 2")
-    before = datetime.now(timezone.utc) - timedelta(seconds=1)
+    before = datetime.now(UTC) - timedelta(seconds=1)
     fire(PREFIX + "KEY=1 sh ./guard.sh --strict", payload(agent="reviewer"), env={"TZ": "XXX-14"})
     (record,) = records()
     assert record.keys() >= KEYS
@@ -73,11 +73,7 @@ def test_a_record_says_who_fired_what_when_and_how_it_ended(log, project):
         fault=None,
     )
     assert {key: record[key] for key in expected} == expected
-    assert (
-        before
-        <= datetime.strptime(record["ts"], "%Y-%m-%dT%H:%M:%S.%f%z")
-        <= datetime.now(timezone.utc)
-    )
+    assert before <= datetime.strptime(record["ts"], "%Y-%m-%dT%H:%M:%S.%f%z") <= datetime.now(UTC)
     assert record["ms"] >= 0
     assert [file.name for file in log.iterdir()] == [f"{record['ts'][:10]}.jsonl"]
 

@@ -102,7 +102,7 @@ def test_python_3_8_is_told_what_is_needed(command):
     done = command_after("sys.version_info, sys.version = (3, 8, 20), '3.8.20 (imitated)'", command)
     assert (done.returncode, done.stdout) == (1, "")
     (line,) = done.stderr.splitlines()
-    assert "3.9 or later" in line and "3.8.20" in line
+    assert "3.15 or later" in line and "3.8.20" in line
 
 
 @pytest.mark.parametrize("change", CHANGED_CALLS)

@@ -1,5 +1,6 @@
 """Reading a command without running it: its words, and the name that the log gives it."""
 
+import itertools
 import random
 import shlex
 
@@ -117,7 +118,9 @@ def test_any_text_is_read_to_its_end_and_has_a_name():
         text = "".join(chance.choices(pieces, k=chance.randrange(16)))
         words = ht.shell_words(text, {"HOME": "/home"})
         assert all(word.start < word.end for word in words), text
-        assert all(one.end <= other.start < len(text) for one, other in zip(words, words[1:])), text
+        assert all(
+            one.end <= other.start < len(text) for one, other in itertools.pairwise(words)
+        ), text
         name = ht.hook_name(text)
         assert name and "/" not in name and "\0" not in name, text
 

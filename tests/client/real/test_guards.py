@@ -198,5 +198,7 @@ def test_probe_reads_an_if_filter_as_the_client_does(home, project):
     assert {case["expect"] for case in probes} == {"block", "pass"}
     cases = json.loads(hooktool("probe", "--json", project).stdout)["cases"]
     assert [
-        (case, result["expect"]) for case, result in zip(lines + paths, cases) if not result["ok"]
+        (case, result["expect"])
+        for case, result in zip(lines + paths, cases, strict=True)
+        if not result["ok"]
     ] == []

@@ -142,7 +142,7 @@ def test_answers_before_a_tool_call_have_the_effects_in_our_table(home, project)
     calls = one_call_per_row("PreToolUse", rows, home, project)
     assert [
         (row, call.status, call.output)
-        for row, call in zip(rows, calls)
+        for row, call in zip(rows, calls, strict=True)
         if effect_on(call) != row[1]
     ] == []
 
@@ -156,7 +156,7 @@ def test_answers_to_a_permission_request_have_the_effects_in_our_table(home, pro
     ]
     assert [
         (row, call.output)
-        for row, call, no in zip(rows, calls, refused)
+        for row, call, no in zip(rows, calls, refused, strict=True)
         if no != (row[1] == "block")
     ] == []
 

@@ -62,7 +62,9 @@ def test_why_explains_three_kinds_of_hook_and_try_repeats_each(home, project, th
         ("exec.sh", "main", "block", None, {"command": "echo glacier"}),
         ("crash.py", "main", "pass", "crash", {"command": "echo volcano"}),
     ]
-    for event, words in zip(events, ("too-cold", "no ice-talk", "KeyError: 'lava-key'")):
+    for event, words in zip(
+        events, ("too-cold", "no ice-talk", "KeyError: 'lava-key'"), strict=True
+    ):
         assert event["message"].endswith(words)
         with open(event["file"]) as file:
             assert '"command":' in file.readlines()[event["line"] - 1]
@@ -143,7 +145,7 @@ def test_why_explains_events_that_have_no_tool(home, project, installed):
     (project / "seen").unlink()
     lines = hooktool("why", "--last", "20", cwd=project).stdout.splitlines()
     again = [shlex.split(line) for line in lines if line.startswith("  again")]
-    for event, words in zip(events, again):
+    for event, words in zip(events, again, strict=True):
         repeated = attempt(project, *words[words.index("try") + 1 :])
         facts = [(row["hook"], row["effect"], row["fault"]) for row in repeated["hooks"]]
         assert facts == [(event["hook"], event["effect"], event["fault"])]

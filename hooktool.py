@@ -2753,7 +2753,7 @@ PYTHON_IMPORT = r"""(?mx) (?: ^ | [;:"'\ufeff] ) [ \t]*
 
 # Each of these patterns ends just before the expression that gives the path, module or value.
 LOADS_A_PATH = r"""(?mx) \b (?: from | import ) \s* (?= ["'] [\w@~./-]+ ["'] )    # JavaScript
-    | (?: [Rr]equire | require\.resolve | require_once | \b import ) \(
+    | (?: [Rr]equire(?:[A-Z]\w{,20})? | require\.resolve | require_once | \b import ) \(
     | \b (?: run_path | spec_from_file_location | SourceFileLoader ) \(          # Python
     | \b exec \( (?= open | compile | Path )
     | ^ [ \t]* (?: require | include ) (?: _relative | _once )? [ ] (?= ["'$_] )  # Ruby and PHP"""
@@ -6132,7 +6132,11 @@ def restart_under_installed_python() -> NoReturn:
             posix.execve(python, argv, initial_environment("self") or posix.environ)
         except OSError:  # that Python has been removed
             pass
-    sys.exit(PYTHON_TOO_OLD.format(sys.executable, sys.version.split()[0]))
+    message = PYTHON_TOO_OLD.format(sys.executable, sys.version.split()[0])
+    if sys.argv[1:] == ["watch"]:  # its stderr is discarded
+        advice = "Your hooks were not checked. Run `install` again, under Python 3.15."
+        print(dump_json({"systemMessage": f"{message}. {advice}"}))
+    sys.exit(message)
 
 
 if sys.version_info < (3, 15):

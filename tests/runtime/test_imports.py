@@ -226,3 +226,11 @@ const load = createRequire(import.meta.url)
 console.log(load(new URL("lib/words.js", import.meta.url).pathname).BAD)
 """
     assert_loads_words(project, "node", "guard.mjs", source, "js")
+
+
+def test_a_module_loaded_by_an_imported_alias_of_require(project):
+    alias = 'import { createRequire as make } from "module"\n'
+    alias += "export const requireCjs = make(import.meta.url)\n"
+    write(project / ".claude/hooks/util.mjs", alias)
+    source = 'import { requireCjs } from "./util.mjs"\nconsole.log(requireCjs("./lib/words").BAD)\n'
+    assert_loads_words(project, "node", "guard.mjs", source, "js")

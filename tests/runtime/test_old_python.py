@@ -91,6 +91,16 @@ def test_watch_still_tells_of_a_silent_break(project, old_env):
     assert "no longer refuses" in json.loads(done.stdout)["systemMessage"]
 
 
+def test_watch_says_when_no_python_can_run_it(home, project, old_env):
+    hooktool("install", "--watch", project, check=True)
+    state = home / ".claude/hooktool/state.json"
+    write(state, json.dumps({**json.loads(state.read_bytes()), "python": "/gone/python3"}))
+    stdin = payload("SessionStart", source="startup")
+    done = fire(commands(project)[0], stdin, project=project, env=old_env)
+    assert done.returncode == 0
+    assert "Your hooks were not checked" in json.loads(done.stdout)["systemMessage"]
+
+
 @pytest.mark.parametrize("form", ["py", "pyz"])
 def test_run_keeps_the_hooks_input_environment_and_answer(project, old_python, zipapp, form):
     hooktool("install", project, check=True)

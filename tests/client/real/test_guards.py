@@ -197,8 +197,9 @@ def test_probe_reads_an_if_filter_as_the_client_does(home, project):
     write(project / ".claude/hooktool.json", json.dumps({"probes": probes}))
     assert {case["expect"] for case in probes} == {"block", "pass"}
     cases = json.loads(hooktool("probe", "--json", project).stdout)["cases"]
+    declared = [case for case in cases if case["kind"] == "declared"]
     assert [
         (case, result["expect"])
-        for case, result in zip(lines + paths, cases, strict=True)
+        for case, result in zip(lines + paths, declared, strict=True)
         if not result["ok"]
     ] == []

@@ -48,8 +48,9 @@ class Answer:
 
 
 def fire(command, payload, project, env):
-    """Run a hook that prints little, as the client does: `sh -c` in a new session,
-    with sockets for its streams.
+    """Run a hook that prints little, as the client does: `sh -c` with sockets for its streams.
+
+    It leads a process group, not a session, since some Pythons' posix_spawn cannot start one.
     """
     os.chdir(project)  # posix_spawn cannot, and Popen's overhead would flatter every ratio
     argv, env = ["/bin/sh", "-c", command], {**env, "CLAUDE_PROJECT_DIR": str(project)}
@@ -58,7 +59,7 @@ def fire(command, payload, project, env):
     for end in ours:
         end.settimeout(HANG)
     began = time.perf_counter()
-    pid = os.posix_spawn(argv[0], argv, env, file_actions=streams, setsid=True)
+    pid = os.posix_spawn(argv[0], argv, env, file_actions=streams, setpgroup=0)
     for end in theirs:
         end.close()
     with contextlib.suppress(ConnectionError):  # a hook need not read its input

@@ -20070,9 +20070,9 @@ def do_install(args: argparse.Namespace) -> int:
         skip=args.skip,
         unskip=args.unskip,
     )
-    is_new_release = read_or_empty(USER_SCOPE.pinned_copy) != started_source()
     installation = run_request(request)
-    if not (installation.plan.writes or is_new_release):  # no change, so write no cache either
+    # An install that changes nothing writes nothing, unless the cache is missing or outdated.
+    if not installation.plan.writes and fact_cache().stored:
         Caches.may_be_written = False
     show_installation(installation)
     went_well = chosen.all_names_valid and not installation.errors

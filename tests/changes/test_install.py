@@ -70,6 +70,15 @@ def test_install_wraps_the_current_project_and_uninstall_restores_it(project, ho
     assert "guard.sh" not in hooktool("report", "--json", cwd=home).stdout
 
 
+def test_an_install_with_nothing_to_change_rebuilds_a_deleted_cache(project, home):
+    settings(project, "true")
+    hooktool("install", project, check=True)
+    cache = home / ".claude/hooktool/cache/readings"
+    cache.unlink()
+    hooktool("install", project, check=True)
+    assert cache.exists()
+
+
 def test_a_second_install_writes_nothing_and_hooks_run_once(project, tmp_path):
     settings(project, "echo ran >> count")
     write(project / ".claude/hooktool.json", RULES)

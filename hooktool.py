@@ -2780,6 +2780,9 @@ EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
     | \S | \n"""
 INTERPOLATION = r"(\$?\{[^{}]*\}|\$\w+|%s)"  # in a string: {x}, ${x}, $x or %s
 LONGEST_EXPRESSION = 2000  # characters
+# In longer code, such as a bundle, variables and functions are not followed. That would take
+# seconds, and the wrapper reads a changed hook within the hook's own timeout.
+LONGEST_TRACED_CODE = 200_000
 # Limits on PathReader's work: expressions per pattern, variables followed per expression, values
 # per variable, and pieces per expression.
 MOST_EXPRESSIONS, MOST_VARIABLES, MOST_VALUES, MOST_PIECES = 200, 24, 8, 48
@@ -2837,6 +2840,7 @@ class PathReader:
         self.code = code
         self.find_all = re.finditer
         self.split = re.split
+        self.is_traced = len(code) <= LONGEST_TRACED_CODE
         self.value_starts: dict[str, list[int]] | None = None  # the cache of `values_of`
 
     def paths_after(self, pattern: str) -> list[list[str]]:
@@ -2858,7 +2862,7 @@ class PathReader:
         starts = [match.end() for match in self.find_all(pattern, self.code)]
         for start in starts:
             yield tuple(self.expression_at(start))
-        if not starts:
+        if not starts or not self.is_traced:
             return
         calls = self.offsets_by_name(r"\b(\w+)\(")
         for name, start in list(self.matches_in_functions(pattern))[:MOST_IN_FUNCTIONS]:
@@ -2921,6 +2925,8 @@ class PathReader:
 
     def values_of(self, name: str) -> list[int]:
         """List the offsets of the expressions that are assigned to `name`, or returned by it."""
+        if not self.is_traced:
+            return []
         if self.value_starts is None:
             self.value_starts = self.offsets_by_name(*GIVES_A_VALUE)
             for function, start in self.matches_in_functions(r"\breturn "):
@@ -12420,6 +12426,8 @@ class Proofs:
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
         """Record that a hook fails a case. If `failure` is None, clear the case's failure."""
+        if not failure and case not in self.failures(hook):  # spares reading the hook's files
+            return
         failures = {**self.failures(hook), case: failure}
         remaining = {case: note for case, note in failures.items() if note}
         self.put(hook, f"failed {code_of(hook).fingerprint}", remaining)
@@ -16320,8 +16328,13 @@ class Prober:
     @cached_property
     def fingerprint(self) -> str:
         """A digest that changes when the probes, hooks or rules do. It validates watch's cache."""
-        parts: list[object] = [self.probes, read_or_empty(self.project.pinned_copy)]
-        parts += [code_of(hook).fingerprint for hook in loaded_in(self.inventory, self.project)]
+        parts: list[object] = [self.probes]
+        for hook in loaded_in(self.inventory, self.project):
+            if hook.is_ours:  # its script is hooktool itself, which is slow to read as a hook's
+                copy_hash = sha256(read_or_empty(hook.project.pinned_copy))
+                parts += [hook.matcher, hook.handler, copy_hash]
+            else:
+                parts.append(code_of(hook).fingerprint)
         for rule in rules_for(self.inventory, self.project):
             parts += [rule.handler, files_of(rule, self.project).version()]
         return digest(repr(parts))

@@ -42,6 +42,17 @@ def installing(home, projects, size, form):
     require(settings_bytes(projects) == original, "uninstall did not restore the settings")
 
 
+def session_start(home, projects, form):
+    """What `install --watch` adds to the start of a session in which nothing has changed."""
+    project = projects[0]
+    home.hooktool("install", "--user", "--watch", project, form=form)
+    for _ in range(2):
+        stdin = worlds.payload(project, "SessionStart")
+        done = home.hooktool("watch", form=form, cwd=project, stdin=stdin)
+    yield "watch, nothing changed", done
+    home.hooktool("uninstall", "--user", project, form=form)
+
+
 def reading(world, form):
     """The commands that look at the whole world."""
     home = world.home
@@ -148,6 +159,7 @@ def measure_size(bench, size):
             tables.progress(f"commands: {size}, .{form}, run {repeat + 1} of {bench.repeats}")
             for steps in (
                 installing(bare, projects, world.size, form),
+                session_start(bare, projects, form),
                 reading(world, form),
                 in_a_project(world, form),
             ):

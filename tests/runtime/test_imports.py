@@ -234,3 +234,9 @@ def test_a_module_loaded_by_an_imported_alias_of_require(project):
     write(project / ".claude/hooks/util.mjs", alias)
     source = 'import { requireCjs } from "./util.mjs"\nconsole.log(requireCjs("./lib/words").BAD)\n'
     assert_loads_words(project, "node", "guard.mjs", source, "js")
+
+
+def test_a_plain_path_is_followed_even_in_a_bundle(project):
+    bundle = "".join(f"const a{number} = require('fs')\n" for number in range(10_000))
+    source = bundle + 'console.log(require("./lib/words").BAD)\n'
+    assert_loads_words(project, "node", "guard.js", source, "js")

@@ -2780,9 +2780,9 @@ EXPRESSION_TOKEN = r"""(?x) "(?:\\.|[^"\\\n])*" | '(?:\\.|[^'\\\n])*' | `[^`]*`
     | \S | \n"""
 INTERPOLATION = r"(\$?\{[^{}]*\}|\$\w+|%s)"  # in a string: {x}, ${x}, $x or %s
 LONGEST_EXPRESSION = 2000  # characters
-# In longer code, such as a bundle, variables and functions are not followed. That would take
-# seconds, and the wrapper reads a changed hook within the hook's own timeout.
-LONGEST_TRACED_CODE = 200_000
+# Variables and functions are looked up in this many characters at the start of a script. A whole
+# bundle would take seconds, and the wrapper reads a changed hook within the hook's own timeout.
+LONGEST_TRACED_CODE = 100_000
 # Limits on PathReader's work: expressions per pattern, variables followed per expression, values
 # per variable, and pieces per expression.
 MOST_EXPRESSIONS, MOST_VARIABLES, MOST_VALUES, MOST_PIECES = 200, 24, 8, 48
@@ -2840,7 +2840,7 @@ class PathReader:
         self.code = code
         self.find_all = re.finditer
         self.split = re.split
-        self.is_traced = len(code) <= LONGEST_TRACED_CODE
+        self.traced_code = code[:LONGEST_TRACED_CODE]
         self.value_starts: dict[str, list[int]] | None = None  # the cache of `values_of`
 
     def paths_after(self, pattern: str) -> list[list[str]]:
@@ -2862,7 +2862,7 @@ class PathReader:
         starts = [match.end() for match in self.find_all(pattern, self.code)]
         for start in starts:
             yield tuple(self.expression_at(start))
-        if not starts or not self.is_traced:
+        if not starts:
             return
         calls = self.offsets_by_name(r"\b(\w+)\(")
         for name, start in list(self.matches_in_functions(pattern))[:MOST_IN_FUNCTIONS]:
@@ -2873,13 +2873,13 @@ class PathReader:
         """Map each name in a pattern's group 1 to the offsets where those matches end."""
         offsets: dict[str, list[int]] = {}
         for pattern in patterns:
-            for match in self.find_all(pattern, self.code):
+            for match in self.find_all(pattern, self.traced_code):
                 offsets.setdefault(match[1], []).append(match.end())
         return offsets
 
     def matches_in_functions(self, pattern: str) -> Iterator[tuple[str, int]]:
         """Yield (name of the function, offset of the match's end) for each match in a function."""
-        for function in self.find_all(FUNCTION, self.code):
+        for function in self.find_all(FUNCTION, self.traced_code):
             for match in self.find_all(pattern, function[0]):
                 yield function[2] or function[3], function.start() + match.end()
 
@@ -2925,8 +2925,6 @@ class PathReader:
 
     def values_of(self, name: str) -> list[int]:
         """List the offsets of the expressions that are assigned to `name`, or returned by it."""
-        if not self.is_traced:
-            return []
         if self.value_starts is None:
             self.value_starts = self.offsets_by_name(*GIVES_A_VALUE)
             for function, start in self.matches_in_functions(r"\breturn "):
@@ -16330,7 +16328,8 @@ class Prober:
         """A digest that changes when the probes, hooks or rules do. It validates watch's cache."""
         parts: list[object] = [self.probes]
         for hook in loaded_in(self.inventory, self.project):
-            if hook.is_ours:  # its script is hooktool itself, which is slow to read as a hook's
+            # These commands run only hooktool itself, which is slow to read as a hook's script.
+            if hook.form.command in (WATCH_COMMAND, check_command(hook.project.scope)):
                 copy_hash = sha256(read_or_empty(hook.project.pinned_copy))
                 parts += [hook.matcher, hook.handler, copy_hash]
             else:

@@ -236,7 +236,8 @@ def test_a_module_loaded_by_an_imported_alias_of_require(project):
     assert_loads_words(project, "node", "guard.mjs", source, "js")
 
 
-def test_a_plain_path_is_followed_even_in_a_bundle(project):
+@pytest.mark.parametrize("path", ['"./lib/words"', 'LIB + "/words"'])
+def test_a_module_at_the_end_of_a_long_script(project, path):
     bundle = "".join(f"const a{number} = require('fs')\n" for number in range(10_000))
-    source = bundle + 'console.log(require("./lib/words").BAD)\n'
+    source = f'const LIB = "./lib"\n{bundle}console.log(require({path}).BAD)\n'
     assert_loads_words(project, "node", "guard.js", source, "js")

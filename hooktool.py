@@ -6143,7 +6143,9 @@ def restart_under_installed_python() -> NoReturn:
     sys.exit(message)
 
 
-if sys.version_info < (3, 15):
+# `run` and `check` may stand in front of a guard, and use only the runtime, so they carry on. For
+# their sake, nothing below may need a newer Python merely to be defined.
+if sys.version_info < (3, 15) and sys.argv[1:2] not in (["run"], ["check"]):
     restart_under_installed_python()
 
 # Few commands need these modules, so each is loaded at its first use.
@@ -6162,6 +6164,7 @@ import hashlib
 import html
 import importlib.util
 import io
+import itertools
 import json
 import os
 import re
@@ -6179,14 +6182,13 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from dataclasses import replace as copy_with
-from datetime import UTC, datetime, timedelta
+from datetime import datetime, timedelta, timezone
 from functools import cache, cached_property, partial
 from itertools import (
     accumulate,
     chain,
     compress,
     islice,
-    pairwise,
     product,
     repeat,
     zip_longest,
@@ -13079,7 +13081,7 @@ def exit_code_after(line: CommandLine, failed: ShellCommand, exit_code: int) -> 
     if ends_the_shell or any(word.value == "exec" for word in failed.lead_in):
         return exit_code
     remaining = line.steps[line.steps.index(failed) :]
-    for previous, step in pairwise(remaining):
+    for previous, step in itertools.pairwise(remaining):
         skipping_operator = "&&" if exit_code else "||"
         if previous.next_operator == skipping_operator or step.name in BLOCK_ENDS:
             continue
@@ -13708,7 +13710,7 @@ def file_words(line: CommandLine) -> list[Word]:
     """List the words that surely name a file: scripts, and operands of file tests and chmod."""
     words = [script.word for script in line.scripts]
     for step in line.steps:
-        for flag, word in pairwise(step.args):
+        for flag, word in itertools.pairwise(step.args):
             is_tested = step.name in TESTS and re.fullmatch("-[efrsx]", flag.value)  # `[ -x F ]`
             if is_tested or step.name == "chmod":
                 words.append(word)
@@ -14216,7 +14218,7 @@ def bashism_findings(hook: Runnable, where: str, words: list[Word]) -> Iterator[
 def paths_opened_in(text: str, depth: int = 1) -> Iterator[str]:
     """Yield the words that shell text may open as files, to `depth` levels of `$(...)`."""
     words = shell_words(text, {})
-    for word, following in pairwise(words):
+    for word, following in itertools.pairwise(words):
         if word.value in ("<", ">", ">>", "cat", "tee"):
             yield following.value
     if depth:
@@ -17189,7 +17191,7 @@ class BaitMaker:
             yield from (word.lstrip("/"), word, f"x{word}")
         for extension, word in product([".txt", *extensions[:4]], words):
             yield f"{word.replace(GAP, '').strip('/')}/x{extension}"
-        for first, second in pairwise(words):
+        for first, second in itertools.pairwise(words):
             yield from (f"{first}/{second}".strip("/"), f"{first}/{second}/x.txt".strip("/"))
 
     def urls(self) -> Iterator[str]:
@@ -18843,7 +18845,7 @@ def relative_files(text: HookText) -> Iterator[str]:
         yield from OPENS_RELATIVE.findall(text.code)
         return
     words = shell_words(text.code, {})
-    for word, following in pairwise(words):
+    for word, following in itertools.pairwise(words):
         if word.value in ("<", ">", ">>") and "." in following.value:
             yield following.value
     for step in every_command(text.code):
@@ -19839,7 +19841,7 @@ def parse_time(text: str) -> float:
     except ValueError:
         message = f"{text!r} is not a time such as 30m, 12h, 7d or 2027-01-31"
         raise argparse.ArgumentTypeError(message) from None
-    return when.replace(tzinfo=when.tzinfo or UTC).timestamp()
+    return when.replace(tzinfo=when.tzinfo or timezone.utc).timestamp()
 
 
 def parse_positive(text: str) -> int:

@@ -101,13 +101,29 @@ def test_watch_says_when_no_python_can_run_it(home, project, old_env):
     assert "Your hooks were not checked" in json.loads(done.stdout)["systemMessage"]
 
 
+@pytest.mark.parametrize("is_installed", [True, False])
 @pytest.mark.parametrize("form", ["py", "pyz"])
-def test_run_keeps_the_hooks_input_environment_and_answer(project, old_python, zipapp, form):
-    hooktool("install", project, check=True)
+def test_run_keeps_the_hooks_input_environment_and_answer(
+    project, old_python, zipapp, form, is_installed
+):
+    if is_installed:
+        hooktool("install", project, check=True)
     program = zipapp if form == "pyz" else SOURCE
     command = 'cat; echo "${LC_CTYPE-unset}"; exit 2'
     done = execute(old_python, program, "run", "--", command, input="{}\n")
     assert (done.returncode, done.stdout) == (2, "{}\nunset\n")
+
+
+def test_check_applies_rules_where_no_new_python_is_known(project, old_python):
+    set_rules(project, {"name": "sure", "tools": "Bash", "deny": "No."})
+    done = execute(old_python, SOURCE, "check", "--project", input=payload(), cwd=project)
+    assert json.loads(done.stdout)["hookSpecificOutput"]["permissionDecision"] == "deny"
+
+
+def test_the_zipapp_restarts_under_the_installed_python(project, old_python, zipapp):
+    hooktool("install", project, check=True)
+    done = execute(old_python, zipapp, "report", "--json", project)
+    assert json.loads(done.stdout)["summary"]["projects"] == 1
 
 
 @pytest.mark.parametrize("installed", ["nothing", "gone", "old"])

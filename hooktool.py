@@ -12426,9 +12426,10 @@ class Proofs:
 
     def set_failure(self, hook: Hook, case: str, failure: Json | None) -> None:
         """Record that a hook fails a case. If `failure` is None, clear the case's failure."""
-        if not failure and case not in self.failures(hook):  # spares reading the hook's files
+        earlier = self.failures(hook)
+        if not failure and case not in earlier:  # spares reading the hook's files
             return
-        failures = {**self.failures(hook), case: failure}
+        failures = {**earlier, case: failure}
         remaining = {case: note for case, note in failures.items() if note}
         self.put(hook, f"failed {code_of(hook).fingerprint}", remaining)
         self.ever_failed.add(self.hook_key(hook))
@@ -19355,9 +19356,8 @@ def cached_bytecode_state(path: Path, source: bytes) -> str:
         return "unchecked"
     # A .pyc starts with the magic number, then flags and the source's mtime and size (PEP 552).
     flags, mtime, size = 0, int(module.stat().st_mtime), len(source)
-    header = importlib.util.MAGIC_NUMBER + b"".join(
-        value.to_bytes(4, "little") for value in (flags, mtime, size)
-    )
+    fields = [value.to_bytes(4, "little") for value in (flags, mtime, size)]
+    header = importlib.util.MAGIC_NUMBER + b"".join(fields)
     data = read_or_empty(path)
     # Bytecode embeds the source's path, which may have had its symlinks resolved.
     for module_path in unique([str(module), real_path(str(module))]):
